@@ -1,0 +1,1 @@
+"""FFTs that write their own kernels."""

@@ -1,0 +1,1 @@
+"""Compiles planned passes for a device, owns their tables, and runs them."""

@@ -1,0 +1,24 @@
+"""What the two kinds of back end hand to an executable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from fusefft.runtime.device import Stream
+
+Values = Mapping[str, Any]
+"""A run's addresses and numbers, under the names that kernels know them by."""
+
+
+class Launch(Protocol):
+    """One trip through memory, compiled and ready. It is immutable, and owns only its tables."""
+
+    @property
+    def table_bytes(self) -> int: ...
+
+    def sources(self) -> list[str]: ...
+
+    def explain(self) -> str: ...
+
+    def __call__(self, values: Values, stream: Stream, workers: int) -> None: ...

@@ -1,0 +1,1 @@
+"""The language kernels are written in: scalar expressions, complex pairs and statements."""

@@ -1,0 +1,89 @@
+"""Buffers of scalars, and loads from them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from typing import Any, Protocol
+
+import numpy as np
+
+from fusefft.ir.integer import HIGHEST, LOWEST, Int
+from fusefft.ir.real import Real
+
+
+class Scalar(StrEnum):
+    """How one real number is stored. The values are NumPy's names."""
+
+    BOOL = "bool"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @property
+    def size(self) -> int:
+        """Bytes."""
+        return _SIZES[self]
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.value
+
+    @property
+    def is_narrow(self) -> bool:
+        return self in (Scalar.FLOAT16, Scalar.BFLOAT16)
+
+
+_SIZES = {s: 2 if s is Scalar.BFLOAT16 else np.dtype(s.value).itemsize for s in Scalar}
+
+
+class ConstantTable(Protocol):
+    """Numbers computed at plan time. Equal tables hold equal numbers, and have equal `repr`."""
+
+    def values(self, precision: Scalar) -> np.ndarray[Any, Any]:
+        """A flat array: complex of that precision, or int32."""
+
+
+class Space(Enum):
+    GLOBAL = "global"
+    SHARED = "shared"
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Scalars at a kernel argument's address, or in a block's on-chip memory.
+
+    Attributes:
+        name: The argument's name. A table has none until its kernel is printed.
+        alignment: The bytes to which element 0 is known to be aligned.
+        table: What the engine must put there, if the buffer is the plan's own.
+        bounds: The range of the values, if they are loaded as integers.
+        cache: A hint: "stream" for data used once, "coherent" for data that another block of the
+            same launch writes or reads.
+    """
+
+    name: str
+    scalar: Scalar
+    alignment: int
+    space: Space = Space.GLOBAL
+    table: ConstantTable | None = None
+    bounds: tuple[int, int] = (LOWEST, HIGHEST)
+    cache: str = ""
+
+
+def load_real(buffer: Buffer, index: Int, epoch: int = 0) -> Real:
+    """The scalar at `index`, converted. Loads of one `epoch` see the same contents."""
+    return Real.make("load", (index,), (buffer, epoch))
+
+
+def load_int(buffer: Buffer, index: Int, epoch: int = 0) -> Int:
+    return Int.make("load", (index,), (buffer, epoch))

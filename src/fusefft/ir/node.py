@@ -1,0 +1,100 @@
+"""Expression nodes: immutable, and unique for their structure.
+
+Two nodes that compute the same thing in the same way are one object. That makes `is` a test of
+structural equality, shares common subexpressions, and lets a traced callback be a cache key.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Any, Self
+
+_nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
+_interning = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from another thread
+    os.register_at_fork(
+        before=_interning.acquire,
+        after_in_parent=_interning.release,
+        after_in_child=_interning.release,
+    )
+
+
+class Expr:
+    """One operation `op` on `args`, with constants of its own in `data`.
+
+    `digest` depends on structure alone, not on addresses or hash seeds. Whatever is sorted by it
+    comes out alike in every process, so source text is a pure function of the plan.
+    """
+
+    __slots__ = ("__weakref__", "args", "data", "digest", "op")
+    op: str
+    args: tuple[Any, ...]
+    data: Any
+    digest: int
+
+    @classmethod
+    def make(cls, op: str, args: tuple[Expr, ...] = (), data: Any = None) -> Self:
+        """The node exactly as described, with no simplification."""
+        key = (cls, op, args, data)
+        node: Self | None = _nodes.get(key)
+        if node is not None:
+            return node
+        fresh = object.__new__(cls)
+        fresh.op, fresh.args, fresh.data = op, args, data
+        fresh.digest = hash((_checksum(op, data), *[arg.digest for arg in args]))
+        fresh._finish()
+        with _interning:
+            node = _nodes.setdefault(key, fresh)
+        return node
+
+    def _finish(self) -> None:
+        """Derive whatever a subclass keeps beside the structure."""
+
+    def with_args(self, args: tuple[Any, ...]) -> Expr:
+        """The same operation on other arguments."""
+        return self.make(self.op, args, self.data)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an expression has no truth value until its kernel runs")
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.digest & 0xFFFF_FFFF_FFFF_FFFF:016x}>"
+
+
+@lru_cache(maxsize=4096)
+def _checksum(op: str, data: Any) -> int:
+    return zlib.crc32(f"{op} {data!r}".encode())
+
+
+def walk(roots: Iterable[Expr], known: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
+    """Every node under `roots` once, arguments first, leaving out what is `known` already."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen and not (known and known(node)):
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend([(arg, False) for arg in reversed(node.args)])
+
+
+def rewrite(
+    roots: Iterable[Expr], replace: Callable[[Expr, tuple[Any, ...]], Expr | None]
+) -> list[Any]:
+    """Rebuild `roots`, where `replace(node, rebuilt_args)` may offer a node's substitute."""
+    roots = list(roots)
+    rebuilt: dict[Expr, Expr] = {}
+    for node in walk(roots):
+        args = tuple(rebuilt[arg] for arg in node.args)
+        substitute = replace(node, args)
+        if substitute is None:
+            substitute = node if args == node.args else node.with_args(args)
+        rebuilt[node] = substitute
+    return [rebuilt[root] for root in roots]

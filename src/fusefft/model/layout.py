@@ -1,0 +1,63 @@
+"""Where an array's elements lie in memory, relative to its first one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.ir.memory import Scalar
+
+WIDEST_ACCESS = 16
+"""Bytes. Better alignment than this buys nothing, so layouts do not record it."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One description for every view: any order, gaps, reversals, broadcasts and overlaps.
+
+    Attributes:
+        strides: Signed, and counted in scalars: neighbouring complex numbers are 2 apart.
+        alignment: The bytes, at most WIDEST_ACCESS, to which element (0, ..., 0) is aligned. For
+            planar data it holds for both planes.
+        imag_offset: For interleaved data, scalars from a real part to its imaginary part.
+        imag_strides: For planar data, the strides of the second plane, which has its own address.
+        conjugated, negated: The value is the conjugate, or the negative, of what is stored.
+    """
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    scalar: Scalar
+    alignment: int = WIDEST_ACCESS
+    imag_offset: int | None = None
+    imag_strides: tuple[int, ...] | None = None
+    conjugated: bool = False
+    negated: bool = False
+
+    @classmethod
+    def contiguous(cls, shape: Sequence[int], scalar: Scalar, is_complex: bool) -> Layout:
+        """C order, aligned, and interleaved if complex."""
+        parts = 2 if is_complex else 1
+        strides = tuple(parts * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(tuple(shape), strides, scalar, imag_offset=1 if is_complex else None)
+
+    @property
+    def is_planar(self) -> bool:
+        return self.imag_strides is not None
+
+    @property
+    def is_complex(self) -> bool:
+        return self.imag_offset is not None or self.is_planar
+
+    @property
+    def element_bytes(self) -> int:
+        return self.scalar.size * (2 if self.is_complex else 1)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of all elements, without gaps."""
+        return math.prod(self.shape) * self.element_bytes
+
+
+def alignment_of(address: int) -> int:
+    return math.gcd(address, WIDEST_ACCESS)

@@ -1,0 +1,161 @@
+"""The operations from which every transform is chained together.
+
+A signal has named dimensions. Two kinds of operation need several elements at hand at once, and
+anchor a pass:
+
+- `Dft`: forward, complex and unscaled, along one dimension.
+- `Mix`: a small group of elements in, a small group out.
+
+The others cost no trip through memory, as they ride on an anchor's loads or stores:
+
+- `Map`: a new value from a value and its index. It rides on either.
+- `Gather`: says where each new element comes from. It rides on the next anchor's loads.
+- `Scatter`: says where each old element goes. It rides on the last anchor's stores.
+
+Between two anchors no Gather comes before a Scatter. Every index that an operation hands on is
+inside the shape, even under a false guard, so loads are never conditional; only stores are.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from fusefft.ir.boolean import TRUE, Bool
+from fusefft.ir.callback import Callback
+from fusefft.ir.integer import Int
+from fusefft.ir.memory import ConstantTable
+from fusefft.ir.pair import Complex
+
+Dim = str
+Shape = Mapping[Dim, int]
+Strides = Mapping[Dim, int]
+Index = Mapping[Dim, Int]
+Reader = Callable[[Index], Complex]
+
+
+class Element(NamedTuple):
+    """A value on its way to a store, which happens only where `guard` holds."""
+
+    at: Index
+    value: Complex
+    guard: Bool = TRUE
+
+
+class Signal(NamedTuple):
+    """The data between two operations."""
+
+    shape: Shape
+    is_complex: bool
+
+
+class Environment(Protocol):
+    """What an operation may ask of the kernel that it is compiled into."""
+
+    def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
+        """exp(-2 pi i * first * second / order), for factors that are not negative."""
+
+    def lookup(self, table: ConstantTable, position: Int) -> Complex: ...
+
+    def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex: ...
+
+
+@dataclass(frozen=True)
+class Operation:
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The dimensions along which it moves data, under their names before and after."""
+        return ()
+
+    def after(self, signal: Signal) -> Signal:
+        return signal
+
+    def describe(self) -> str:
+        return re.sub(r"(?<!^)(?=[A-Z])", " ", type(self).__name__).lower()
+
+
+@dataclass(frozen=True)
+class Map(Operation):
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class AlongOne(Operation):
+    """An operation that moves data along `dim` alone."""
+
+    dim: Dim
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return (self.dim,)
+
+    def resized(self, signal: Signal, extent: int, is_complex: bool | None = None) -> Signal:
+        is_complex = signal.is_complex if is_complex is None else is_complex
+        return Signal({**signal.shape, self.dim: extent}, is_complex)
+
+
+@dataclass(frozen=True)
+class Gather(AlongOne):
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        """The new element at `index`, from the old ones that `read` gives."""
+        raise NotImplementedError
+
+    def strides_after(self, strides: Strides) -> Strides:
+        """Roughly how far apart in memory the new neighbours are, given that of the old."""
+        return strides
+
+
+@dataclass(frozen=True)
+class Scatter(AlongOne):
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        """The new elements that the old one at `index` gives. Together they cover the shape."""
+        raise NotImplementedError
+
+    def strides_before(self, strides: Strides) -> Strides:
+        """Roughly how far apart in memory the old neighbours go, given that of the new."""
+        return strides
+
+
+@dataclass(frozen=True)
+class Mix(AlongOne):
+    @property
+    def groups(self) -> int:
+        raise NotImplementedError
+
+    def sources(self, group: Int) -> list[Int]:
+        """The positions along `dim` that a group reads."""
+        raise NotImplementedError
+
+    def combine(
+        self, values: Sequence[Complex], group: Int, env: Environment
+    ) -> list[tuple[Int, Complex]]:
+        """The positions it writes, with their values. If two coincide, the later one counts."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Dft(AlongOne):
+    """Its length has only prime factors that a butterfly can take. It may be 1."""
+
+    length: int
+
+    def after(self, signal: Signal) -> Signal:
+        return Signal(signal.shape, signal.is_complex or self.length > 1)
+
+    def describe(self) -> str:
+        return f"dft {self.length}"
+
+
+def is_anchor(operation: Operation) -> bool:
+    return isinstance(operation, Dft | Mix)
+
+
+def signals(signal: Signal, operations: Sequence[Operation]) -> list[Signal]:
+    """The signal before each operation, and after the last."""
+    result = [signal]
+    for operation in operations:
+        result.append(operation.after(result[-1]))
+    return result

@@ -1,0 +1,114 @@
+"""A pass: one trip through memory, cut into tiles that are transformed on chip."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fusefft.ir.memory import Scalar
+from fusefft.model.layout import Layout
+from fusefft.model.operations import (
+    Dim,
+    Gather,
+    Operation,
+    Scatter,
+    Shape,
+    Signal,
+    Strides,
+    is_anchor,
+    signals,
+)
+from fusefft.model.problem import Overflow
+
+
+@dataclass(frozen=True)
+class Port:
+    """A signal in memory, at the address that a run passes as `name`."""
+
+    name: str
+    dims: tuple[Dim, ...]
+    layout: Layout
+
+    @property
+    def signal(self) -> Signal:
+        return Signal(dict(zip(self.dims, self.layout.shape, strict=True)), self.layout.is_complex)
+
+    @property
+    def byte_strides(self) -> Strides:
+        size = self.layout.scalar.size
+        return {dim: step * size for dim, step in zip(self.dims, self.layout.strides, strict=True)}
+
+
+class Span:
+    """A run of operations with at least one anchor, seen as tiles.
+
+    Attributes:
+        loading, core, storing: The operations before the first anchor, from there to the last
+            anchor, and after it.
+        signals: The signal before each of `core`, and after the last.
+        lines: The dimensions along which `core` moves nothing. Tiles may cut them anywhere.
+        line_elements: The largest signal of one line, which a tile must hold whole.
+    """
+
+    def __init__(self, signal: Signal, operations: Sequence[Operation]) -> None:
+        anchors = [place for place, operation in enumerate(operations) if is_anchor(operation)]
+        first, end = anchors[0], anchors[-1] + 1
+        self.loading = tuple(operations[:first])
+        self.core = tuple(operations[first:end])
+        self.storing = tuple(operations[end:])
+        self.signals = signals(signal, operations[:end])[first:]
+        moved = {dim for operation in self.core for dim in operation.dims}
+        self.lines: Shape = {d: n for d, n in self.signals[0].shape.items() if d not in moved}
+        self.line_count = math.prod(self.lines.values())
+        self.line_elements = (
+            max(math.prod(s.shape.values()) for s in self.signals) // self.line_count
+        )
+
+    def load_strides(self, source: Strides) -> Strides:
+        """Roughly how far apart the first anchor's neighbours lie in a source of these strides."""
+        for operation in self.loading:
+            if isinstance(operation, Gather):
+                source = operation.strides_after(source)
+        return {dim: abs(step) for dim, step in source.items()}
+
+    def store_strides(self, target: Strides) -> Strides:
+        """The same for the last anchor's results and the target."""
+        for operation in reversed(self.storing):
+            if isinstance(operation, Scatter):
+                target = operation.strides_before(target)
+        return {dim: abs(step) for dim, step in target.items()}
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Load tiles from `source`, run `operations` on them, and store them to `target`.
+
+    The two may share memory. The planner then guarantees that no line's target overlaps another
+    line's source, and the generators that a line is loaded whole before any of it is stored.
+
+    Attributes:
+        parameters: The problem's, for the callbacks among the operations.
+        overflow: Unless IGNORE, the pass also reports the peak of what it stores: see model.peak.
+    """
+
+    source: Port
+    operations: tuple[Operation, ...]
+    target: Port
+    precision: Scalar
+    parameters: tuple[Layout | None, ...] = ()
+    overflow: Overflow = Overflow.IGNORE
+
+    @cached_property
+    def span(self) -> Span:
+        return Span(self.source.signal, self.operations)
+
+    @cached_property
+    def load_strides(self) -> Strides:
+        """In bytes."""
+        return self.span.load_strides(self.source.byte_strides)
+
+    @cached_property
+    def store_strides(self) -> Strides:
+        return self.span.store_strides(self.target.byte_strides)

@@ -1,0 +1,92 @@
+"""A transform with every argument settled. It holds no address, and is the plan cache's key."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fusefft.ir.callback import Callback
+from fusefft.ir.memory import Scalar
+from fusefft.model.layout import Layout
+
+# The names under which a run's addresses and numbers reach the kernels. The imaginary plane of
+# planar data is `imag_name(...)`, and parameters are `ir.callback.parameter_name(...)`.
+SOURCE = "source"
+TARGET = "target"
+SCALE = "scale"
+
+
+def imag_name(name: str) -> str:
+    return f"{name}_imag"
+
+
+class Kind(StrEnum):
+    """What happens along the axes. Nothing here is normalised: that is all in the scale."""
+
+    COMPLEX = "complex"
+    """A DFT along each axis. The source may be real. With no axes, it is a converting copy."""
+    REAL = "real"
+    """Real to the first n // 2 + 1 bins along the last of the axes, then COMPLEX on the rest."""
+    HERMITIAN = "hermitian"
+    """COMPLEX on all but the last of the axes, then n // 2 + 1 bins to n reals along it."""
+    COSINE = "dct"
+    """SciPy's DCT of `trig_type` at norm="backward". Complex data is transformed part by part."""
+    SINE = "dst"
+    FILTER = "filter"
+    """COMPLEX, `spectral`, inverse COMPLEX, then the window that `starts` and the target give."""
+    REAL_FILTER = "real filter"
+    """The same between REAL and inverse HERMITIAN."""
+
+
+class Aliasing(StrEnum):
+    """How the target's memory relates to the source's."""
+
+    NONE = "none"
+    SAME_START = "same start"
+    """Element (0, ..., 0) of both is at one address, plane by plane."""
+    OTHER = "other"
+    """They may overlap in any other way, or the target overlaps an array parameter."""
+
+
+class Overflow(StrEnum):
+    """What is done about values too large for a 16-bit target. Other targets take IGNORE."""
+
+    IGNORE = "ignore"
+    RAISE = "raise"
+    RESCALE = "rescale"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """target = store(scale * transform(pad_or_crop(load(source)))). No extent is zero.
+
+    Attributes:
+        precision: FLOAT32 or FLOAT64, for arithmetic and scratch.
+        axes: Distinct and not negative. Along every other axis source and target are equally long.
+        lengths: The transform's length along each of `axes`; for real data, the real length.
+        inverse: The exponent's sign is positive. For the DFT kinds only.
+        orthogonalize: The weights on the end points that SciPy's option of that name applies.
+        center: Element n // 2 is the origin on both sides. For COMPLEX only.
+        starts: For filters, the first element kept along each of `axes`.
+        scaled: Whether a run passes a SCALE; otherwise it is one.
+        parameters: By slot, an array parameter's own layout, or None for a scalar.
+    """
+
+    kind: Kind
+    source: Layout
+    target: Layout
+    precision: Scalar
+    axes: tuple[int, ...]
+    lengths: tuple[int, ...]
+    inverse: bool = False
+    trig_type: int = 0
+    orthogonalize: bool = False
+    center: bool = False
+    starts: tuple[int, ...] = ()
+    scaled: bool = False
+    load: Callback | None = None
+    spectral: Callback | None = None
+    store: Callback | None = None
+    parameters: tuple[Layout | None, ...] = ()
+    aliasing: Aliasing = Aliasing.NONE
+    overflow: Overflow = Overflow.IGNORE

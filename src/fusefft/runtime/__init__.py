@@ -1,0 +1,1 @@
+"""Devices: memory, streams, compilers and launches. Nothing here knows what an FFT is."""

@@ -1,0 +1,97 @@
+"""The one protocol that every back end implements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from fusefft.model.limits import Limits
+
+Address = Any
+"""A place in a device's memory, to which bytes can be added: an int, or a buffer and an offset."""
+
+Stream = Any
+"""A back end's own handle of an in-order queue; None is the device's default one."""
+
+
+class Memory(Protocol):
+    """An allocation, aligned to 256 bytes, that lives as long as this object and its queued work."""
+
+    @property
+    def address(self) -> Address: ...
+
+
+@dataclass(frozen=True)
+class Binary:
+    """Compiled code, with what the compiler said of it; zero where it said nothing."""
+
+    code: bytes
+    registers: int = 0
+    spilled_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """How the kernel in a binary is launched.
+
+    Attributes:
+        signature: A letter an argument: "P" an Address, "q" int64, "f" float, "d" double. In
+            OpenCL C an Address is two arguments: a buffer, and a `long` offset in bytes.
+        shared_bytes: On-chip memory. CUDA and HIP request it at launch; OpenCL C declares it.
+        cluster: The blocks in a cluster, which the source declares too.
+    """
+
+    name: str
+    signature: str
+    threads: int = 1
+    shared_bytes: int = 0
+    cluster: int = 1
+
+
+Launcher = Callable[[int, Sequence[Any], Stream], None]
+"""`launch(blocks, arguments, stream)` queues a kernel. Several threads may call it at once."""
+
+
+class Device(Protocol):
+    """`str(device)` is its name, such as "cuda:0". Every failure is a DeviceError or MemoryError."""
+
+    @property
+    def dialect(self) -> str:
+        """The language that `compile` takes: "cuda", "hip", "opencl" or "llvm"."""
+
+    @property
+    def model(self) -> str:
+        """The product's name, alike for two devices only if the same tuning suits both."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def compile(self, source: str) -> Binary:
+        """Through the disk cache. Several threads may compile at once."""
+
+    def load(self, binary: Binary, entry: Entry) -> Launcher:
+        """The code stays loaded as long as the launcher lives, and its queued work."""
+
+    def free_bytes(self) -> int: ...
+
+    def allocate(self, nbytes: int, stream: Stream = None) -> Memory:
+        """For use on `stream`; with None, for use on any stream once this returns."""
+
+    def upload(self, address: Address, array: np.ndarray[Any, Any], stream: Stream = None) -> None:
+        """Copy a contiguous host array to the device, after the stream's work, and wait."""
+
+    def download(
+        self, array: np.ndarray[Any, Any], address: Address, stream: Stream = None
+    ) -> None:
+        """Fill a contiguous host array from the device, after the stream's work, and wait."""
+
+    def zero(self, address: Address, nbytes: int, stream: Stream = None) -> None:
+        """Queue the clearing of a multiple of four bytes."""
+
+    def synchronize(self, stream: Stream = None) -> None: ...
+
+    def time(self, work: Callable[[], object], stream: Stream = None) -> float:
+        """The seconds that the device spends on what `work` queues."""
