@@ -101,7 +101,7 @@ def check_range(problem: Problem, largest: float) -> None:
     if largest >= peak.OVERFLOWS_AT[stored]:
         factor = fitting_factor(problem, largest)
         raise RangeError(
-            f"the result's peak of {largest:.6g} does not fit {stored}; multiplied by {factor!r} it "
+            f"the result's peak of {largest:.6g} does not fit {stored}; times {factor!r} it "
             f'would. Pass that as scale=, or scale="auto", or on_overflow="ignore" for infinities',
             largest,
             factor,

@@ -12,7 +12,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 _nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
@@ -49,8 +49,7 @@ class Expr:
         fresh.digest = hash((_checksum(op, data), *[arg.digest for arg in args]))
         fresh._finish()
         with _interning:
-            node = _nodes.setdefault(key, fresh)
-        return node
+            return cast(Self, _nodes.setdefault(key, fresh))
 
     def _finish(self) -> None:
         """Derive whatever a subclass keeps beside the structure."""
@@ -66,7 +65,7 @@ class Expr:
         return f"<{self.op} {self.digest & 0xFFFF_FFFF_FFFF_FFFF:016x}>"
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def _checksum(op: str, data: Any) -> int:
     return zlib.crc32(f"{op} {data!r}".encode())
 

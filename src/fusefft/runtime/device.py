@@ -18,7 +18,7 @@ Stream = Any
 
 
 class Memory(Protocol):
-    """An allocation, aligned to 256 bytes, that lives as long as this object and its queued work."""
+    """An allocation, aligned to 256 bytes, alive as long as this object and its queued work."""
 
     @property
     def address(self) -> Address: ...
@@ -56,7 +56,7 @@ Launcher = Callable[[int, Sequence[Any], Stream], None]
 
 
 class Device(Protocol):
-    """`str(device)` is its name, such as "cuda:0". Every failure is a DeviceError or MemoryError."""
+    """`str(device)` is its name, such as "cuda:0". A failure is a DeviceError or MemoryError."""
 
     @property
     def dialect(self) -> str:
