@@ -95,3 +95,29 @@ class Device(Protocol):
 
     def time(self, work: Callable[[], object], stream: Stream = None) -> float:
         """The seconds that the device spends on what `work` queues."""
+
+
+Event = Any
+"""A back end's own handle of a point in a stream."""
+
+
+class Accelerator(Device, Protocol):
+    """What the CUDA, HIP and OpenCL devices add: several streams, and copies on the device."""
+
+    @property
+    def is_gpu(self) -> bool: ...
+
+    def facts(self) -> dict[str, str]:
+        """The driver, the compiler and the like, for people to read."""
+
+    def new_stream(self) -> Stream:
+        """A stream that lives as long as the returned object, and its queued work."""
+
+    def mark(self, stream: Stream = None) -> Event:
+        """The point after all that `stream` holds now."""
+
+    def wait(self, event: Event, stream: Stream = None) -> None:
+        """Hold the stream's later work until `event`, which any device of this back end marked."""
+
+    def copy(self, target: Address, source: Address, nbytes: int, stream: Stream = None) -> None:
+        """Queue a copy. On CUDA and HIP either end may be on another device of the back end."""
