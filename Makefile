@@ -1,0 +1,47 @@
+# Every target makes the virtual environment that it needs, with pip alone.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
+
+# The demo needs only the back end for the GPU that this machine has, if it has one.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: \(1[23]\).*/cuda\1/p')
+GPU_EXTRA ?= $(or $(CUDA),opencl)
+
+.PHONY: demo test test-full test-huge test-scipy lint clean
+
+demo: $(VENV)/.demo
+	$(BIN)/fusefft demo
+
+test: $(VENV)/.dev
+	$(PYTEST)
+
+test-full: $(VENV)/.dev
+	$(PYTEST) -m "not huge"
+
+test-huge: $(VENV)/.dev
+	$(BIN)/pytest -m huge
+
+test-scipy: $(VENV)/.dev
+	$(BIN)/pytest -m full -k scipy_suite
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build dist site
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.demo: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$(GPU_EXTRA)]"
+	touch $@
+
+$(VENV)/.dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

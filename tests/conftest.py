@@ -1,0 +1,69 @@
+"""What every test shares: the devices to run on, and caches that are not the user's own.
+
+FUSEFFT_TEST_DEVICES names the devices, separated by commas; without it every device present is
+used. FUSEFFT_TEST_REQUIRE names the components whose absence is a failure rather than a skip.
+"""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fusefft.runtime import discovery
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+def listed(variable):
+    return [word.strip() for word in os.environ.get(variable, "").split(",") if word.strip()]
+
+
+def pytest_configure(config):
+    # Workers and child processes inherit these, and so share one kernel cache.
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.mkdtemp(prefix="fusefft-tests-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+        for variable in ("FUSEFFT_CACHE_DIR", "FUSEFFT_TUNING_DIR", "POCL_CACHE_DIR"):
+            os.environ.setdefault(variable, os.path.join(folder, variable.lower()))
+    os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")  # the quickest to compile
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    os.environ.pop("FUSEFFT_DEVICE", None)
+
+
+@functools.cache
+def device_names():
+    for back_end in listed("FUSEFFT_TEST_REQUIRE"):
+        if back_end in discovery.BACK_ENDS:
+            assert not discovery.is_simulator(discovery.find(back_end)), f"no real {back_end}"
+    if named := listed("FUSEFFT_TEST_DEVICES"):
+        return [str(discovery.find(name)) for name in named]
+    return [str(device) for device in discovery.devices() if not discovery.is_simulator(device)]
+
+
+def pytest_generate_tests(metafunc):
+    marks = metafunc.definition.iter_markers("parametrize")
+    chosen = [mark.args[0] for mark in marks]
+    names = [n for c in chosen for n in (c.replace(",", " ").split() if isinstance(c, str) else c)]
+    if "device" in metafunc.fixturenames and "device" not in names:
+        metafunc.parametrize("device", device_names())
+    if "accelerator" in metafunc.fixturenames:
+        metafunc.parametrize("accelerator", [name for name in device_names() if name != "cpu"])
+
+
+@pytest.fixture(scope="session")
+def need():
+    """`need(component, present)` skips the test, or fails it where the component is required."""
+
+    def check(component, present):
+        if not present:
+            required = component in listed("FUSEFFT_TEST_REQUIRE")
+            (pytest.fail if required else pytest.skip)(f"{component} is not installed")
+
+    return check
