@@ -139,6 +139,12 @@ class Int(Expr):
             return self if self.low >= other.high else other
         return Int.make("max", (self, other))
 
+    def reflect(self, total: int) -> Int:
+        """The smaller of this and `total` minus this."""
+        if self.high * 2 <= total or self.low * 2 >= total:
+            return self if self.high * 2 <= total else total - self
+        return Int.make("min", (self, total - self))
+
     def clamp(self, count: int) -> Int:
         """The nearest valid index into `count` elements."""
         return self.at_least(0).at_most(count - 1)
@@ -264,7 +270,9 @@ def _bounds(node: Int) -> tuple[int, int]:
             ]
             return min(corners), max(corners)
         case "min":
-            return min(args[0].low, args[1].low), min(args[0].high, args[1].high)
+            mean = (args[0] + args[1]).high // 2  # tighter than either, for a reflection
+            high = min(args[0].high, args[1].high)
+            return min(args[0].low, args[1].low), min(high, mean) if mean < HIGHEST // 2 else high
         case "max":
             return max(args[0].low, args[1].low), max(args[0].high, args[1].high)
         case "select":

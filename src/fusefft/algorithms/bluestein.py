@@ -1,0 +1,90 @@
+"""Any length as a convolution. With the chirp c[j] = exp(-i pi j^2 / n),
+
+    X[k] = c[k] * sum over j of (x[j] c[j]) * conj c[k - j].
+
+The convolution is a filter of any convenient length from 2n - 2 up: c is even, so the taps
+n - 1 and 1 - n may share a place.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusefft.algorithms.elementwise import ComplexMap, inverted
+from fusefft.algorithms.filters import filtered
+from fusefft.algorithms.fourstep import Merge
+from fusefft.algorithms.roots import Array, unit_roots
+from fusefft.algorithms.windows import Crop, Resize
+from fusefft.ir.memory import Scalar
+from fusefft.ir.pair import Complex
+from fusefft.model.operations import Dim, Environment, Index, Operation
+
+
+def shortest_convolution(length: int) -> int:
+    return 2 * length - 2
+
+
+def wide_spectrum(taps: Array, precision: Scalar) -> Array:
+    """A filter's response over its length, computed one precision up where the platform can."""
+    if precision is Scalar.FLOAT32:
+        return (np.fft.fft(taps) / len(taps)).astype(np.complex64)
+    return (np.fft.fft(taps.astype(np.clongdouble)) / len(taps)).astype(np.complex128)
+
+
+def _chirp(length: int, precision: Scalar) -> Array:
+    position = np.arange(length, dtype=np.int64)
+    high, low = np.divmod(position, 1 << 16)  # the square itself could overflow
+    squares = (position * high % (2 * length) << 16) + position * low
+    return unit_roots(squares, 2 * length, precision)
+
+
+@dataclass(frozen=True)
+class Chirp(ComplexMap):
+    """Both the Map and its table."""
+
+    dim: Dim
+    length: int
+
+    def values(self, precision: Scalar) -> Array:
+        return _chirp(self.length, precision)
+
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        return value * env.lookup(self, index[self.dim])
+
+
+@dataclass(frozen=True)
+class ChirpResponse(ComplexMap):
+    """The filter's spectrum. The table has `rows` rows by low digit, as a four-step's tiles do."""
+
+    dim: Dim
+    length: int
+    padded: int
+    rows: int
+
+    def values(self, precision: Scalar) -> Array:
+        chirp = _chirp(self.length, Scalar.FLOAT64).conjugate()
+        taps = np.zeros(self.padded, np.complex128)
+        taps[: self.length] = chirp
+        taps[self.padded - self.length + 1 :] = chirp[:0:-1]
+        return wide_spectrum(taps, precision).reshape(-1, self.rows).T.ravel()
+
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        column, row = divmod(index[self.dim], self.rows)
+        return value * env.lookup(self, row * (self.padded // self.rows) + column)
+
+
+def bluestein(
+    dim: Dim, length: int, padded: int, dft: Sequence[Operation], dft_back: Sequence[Operation]
+) -> list[Operation]:
+    """`dft` and `dft_back` are both forward DFTs of length `padded`."""
+    rows = dft[-1].base if isinstance(dft[-1], Merge) else 1
+    return [
+        Chirp(dim, length),
+        Resize(dim, length, padded),
+        *filtered(dft, [ChirpResponse(dim, length, padded, rows)], inverted(dft_back)),
+        Crop(dim, length),
+        Chirp(dim, length),
+    ]

@@ -1,0 +1,140 @@
+"""A long DFT from two short ones. With j = j1 n2 + j2 and k = k1 + n1 k2,
+
+    X[k] = sum over j2 of w(n2)^(j2 k2) * w(n)^(j2 k1) * (sum over j1 of w(n1)^(j1 k1) x[j]).
+
+Splitting and merging only rename the index, so no step transposes: a pass loads its tiles in one
+order and stores them in another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.algorithms.elementwise import ComplexMap
+from fusefft.ir.pair import Complex
+from fusefft.model.operations import (
+    AlongOne,
+    Dim,
+    Element,
+    Environment,
+    Gather,
+    Index,
+    Map,
+    Operation,
+    Reader,
+    Scatter,
+    Signal,
+    Strides,
+)
+
+
+@dataclass(frozen=True)
+class Digits(AlongOne):
+    """Relates `dim` to two others: dim = high * base + low."""
+
+    high: Dim
+    low: Dim
+    base: int
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.dim, self.high, self.low
+
+    def joined(self, index: Index) -> Index:
+        rest = {dim: place for dim, place in index.items() if dim not in (self.high, self.low)}
+        return {**rest, self.dim: index[self.high] * self.base + index[self.low]}
+
+    def parted(self, index: Index) -> Index:
+        rest = dict(index)
+        rest[self.high], rest[self.low] = divmod(rest.pop(self.dim), self.base)
+        return rest
+
+    def joined_signal(self, signal: Signal, extent: int) -> Signal:
+        rest = {dim: n for dim, n in signal.shape.items() if dim not in (self.high, self.low)}
+        return Signal({**rest, self.dim: extent}, signal.is_complex)
+
+    def parted_signal(self, signal: Signal, high: int, low: int) -> Signal:
+        rest = {dim: n for dim, n in signal.shape.items() if dim != self.dim}
+        return Signal({**rest, self.high: high, self.low: low}, signal.is_complex)
+
+    def parted_strides(self, strides: Strides) -> Strides:
+        rest = dict(strides)
+        step = rest.pop(self.dim)
+        return {**rest, self.high: step * self.base, self.low: step}
+
+
+@dataclass(frozen=True)
+class Split(Digits, Gather):
+    def after(self, signal: Signal) -> Signal:
+        return self.parted_signal(signal, signal.shape[self.dim] // self.base, self.base)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        return read(self.joined(index))
+
+    def strides_after(self, strides: Strides) -> Strides:
+        return self.parted_strides(strides)
+
+
+@dataclass(frozen=True)
+class Merge(Digits, Scatter):
+    def after(self, signal: Signal) -> Signal:
+        return self.joined_signal(signal, signal.shape[self.high] * self.base)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        return [Element(self.joined(index), value)]
+
+    def strides_before(self, strides: Strides) -> Strides:
+        return self.parted_strides(strides)
+
+
+@dataclass(frozen=True)
+class Twiddle(ComplexMap):
+    """Multiplies by w(order)^(first * second). A butterfly's values should differ in `first`."""
+
+    first: Dim
+    second: Dim
+    order: int
+
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        return value * env.root(self.order, index[self.first], index[self.second])
+
+
+@dataclass(frozen=True)
+class Unmerged(Map):
+    """Maps that were meant for after `merge`, applied before it."""
+
+    merge: Merge
+    maps: tuple[Map, ...]
+
+    def after(self, signal: Signal) -> Signal:
+        return Signal(signal.shape, True)
+
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        for each in self.maps:
+            value = each.apply(value, self.merge.joined(index), env)
+        return value
+
+    def describe(self) -> str:
+        return ", ".join(each.describe() for each in self.maps)
+
+
+def digit_names(dim: Dim) -> tuple[Dim, Dim]:
+    return f"{dim}a", f"{dim}b"
+
+
+def four_step(
+    dim: Dim,
+    digits: tuple[Dim, Dim],
+    lengths: tuple[int, int],
+    transforms: tuple[Sequence[Operation], Sequence[Operation]],
+) -> list[Operation]:
+    """The DFT along `dim`, from those along its first and second digit."""
+    first, second = digits
+    return [
+        Split(dim, first, second, lengths[1]),
+        *transforms[0],
+        Twiddle(first, second, lengths[0] * lengths[1]),
+        *transforms[1],
+        Merge(dim, second, first, lengths[0]),
+    ]

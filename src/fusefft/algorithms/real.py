@@ -1,0 +1,251 @@
+"""Real data for half the work, since X[n - k] is the conjugate of X[k].
+
+Even n = 2m: pack z[j] = x[2j] + i x[2j+1], take Z, its DFT of length m, and untangle:
+
+    X[k] = (Z[k] + conj Z[m-k]) / 2 - i w(n)^k (Z[k] - conj Z[m-k]) / 2.
+
+Odd n: take the complex DFT and drop half of it.
+
+Any n = n1 n2: in the four-step identity the first DFTs are real, so only n1 // 2 + 1 of the
+second ones are needed, and their upper halves fold over to fill the gaps. No element needs its
+mirror image, which in a long line would lie in another tile.
+
+No arithmetic joins two lines, so a loud or broken line cannot touch its neighbour. The imaginary
+parts at zero and Nyquist frequency are replaced by zero, never multiplied by it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.algorithms.elementwise import RealPart, inverted
+from fusefft.algorithms.fourstep import Digits, Merge, Split, Twiddle, digit_names
+from fusefft.algorithms.roots import Roots
+from fusefft.ir.boolean import Bool
+from fusefft.ir.integer import Int
+from fusefft.ir.pair import Complex, select
+from fusefft.model.operations import (
+    Dim,
+    Element,
+    Environment,
+    Gather,
+    Index,
+    Map,
+    Mix,
+    Operation,
+    Reader,
+    Scatter,
+    Signal,
+    Strides,
+)
+
+Chain = Sequence[Operation]
+
+
+@dataclass(frozen=True)
+class Pack(Gather):
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, signal.shape[self.dim] // 2, True)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        even, odd = (read({**index, self.dim: index[self.dim] * 2 + part}) for part in (0, 1))
+        return Complex(even.real, odd.real)
+
+    def strides_after(self, strides: Strides) -> Strides:
+        return {**strides, self.dim: strides[self.dim] * 2}
+
+
+@dataclass(frozen=True)
+class Unpack(Scatter):
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, signal.shape[self.dim] * 2, False)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        return [
+            Element({**index, self.dim: index[self.dim] * 2 + part}, Complex(number))
+            for part, number in enumerate((value.real, value.imag))
+        ]
+
+    def strides_before(self, strides: Strides) -> Strides:
+        return {**strides, self.dim: strides[self.dim] * 2}
+
+
+@dataclass(frozen=True)
+class _Mirrored(Mix):
+    """Pairs k with m - k."""
+
+    half: int
+
+    @property
+    def groups(self) -> int:
+        return self.half // 2 + 1
+
+    def root(self, group: Int, env: Environment) -> Complex:
+        return Roots(2 * self.half, self.groups).at(group, env)
+
+
+@dataclass(frozen=True)
+class Untangle(_Mirrored):
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.half + 1, True)
+
+    def sources(self, group: Int) -> list[Int]:
+        return [group, (self.half - group) % self.half]
+
+    def combine(
+        self, values: Sequence[Complex], group: Int, env: Environment
+    ) -> list[tuple[Int, Complex]]:
+        own, mirror = values[0], values[1].conjugate()
+        even = (own + mirror) * 0.5
+        odd = (mirror - own).times_i() * (self.root(group, env) * 0.5)
+        return [(group, even + odd), (self.half - group, even.conjugate() - odd.conjugate())]
+
+
+@dataclass(frozen=True)
+class Tangle(_Mirrored):
+    """The inverse of Untangle, times two."""
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.half, True)
+
+    def sources(self, group: Int) -> list[Int]:
+        return [group, self.half - group]
+
+    def combine(
+        self, values: Sequence[Complex], group: Int, env: Environment
+    ) -> list[tuple[Int, Complex]]:
+        own, mirror = (select(group.equals(0), Complex(v.real), v) for v in values)
+        even = own + mirror.conjugate()
+        odd = (own - mirror.conjugate()).times_i() * self.root(group, env).conjugate()
+        return [(group, even + odd), ((self.half - group) % self.half, (even - odd).conjugate())]
+
+
+def _across(value: Complex, frequency: Int, length: int) -> Complex:
+    """Between bin `frequency` of the whole spectrum and its place in the lower half."""
+    is_real = frequency.equals(0)
+    if length % 2 == 0:
+        is_real |= frequency.equals(length // 2)
+    value = select(frequency > length // 2, value.conjugate(), value)
+    return select(is_real, Complex(value.real), value)
+
+
+@dataclass(frozen=True)
+class Halve(Scatter):
+    length: int
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length // 2 + 1)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        frequency, last = index[self.dim], self.length // 2
+        value = select(frequency.equals(0), Complex(value.real), value)
+        return [Element({**index, self.dim: frequency.at_most(last)}, value, frequency <= last)]
+
+
+@dataclass(frozen=True)
+class Mirror(Gather):
+    length: int
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        frequency = index[self.dim]
+        value = read({**index, self.dim: frequency.reflect(self.length)})
+        return _across(value, frequency, self.length)
+
+
+@dataclass(frozen=True)
+class Fold(Digits, Scatter):
+    """A Merge whose low digit stops at base // 2, into the lower half of the spectrum."""
+
+    length: int
+
+    def after(self, signal: Signal) -> Signal:
+        return self.joined_signal(signal, self.length // 2 + 1)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        joined = self.joined(index)
+        frequency, low = joined[self.dim], index[self.low]
+        has_no_twin: Bool = (low > 0) & (low * 2 < self.base)
+        return [
+            Element(
+                {**joined, self.dim: frequency.reflect(self.length)},
+                _across(value, frequency, self.length),
+                (frequency <= self.length // 2) | has_no_twin,
+            )
+        ]
+
+    def strides_before(self, strides: Strides) -> Strides:
+        return self.parted_strides(strides)
+
+
+@dataclass(frozen=True)
+class Unfold(Digits, Gather):
+    length: int
+
+    def after(self, signal: Signal) -> Signal:
+        return self.parted_signal(signal, self.length // self.base, self.base // 2 + 1)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        return Mirror(self.dim, self.length).pull(read, self.joined(index), env)
+
+    def strides_after(self, strides: Strides) -> Strides:
+        return self.parted_strides(strides)
+
+
+@dataclass(frozen=True)
+class Unfolded(Map):
+    """Maps that were meant for between `fold` and its Unfold, applied without either."""
+
+    fold: Fold
+    maps: tuple[Map, ...]
+
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        (element,) = self.fold.push(value, index, env)
+        value = element.value
+        for each in self.maps:
+            value = each.apply(value, element.at, env)
+        return _across(value, self.fold.joined(index)[self.fold.dim], self.fold.length)
+
+    def describe(self) -> str:
+        return ", ".join(each.describe() for each in self.maps)
+
+
+def packed(dim: Dim, length: int, half_dft: Chain) -> list[Operation]:
+    return [Pack(dim), *half_dft, Untangle(dim, length // 2)]
+
+
+def packed_inverse(dim: Dim, length: int, half_dft: Chain) -> list[Operation]:
+    return [Tangle(dim, length // 2), *inverted(half_dft), Unpack(dim)]
+
+
+def promoted(dim: Dim, length: int, dft: Chain) -> list[Operation]:
+    return [*dft, Halve(dim, length)]
+
+
+def promoted_inverse(dim: Dim, length: int, dft: Chain) -> list[Operation]:
+    return [Mirror(dim, length), *inverted(dft), RealPart()]
+
+
+def folded(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[Operation]:
+    """`real` is the real transform along the first of `digit_names`, `dft` along the second."""
+    (first, second), length = digit_names(dim), lengths[0] * lengths[1]
+    return [
+        Split(dim, first, second, lengths[1]),
+        *real,
+        Twiddle(first, second, length),
+        *dft,
+        Fold(dim, second, first, lengths[0], length),
+    ]
+
+
+def folded_inverse(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[Operation]:
+    (first, second), length = digit_names(dim), lengths[0] * lengths[1]
+    return [
+        Unfold(dim, second, first, lengths[0], length),
+        *inverted([*dft, Twiddle(second, first, length)]),
+        *real,
+        Merge(dim, first, second, lengths[1]),
+    ]

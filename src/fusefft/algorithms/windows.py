@@ -1,0 +1,68 @@
+"""Padding, cropping and rotation: changes of index that store no zero and copy nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fusefft.ir.pair import NOTHING, Complex, select
+from fusefft.model.operations import Element, Environment, Gather, Index, Reader, Scatter, Signal
+
+
+@dataclass(frozen=True)
+class Resize(Gather):
+    """`length` elements from `start` on, of a line of `extent` that is zero beyond both ends."""
+
+    extent: int
+    length: int
+    start: int = 0
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        position = index[self.dim] + self.start
+        inside = (position >= 0) & (position < self.extent)
+        return select(inside, read({**index, self.dim: position.clamp(self.extent)}), NOTHING)
+
+    def describe(self) -> str:
+        return f"{'pad' if self.length > self.extent else 'crop'} to {self.length}"
+
+
+@dataclass(frozen=True)
+class Crop(Scatter):
+    """Keeps `length` elements from `start` on."""
+
+    length: int
+    start: int = 0
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        position = index[self.dim] - self.start
+        inside = (position >= 0) & (position < self.length)
+        return [Element({**index, self.dim: position.clamp(self.length)}, value, inside)]
+
+    def describe(self) -> str:
+        return f"crop to {self.length}"
+
+
+@dataclass(frozen=True)
+class Uncenter(Gather):
+    """`ifftshift`."""
+
+    length: int
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        return read({**index, self.dim: (index[self.dim] + self.length // 2) % self.length})
+
+
+@dataclass(frozen=True)
+class Center(Scatter):
+    """`fftshift`."""
+
+    length: int
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        position = (index[self.dim] + self.length // 2) % self.length
+        return [Element({**index, self.dim: position}, value)]

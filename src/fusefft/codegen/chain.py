@@ -1,0 +1,48 @@
+"""Runs operations on expressions: backwards from an anchor's loads, forwards from its stores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from fusefft.ir.boolean import FALSE
+from fusefft.ir.pair import Complex
+from fusefft.model.operations import (
+    Element,
+    Environment,
+    Gather,
+    Index,
+    Map,
+    Operation,
+    Reader,
+    Scatter,
+)
+
+
+def pull(operations: Sequence[Operation], read: Reader, index: Index, env: Environment) -> Complex:
+    """The element at `index` after Maps and Gathers, of the signal that `read` gives."""
+    if not operations:
+        return read(index)
+    *earlier, last = operations
+    if isinstance(last, Map):
+        return last.apply(pull(earlier, read, index, env), index, env)
+    assert isinstance(last, Gather)
+    return last.pull(lambda at: pull(earlier, read, at, env), index, env)
+
+
+def push(
+    operations: Sequence[Operation], elements: Iterable[Element], env: Environment
+) -> list[Element]:
+    """What becomes of `elements` after Maps and Scatters, less those sure to be dropped."""
+    elements = list(elements)
+    for operation in operations:
+        if isinstance(operation, Map):
+            elements = [e._replace(value=operation.apply(e.value, e.at, env)) for e in elements]
+            continue
+        assert isinstance(operation, Scatter)
+        elements = [
+            new._replace(guard=old.guard & new.guard)
+            for old in elements
+            for new in operation.push(old.value, old.at, env)
+            if new.guard is not FALSE
+        ]
+    return elements

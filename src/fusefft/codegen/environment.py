@@ -1,0 +1,54 @@
+"""Gives operations their tables, roots of unity and callback parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.algorithms.roots import LONGEST_TABLE, Roots, unit_root
+from fusefft.codegen import memory
+from fusefft.ir.callback import Callback, parameter_name
+from fusefft.ir.integer import Int
+from fusefft.ir.memory import Buffer, ConstantTable, Scalar, load_int, load_real
+from fusefft.ir.node import Expr
+from fusefft.ir.pair import Complex
+from fusefft.ir.real import ZERO
+from fusefft.model.layout import Layout
+
+
+@dataclass
+class TableEnvironment:
+    """Looks every root up, in one table or as the product of two."""
+
+    precision: Scalar
+    parameters: Sequence[Layout | None]
+
+    def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
+        exponent = first if second is None else first * second
+        if exponent.op == "const":
+            root = unit_root(exponent.offset, order)
+            return Complex(ZERO + root.real, ZERO + root.imag)
+        if exponent.high >= order:
+            exponent %= order
+        if order <= LONGEST_TABLE:
+            return self.lookup(Roots(order, order), exponent)
+        base = 1 << (order.bit_length() // 2)
+        coarse, fine = divmod(exponent, base)
+        coarse_root = self.lookup(Roots(order, -(-order // base), base), coarse)
+        return coarse_root * self.lookup(Roots(order, base), fine)
+
+    def lookup(self, table: ConstantTable, position: Int) -> Complex:
+        buffer = Buffer("", self.precision, 2 * self.precision.size, table=table)
+        return Complex(load_real(buffer, position * 2), load_real(buffer, position * 2 + 1))
+
+    def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex:
+        return callback.apply(value, index, self._fetch)
+
+    def _fetch(self, node: Expr, index: tuple[Int, ...]) -> Expr:
+        slot, imag = node.data
+        layout = self.parameters[slot]
+        assert layout is not None
+        if isinstance(node, Int):
+            return load_int(*memory.places(parameter_name(slot), layout, index)[0])
+        value = memory.read_element(parameter_name(slot), layout, index)
+        return value.imag if imag else value.real

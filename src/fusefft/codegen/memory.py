@@ -1,0 +1,60 @@
+"""The one place that turns an index into addresses: strides, pairs, planes and stored types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fusefft.ir.integer import Int, weighted
+from fusefft.ir.memory import Buffer, load_real
+from fusefft.ir.pair import Complex
+from fusefft.ir.real import Real
+from fusefft.model.layout import Layout
+from fusefft.model.operations import Index
+from fusefft.model.passes import Port
+from fusefft.model.problem import imag_name
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    position: Int
+
+
+class Write(NamedTuple):
+    buffer: Buffer
+    position: Int
+    value: Real
+
+
+def places(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> list[Place]:
+    """Where an element's real part lies, and its imaginary part if it has one."""
+    buffer = Buffer(name, layout.scalar, layout.alignment, cache=cache)
+    found = [Place(buffer, weighted(zip(index, layout.strides, strict=True)))]
+    if layout.imag_offset is not None:
+        found.append(Place(buffer, found[0].position + layout.imag_offset))
+    elif layout.imag_strides is not None:
+        plane = Buffer(imag_name(name), layout.scalar, layout.alignment, cache=cache)
+        found.append(Place(plane, weighted(zip(index, layout.imag_strides, strict=True))))
+    return found
+
+
+def read_element(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> Complex:
+    value = Complex(*(load_real(*place) for place in places(name, layout, index, cache)))
+    return _with_signs(value, layout)
+
+
+def read(port: Port, index: Index, cache: str = "") -> Complex:
+    return read_element(port.name, port.layout, [index[dim] for dim in port.dims], cache)
+
+
+def write(port: Port, index: Index, value: Complex, cache: str = "") -> list[Write]:
+    value = _with_signs(value, port.layout)
+    found = places(port.name, port.layout, [index[dim] for dim in port.dims], cache)
+    return [
+        Write(*place, part) for place, part in zip(found, (value.real, value.imag), strict=False)
+    ]
+
+
+def _with_signs(value: Complex, layout: Layout) -> Complex:
+    value = value.conjugate() if layout.conjugated else value
+    return -value if layout.negated else value

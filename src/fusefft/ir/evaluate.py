@@ -1,0 +1,58 @@
+"""Evaluates expressions on NumPy arrays, which is how a generator tries out an address pattern."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from fusefft.ir.node import Expr, walk
+from fusefft.ir.real import Real
+
+_UFUNCS: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "min": np.minimum,
+    "max": np.maximum,
+    "floordiv": np.floor_divide,
+    "floormod": np.mod,
+    "select": np.where,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "not": np.logical_not,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ilt": np.less,
+    "ieq": np.equal,
+    "negative": lambda value: value < 0,
+    "zero": lambda value: value == 0,
+    "convert": np.float64,
+    "truncate": np.int64,
+}
+
+
+def evaluate(roots: Iterable[Expr], leaf: Callable[[Expr, list[Any]], Any]) -> list[Any]:
+    """The values of `roots`. `leaf(node, arguments)` gives those of variables, loads and calls."""
+    roots = list(roots)
+    values: dict[Expr, Any] = {}
+    for node in walk(roots):
+        args = [values[arg] for arg in node.args]
+        if node.op == "const":
+            value = node.value if isinstance(node, Real) else np.asarray(node.data)
+        elif node.op == "sum":
+            value = sum((a * c for a, c in zip(args, node.data[0], strict=True)), node.data[1])
+        elif node.op == "div":
+            value = args[0] / args[1] if isinstance(node, Real) else args[0] // node.data
+        elif node.op == "mod":
+            value = args[0] % node.data
+        else:
+            value = _UFUNCS[node.op](*args) if node.op in _UFUNCS else leaf(node, args)
+        values[node] = value
+    return [values[root] for root in roots]

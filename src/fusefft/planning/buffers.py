@@ -1,0 +1,119 @@
+"""Decides where the signal rests between passes: in the target where it can, else in scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusefft.algorithms.fourstep import Merge
+from fusefft.model.operations import Dim, Strides, signals
+from fusefft.model.passes import Pass, Port
+from fusefft.model.problem import TARGET, Aliasing, Problem
+
+
+def may_run_in_place(step: Pass) -> bool:
+    """Whether, with source and target at one address, no line's stores reach another's loads."""
+    source, target = step.source, step.target
+    if source.layout.is_planar != target.layout.is_planar:
+        return False
+    if source.layout.is_planar:
+        planes = [
+            replace(p, layout=replace(p.layout, strides=p.layout.imag_strides or ()))
+            for p in (source, target)
+        ]
+        if not _lines_are_disjoint(step, *planes):
+            return False
+    return _lines_are_disjoint(step, source, target)
+
+
+def _lines_are_disjoint(step: Pass, source: Port, target: Port) -> bool:
+    edges = (*step.span.loading, *step.span.storing)
+    moved = {dim for operation in edges for dim in operation.dims}
+    lines = {dim for dim, extent in step.span.lines.items() if extent > 1}
+    if lines & moved:
+        return False
+    # Dimensions that step alike on both sides must nest round all that the others can reach.
+    ours, theirs = source.byte_strides, target.byte_strides
+    alike = {dim for dim in ours if ours[dim] == theirs.get(dim) and ours[dim]}
+    if not lines <= alike:
+        return False
+    reaches = [_reach(port, alike) for port in (source, target)]
+    width = max(high for _, high in reaches) - min(low for low, _ in reaches)
+    for dim in sorted(alike, key=lambda dim: abs(ours[dim])):
+        extent = max(source.signal.shape[dim], target.signal.shape[dim])
+        if extent > 1 and abs(ours[dim]) < width:
+            return False
+        width += abs(ours[dim]) * (extent - 1)
+    return True
+
+
+def _reach(port: Port, without: set[Dim]) -> tuple[int, int]:
+    """The bytes covered, relative to element zero, if the dimensions `without` stay at zero."""
+    size, shape = port.layout.scalar.size, port.signal.shape
+    spans = [step * (shape[d] - 1) for d, step in port.byte_strides.items() if d not in without]
+    spans.append((port.layout.imag_offset or 0) * size)
+    return sum(s for s in spans if s < 0), sum(s for s in spans if s > 0) + size
+
+
+def source_within_target(step: Pass) -> Port | None:
+    """A layout of the pass's source in which each line lies where it will be stored."""
+    signal, layout, span = step.source.signal, step.target.layout, step.span
+    if layout.scalar is not step.precision or signal.is_complex != layout.is_complex:
+        return None
+    planes: list[Strides] = [
+        dict(zip(step.target.dims, strides, strict=True))
+        for strides in (layout.strides, layout.imag_strides)
+        if strides is not None
+    ]
+    # Merges at the end only rename the target's dimensions, so the source may use their digits.
+    operations = [operation for operation in step.operations if operation.dims]
+    while isinstance(last := operations[-1], Merge):
+        planes = [last.parted_strides(plane) for plane in planes]
+        operations.pop()
+    room = signals(signal, operations)[-1].shape
+    if room.keys() != signal.shape.keys() or any(n > room[d] for d, n in signal.shape.items()):
+        return None
+    if any(dim in span.lines for operation in operations for dim in operation.dims):
+        return None
+    strides = [tuple(plane[dim] for dim in step.source.dims) for plane in planes]
+    layout = replace(
+        layout,
+        shape=step.source.layout.shape,
+        strides=strides[0],
+        imag_strides=strides[1] if layout.is_planar else None,
+    )
+    return Port(step.target.name, step.source.dims, layout)
+
+
+def needs_final_copy(problem: Problem, steps: Sequence[Pass]) -> bool:
+    """Whether the last pass would overwrite what it has yet to read."""
+    if problem.aliasing is Aliasing.OTHER and any(problem.parameters):
+        return True
+    return len(steps) == 1 and not _may_store_at_once(problem, steps[0])
+
+
+def _may_store_at_once(problem: Problem, first: Pass) -> bool:
+    if problem.aliasing is Aliasing.SAME_START:
+        return may_run_in_place(first)
+    return problem.aliasing is Aliasing.NONE
+
+
+def assign(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
+    """The passes with their ports settled, and the bytes of each scratch region by name."""
+    settled = [*steps[:-1], replace(steps[-1], overflow=problem.overflow)]
+    regions: dict[str, int] = {}
+    is_target_free = not (problem.aliasing is Aliasing.OTHER and any(problem.parameters))
+    for number in range(len(steps) - 1, 0, -1):
+        step = settled[number]
+        port = source_within_target(step)
+        if port and port.name == TARGET:
+            first = replace(settled[0], target=port)
+            if not is_target_free or (number == 1 and not _may_store_at_once(problem, first)):
+                port = None
+        if port is None:
+            name = "scratch1" if step.target.name == "scratch0" else "scratch0"
+            port = replace(step.source, name=name)
+            regions[name] = max(regions.get(name, 0), port.layout.nbytes)
+        settled[number] = replace(step, source=port)
+        settled[number - 1] = replace(settled[number - 1], target=port)
+    return settled, regions

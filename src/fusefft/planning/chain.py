@@ -1,0 +1,188 @@
+"""A problem as one chain of operations between two ports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from fusefft.algorithms import trig
+from fusefft.algorithms.elementwise import Conjugate, Invoke, Scale, Swap, inverted
+from fusefft.algorithms.filters import filtered
+from fusefft.algorithms.windows import Center, Crop, Resize, Uncenter
+from fusefft.ir.callback import Callback
+from fusefft.model.layout import Layout
+from fusefft.model.operations import Dft, Dim, Map, Operation, is_anchor
+from fusefft.model.passes import Port
+from fusefft.model.problem import SOURCE, TARGET, Kind, Problem
+from fusefft.planning.recipes import Recipes
+
+UNIT = "unit"
+"""A dimension of one element that every port has: a place for a complex number's two parts, and
+something for a plain copy to be anchored on."""
+
+COPY = Dft(UNIT, 1)
+
+_ENDS_IN_REAL_AXIS = (Kind.REAL, Kind.HERMITIAN, Kind.REAL_FILTER)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A transformed axis: its extent in the source and the target, and the length between."""
+
+    dim: Dim
+    extent: int
+    length: int
+    start: int
+    kept: int
+
+
+class Frame:
+    """A problem's ports and axes, with the batch axes merged where the strides allow."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        source, target = problem.source, problem.target
+        names = [f"x{axis}" for axis in range(len(source.shape))]
+        extents = _merged_batch(problem)
+        self.names = tuple(name if axis in extents else UNIT for axis, name in enumerate(names))
+        self.source = _port(SOURCE, source, extents)
+        self.target = _port(TARGET, target, extents)
+
+        starts = problem.starts or (0,) * len(problem.axes)
+        axes = [
+            Axis(names[axis], source.shape[axis], length, start, target.shape[axis])
+            for axis, length, start in zip(problem.axes, problem.lengths, starts, strict=True)
+        ]
+        self.real_axis = axes.pop() if problem.kind in _ENDS_IN_REAL_AXIS else None
+        strides = self.source.byte_strides
+        self.axes = sorted(axes, key=lambda axis: abs(strides[axis.dim]))
+        self.contiguous = frozenset(_fastest(self.source)) & frozenset(_fastest(self.target))
+
+    def chain(self, recipes: Recipes) -> list[Operation]:
+        problem = self.problem
+        chain = self._invoke("load", problem.load)
+        loaded_complex = (
+            problem.load.imag is not None if problem.load else problem.source.is_complex
+        )
+        operations: list[Operation] = [*chain, *self._crops()]
+        if problem.kind is Kind.COMPLEX:
+            transform = self._complex(recipes)
+            operations += inverted(transform) if problem.inverse and transform else transform
+        elif problem.kind is Kind.REAL:
+            operations += self._real(recipes) + [Conjugate()] * problem.inverse
+        elif problem.kind is Kind.HERMITIAN:
+            operations += [*[Conjugate()] * (not problem.inverse), *self._hermitian(recipes)]
+        elif problem.kind in (Kind.COSINE, Kind.SINE):
+            operations += self._trig(recipes, loaded_complex)
+        else:
+            operations += self._filter(recipes)
+        if not any(is_anchor(operation) for operation in operations):
+            operations.append(COPY)
+        return [*operations, *[Scale()] * problem.scaled, *self._invoke("store", problem.store)]
+
+    def _invoke(self, role: str, callback: Callback | None) -> list[Map]:
+        return [Invoke(role, callback, self.names)] if callback else []
+
+    def _needed(self, axis: Axis) -> int:
+        is_halved = axis is self.real_axis and self.problem.kind is Kind.HERMITIAN
+        return axis.length // 2 + 1 if is_halved else axis.length
+
+    def _resize(self, axis: Axis) -> Resize:
+        start = axis.extent // 2 - axis.length // 2 if self.problem.center else 0
+        return Resize(axis.dim, axis.extent, self._needed(axis), start)
+
+    def _crops(self) -> list[Operation]:
+        """Crops come first and pads last, so that no line is transformed in vain."""
+        axes = [*self.axes, self.real_axis] if self.real_axis else self.axes
+        return [self._resize(axis) for axis in axes if axis.extent > self._needed(axis)]
+
+    def _pad(self, axis: Axis) -> list[Operation]:
+        return [self._resize(axis)] if axis.extent < self._needed(axis) else []
+
+    def _complex(self, recipes: Recipes, axes: Sequence[Axis] | None = None) -> list[Operation]:
+        chain: list[Operation] = []
+        for axis in self.axes if axes is None else axes:
+            if axis.length == 1:
+                continue
+            dft = recipes.complex(axis.dim, axis.length)
+            if self.problem.center:
+                dft = [Uncenter(axis.dim, axis.length), *dft, Center(axis.dim, axis.length)]
+            chain += self._pad(axis) + dft
+        return chain
+
+    def _real(self, recipes: Recipes) -> list[Operation]:
+        axis = self.real_axis
+        assert axis is not None
+        return self._pad(axis) + recipes.real(axis.dim, axis.length) + self._complex(recipes)
+
+    def _hermitian(self, recipes: Recipes) -> list[Operation]:
+        axis = self.real_axis
+        assert axis is not None
+        outer = self._complex(recipes, self.axes[::-1])
+        return inverted(outer) + self._pad(axis) + recipes.hermitian(axis.dim, axis.length)
+
+    def _trig(self, recipes: Recipes, is_complex: bool) -> list[Operation]:
+        problem = self.problem
+        recipe = trig.cosine if problem.kind is Kind.COSINE else trig.sine
+        chain: list[Operation] = []
+        for axis in self.axes:
+            chain += self._pad(axis)
+            chain += recipe(
+                axis.dim, axis.length, problem.trig_type, problem.orthogonalize, recipes
+            )
+        return [trig.SeparateParts(UNIT), *chain, trig.JoinParts(UNIT)] if is_complex else chain
+
+    def _filter(self, recipes: Recipes) -> list[Operation]:
+        def crop(axis: Axis) -> list[Operation]:
+            return [Crop(axis.dim, axis.kept, axis.start)] if axis.kept < axis.length else []
+
+        backward: list[Operation] = []
+        for axis in reversed(self.axes):
+            if axis.length > 1:
+                backward += recipes.complex(axis.dim, axis.length, backwards=True) + crop(axis)
+        backward = [Swap(), *backward, Swap()] if backward else []
+        if last := self.real_axis:
+            backward += recipes.hermitian(last.dim, last.length) + crop(last)
+        forward = self._real(recipes) if last else self._complex(recipes)
+        return filtered(forward, self._invoke("spectral", self.problem.spectral), backward)
+
+
+def _merged_batch(problem: Problem) -> dict[int, int | None]:
+    """The axes that remain: a batch axis with its merged extent, a transformed one with None."""
+    source, target = problem.source, problem.target
+    callbacks = (problem.load, problem.spectral, problem.store)
+    named = {axis for callback in callbacks if callback for axis in callback.axes}
+    all_strides = [source.strides, target.strides, source.imag_strides, target.imag_strides]
+    batch = [a for a, extent in enumerate(source.shape) if a not in problem.axes and extent > 1]
+    merged: dict[int, int] = {}
+    for axis in sorted(batch, key=lambda axis: abs(source.strides[axis])):
+        for inner, extent in merged.items():
+            if not named & {axis, inner} and all(
+                strides[axis] == strides[inner] * extent for strides in all_strides if strides
+            ):
+                merged[inner] *= source.shape[axis]
+                break
+        else:
+            merged[axis] = source.shape[axis]
+    return dict(sorted({**merged, **dict.fromkeys(problem.axes)}.items()))
+
+
+def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
+    def picked(strides: tuple[int, ...]) -> tuple[int, ...]:
+        return (*(strides[axis] for axis in extents), 0)
+
+    layout = replace(
+        layout,
+        shape=(*(extent or layout.shape[axis] for axis, extent in extents.items()), 1),
+        strides=picked(layout.strides),
+        imag_strides=None if layout.imag_strides is None else picked(layout.imag_strides),
+    )
+    return Port(name, (*(f"x{axis}" for axis in extents), UNIT), layout)
+
+
+def _fastest(port: Port) -> list[Dim]:
+    """The dimensions that no other one beats for closeness in memory."""
+    shape = port.signal.shape
+    steps = {dim: abs(step) for dim, step in port.byte_strides.items() if shape[dim] > 1 and step}
+    least = min(steps.values(), default=0)
+    return [dim for dim in shape if steps.get(dim, 0) <= least]

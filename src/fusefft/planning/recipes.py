@@ -1,0 +1,96 @@
+"""One-dimensional transforms as chains, with a policy to say which identity to use when."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from fusefft.algorithms import real
+from fusefft.algorithms.bluestein import bluestein
+from fusefft.algorithms.fourstep import digit_names, four_step
+from fusefft.model.operations import Dft, Dim, Operation
+
+
+class Question(NamedTuple):
+    """A transform that a recipe needs. `strided` if its neighbours in memory are other lines."""
+
+    dim: Dim
+    length: int
+    is_real: bool
+    strided: bool
+
+
+class Method(NamedTuple):
+    """An answer.
+
+    "direct": one Dft; for real data, of the packed pairs if the length is even.
+    "split": four-step, with `size` as the second and last of the two lengths.
+    "bluestein": a convolution of length `size`. Not for real data.
+    """
+
+    name: str
+    size: int = 0
+
+
+DIRECT = Method("direct")
+
+
+class Methods(Protocol):
+    def methods(self, question: Question) -> list[Method]:
+        """The answers worth weighing, the likeliest first."""
+
+
+@dataclass
+class Recipes:
+    """Builds chains from the `decisions` made so far, and notes the `options` it met.
+
+    Attributes:
+        contiguous: The dimensions along which neighbours are next to each other in memory.
+    """
+
+    policy: Methods
+    contiguous: frozenset[Dim]
+    decisions: Mapping[Question, Method]
+    options: dict[Question, list[Method]] = field(default_factory=dict)
+
+    def complex(self, dim: Dim, length: int, backwards: bool = False) -> list[Operation]:
+        """The forward DFT. `backwards` takes its steps in the order that ends a filter."""
+        method = self._method(dim, length, False)
+        if method.name == "split":
+            order = -1 if backwards else 1
+            first, second = digit_names(dim)[::order]
+            n1, n2 = (length // method.size, method.size)[::order]
+            transforms = self.complex(first, n1, backwards), self.complex(second, n2, backwards)
+            return four_step(dim, (first, second), (n1, n2), transforms)
+        if method.name == "bluestein":
+            there, back = self.complex(dim, method.size), self.complex(dim, method.size, True)
+            return bluestein(dim, length, method.size, there, back)
+        return [Dft(dim, length)]
+
+    def real(self, dim: Dim, length: int) -> list[Operation]:
+        """Real data to its first length // 2 + 1 bins."""
+        method = self._method(dim, length, True)
+        if method.name == "split":
+            (first, second), n1, n2 = digit_names(dim), length // method.size, method.size
+            return real.folded(dim, (n1, n2), self.real(first, n1), self.complex(second, n2))
+        if length % 2 == 0:
+            return real.packed(dim, length, self.complex(dim, length // 2))
+        return real.promoted(dim, length, self.complex(dim, length))
+
+    def hermitian(self, dim: Dim, length: int) -> list[Operation]:
+        """The inverse of `real`, times `length`."""
+        method = self._method(dim, length, True)
+        if method.name == "split":
+            (first, second), n1, n2 = digit_names(dim), length // method.size, method.size
+            transforms = self.hermitian(first, n1), self.complex(second, n2, True)
+            return real.folded_inverse(dim, (n1, n2), *transforms)
+        if length % 2 == 0:
+            return real.packed_inverse(dim, length, self.complex(dim, length // 2, True))
+        return real.promoted_inverse(dim, length, self.complex(dim, length, True))
+
+    def _method(self, dim: Dim, length: int, is_real: bool) -> Method:
+        question = Question(dim, length, is_real, dim not in self.contiguous)
+        if question not in self.options:
+            self.options[question] = self.policy.methods(question)
+        return self.decisions.get(question, self.options[question][0])
