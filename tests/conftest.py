@@ -2,12 +2,16 @@
 
 FUSEFFT_TEST_DEVICES names the devices, separated by commas; without it every device present is
 used. FUSEFFT_TEST_REQUIRE names the components whose absence is a failure rather than a skip.
+FUSEFFT_TEST_ROCM is a folder that holds hipRTC's libraries, for the tests that compile HIP.
 """
 
 import atexit
 import functools
+import importlib.util
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -67,3 +71,25 @@ def need():
             (pytest.fail if required else pytest.skip)(f"{component} is not installed")
 
     return check
+
+
+@pytest.fixture(scope="session")
+def rocm(need):
+    """The folder of hipRTC's libraries. They bring a C++ runtime, so only children load them."""
+    folder = os.environ.get("FUSEFFT_TEST_ROCM")
+    need("hiprtc", folder and importlib.util.find_spec("hip"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def python():
+    """`python(*arguments, VARIABLE=value)` runs a new interpreter, which must succeed."""
+
+    def run(*arguments, **variables):
+        command = [sys.executable, *map(str, arguments)]
+        environment = os.environ | {name: str(value) for name, value in variables.items()}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)
+        assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
+        return done
+
+    return run

@@ -171,7 +171,8 @@ def test_a_launch_and_a_zero_can_be_captured(cuda):
     np.testing.assert_array_equal(read(cuda, x.address, stream=stream), [0, *MIRRORED[1:]])
 
 
-def test_the_named_target_describes_the_real_card(cuda):
-    if cuda.model != "NVIDIA H100 80GB HBM3":
-        pytest.skip("sm_90 describes another card")
-    assert TARGETS["sm_90"] == (cuda.dialect, cuda.limits)
+def test_the_named_target_describes_the_real_card(gpu):
+    named = {"NVIDIA H100 80GB HBM3": "sm_90", "AMD Instinct MI250X (gfx90a)": "gfx90a"}
+    if gpu.model not in named:
+        pytest.skip("the named targets describe other cards")
+    assert TARGETS[named[gpu.model]] == (gpu.dialect, gpu.limits)

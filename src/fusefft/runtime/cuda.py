@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from cuda.bindings import driver
@@ -47,6 +47,10 @@ _CALLS = Calls(
     load_module=driver.cuModuleLoadData,
     unload_module=driver.cuModuleUnload,
     get_function=driver.cuModuleGetFunction,
+    most_threads=partial(
+        driver.cuFuncGetAttribute,
+        driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+    ),
 )
 
 
@@ -158,10 +162,6 @@ class CudaDevice(DriverDevice):
 
     def _launcher(self, module: Owned, function: Any, entry: Entry) -> Launcher:
         threads, shared = entry.threads, entry.shared_bytes
-        most = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        allowed = self._call(driver.cuFuncGetAttribute, most, function)
-        if allowed < threads:
-            raise DeviceError(f"{self} runs this kernel with {allowed} threads, not {threads}")
         if shared:
             self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", shared)
         if entry.cluster > PORTABLE_CLUSTER:

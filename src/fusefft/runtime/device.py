@@ -32,6 +32,15 @@ class Binary:
     registers: int = 0
     spilled_bytes: int = 0
 
+    @classmethod
+    def reported(
+        cls, code: bytes, registers: Sequence[int | str], spilled_bytes: Sequence[int | str]
+    ) -> Binary:
+        """From a compiler's figures for each function in the code, of which the largest count."""
+        return cls(
+            code, *[max(map(int, figures), default=0) for figures in (registers, spilled_bytes)]
+        )
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -57,6 +57,7 @@ class Calls:
     load_module: Call
     unload_module: Call
     get_function: Call
+    most_threads: Call
 
 
 class Owned(int):
@@ -152,6 +153,11 @@ class DriverDevice(ABC):
         handle = self._call(self._calls.load_module, binary.code)
         module = Owned.of(handle, self._retired_modules.append)
         function = self._call(self._calls.get_function, int(module), entry.name.encode())
+        allowed = self._call(self._calls.most_threads, function)
+        if allowed < entry.threads:
+            raise DeviceError(
+                f"{self} runs this kernel with {allowed} threads, not {entry.threads}"
+            )
         return self._launcher(module, function, entry)
 
     def _unload_retired(self) -> None:

@@ -41,10 +41,10 @@ def _compile(source: str, options: list[str]) -> Binary:
         report = log.rstrip(b"\0").decode(errors="replace")
         if status:
             raise DeviceError(f"NVRTC refused a kernel ({options[0]}): {report[:2000]}")
-        return Binary(
+        return Binary.reported(
             _read(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN),
-            registers=max(map(int, re.findall(r"Used (\d+) registers", report)), default=0),
-            spilled_bytes=max(map(int, re.findall(r"(\d+) bytes stack frame", report)), default=0),
+            re.findall(r"Used (\d+) registers", report),
+            re.findall(r"(\d+) bytes stack frame", report),
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)

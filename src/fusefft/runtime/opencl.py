@@ -191,10 +191,10 @@ class OpenCLDevice:
             place = program.get_info(cl.program_info.DEVICES).index(self.handle)
             private = cl.kernel_work_group_info.PRIVATE_MEM_SIZE
             spills = [k.get_work_group_info(private, self.handle) for k in program.all_kernels()]
-            return Binary(
+            return Binary.reported(
                 bytes(program.get_info(cl.program_info.BINARIES)[place]),
-                registers=max(map(int, re.findall(r"Used (\d+) registers", log)), default=0),
-                spilled_bytes=max(spills, default=0),
+                re.findall(r"Used (\d+) registers", log),
+                spills,
             )
 
     def _build(self, *contents: Any) -> Any:
