@@ -1,0 +1,1 @@
+"""One small adapter for each array library, and `operands`, which picks among them."""

@@ -1,0 +1,73 @@
+"""NumPy's arrays, and whatever NumPy can make an array of."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
+from fusefft.api.elements import BY_NAME, Element, element_of, is_long_double, numpy_dtype
+from fusefft.runtime.device import Device, Stream
+
+# In NumPy's C interface the data pointer follows the object's header. Reading it from there takes
+# a fifth of the time of `array.ctypes.data`, which would be a third of a small call.
+_pointer_at = ctypes.c_size_t.from_address
+_HEADER = object.__basicsize__
+
+
+def is_addressable(array: np.ndarray[Any, Any]) -> bool:
+    """Whether a kernel can use the array where it lies."""
+    dtype = array.dtype
+    if not dtype.isnative or dtype.name not in BY_NAME:
+        return False
+    size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
+    return not any(offset % size for offset in (array.ctypes.data, *array.strides))
+
+
+def addressable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Objects, text and times become doubles, as in SciPy."""
+    is_number = dtype.name in BY_NAME or is_long_double(dtype)
+    return dtype.newbyteorder("=") if is_number else np.dtype(np.float64)
+
+
+class NumPyArrays(Library):
+    def __init__(self) -> None:
+        self._plain = {np.dtype(name) for name in BY_NAME.keys() - {"bfloat16", "complex32"}}
+
+    def adopt(self, array: Any, stream: Stream) -> Any:
+        array = np.asarray(array)
+        if (array.dtype in self._plain and array.flags.aligned) or is_addressable(array):
+            return array
+        return array.astype(addressable_dtype(array.dtype))
+
+    def look(self, array: Any) -> tuple[Hashable, int]:
+        address = _pointer_at(id(array) + _HEADER).value
+        return (array.shape, array.strides, array.dtype, address & 15), address
+
+    def describe(self, key: Any) -> Form:
+        shape, strides, dtype, address = key
+        return Form(layout_from(shape, strides, element_of(dtype), address), None, self)
+
+    def allocator(
+        self, shape: tuple[int, ...], element: Element, place: Device | None
+    ) -> Allocator:
+        dtype, empty = numpy_dtype(element), np.empty
+
+        def allocate(like: Any, stream: Stream) -> tuple[Any, int]:
+            array = empty(shape, dtype)
+            return array, _pointer_at(id(array) + _HEADER).value
+
+        return allocate
+
+    def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
+        array = np.empty(nbytes + 64, np.uint8)  # so that it can start on a cache line
+        return array, (_pointer_at(id(array) + _HEADER).value + 63) & -64
+
+    def is_writable(self, array: Any) -> bool:
+        return bool(array.flags.writeable)
+
+
+LIBRARY = NumPyArrays()

@@ -1,0 +1,101 @@
+"""The keywords that every transform adds to SciPy's."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from numbers import Real
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from fusefft.api.elements import Element, parse_dtype
+
+DEVICE_VARIABLE = "FUSEFFT_DEVICE"
+
+
+class ConvolutionOptions(TypedDict, total=False):
+    out: Any
+    out_dtype: Any
+    device: Any
+    scale: float | Literal["auto"] | None
+    store: Callable[..., Any] | None
+    params: Mapping[str, Any] | None
+    on_overflow: Literal["raise", "ignore"]
+
+
+class FilterOptions(ConvolutionOptions, total=False):
+    load: Callable[..., Any] | None
+
+
+class Options(FilterOptions, total=False):
+    center: bool
+
+
+DEFAULTS: dict[str, Any] = {
+    "out": None,
+    "out_dtype": None,
+    "device": None,
+    "scale": None,
+    "center": False,
+    "load": None,
+    "store": None,
+    "params": None,
+    "on_overflow": "raise",
+}
+
+_ACCEPTED = {
+    "fftconvolve": ConvolutionOptions.__optional_keys__,
+    "fftfilter": FilterOptions.__optional_keys__ | {"spectral"},
+}
+
+
+class Settings(NamedTuple):
+    """The options that choose a kernel, other than arrays and callbacks.
+
+    Attributes:
+        device: As the user gave it.
+        host_device: Where host arrays are transformed if `device` is None.
+        scaled: Whether there is a `scale`; its value chooses nothing.
+    """
+
+    device: Any
+    host_device: str
+    stored: Element | None
+    center: bool
+    scaled: bool
+    auto_scale: bool
+    raises: bool
+
+
+def host_device() -> str:
+    return os.environ.get(DEVICE_VARIABLE) or "cpu"
+
+
+def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings, float]:
+    """The settings, and the factor that `scale` adds."""
+    unknown = options.keys() - _ACCEPTED.get(function, Options.__optional_keys__)
+    if unknown:
+        raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+    on_overflow = options.get("on_overflow", "raise")
+    if on_overflow not in ("raise", "ignore"):
+        raise ValueError(f'on_overflow must be "raise" or "ignore", not {on_overflow!r}')
+    scale, out_dtype = options.get("scale"), options.get("out_dtype")
+    is_auto = isinstance(scale, str)
+    if is_auto and scale != "auto":
+        raise ValueError(f'scale must be a real number or "auto", not {scale!r}')
+    factor = 1.0 if scale is None or is_auto else _real_number(scale)
+    settings = Settings(
+        device=options.get("device"),
+        host_device=host_device(),
+        stored=None if out_dtype is None else parse_dtype(out_dtype),
+        center=bool(options.get("center")),
+        scaled=scale is not None and not is_auto,
+        auto_scale=is_auto,
+        raises=on_overflow == "raise",
+    )
+    return settings, factor
+
+
+def _real_number(scale: Any) -> float:
+    if not isinstance(scale, float | Real):
+        raise TypeError(f'scale must be a real number or "auto", not {type(scale).__name__}')
+    return float(scale)

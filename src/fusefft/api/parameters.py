@@ -1,0 +1,90 @@
+"""The values in `params`: their types for the tracer, and their names in the kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusefft.api.arrays.operands import Operand, operand_of
+from fusefft.api.views import Table
+from fusefft.ir.callback import parameter_name
+from fusefft.ir.integer import HIGHEST, LOWEST
+from fusefft.ir.memory import Scalar
+from fusefft.ir.tracing import Binding, ParameterType
+from fusefft.runtime.device import Stream
+
+_BOOL, _INTEGER = ParameterType(Scalar.BOOL), ParameterType(Scalar.INT64)
+_REAL, _COMPLEX = ParameterType(Scalar.FLOAT64), ParameterType(Scalar.FLOAT64, is_complex=True)
+_NARROWEST_FIRST = (_BOOL, _INTEGER, _REAL, _COMPLEX)
+
+
+class Parameter(NamedTuple):
+    """`value` is a Python number for a scalar, and otherwise an Operand."""
+
+    type: ParameterType
+    value: Any
+
+
+def parameters_of(params: Any, stream: Stream = None) -> dict[str, Parameter]:
+    if params is None:
+        return {}
+    if not isinstance(params, Mapping):
+        raise TypeError(f"params must map names to values, not be a {type(params).__name__}")
+    return {name: _parameter(name, value, stream) for name, value in params.items()}
+
+
+def scalar_parameter(value: Any) -> Parameter | None:
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if isinstance(value, bool | np.bool_):
+        return Parameter(_BOOL, bool(value))
+    if isinstance(value, int | np.integer) and LOWEST <= int(value) <= HIGHEST:
+        return Parameter(_INTEGER, int(value))
+    if isinstance(value, int | float | np.integer | np.floating):
+        return Parameter(_REAL, float(value))
+    if isinstance(value, complex | np.complexfloating):
+        return Parameter(_COMPLEX, complex(value))
+    return None
+
+
+def _parameter(name: str, value: Any, stream: Stream) -> Parameter:
+    scalar = scalar_parameter(value)
+    if scalar is not None:
+        return scalar
+    if value is None or isinstance(value, str | bytes | Mapping) or callable(value):
+        raise TypeError(
+            f"the parameter {name!r} must be a number, an array or a Table, "
+            f"not {type(value).__name__}"
+        )
+    is_table = isinstance(value, Table)
+    operand = operand_of(value.array if is_table else value, stream)
+    layout = operand.form.layout
+    return Parameter(
+        ParameterType(layout.scalar, layout.is_complex, layout.shape, is_table), operand
+    )
+
+
+def can_stand_for(given: ParameterType, expected: ParameterType) -> bool:
+    """Whether kernels that were traced with one type of parameter can take the other."""
+    if given.shape is not None or expected.shape is not None:
+        return given == expected
+    return _NARROWEST_FIRST.index(given) <= _NARROWEST_FIRST.index(expected)
+
+
+def bind(
+    bindings: tuple[Binding, ...], parameters: Mapping[str, Parameter]
+) -> tuple[dict[int, Operand], dict[str, Any]]:
+    """The arrays by slot, and the scalars as kernel arguments."""
+    arrays, numbers = {}, {}
+    for name, slot, kind in bindings:
+        value = parameters[name].value
+        if kind.shape is not None:
+            arrays[slot] = value
+            continue
+        numbers[parameter_name(slot)] = float(value.real)
+        numbers[parameter_name(slot, imag=True)] = float(value.imag)
+        if not kind.scalar.is_float:
+            numbers[parameter_name(slot + 1)] = int(value)
+    return arrays, numbers

@@ -1,0 +1,179 @@
+"""Runs a prepared call: picks the stream, allocates, stages host arrays, and launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, cast
+
+from fusefft.api.arrays import numpy_arrays
+from fusefft.api.arrays.library import place_name
+from fusefft.api.arrays.operands import Operand
+from fusefft.api.call import Call
+from fusefft.api.overlap import any_shared
+from fusefft.api.preparing import Prepared
+from fusefft.api.settling import default_workers
+from fusefft.api.staging import Staged, is_staged
+from fusefft.api.views import Pairs
+from fusefft.ir.callback import parameter_name
+from fusefft.model.layout import WIDEST_ACCESS
+from fusefft.model.problem import SCALE, SOURCE, TARGET, imag_name
+from fusefft.runtime.device import Accelerator, Address, Device, Stream
+
+
+def run(
+    prepared: Prepared,
+    call: Call,
+    scale: float,
+    workers: int | None,
+    stream: Stream = None,
+    workspace: Operand | None = None,
+) -> tuple[Any, float]:
+    """The new result if the call has no target, and the factor that scale="auto" applied."""
+    operands = call.operands
+    scratch = None
+    if workspace is not None:
+        scratch = workspace_address(prepared, workspace, operands)
+        operands.append(workspace)
+    residents = [operand for operand in operands if operand.form.place is not None]
+    workers = 1 if prepared.is_serial else workers or default_workers()
+    try:
+        if not residents:
+            return _run(prepared, call, scale, workers, stream, scratch, None)
+        with ordered(prepared.device, residents, stream) as queue:
+            return _run(prepared, call, scale, workers, queue, scratch, residents[0])
+    except MemoryError as error:
+        raise prepared.out_of_memory() from error
+
+
+@contextmanager
+def ordered(device: Device, residents: Sequence[Operand], named: Stream) -> Iterator[Stream]:
+    """The stream on which work follows what these arrays wait for, and precedes their later use.
+
+    That is the first one's stream, unless the user `named` one. A named stream replaces a library's
+    current stream, but still waits for a stream or queue that belongs to an array.
+    """
+    arrays = [(operand.form.library, array) for operand in residents for array in operand.arrays]
+    library, first = arrays[0]
+    stream = library.stream(first) if named is None else named
+    others = {owner.stream(a) for owner, a in arrays if named is None or not owner.is_direct}
+    others.discard(stream)
+    accelerator = cast(Accelerator, device)
+    for other in others:
+        accelerator.wait(accelerator.mark(other), stream)
+    for owner, array in arrays:
+        owner.acquire(array, stream)
+    try:
+        with nullcontext() if named is None else library.using(first, stream):
+            yield stream
+    finally:
+        for other in others:
+            accelerator.wait(accelerator.mark(stream), other)
+        for owner, array in arrays:
+            owner.release(array, device, stream)
+
+
+def _run(
+    prepared: Prepared,
+    call: Call,
+    scale: float,
+    workers: int,
+    stream: Stream,
+    scratch: Address,
+    resident: Operand | None,
+) -> tuple[Any, float]:
+    target, result, form = call.target, None, prepared.result
+    if target is None:
+        assert prepared.allocate is not None
+        array, address = prepared.allocate(call.lead.arrays[0], stream)
+        target = Operand(form, (array,), (address,))
+        result = Pairs(array) if form.is_view else array
+    if prepared.executable is None:
+        return result, 1.0
+    if scratch is None and prepared.workspace_bytes:
+        _owner, scratch = _scratch(prepared, resident, stream)
+    factor = _launch(prepared, call, target, scale, workers, stream, scratch)
+    if result is not None and form.place is not None:
+        form.library.release(form.library.adopt(array, stream), prepared.device, stream)
+    return result, factor
+
+
+def _scratch(prepared: Prepared, resident: Operand | None, stream: Stream) -> tuple[Any, Address]:
+    nbytes = prepared.workspace_bytes
+    if resident is not None:
+        return resident.form.library.scratch(nbytes, resident.arrays[0], stream)
+    if prepared.device.limits.is_cpu:
+        return numpy_arrays.LIBRARY.scratch(nbytes, None, None)
+    memory = prepared.device.allocate(nbytes, stream)
+    return memory, memory.address
+
+
+def _launch(
+    prepared: Prepared,
+    call: Call,
+    target: Operand,
+    scale: float,
+    workers: int,
+    stream: Stream,
+    scratch: Address,
+) -> float:
+    device, specification = prepared.device, prepared.specification
+    twins: list[Staged] = []
+
+    def named(name: str, operand: Operand, is_read: bool = True) -> dict[str, Address]:
+        addresses: Sequence[Address] = operand.addresses
+        if is_staged(operand.form, device):
+            twins.append(Staged(operand, device, stream))
+            if is_read:
+                twins[-1].upload()
+            addresses = twins[-1].addresses
+        return dict(zip((name, imag_name(name)), addresses, strict=False))
+
+    values = {SCALE: scale * specification.geometry.factor, **call.numbers}
+    for slot, array in call.arrays.items():
+        values.update(named(parameter_name(slot), array))
+    own_scratch = scratch + prepared.reserved if prepared.reserved else scratch
+    if specification.convolution is not None:
+        assert prepared.spectrum is not None
+        signal = specification.convolution.signal
+        values.update(named(SOURCE, call.sources[signal]))
+        first = {**named(SOURCE, call.sources[1 - signal]), TARGET: scratch}
+        prepared.spectrum.run(first, own_scratch, stream, workers)
+        values[parameter_name(specification.slot_count)] = scratch
+    elif prepared.reserved:
+        device.zero(scratch, WIDEST_ACCESS, stream)
+        values[SOURCE] = scratch
+    else:
+        values.update(named(SOURCE, call.sources[0]))
+    values.update(named(TARGET, target, is_read=False))
+    assert prepared.executable is not None
+    factor = prepared.executable.run(values, own_scratch, stream, workers)
+    if is_staged(target.form, device):
+        twins[-1].download()
+    return factor
+
+
+def workspace_address(
+    prepared: Prepared, workspace: Operand, operands: Sequence[Operand]
+) -> Address:
+    """The first aligned address in a user's workspace, once that is seen to be fit for the call."""
+    form, device, needed = workspace.form, prepared.device, prepared.workspace_bytes
+    if form.place is not (None if device.limits.is_cpu else device):
+        raise ValueError(f"workspace lies on {place_name(form.place)}, but the plan on {device}")
+    plane = form.planes[0]
+    if form.is_view or plane.low or plane.high != plane.nbytes or form.overlaps_itself:
+        raise ValueError("workspace must be one contiguous array")
+    if not form.library.is_writable(workspace.arrays[0]):
+        raise ValueError("workspace is read-only")
+    if not needed:
+        return None
+    placed = workspace.placed
+    skipped = -placed[0][1] % WIDEST_ACCESS
+    if plane.nbytes < needed + skipped:
+        reason = f", as it starts {skipped} short of an aligned address" if skipped else ""
+        raise ValueError(
+            f"workspace has {plane.nbytes} bytes, but this call needs {needed + skipped}{reason}"
+        )
+    if any(o.form.place is form.place and any_shared(o.placed, placed) for o in operands):
+        raise ValueError("workspace overlaps an input, a parameter or out")
+    return workspace.addresses[0] + skipped

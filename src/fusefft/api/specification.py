@@ -1,0 +1,94 @@
+"""What a call computes, from shapes and types alone: its geometry and its traced callbacks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fusefft.api.convolution import Convolution, product_with_spectrum, settle_convolution
+from fusefft.api.elements import Element, precision_of
+from fusefft.api.settling import Geometry, Request, Shape, settle, spectrum_shape
+from fusefft.ir.callback import Callback
+from fusefft.ir.memory import Scalar
+from fusefft.ir.tracing import Binding, ParameterType, Tracer
+
+Input = tuple[Shape, Element]
+
+ROLES = ("load", "spectral", "store")
+
+
+class Specification(NamedTuple):
+    """It holds no array and no function of the user's, and says nothing of memory or devices.
+
+    Attributes:
+        is_complex: Whether the result is, after any `store`.
+        slot_count: The slots that `bindings` take. A convolution's spectrum has the next one.
+    """
+
+    geometry: Geometry
+    precision: Scalar
+    is_complex: bool
+    load: Callback | None = None
+    spectral: Callback | None = None
+    store: Callback | None = None
+    bindings: tuple[Binding, ...] = ()
+    slot_count: int = 0
+    convolution: Convolution | None = None
+
+
+def specify(
+    request: Request,
+    inputs: tuple[Input, ...],
+    center: bool,
+    callbacks: Mapping[str, Any],
+    parameters: Mapping[str, ParameterType],
+) -> Specification:
+    """`callbacks` has the functions by role. They are run anew, as what they capture may change."""
+    if not callbacks:
+        return _specify_plain(request, inputs, center)
+    return _specify(request, inputs, center, callbacks, parameters)
+
+
+@lru_cache(maxsize=256)
+def _specify_plain(request: Request, inputs: tuple[Input, ...], center: bool) -> Specification:
+    return _specify(request, inputs, center, {}, {})
+
+
+def _specify(
+    request: Request,
+    inputs: tuple[Input, ...],
+    center: bool,
+    callbacks: Mapping[str, Any],
+    parameters: Mapping[str, ParameterType],
+) -> Specification:
+    tracer = Tracer(parameters)
+    shape = inputs[0][0]
+    is_complex = any(element.is_complex for _, element in inputs)
+    load = spectral = store = convolution = None
+    if "load" in callbacks:
+        load = tracer.trace("load", callbacks["load"], shape, is_complex)
+        is_complex = load.imag is not None
+    if request.function == "fftconvolve":
+        convolution = settle_convolution(request, (shape, inputs[1][0]), is_complex)
+        geometry = convolution.filter
+    else:
+        geometry = settle(request, shape, is_complex, center)
+    if "spectral" in callbacks:
+        spectral = tracer.trace("spectral", callbacks["spectral"], spectrum_shape(geometry), True)
+    if "store" in callbacks:
+        store = tracer.trace("store", callbacks["store"], geometry.shape, geometry.is_complex)
+    if convolution is not None:
+        product = product_with_spectrum(convolution, tracer.slot_count)
+        load, spectral = (None, product) if geometry.axes else (product, None)
+    return Specification(
+        geometry,
+        max((precision_of(element) for _, element in inputs), key=lambda scalar: scalar.size),
+        geometry.is_complex if store is None else store.imag is not None,
+        load,
+        spectral,
+        store,
+        tracer.bindings,
+        tracer.slot_count,
+        convolution,
+    )
