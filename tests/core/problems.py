@@ -93,3 +93,17 @@ def _filter(is_real, x, forward, backward):
 
 def relative_error(result, expected):
     return float(np.linalg.norm((result - expected).ravel()) / np.linalg.norm(expected.ravel()))
+
+
+def run(executable, case):
+    """The result of `case`, through device memory that starts out as NaN."""
+    device, target = executable.device, case.problem.target
+    dtype = np.result_type(target.scalar.value, np.complex64 if target.is_complex else np.float32)
+    result = np.full(target.shape, np.nan, dtype)
+    source, output = device.allocate(case.source.nbytes), device.allocate(result.nbytes)
+    workspace = device.allocate(max(executable.workspace_bytes, 1))
+    device.upload(source.address, case.source)
+    device.upload(output.address, result)
+    executable.run({"source": source.address, "target": output.address}, workspace.address, None)
+    device.download(result, output.address)
+    return result

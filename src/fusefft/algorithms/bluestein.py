@@ -48,6 +48,10 @@ class Chirp(ComplexMap):
     dim: Dim
     length: int
 
+    @property
+    def count(self) -> int:
+        return self.length
+
     def values(self, precision: Scalar) -> Array:
         return _chirp(self.length, precision)
 
@@ -63,6 +67,10 @@ class ChirpResponse(ComplexMap):
     length: int
     padded: int
     rows: int
+
+    @property
+    def count(self) -> int:
+        return self.padded
 
     def values(self, precision: Scalar) -> Array:
         chirp = _chirp(self.length, Scalar.FLOAT64).conjugate()

@@ -23,7 +23,7 @@ def filtered(
         last, first = forward[-1], backward[0]
         if isinstance(first, Map):
             maps = [*maps, first]
-        elif isinstance(last, Merge) and first == Split(*astuple(last)):
+        elif isinstance(last, Merge) and isinstance(first, Split) and first.undone() == last:
             maps = [Unmerged(last, tuple(maps))]
             forward.pop()
         elif isinstance(last, Fold) and first == Unfold(*astuple(last)):

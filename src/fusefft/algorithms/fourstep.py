@@ -72,6 +72,9 @@ class Split(Digits, Gather):
     def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
         return read(self.joined(index))
 
+    def undone(self) -> Merge:
+        return Merge(self.dim, self.high, self.low, self.base)
+
     def strides_after(self, strides: Strides) -> Strides:
         return self.parted_strides(strides)
 
@@ -117,6 +120,17 @@ class Unmerged(Map):
 
     def describe(self) -> str:
         return ", ".join(each.describe() for each in self.maps)
+
+
+def natural_order(strides: Strides, operations: Sequence[Operation]) -> Strides:
+    """Strides in the order that the result of `operations` takes if nothing is transposed."""
+    for operation in operations:
+        if isinstance(operation, Gather) and isinstance(operation, Digits):
+            strides = operation.strides_after(strides)
+        elif isinstance(operation, Scatter) and isinstance(operation, Digits):
+            step = min(abs(strides[operation.high]), abs(strides[operation.low]))
+            strides = {**strides, operation.dim: step}
+    return strides
 
 
 def digit_names(dim: Dim) -> tuple[Dim, Dim]:

@@ -112,6 +112,9 @@ class Tangle(_Mirrored):
     def sources(self, group: Int) -> list[Int]:
         return [group, self.half - group]
 
+    def follows(self, earlier: Mix) -> bool:
+        return earlier == Untangle(self.dim, self.half)
+
     def combine(
         self, values: Sequence[Complex], group: Int, env: Environment
     ) -> list[tuple[Int, Complex]]:

@@ -18,10 +18,16 @@ from fusefft.model.layout import Layout
 
 @dataclass
 class TableEnvironment:
-    """Looks every root up, in one table or as the product of two."""
+    """Looks every root up, in one table or as the product of two.
+
+    Attributes:
+        use: Tables of different uses are stored apart, so that no compiler keeps their entries in
+            registers from one use to the next.
+    """
 
     precision: Scalar
     parameters: Sequence[Layout | None]
+    use: str = ""
 
     def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
         exponent = first if second is None else first * second
@@ -38,7 +44,7 @@ class TableEnvironment:
         return coarse_root * self.lookup(Roots(order, base), fine)
 
     def lookup(self, table: ConstantTable, position: Int) -> Complex:
-        buffer = Buffer("", self.precision, 2 * self.precision.size, table=table)
+        buffer = Buffer(self.use, self.precision, 2 * self.precision.size, table=table)
         return Complex(load_real(buffer, position * 2), load_real(buffer, position * 2 + 1))
 
     def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex:

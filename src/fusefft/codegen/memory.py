@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusefft.ir.integer import Int, weighted
-from fusefft.ir.memory import Buffer, load_real
+from fusefft.ir.memory import Buffer, Write, load_real
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import Real
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Index
 from fusefft.model.passes import Port
@@ -18,12 +17,6 @@ from fusefft.model.problem import imag_name
 class Place(NamedTuple):
     buffer: Buffer
     position: Int
-
-
-class Write(NamedTuple):
-    buffer: Buffer
-    position: Int
-    value: Real
 
 
 def places(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> list[Place]:

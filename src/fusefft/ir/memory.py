@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum, StrEnum
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -49,6 +49,9 @@ _SIZES = {s: 2 if s is Scalar.BFLOAT16 else np.dtype(s.value).itemsize for s in 
 class ConstantTable(Protocol):
     """Numbers computed at plan time. Equal tables hold equal numbers, and have equal `repr`."""
 
+    @property
+    def count(self) -> int: ...
+
     def values(self, precision: Scalar) -> np.ndarray[Any, Any]:
         """A flat array: complex of that precision, or int32."""
 
@@ -63,12 +66,13 @@ class Buffer:
     """Scalars at a kernel argument's address, or in a block's on-chip memory.
 
     Attributes:
-        name: The argument's name. A table has none until its kernel is printed.
+        name: The argument's name; for a table, whatever tells its copies apart.
         alignment: The bytes to which element 0 is known to be aligned.
         table: What the engine must put there, if the buffer is the plan's own.
         bounds: The range of the values, if they are loaded as integers.
         cache: A hint: "stream" for data used once, "coherent" for data that another block of the
             same launch writes or reads.
+        owner: For on-chip memory of another block of the cluster, that block's rank.
     """
 
     name: str
@@ -78,6 +82,13 @@ class Buffer:
     table: ConstantTable | None = None
     bounds: tuple[int, int] = (LOWEST, HIGHEST)
     cache: str = ""
+    owner: int | None = None
+
+
+class Write(NamedTuple):
+    buffer: Buffer
+    position: Int
+    value: Real
 
 
 def load_real(buffer: Buffer, index: Int, epoch: int = 0) -> Real:

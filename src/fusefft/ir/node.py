@@ -58,6 +58,9 @@ class Expr:
         """The same operation on other arguments."""
         return self.make(self.op, args, self.data)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.make, (self.op, self.args, self.data)
+
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value until its kernel runs")
 

@@ -129,6 +129,10 @@ class Mix(AlongOne):
         """The positions along `dim` that a group reads."""
         raise NotImplementedError
 
+    def follows(self, earlier: Mix) -> bool:
+        """Whether each group reads just what the same group of `earlier` writes, in that order."""
+        return False
+
     def combine(
         self, values: Sequence[Complex], group: Int, env: Environment
     ) -> list[tuple[Int, Complex]]:

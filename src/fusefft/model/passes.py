@@ -91,6 +91,8 @@ class Pass:
     Attributes:
         parameters: The problem's, for the callbacks among the operations.
         overflow: Unless IGNORE, the pass also reports the peak of what it stores: see model.peak.
+        batch: The dimensions that no transform runs along, whose extent a kernel need not know.
+        is_in_place: Source and target do share memory.
     """
 
     source: Port
@@ -99,6 +101,8 @@ class Pass:
     precision: Scalar
     parameters: tuple[Layout | None, ...] = ()
     overflow: Overflow = Overflow.IGNORE
+    batch: tuple[Dim, ...] = ()
+    is_in_place: bool = False
 
     @cached_property
     def span(self) -> Span:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusefft.algorithms.fourstep import Merge
-from fusefft.model.operations import Dim, Strides, signals
+from fusefft.model.operations import Dft, Dim, Strides, is_anchor, signals
 from fusefft.model.passes import Pass, Port
-from fusefft.model.problem import TARGET, Aliasing, Problem
+from fusefft.model.problem import SOURCE, TARGET, Aliasing, Problem
 
 
 def may_run_in_place(step: Pass) -> bool:
@@ -70,6 +70,9 @@ def source_within_target(step: Pass) -> Port | None:
     while isinstance(last := operations[-1], Merge):
         planes = [last.parted_strides(plane) for plane in planes]
         operations.pop()
+    is_only_mixes = not any(isinstance(operation, Dft) for operation in operations)
+    if is_only_mixes and not all(map(is_anchor, operations)):
+        return None  # such a line may be too long to load whole, so each group must stay put
     room = signals(signal, operations)[-1].shape
     if room.keys() != signal.shape.keys() or any(n > room[d] for d, n in signal.shape.items()):
         return None
@@ -116,4 +119,8 @@ def assign(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[st
             regions[name] = max(regions.get(name, 0), port.layout.nbytes)
         settled[number] = replace(step, source=port)
         settled[number - 1] = replace(settled[number - 1], target=port)
-    return settled, regions
+    names = {TARGET: SOURCE} if problem.aliasing is not Aliasing.NONE else {}
+    return [
+        replace(s, is_in_place=s.source.name in (s.target.name, names.get(s.target.name)))
+        for s in settled
+    ], regions

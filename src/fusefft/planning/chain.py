@@ -45,6 +45,7 @@ class Frame:
         names = [f"x{axis}" for axis in range(len(source.shape))]
         extents = _merged_batch(problem)
         self.names = tuple(name if axis in extents else UNIT for axis, name in enumerate(names))
+        self.batch = tuple(names[axis] for axis, extent in extents.items() if extent)
         self.source = _port(SOURCE, source, extents)
         self.target = _port(TARGET, target, extents)
 

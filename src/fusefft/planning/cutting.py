@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Generic, TypeVar
 
-from fusefft.algorithms.fourstep import Digits
+from fusefft.algorithms.fourstep import natural_order
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import (
     Gather,
     Operation,
-    Scatter,
     Signal,
     Strides,
     is_anchor,
@@ -58,17 +57,6 @@ def packed_port(name: str, signal: Signal, order: Strides, precision: Scalar) ->
     return Port(name, dims, Layout.contiguous(shape, precision, signal.is_complex))
 
 
-def natural_order(strides: Strides, operations: Sequence[Operation]) -> Strides:
-    """Strides in the order that the result of `operations` takes if nothing is transposed."""
-    for operation in operations:
-        if isinstance(operation, Gather) and isinstance(operation, Digits):
-            strides = operation.strides_after(strides)
-        elif isinstance(operation, Scatter) and isinstance(operation, Digits):
-            step = min(abs(strides[operation.high]), abs(strides[operation.low]))
-            strides = {**strides, operation.dim: step}
-    return strides
-
-
 def trial_ports(whole: Pass, points: Sequence[int]) -> list[Port]:
     """What memory would look like at each point, if it were scratch of its own."""
     ports, chain = [whole.source], whole.operations
@@ -80,7 +68,11 @@ def trial_ports(whole: Pass, points: Sequence[int]) -> list[Port]:
 
 
 def cut(whole: Pass, ways: Callable[[Pass], list[Piece[Way]]]) -> list[Piece[Way]]:
-    """The cheapest cut of `whole`, a pass that need not fit; empty if there is none."""
+    """The cheapest cut of `whole`, a pass that need not fit; empty if there is none.
+
+    Args:
+        ways: How a trial pass could run, cheapest first; empty if it does not fit.
+    """
     chain = whole.operations
     points = cut_points(chain)
     ports = trial_ports(whole, points)
@@ -90,8 +82,8 @@ def cut(whole: Pass, ways: Callable[[Pass], list[Piece[Way]]]) -> list[Piece[Way
             if first not in best:
                 break
             operations = chain[points[first] : points[last]]
-            step = Pass(ports[first], operations, ports[last], whole.precision, whole.parameters)
-            for piece in ways(step):
+            step = replace(whole, source=ports[first], operations=operations, target=ports[last])
+            for piece in ways(step)[:1]:
                 cost = best[first][0] + piece.cost
                 if last not in best or cost < best[last][0]:
                     best[last] = cost, [*best[first][1], piece]

@@ -10,16 +10,19 @@ from fusefft.model import peak
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow, Problem
+from fusefft.model.schedule import Queue
 from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, Frame
 from fusefft.planning.cpu import CpuPolicy
 from fusefft.planning.cutting import Piece, cut, packed_port
+from fusefft.planning.gpu.policy import GpuPolicy
+from fusefft.planning.gpu.queues import queue_regions
 from fusefft.planning.recipes import Method, Methods, Question, Recipes
 
 
 class Policy(Methods, Protocol):
     def ways(self, step: Pass) -> list[Piece[Any]]:
-        """How a trial pass could run; empty if it does not fit."""
+        """How a trial pass could run, cheapest first; empty if it does not fit."""
 
 
 @dataclass(frozen=True)
@@ -28,12 +31,22 @@ class Outline:
 
     Attributes:
         pieces: The passes in order, with their ports settled.
-        regions: The bytes of each part of the workspace that the passes name.
+        scratch: The bytes of each part of the workspace that lies between passes.
     """
 
     decisions: Mapping[Question, Method]
     pieces: tuple[Piece[Any], ...]
-    regions: Mapping[str, int]
+    scratch: Mapping[str, int]
+
+    @property
+    def regions(self) -> dict[str, int]:
+        """All parts of the workspace."""
+        regions = dict(self.scratch)
+        for piece in self.pieces:
+            if isinstance(piece.way, Queue):
+                for name, nbytes in queue_regions(piece.step, piece.way).items():
+                    regions[name] = max(nbytes, regions.get(name, 0))
+        return regions
 
     @property
     def passes(self) -> list[Pass]:
@@ -45,7 +58,9 @@ class Outline:
 
 
 def policy_for(problem: Problem, limits: Limits) -> Policy:
-    return CpuPolicy(limits, problem.precision)
+    if limits.is_cpu:
+        return CpuPolicy(limits, problem.precision)
+    return GpuPolicy(limits, problem.precision)
 
 
 def outline(problem: Problem, limits: Limits) -> Outline:
@@ -79,30 +94,27 @@ def outlines(problem: Problem, policy: Policy) -> list[Outline]:
 def outline_from(frame: Frame, recipes: Recipes, policy: Policy) -> Outline | None:
     problem = frame.problem
     chain = tuple(frame.chain(recipes))
-    whole = Pass(frame.source, chain, frame.target, problem.precision, problem.parameters)
+    whole = Pass(
+        frame.source, chain, frame.target, problem.precision, problem.parameters, batch=frame.batch
+    )
     pieces = cut(whole, policy.ways)
     if not pieces:
         return None
     decisions = {q: recipes.decisions.get(q, methods[0]) for q, methods in recipes.options.items()}
-    return settle(problem, decisions, pieces, policy)
+    steps, scratch = settle(problem, [piece.step for piece in pieces])
+    ways = [policy.ways(step) for step in steps]  # the real buffers may lie otherwise
+    return Outline(decisions, tuple(each[0] for each in ways), scratch) if all(ways) else None
 
 
-def settle(
-    problem: Problem,
-    decisions: Mapping[Question, Method],
-    pieces: Sequence[Piece[Any]],
-    policy: Policy,
-) -> Outline:
-    """Give trial passes their buffers."""
-    pieces = list(pieces)
-    if buffers.needs_final_copy(problem, [piece.step for piece in pieces]):
-        last = pieces[-1].step
-        target = last.target
+def settle(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
+    """Trial passes with their buffers, and the bytes of the scratch that those need."""
+    steps = list(steps)
+    if buffers.needs_final_copy(problem, steps):
+        target = steps[-1].target
         rest = packed_port("scratch", target.signal, target.byte_strides, problem.precision)
-        pieces[-1] = replace(pieces[-1], step=replace(last, target=rest))
-        pieces.append(policy.ways(Pass(rest, (COPY,), target, problem.precision))[0])
-    steps, regions = buffers.assign(problem, [piece.step for piece in pieces])
+        copy = replace(steps[-1], source=rest, operations=(COPY,))
+        steps[-1:] = [replace(steps[-1], target=rest), copy]
+    steps, scratch = buffers.assign(problem, steps)
     if problem.overflow is not Overflow.IGNORE:
-        regions[peak.PEAK] = 4 * peak.PEAK_SLOTS
-    settled = tuple(replace(piece, step=step) for piece, step in zip(pieces, steps, strict=True))
-    return Outline(decisions, settled, regions)
+        scratch[peak.PEAK] = 4 * peak.PEAK_SLOTS
+    return steps, scratch

@@ -84,6 +84,8 @@ class Device(Protocol):
     def load(self, binary: Binary, entry: Entry) -> Launcher:
         """The code stays loaded as long as the launcher lives, and its queued work."""
 
+    def __hash__(self) -> int: ...
+
     def free_bytes(self) -> int: ...
 
     def allocate(self, nbytes: int, stream: Stream = None) -> Memory:

@@ -1,0 +1,238 @@
+"""A pass as steps, in each of which a thread works on a few values in its registers.
+
+A Dft becomes butterflies by the four-step identity, applied on chip. Like Stockham's, the result
+needs no reordering pass: the last step deals its butterflies to the threads in the order of the
+output. Unlike Stockham's, a butterfly writes back to the places it read, so an exchange takes one
+barrier, not two, and a thread need not hold all its butterflies at once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from fusefft.algorithms.filters import filtered
+from fusefft.algorithms.fourstep import Digits, Merge, Split, Twiddle, digit_names
+from fusefft.algorithms.real import Pack, Unpack
+from fusefft.model.operations import (
+    Dft,
+    Dim,
+    Gather,
+    Map,
+    Mix,
+    Operation,
+    Scatter,
+    Shape,
+    Signal,
+    Strides,
+    is_anchor,
+    signals,
+)
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import Staging
+
+Chain = tuple[Operation, ...]
+
+
+@dataclass(frozen=True)
+class Copy(Operation):
+    """Marks a step that only moves data."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """Pull values through `loading`, run `core` on them, and push them through `storing`.
+
+    Attributes:
+        core: Anchors that work on the same values, with Maps between; empty for a copy.
+        signal: What `core` is given.
+    """
+
+    loading: Chain
+    core: Chain
+    storing: Chain
+    signal: Signal
+
+    @property
+    def anchor(self) -> Dft | Mix | None:
+        return next((op for op in self.core if isinstance(op, Dft | Mix)), None)
+
+    @cached_property
+    def result(self) -> Signal:
+        return signals(self.signal, self.core + self.storing)[-1]
+
+    @cached_property
+    def domain(self) -> Shape:
+        """One point for each butterfly, group or copied element."""
+        if (anchor := self.anchor) is None:
+            return self.signal.shape
+        return {**self.signal.shape, anchor.dim: anchor.groups if isinstance(anchor, Mix) else 1}
+
+    @property
+    def values(self) -> int:
+        """How many values one point has."""
+        anchor = self.anchor
+        return 1 if anchor is None else anchor.length if isinstance(anchor, Dft) else 2
+
+    def load_strides(self, source: Strides) -> Strides:
+        for operation in self.loading:
+            if isinstance(operation, Gather):
+                source = operation.strides_after(source)
+        return source
+
+    def store_strides(self, target: Strides) -> Strides:
+        for operation in reversed(self.storing):
+            if isinstance(operation, Scatter):
+                target = operation.strides_before(target)
+        return target
+
+
+def keeps_places(previous: Step, step: Step, following: Step) -> bool:
+    """Whether a step between two others writes back in place, or lays the tile out anew."""
+    return (
+        isinstance(step.anchor, Dft)
+        and isinstance(following.anchor, Dft)
+        and previous.result.is_complex == step.result.is_complex
+        and all(isinstance(op, Map | Split | Merge) for op in step.loading + step.storing)
+    )
+
+
+def butterflies(dim: Dim, radices: Sequence[int], backwards: bool = False) -> list[Operation]:
+    """Decimation in time; `backwards`, its transpose, which starts where the other ends."""
+    *earlier, last = radices
+    if not earlier:
+        return [Dft(dim, last)]
+    (first, second), rest = digit_names(dim), math.prod(earlier)
+    inner, twiddle = butterflies(first, earlier, backwards), Twiddle(second, first, rest * last)
+    if backwards:
+        chain = [Split(dim, second, first, rest), Dft(second, last), twiddle, *inner]
+        return [*chain, Merge(dim, first, second, last)]
+    chain = [Split(dim, first, second, last), *inner, twiddle, Dft(second, last)]
+    return [*chain, Merge(dim, second, first, rest)]
+
+
+def distinct_dfts(core: Sequence[Operation]) -> list[Dft]:
+    """The Dfts that need radices. One that comes again is a filter's way back, and mirrors them."""
+    return list(dict.fromkeys(operation for operation in core if isinstance(operation, Dft)))
+
+
+def steps_of(step: Pass, staging: Staging) -> list[Step]:
+    span = step.span
+    radices = dict(zip(distinct_dfts(span.core), staging.radices, strict=True))
+    chain: list[Operation] = (
+        _with_copy(span.loading, span.lines) if staging.copy_in else [*span.loading]
+    )
+    unmirrored: set[Dft] = set()
+    for operation in span.core:
+        if not isinstance(operation, Dft):
+            chain.append(operation)
+            continue
+        end = len(chain)
+        while end and isinstance(chain[end - 1], Map):
+            end -= 1
+        stages = butterflies(operation.dim, radices[operation], operation in unmirrored)
+        chain = filtered(chain[:end], [], chain[end:] + stages)
+        unmirrored ^= {operation}
+    chain += _with_copy(span.storing[::-1], span.lines)[::-1] if staging.copy_out else span.storing
+    return _cut_into_steps(step.source.signal, chain)
+
+
+def tiled_lines(step: Pass, staging: Staging) -> Shape:
+    """The dimensions that tiles may cut. If nothing is exchanged, that is all of them."""
+    steps = steps_of(step, staging)
+    return steps[0].domain if len(steps) == 1 else step.span.lines
+
+
+def _with_copy(edge: Sequence[Operation], lines: Shape) -> list[Operation]:
+    """Puts a copy as near to memory, where `edge` starts, as the tile and wide accesses allow."""
+    place = max((at + 1 for at, op in enumerate(edge) if set(op.dims) & set(lines)), default=0)
+    while place < len(edge) and isinstance(edge[place], Map | Pack | Unpack):
+        place += 1
+    return [*edge[:place], Copy(), *edge[place:]]
+
+
+def _cut_into_steps(signal: Signal, chain: Sequence[Operation]) -> list[Step]:
+    places = [at for at, op in enumerate(chain) if is_anchor(op) or isinstance(op, Copy)]
+    cores = [[places[0], places[0]]]
+    for place in places[1:]:
+        if _shares_values(chain[cores[-1][1] : place + 1]):
+            cores[-1][1] = place
+        else:
+            cores.append([place, place])
+    between, steps, start = signals(signal, chain), [], 0
+    for number, (first, last) in enumerate(cores):
+        end = len(chain)
+        if number + 1 < len(cores):
+            following = cores[number + 1][0]
+            end = next(
+                at for at in range(last + 1, following + 1) if _is_loaded(chain, at, following)
+            )
+        core = tuple(op for op in chain[first : last + 1] if not isinstance(op, Copy))
+        steps.append(
+            Step(tuple(chain[start:first]), core, tuple(chain[last + 1 : end]), between[first])
+        )
+        start = end
+    return steps
+
+
+def _is_loaded(chain: Sequence[Operation], place: int, anchor_place: int) -> bool:
+    """Whether the operation at `place` belongs to the step that follows it."""
+    operation = chain[place]
+    if isinstance(operation, Twiddle):
+        return operation.first in chain[anchor_place].dims
+    return place == anchor_place or isinstance(operation, Gather)
+
+
+def _shares_values(run: Sequence[Operation]) -> bool:
+    first, *between, last = run
+    if first.dims != last.dims or not all(isinstance(operation, Map) for operation in between):
+        return False
+    if isinstance(first, Mix) and isinstance(last, Mix):
+        return last.follows(first)
+    return isinstance(first, Dft) and first == last
+
+
+def spread_dims(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | None:
+    """For a cluster that divides the digit of step `spread`: the dimension that has that digit as
+    its lowest, at each step's core and in each step's result. None if it ever is anywhere else,
+    as only then can the other steps keep to their own block's memory.
+    """
+    anchor = steps[spread].anchor
+    if not isinstance(anchor, Dft) or len(steps) == 1:
+        return None
+    holders = [(anchor.dim, anchor.dim)] * len(steps)
+    holder: Dim | None = anchor.dim
+    for number in range(spread, len(steps)):
+        step = steps[number]
+        if number > spread:
+            holder = _follow(holder, step.loading + step.core, anchor.length, Split)
+        at_core = holder
+        if number + 1 < len(steps):
+            holder = _follow(holder, step.storing, anchor.length, Split)
+        if at_core is None or holder is None:
+            return None
+        holders[number] = at_core, holder
+    holder = anchor.dim
+    for number in range(spread - 1, -1, -1):
+        step = steps[number]
+        in_result = _follow(holder, steps[number + 1].loading[::-1], anchor.length, Merge)
+        holder = _follow(in_result, (step.core + step.storing)[::-1], anchor.length, Merge)
+        if in_result is None or holder is None:
+            return None
+        holders[number] = holder, in_result
+    return holders
+
+
+def _follow(dim: Dim | None, operations: Chain, radix: int, parting: type[Digits]) -> Dim | None:
+    for operation in operations:
+        if dim not in operation.dims:
+            continue
+        if isinstance(operation, parting) and operation.base % radix == 0:
+            dim = operation.low
+        elif isinstance(operation, Split | Merge) and dim == operation.low:
+            dim = operation.dim
+        else:
+            return None
+    return dim

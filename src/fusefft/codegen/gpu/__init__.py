@@ -1,0 +1,1 @@
+"""The generator for devices that run blocks of threads with memory on chip."""

@@ -1,0 +1,231 @@
+"""The one skeleton of every kernel: steps, with the tile and barriers between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+from fusefft.algorithms.fourstep import Split, natural_order
+from fusefft.algorithms.stages import Step, keeps_places, spread_dims, steps_of
+from fusefft.codegen import memory
+from fusefft.codegen.chain import pull, push
+from fusefft.codegen.environment import TableEnvironment
+from fusefft.codegen.gpu.sink import distinct, store_elements, with_peak
+from fusefft.codegen.gpu.storage import Spread, Storage, View
+from fusefft.codegen.gpu.tiling import Tile
+from fusefft.codegen.gpu.work import (
+    Dealer,
+    Point,
+    compute,
+    fastest_first,
+    parameter_strides,
+    sources,
+)
+from fusefft.ir.boolean import TRUE, Bool
+from fusefft.ir.integer import int_variable
+from fusefft.ir.node import Expr, walk
+from fusefft.ir.pair import NOTHING, Complex
+from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
+from fusefft.model.limits import Limits
+from fusefft.model.operations import Dim, Element, Index, Map, Strides, signals
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import EARLY_LOAD_BYTES, Schedule
+
+
+@dataclass(frozen=True)
+class _Phase:
+    """A step with its threads' points, and the tile before and after it; None is memory."""
+
+    number: int
+    step: Step
+    rounds: Sequence[Sequence[Point]]
+    source: View | None
+    target: View | None
+    is_in_place: bool
+    is_remote: bool
+
+
+class _Round(NamedTuple):
+    """What a thread does for one point, or for a few neighbouring ones."""
+
+    is_active: Bool
+    loads: list[Expr]
+    stores: list[Statement]
+
+
+class Body:
+    """The statements for one tile of one pass.
+
+    Args:
+        tile_bytes: What the tile may grow to by padding.
+    """
+
+    def __init__(
+        self, whole: Pass, schedule: Schedule, tile: Tile, limits: Limits, tile_bytes: int
+    ) -> None:
+        self.whole, self.schedule, self.tile = whole, schedule, tile
+        self.thread = int_variable(THREAD, 0, schedule.threads - 1)
+        self.steps = steps_of(whole, schedule.staging)
+        self.spread: Spread | None = None
+        self.holders: list[tuple[Dim, Dim]] = []
+        if schedule.cluster > 1:
+            rank = int_variable(RANK, 0, schedule.cluster - 1)
+            self.spread = Spread(self.steps[schedule.spread].values, schedule.cluster, rank)
+            self.holders = spread_dims(self.steps, schedule.spread) or []
+
+        phases = self._phases()
+        storages = [p.target.storage for p in phases if p.target and not p.is_in_place]
+        for storage in storages:
+            storage.pad(tile_bytes)
+        statements = [statement for phase in phases for statement in self._statements(phase)]
+        self.statements, peak_bytes = with_peak(statements, whole, self.thread, tile.number, limits)
+        self.shared_bytes = max([peak_bytes, *(storage.nbytes for storage in storages)])
+
+    def _phases(self) -> list[_Phase]:
+        steps = self.steps
+        phases: list[_Phase] = []
+        dealer = Dealer(self.tile, self.thread, self.spread)
+        order = self.whole.source.byte_strides
+        view: View | None = None
+        target: View | None
+        for number, step in enumerate(steps):
+            is_first, is_last = number == 0, number == len(steps) - 1
+            is_remote = self.spread is not None and number == self.schedule.spread
+            order = natural_order(order, step.loading)
+            if is_first:
+                guide = step.load_strides(self.whole.source.byte_strides)
+            elif is_last:
+                guide = step.store_strides(self.whole.target.byte_strides)
+            else:
+                guide = parameter_strides(step, self.whole) or order
+            rounds = dealer.rounds(
+                fastest_first(step.domain, guide, self.tile),
+                self.holders[number][0] if self.spread and not is_remote else None,
+                self.schedule.width if is_first or is_last else 1,
+            )
+            order = natural_order(order, step.storing)
+            is_in_place = not (is_first or is_last) and keeps_places(
+                *steps[number - 1 : number + 2]
+            )
+            if is_in_place and view:
+                target = view.after(step.loading + step.storing)
+            else:
+                target = None if is_last else self._fresh(number, order)
+            phases.append(_Phase(number, step, rounds, view, target, is_in_place, is_remote))
+            self._note_accesses(phases[-1])
+            view = target
+        return phases
+
+    def _fresh(self, number: int, order: Strides) -> View:
+        """A new layout for a step's result, with a stride for each of the next one's digits."""
+        result = self.steps[number].result
+        moves = [op for op in self.steps[number + 1].loading if not isinstance(op, Map)]
+        splits = [op for op in moves if isinstance(op, Split)]
+        if len(splits) < len(moves):
+            splits = []
+        shape = signals(result, splits)[-1].shape
+        shape = fastest_first(shape, natural_order(order, splits), self.tile)
+        holder = ""
+        if self.spread:
+            holder = self.holders[number + 1][0] if splits else self.holders[number][1]
+            shape[holder] //= self.spread.blocks
+        shape = {dim: extent for dim, extent in shape.items() if extent > 1}
+        storage = Storage(shape, result.is_complex, self.whole.precision, self.spread, holder)
+        return View(storage).after([split.undone() for split in reversed(splits)])
+
+    def _note_accesses(self, phase: _Phase) -> None:
+        """Tell the storages of one element that each thread reads, and one that it writes."""
+        step, threads = phase.step, self.schedule.threads
+        env = TableEnvironment(self.whole.precision, self.whole.parameters)
+        index = sources(step, phase.rounds[0][0].at)[0]
+        if source := phase.source:
+            moves = [op for op in step.loading if not isinstance(op, Map)]
+
+            def note(at: Index) -> Complex:
+                for _ in range(1 + phase.is_in_place):
+                    source.storage.note(source.stored(at), threads)
+                return NOTHING
+
+            pull(moves, note, index, env)
+        if phase.target and not phase.is_in_place:
+            moves = [op for op in step.storing if not isinstance(op, Map)]
+            for element in push(moves, [Element(index, NOTHING)], env)[:1]:
+                phase.target.storage.note(phase.target.stored(element.at), threads)
+
+    def _statements(self, phase: _Phase) -> list[Statement]:
+        rounds = [self._round(phase, points) for points in phase.rounds]
+        statements: list[Statement] = []
+        if phase.source is None:
+            statements += [Barrier("arrive")] * bool(self.spread and phase.is_remote)
+        else:
+            statements += self._exchange(phase)
+        if phase.is_in_place or (phase.source and not phase.target and not phase.is_remote):
+            for is_active, loads, stores in rounds:
+                statements += guarded(is_active, [Evaluate(loads), *stores])
+            return statements
+        batches = [rounds] if phase.source or not phase.target else self._batches(rounds)
+        for batch in batches:
+            statements.append(Evaluate([load for _, loads, _ in batch for load in loads]))
+            if batch is batches[0]:
+                statements += self._before_stores(phase)
+            for is_active, _, stores in batch:
+                statements += guarded(is_active, stores)
+        # A block's memory must outlive the others' reads of it.
+        return statements + [Barrier("wait")] * (phase.is_remote and phase.target is None)
+
+    def _exchange(self, phase: _Phase) -> list[Statement]:
+        """What stands between the last step's stores and this one's loads."""
+        if self.spread and phase.number - self.schedule.spread in (0, 1):
+            return [Barrier("arrive"), Barrier("wait")]
+        return [Barrier()]
+
+    def _before_stores(self, phase: _Phase) -> list[Statement]:
+        if phase.is_remote:
+            # From memory, this waits for the other blocks to have started.
+            halves = [Barrier("arrive")] * bool(phase.source) + [Barrier("wait")] * bool(
+                phase.target
+            )
+            return list(halves)
+        if phase.source:
+            return [Barrier()]
+        # In place, a thread that repeats another's point must have loaded before that one stores.
+        repeats = any((p.is_active & p.exists) is not TRUE for run in phase.rounds for p in run)
+        return [Barrier()] * (repeats and phase.target is None)
+
+    def _batches(self, rounds: list[_Round]) -> list[list[_Round]]:
+        size = max(1, EARLY_LOAD_BYTES // (max(len(rounds[0][1]), 1) * self.whole.precision.size))
+        return [rounds[at : at + size] for at in range(0, len(rounds), size)]
+
+    def _round(self, phase: _Phase, points: Sequence[Point]) -> _Round:
+        whole, tile = self.whole, self.tile
+        loaded: list[Expr] = []
+
+        def read(index: Index) -> Complex:
+            if phase.source:
+                value = phase.source.storage.read(phase.source.stored(index), phase.number)
+            else:
+                value = memory.read(whole.source, tile.within(whole.source, index), tile.load_cache)
+            loaded.extend((value.real, value.imag))
+            return value
+
+        elements = [
+            element if phase.target else element._replace(guard=point.exists & element.guard)
+            for point in points
+            for element in compute(phase.step, point.at, read, whole, str(phase.number))
+        ]
+        if view := phase.target:
+            stores: list[Statement] = []
+            for guard, run in groupby(elements, lambda element: element.guard):
+                writes = [w for e in run for w in view.storage.write(view.stored(e.at), e.value)]
+                stores += guarded(guard, [Store(distinct(writes))])
+        else:
+            stores = store_elements(whole, tile, elements)
+        return _Round(points[0].is_active, _needed(loaded, elements), stores)
+
+
+def _needed(loaded: Sequence[Expr], elements: Sequence[Element]) -> list[Expr]:
+    """The loads behind `loaded` that the elements depend on: padding is asked for, but not used."""
+    used = set(walk(part for e in elements for part in (e.value.real, e.value.imag)))
+    return [node for node in walk(loaded) if node.op == "load" and node in used]

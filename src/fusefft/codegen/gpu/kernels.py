@@ -1,0 +1,161 @@
+"""Whole kernels: one pass, or a queue of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fusefft.algorithms.stages import tiled_lines
+from fusefft.codegen.gpu.body import Body
+from fusefft.codegen.gpu.tiling import Item, Tile, Tiling
+from fusefft.ir.boolean import Bool
+from fusefft.ir.integer import Int, as_int, int_variable
+from fusefft.ir.memory import Buffer, Scalar, Space, load_int
+from fusefft.ir.statements import (
+    BLOCK,
+    THREAD,
+    TILE,
+    AwaitCount,
+    Barrier,
+    CountDone,
+    Declare,
+    Kernel,
+    Statement,
+    StoreWord,
+    TakeTicket,
+    guarded,
+)
+from fusefft.model.limits import Limits
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import COUNTERS, RING, TICKET_BYTES, Queue, Schedule, tile_budget
+
+FIRST_TILE = "first_tile"
+"""The argument of a kernel whose tiles are too many for one launch."""
+
+_ITEMS = "items"
+
+
+@dataclass(frozen=True)
+class Program:
+    """A kernel, the tiles to launch it for, and the arguments that the plan alone decides."""
+
+    kernel: Kernel
+    tiles: int
+    arguments: Mapping[str, int]
+
+
+def generate(whole: Pass, way: Schedule | Queue, limits: Limits) -> Program:
+    return _queue(whole, way, limits) if isinstance(way, Queue) else _single(whole, way, limits)
+
+
+def _single(whole: Pass, schedule: Schedule, limits: Limits) -> Program:
+    outermost = schedule.groups[-1].dims[-1:]
+    is_open = bool(outermost) and outermost[0] in whole.batch
+    tiling = Tiling(tiled_lines(whole, schedule.staging), schedule.groups, is_open)
+    cluster = schedule.cluster
+    if tiling.tiles * cluster <= limits.largest_grid:
+        number = int_variable(BLOCK, 0, tiling.most_tiles * cluster - 1) // cluster
+    else:
+        number = int_variable(BLOCK, 0, limits.largest_grid - 1) // cluster
+        number = (number + int_variable(FIRST_TILE, 0, tiling.most_tiles)).clamp(tiling.most_tiles)
+    budget = tile_budget(limits, schedule.blocks)
+    body = Body(whole, schedule, Tile(tiling, number), limits, budget)
+    kernel = Kernel(
+        "transform",
+        body.statements,
+        whole.precision,
+        schedule.threads,
+        schedule.blocks,
+        body.shared_bytes,
+        cluster,
+    )
+    return Program(kernel, tiling.tiles, tiling.arguments)
+
+
+def _queue(whole: Pass, queue: Queue, limits: Limits) -> Program:
+    first = queue.parts[0][1]
+    items = Tiling(whole.span.lines, [queue.items], queue.items.dims[-1] in whole.batch)
+    tilings = [
+        Tiling(queue.items.one_tile_of(tiled_lines(step, schedule.staging)), schedule.groups)
+        for step, schedule in queue.parts
+    ]
+    tickets = _Tickets(queue, items, [tiling.tiles for tiling in tilings])
+    leads = int_variable(THREAD, 0, first.threads - 1).equals(0)
+    budget = tile_budget(limits, first.blocks) - TICKET_BYTES
+
+    ticket = int_variable("ticket", 0, tickets.most)
+    work: list[Statement] = []
+    tile_bytes = 0
+    for number, ((step, schedule), tiling) in enumerate(zip(queue.parts, tilings, strict=True)):
+        is_mine, item, tile = tickets.decode(ticket, number)
+        is_last = number == len(queue.parts) - 1
+        place = Tile(
+            tiling,
+            tile,
+            Item(items, item, queue.slots),
+            load_cache="coherent" if number else "stream",
+            store_cache="stream" if is_last else "",
+        )
+        body = Body(step, schedule, place, limits, budget)
+        tile_bytes = max(tile_bytes, body.shared_bytes)
+        done: list[Statement] = []
+        if not is_last or step.source.name.startswith(RING):
+            done = [Barrier(), *guarded(leads, [CountDone(*tickets.counter(item, number))])]
+        work += guarded(is_mine, [*body.statements, *done])
+
+    word = -(-tile_bytes // TICKET_BYTES) * TICKET_BYTES
+    words = Buffer(TILE, Scalar.INT32, 4, Space.SHARED)
+    taken = int_variable("taken", 0, tickets.most)
+    start = [
+        TakeTicket(tickets.counters, as_int(0), taken),
+        StoreWord(words, as_int(word // 4), taken),
+        *tickets.waits(taken),
+    ]
+    share = Declare(ticket, load_int(words, as_int(word // 4)))
+    statements = [*guarded(leads, start), Barrier(), share, *work]
+    kernel = Kernel(
+        "transform", statements, whole.precision, first.threads, first.blocks, word + TICKET_BYTES
+    )
+    return Program(kernel, tickets.count, {**items.arguments, _ITEMS: items.tiles})
+
+
+@dataclass(frozen=True)
+class _Tickets:
+    """Which tile of which item a ticket stands for, and what that tile must wait for."""
+
+    queue: Queue
+    items: Tiling
+    tiles: list[int]
+
+    counters = Buffer(COUNTERS, Scalar.UINT32, 4)
+    most = 2**31 - 1
+
+    @property
+    def count(self) -> int:
+        return (self.items.tiles + self.queue.lag * (len(self.tiles) - 1)) * sum(self.tiles)
+
+    def decode(self, ticket: Int, part: int) -> tuple[Bool, Int, Int]:
+        """Whether the ticket is for pass number `part`, and if so its item and its tile."""
+        round_number, place = divmod(ticket, sum(self.tiles))
+        item, tile = round_number - part * self.queue.lag, place - sum(self.tiles[:part])
+        is_mine = (tile >= 0) & (tile < self.tiles[part])
+        is_mine &= (item >= 0) & (item < int_variable(_ITEMS, 1, self.most))
+        return is_mine, item.clamp(self.items.most_tiles), tile.clamp(self.tiles[part])
+
+    def counter(self, item: Int, part: int) -> tuple[Buffer, Int]:
+        return self.counters, item * len(self.tiles) + part + 1
+
+    def waits(self, ticket: Int) -> list[Statement]:
+        """For the item's previous pass, and for the last reader of the ring's slot."""
+        statements: list[Statement] = []
+        for part, (step, _) in enumerate(self.queue.parts):
+            is_mine, item, _ = self.decode(ticket, part)
+            waits: list[Statement] = []
+            if part:
+                waits.append(AwaitCount(*self.counter(item, part - 1), self.tiles[part - 1]))
+            if step.target.name.startswith(RING):
+                earlier = item - self.queue.slots
+                freed = AwaitCount(*self.counter(earlier, part + 1), self.tiles[part + 1])
+                waits += guarded(earlier >= 0, [freed])
+            statements += guarded(is_mine, waits)
+        return statements

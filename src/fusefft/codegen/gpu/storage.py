@@ -1,0 +1,129 @@
+"""A signal in on-chip memory, which may be spread over the blocks of a cluster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fusefft.algorithms.fourstep import Merge, Split
+from fusefft.codegen.gpu.banks import Array, padded_strides
+from fusefft.ir.evaluate import evaluate
+from fusefft.ir.integer import Int, weighted
+from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.pair import Complex
+from fusefft.ir.statements import THREAD, TILE
+from fusefft.model.layout import WIDEST_ACCESS
+from fusefft.model.operations import Dim, Index, Operation, Shape
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Block `rank` of `blocks` owns a run of the values of a digit of `radix`."""
+
+    radix: int
+    blocks: int
+    rank: Int
+
+    @property
+    def share(self) -> int:
+        return self.radix // self.blocks
+
+    def own(self, local: Int) -> Int:
+        """The block's `local`-th position along a dimension whose lowest digit this is."""
+        rest, digit = divmod(local, self.share)
+        return rest * self.radix + self.rank * self.share + digit
+
+    def locate(self, position: Int) -> tuple[Int, Int]:
+        """The owner of a position, and its number there."""
+        rest, digit = divmod(position, self.radix)
+        owner, digit = divmod(digit, self.share)
+        return owner, rest * self.share + digit
+
+
+@dataclass
+class Storage:
+    """One layout of the tile. Accesses are noted first, and then `pad` settles the strides.
+
+    Attributes:
+        shape: Fastest first. Of `holder`, a block has only its share.
+    """
+
+    shape: Shape
+    is_complex: bool
+    precision: Scalar
+    spread: Spread | None = None
+    holder: Dim = ""
+    strides: list[int] = field(default_factory=list)
+    samples: list[tuple[list[Int], int]] = field(default_factory=list)
+
+    @property
+    def parts(self) -> int:
+        return 2 if self.is_complex else 1
+
+    @property
+    def nbytes(self) -> int:
+        return self.strides[-1] * self.parts * self.precision.size
+
+    def locate(self, index: Index) -> tuple[int | None, list[Int]]:
+        """The rank of another block that has the element, if one does, and its coordinates."""
+        if self.spread is None:
+            return None, [index[dim] for dim in self.shape]
+        owner, local = self.spread.locate(index[self.holder])
+        assert owner is self.spread.rank or owner.op == "const"
+        coordinates = [local if dim == self.holder else index[dim] for dim in self.shape]
+        return None if owner is self.spread.rank else owner.offset, coordinates
+
+    def note(self, index: Index, threads: int) -> None:
+        self.samples.append((self.locate(index)[1], threads))
+
+    def pad(self, most_bytes: int) -> None:
+        extents = list(self.shape.values())
+        if len(extents) < 2:
+            self.strides = [1, *extents]
+            return
+        accesses = [_by_thread(*sample) for sample in self.samples]
+        element_bytes = self.parts * self.precision.size
+        self.strides = padded_strides(extents, accesses, element_bytes, most_bytes // element_bytes)
+
+    def _places(self, index: Index) -> list[tuple[Buffer, Int]]:
+        owner, coordinates = self.locate(index)
+        buffer = Buffer(TILE, self.precision, WIDEST_ACCESS, Space.SHARED, owner=owner)
+        position = weighted(zip(coordinates, self.strides, strict=False)) * self.parts
+        return [(buffer, position + part) for part in range(self.parts)]
+
+    def read(self, index: Index, epoch: int) -> Complex:
+        return Complex(*(load_real(*place, epoch) for place in self._places(index)))
+
+    def write(self, index: Index, value: Complex) -> list[Write]:
+        parts = (value.real, value.imag)
+        return [
+            Write(*place, part) for place, part in zip(self._places(index), parts, strict=False)
+        ]
+
+
+@dataclass(frozen=True)
+class View:
+    """A storage, seen after digits have been split and merged in place."""
+
+    storage: Storage
+    renamings: tuple[Operation, ...] = ()
+
+    def after(self, operations: Sequence[Operation]) -> View:
+        renamings = [op for op in operations if isinstance(op, Split | Merge)]
+        return View(self.storage, (*self.renamings, *renamings))
+
+    def stored(self, index: Index) -> Index:
+        for renaming in reversed(self.renamings):
+            assert isinstance(renaming, Split | Merge)
+            index = (
+                renaming.joined(index) if isinstance(renaming, Split) else renaming.parted(index)
+            )
+        return index
+
+
+def _by_thread(coordinates: Sequence[Int], threads: int) -> Array:
+    thread = np.arange(threads)
+    found = evaluate(coordinates, lambda node, _: thread * (node.data[0] == THREAD))
+    return np.array(np.broadcast_arrays(thread, *found)[1:])

@@ -1,0 +1,53 @@
+"""Twiddles for a butterfly's values, from a few table entries and their products.
+
+The values of one butterfly need w^(a b), w^((a + s) b), w^((a + 2s) b) and so on. Looking up
+w^(s b), w^(2s b), w^(4s b), ... and multiplying for the rest takes a fraction of the loads, and
+no root is more than a few roundings from exact.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from fusefft.algorithms.roots import LONGEST_TABLE, Roots
+from fusefft.codegen.environment import TableEnvironment
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.pair import Complex
+
+
+@dataclass
+class _Progression:
+    start: int
+    step: int = 0
+
+
+@dataclass
+class PowerEnvironment(TableEnvironment):
+    """For one point of one step, whose values must come in rising order."""
+
+    _progressions: dict[tuple[int, Int, Int], _Progression] = field(default_factory=dict)
+    _powers: dict[tuple[int, Int, Int], Complex] = field(default_factory=dict)
+
+    def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
+        if second is None or second.op == "const":
+            return super().root(order, first, second)
+        key = order, first, second
+        if key not in self._powers:
+            self._powers[key] = self._power(order, first, second)
+        return self._powers[key]
+
+    def _power(self, order: int, first: Int, second: Int) -> Complex:
+        seen = self._progressions.setdefault(
+            (order, first.base, second), _Progression(first.offset)
+        )
+        distance = first.offset - seen.start
+        seen.step = seen.step or max(distance, 0)
+        if distance <= 0 or distance % seen.step:
+            return self._looked_up(order, first, second)
+        jump = seen.step << (distance // seen.step).bit_length() - 1
+        return self.root(order, first - jump, second) * self._looked_up(order, as_int(jump), second)
+
+    def _looked_up(self, order: int, first: Int, second: Int) -> Complex:
+        if first.op == "const" and first.offset and second.high < LONGEST_TABLE:
+            return self.lookup(Roots(order, 1 << second.high.bit_length(), first.offset), second)
+        return super().root(order, first, second)

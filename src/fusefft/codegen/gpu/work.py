@@ -1,0 +1,142 @@
+"""Deals a step's butterflies to the threads.
+
+Row, column and transposing kernels differ only here: in which dimension runs fastest across the
+threads when they load, and when they store.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fusefft.algorithms.butterflies import butterfly
+from fusefft.algorithms.stages import Step
+from fusefft.codegen.chain import pull, push
+from fusefft.codegen.gpu.storage import Spread
+from fusefft.codegen.gpu.tiling import Tile, local_dim
+from fusefft.codegen.gpu.twiddles import PowerEnvironment
+from fusefft.ir.boolean import Bool
+from fusefft.ir.evaluate import evaluate
+from fusefft.ir.integer import Int, as_int, digits, int_variable
+from fusefft.ir.node import walk
+from fusefft.ir.pair import Complex
+from fusefft.ir.real import real_variable
+from fusefft.model.operations import (
+    Dim,
+    Element,
+    Index,
+    Map,
+    Mix,
+    Reader,
+    Shape,
+    Strides,
+)
+from fusefft.model.passes import Pass
+
+
+class Point(NamedTuple):
+    """One thread's share in one round. An idle thread repeats the last point, unstored."""
+
+    at: Index
+    is_active: Bool
+    exists: Bool
+
+
+def fastest_first(shape: Shape, strides: Strides, tile: Tile) -> dict[Dim, int]:
+    """The tile's part of `shape`, with the lines of each group as one dimension."""
+    lines = tile.tiling.lines.keys() | (tile.item.tiling.lines.keys() if tile.item else ())
+    steps = {dim: strides[dim] for dim in shape if dim not in lines}
+    for number, group in enumerate(tile.tiling.groups):
+        steps[local_dim(number)] = strides.get(group.dims[0], 0) if group.dims else 0
+    extents = {**shape, **tile.tiling.local_shape}
+    return {dim: extents[dim] for dim in sorted(steps, key=lambda d: abs(steps[d]) or math.inf)}
+
+
+@dataclass(frozen=True)
+class Dealer:
+    tile: Tile
+    thread: Int
+    spread: Spread | None
+
+    def rounds(self, domain: Shape, holder: Dim | None, width: int) -> list[list[Point]]:
+        """Each thread's points of `domain`, `width` at a time. The first dimension runs fastest.
+
+        In a cluster a block takes its own part of `holder`; without one, any even share.
+        """
+        extents, threads, spread = dict(domain), self.thread.high + 1, self.spread
+        worker = self.thread
+        if spread and holder:
+            extents[holder] //= spread.blocks
+        elif spread:
+            worker, threads = worker + spread.rank * threads, threads * spread.blocks
+        count = math.prod(extents.values())
+        if count % width:
+            width = 1
+        rounds = []
+        for start in range(0, count // width, threads):
+            number, points = worker + start, []
+            for neighbour in range(width):
+                clamped = number.at_most(count // width - 1) * width + neighbour
+                local = dict(zip(extents, digits(clamped, extents.values()), strict=True))
+                if spread and holder:
+                    local[holder] = spread.own(local[holder])
+                index, exists = self.tile.place(local)
+                points.append(Point({**local, **index}, number < count // width, exists))
+            rounds.append(points)
+        return rounds
+
+
+def sources(step: Step, at: Index) -> list[Index]:
+    """The elements that the core of `step` takes at one point."""
+    anchor = step.anchor
+    if anchor is None:
+        return [at]
+    if isinstance(anchor, Mix):
+        return [{**at, anchor.dim: position} for position in anchor.sources(at[anchor.dim])]
+    return [{**at, anchor.dim: as_int(position)} for position in range(anchor.length)]
+
+
+def compute(step: Step, at: Index, read: Reader, whole: Pass, use: str) -> list[Element]:
+    """What one point stores."""
+
+    def environment(part: int | str) -> PowerEnvironment:
+        return PowerEnvironment(whole.precision, whole.parameters, f"{use}.{part}")
+
+    env = environment("load")
+    elements = [Element(index, pull(step.loading, read, index, env)) for index in sources(step, at)]
+    for number, operation in enumerate(step.core):
+        values, env = [element.value for element in elements], environment(number)
+        if isinstance(operation, Map):
+            elements = push([operation], elements, env)
+        elif isinstance(operation, Mix):
+            combined = operation.combine(values, at[operation.dim], env)
+            elements = [Element({**at, operation.dim: place}, value) for place, value in combined]
+        else:
+            results = butterfly(values)
+            elements = [Element(e.at, value) for e, value in zip(elements, results, strict=True)]
+    return push(step.storing, elements, environment("store"))
+
+
+def parameter_strides(step: Step, whole: Pass) -> Strides | None:
+    """How far apart a step's points read the first array parameter, if they read one."""
+    if not any(whole.parameters):
+        return None
+    at = {dim: int_variable(dim, 0, 2**20) for dim in step.domain}
+    some = Complex(real_variable("real"), real_variable("imag"))
+    elements = compute(step, at, lambda _: some, whole, "")[:1]
+    nodes = walk(part for element in elements for part in (element.value.real, element.value.imag))
+    loads = (node for node in nodes if node.op == "load" and node.data[0].table is None)
+    if (load := next(loads, None)) is None:
+        return None
+    # One probe at (1, 1, ...), away from the special case of zero, and one further along each.
+    probes = dict(zip(at, 1 + np.eye(len(at), len(at) + 1, 1, np.int64), strict=True))
+    (found,) = evaluate(
+        load.args, lambda node, _: probes.get(node.data[0], 0) if node.op == "var" else 0
+    )
+    positions = np.broadcast_to(found, len(at) + 1)
+    return {
+        dim: int(position - positions[0]) for dim, position in zip(at, positions[1:], strict=True)
+    }

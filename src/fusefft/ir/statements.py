@@ -1,0 +1,163 @@
+"""What a kernel of blocks and threads does, in order.
+
+Expressions are evaluated where a statement first needs them, and only once. Every thread of a
+block must reach each Barrier and Shuffle, so an If round one must be alike for all of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from fusefft.ir.boolean import FALSE, TRUE, Bool
+from fusefft.ir.integer import Int
+from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.node import Expr
+from fusefft.ir.real import Real
+
+THREAD, BLOCK, RANK, TILE = "thread", "block", "rank", "tile"
+"""The variables that the hardware sets, and the buffer that is a block's on-chip memory."""
+
+
+@dataclass(frozen=True)
+class Statement:
+    def expressions(self) -> list[Expr]:
+        return [v for f in fields(self) if isinstance(v := getattr(self, f.name), Expr)]
+
+
+@dataclass(frozen=True)
+class Evaluate(Statement):
+    """Fixes the moment of loads: before a barrier, before stores, or early, to overlap."""
+
+    values: Sequence[Expr]
+
+    def expressions(self) -> list[Expr]:
+        return list(self.values)
+
+
+@dataclass(frozen=True)
+class Store(Statement):
+    """The writes go to distinct places, so they may be merged and reordered."""
+
+    writes: Sequence[Write]
+
+    def expressions(self) -> list[Expr]:
+        return [part for write in self.writes for part in (write.position, write.value)]
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Bool
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Loop(Statement):
+    variable: Int
+    start: Int
+    stop: Int
+    step: Int
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Barrier(Statement):
+    """Of the block; or one half of the cluster's, where each "arrive" needs its "wait"."""
+
+    kind: Literal["block", "arrive", "wait"] = "block"
+
+
+@dataclass(frozen=True)
+class Declare(Statement):
+    """Defines a variable. An accumulator may be read only after the last Accumulate into it."""
+
+    variable: Real | Int
+    value: Real | Int
+
+
+@dataclass(frozen=True)
+class Accumulate(Statement):
+    variable: Real
+    function: Literal["fmin", "fmax"]
+    value: Real
+
+
+@dataclass(frozen=True)
+class Shuffle(Statement):
+    """Defines `variable` as the `value` of the subgroup's thread whose number is xor `mask`."""
+
+    variable: Real
+    value: Real
+    mask: int
+
+
+@dataclass(frozen=True)
+class Atomic(Statement):
+    """Something done to one unsigned 32-bit word that all blocks share."""
+
+    buffer: Buffer
+    position: Int
+
+
+@dataclass(frozen=True)
+class RaiseKey(Atomic):
+    """Raises the word to the top 32 bits of `value`, which is not negative."""
+
+    value: Real
+
+
+@dataclass(frozen=True)
+class TakeTicket(Atomic):
+    """Defines `variable` as the word, and adds one to it."""
+
+    variable: Int
+
+
+@dataclass(frozen=True)
+class CountDone(Atomic):
+    """Adds one, after all that this thread has written or seen written."""
+
+
+@dataclass(frozen=True)
+class AwaitCount(Atomic):
+    """Waits until the word has reached `count`, and sees what was written before that."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class StoreWord(Statement):
+    buffer: Buffer
+    position: Int
+    value: Int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Its arguments are its global buffers and the variables that nothing in it defines.
+
+    Attributes:
+        blocks: How many blocks should fit on one core, which caps the registers.
+    """
+
+    name: str
+    body: Sequence[Statement]
+    precision: Scalar
+    threads: int
+    blocks: int = 1
+    shared_bytes: int = 0
+    cluster: int = 1
+
+
+def guarded(condition: Bool, body: Sequence[Statement]) -> list[Statement]:
+    if condition is FALSE or not body:
+        return []
+    return list(body) if condition is TRUE else [If(condition, body)]
+
+
+def flattened(body: Iterable[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        if isinstance(statement, If | Loop):
+            yield from flattened(statement.body)

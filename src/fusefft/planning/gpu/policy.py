@@ -1,0 +1,138 @@
+"""Which identities are worth weighing on a GPU, and the ways in which a trial pass could run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from fusefft.algorithms.bluestein import shortest_convolution
+from fusefft.algorithms.factors import divisors, largest_prime_factor
+from fusefft.ir.memory import Scalar
+from fusefft.model.limits import Limits
+from fusefft.model.operations import is_anchor
+from fusefft.model.passes import Pass
+from fusefft.model.problem import Overflow
+from fusefft.model.schedule import Queue, Schedule
+from fusefft.planning.cutting import Piece, cut
+from fusefft.planning.gpu import queues, schedules
+from fusefft.planning.gpu.cost import Rates, fitted_rates
+from fusefft.planning.lengths import padded_lengths
+from fusefft.planning.recipes import DIRECT, Method, Question
+
+GOOD_PRIME = 31
+"""Up to here a butterfly always beats a convolution."""
+
+LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
+"""Beyond this a butterfly's values outgrow a thread's registers."""
+
+Way = Schedule | Queue
+
+
+@dataclass
+class GpuPolicy:
+    """Remembers the passes it has priced, so one is made for each plan.
+
+    Attributes:
+        breadth: How many tiles of each trial `ways` offers. More than one is for measuring.
+    """
+
+    limits: Limits
+    precision: Scalar
+    rates: Rates = field(default_factory=fitted_rates)
+    breadth: int = 1
+    _singles: dict[Pass, list[tuple[float, Schedule]]] = field(default_factory=dict)
+    _queues: dict[Pass, list[tuple[float, Queue]]] = field(default_factory=dict)
+
+    @property
+    def capacity(self) -> int:
+        """The complex elements that one block can hold, with room for a real line's last bin."""
+        return self.limits.tile_bytes // (2 * self.precision.size) - 1
+
+    def methods(self, question: Question) -> list[Method]:
+        return self._real_methods(question) if question.is_real else self._complex_methods(question)
+
+    def _comfortable(self, question: Question) -> int:
+        """The longest line that one block takes well: a strided one needs its neighbours too."""
+        neighbours = 32 // (2 * self.precision.size) if question.strided else 1
+        return self.capacity // neighbours
+
+    def _complex_methods(self, question: Question) -> list[Method]:
+        length, prime = question.length, largest_prime_factor(question.length)
+        comfortable, methods = self._comfortable(question), []
+        if prime <= min(LARGEST_PRIME[self.precision], self.capacity):
+            splits = self._splits(length) if length > comfortable // 3 else []
+            if length <= comfortable or not splits:
+                methods = [DIRECT, *splits]
+            else:
+                methods = splits + [DIRECT] * (length <= self.capacity * self.limits.cluster)
+            if prime <= GOOD_PRIME:
+                return methods
+        padded = padded_lengths(shortest_convolution(length))
+        fitting = [size for size in padded[:8] if size <= comfortable] or padded
+        sizes = dict.fromkeys([*fitting[: 4 if max(padded) <= comfortable else 2], max(padded)])
+        splits = self._splits(length) if min(padded) > comfortable and not methods else []
+        return [*methods, *(Method("bluestein", size) for size in sizes), *splits]
+
+    def _real_methods(self, question: Question) -> list[Method]:
+        length, comfortable = question.length, self._comfortable(question)
+        is_smooth = largest_prime_factor(length) <= GOOD_PRIME
+        if length % 2 == 0:
+            splits = self._splits(length, 2) if length // 2 > comfortable // 3 else []
+            return (
+                [DIRECT, *splits]
+                if length // 2 <= comfortable or not is_smooth
+                else [*splits, DIRECT]
+            )
+        if length > comfortable:
+            return [*self._splits(length), DIRECT] if is_smooth else [DIRECT, *self._splits(length)]
+        # On chip too, one real butterfly first nearly halves the rest of the work.
+        firsts = [first for first in divisors(length)[1:-1] if first <= GOOD_PRIME]
+        return [DIRECT, *(Method("split", length // first) for first in firsts[::-1][:2])]
+
+    def _splits(self, length: int, first_multiple: int = 1) -> list[Method]:
+        """The evenest splits for the fewest passes, and for one more if those tiles are large."""
+        seconds = [n for n in divisors(length)[1:-1] if length // n % first_multiple == 0]
+        line = max(2, self.capacity // 16)
+        passes = max(2, math.ceil(math.log(length, line)))
+        chosen: list[int] = []
+        for count in range(passes, max(2, passes - 1) - 1, -1):
+            ideal = (length / first_multiple) ** (1 / count)
+            chosen += sorted(seconds, key=lambda n: abs(math.log(n / ideal) + 0.01))[:3]
+        return [Method("split", second) for second in dict.fromkeys(chosen)]
+
+    def ways(self, step: Pass) -> list[Piece[Way]]:
+        found: list[tuple[float, Way]] = [*self._single(step), *self._queued(step)]
+        return [Piece(step, way, cost) for cost, way in sorted(found, key=lambda entry: entry[0])]
+
+    def _single(self, step: Pass) -> list[tuple[float, Schedule]]:
+        source, target = replace(step.source, name=""), replace(step.target, name="")
+        key = replace(
+            step, source=source, target=target, overflow=Overflow.IGNORE, is_in_place=False
+        )
+        if key not in self._singles:
+            self._singles[key] = schedules.ranked(step, self.limits, self.rates, self.breadth)
+        return self._singles[key]
+
+    def _queued(self, step: Pass) -> list[tuple[float, Queue]]:
+        if sum(map(is_anchor, step.operations)) < 2 or not queues.is_worth_queueing(
+            step, self.limits
+        ):
+            return []
+        if step not in self._queues:
+            parts = [piece.step for piece in cut(step, self._without_clusters(step))]
+            is_queue = 2 <= len(parts) <= queues.MOST_PARTS
+            self._queues[step] = (
+                queues.ranked(step, parts, self.limits, self.rates) if is_queue else []
+            )
+        return self._queues[step]
+
+    def _without_clusters(self, whole: Pass) -> Callable[[Pass], list[Piece[Schedule]]]:
+        def ways(step: Pass) -> list[Piece[Schedule]]:
+            if step.operations == whole.operations:
+                return []
+            return [Piece(step, way, cost) for cost, way in self._single(step) if way.cluster == 1][
+                :1
+            ]
+
+        return ways

@@ -1,0 +1,164 @@
+"""Lists the ways to run several passes in one launch, with the cache between them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from fusefft.model.limits import Limits
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import COUNTERS, RING, LineGroup, Queue, Schedule
+from fusefft.planning import buffers
+from fusefft.planning.cutting import packed_port
+from fusefft.planning.gpu.cost import Array, Demand, Rates, estimate
+from fusefft.planning.gpu.schedules import schedule_at, stagings, trials
+
+MOST_PARTS = 4
+
+_THREADS = np.array([128, 192, 256, 320, 384, 512, 640, 1024])
+_BLOCKS = np.array([1, 2, 3, 4, 5, 6, 8])
+_LEAD = 1.25
+"""How far one pass runs ahead of the next, as a multiple of the blocks that run at once."""
+
+
+def item_group(whole: Pass) -> LineGroup | None:
+    """The lines that all the passes share, with as many to an item as keep accesses wide."""
+    lines = whole.span.lines
+    strides = [whole.load_strides, whole.store_strides]
+    nearest = {d: min(s[d] or math.inf for s in strides) for d, n in lines.items() if n > 1}
+    if not nearest:
+        return None
+    dims = tuple(sorted(nearest, key=lambda dim: nearest[dim]))
+    return LineGroup(dims, min(lines[dims[0]], max(1, int(128 // nearest[dims[0]]))))
+
+
+def item_bytes(whole: Pass, items: LineGroup) -> int:
+    return whole.span.line_elements * items.width * 2 * whole.precision.size
+
+
+def is_worth_queueing(whole: Pass, limits: Limits) -> bool:
+    items = item_group(whole)
+    if not limits.blocks_can_wait or items is None:
+        return False
+    size = item_bytes(whole, items)
+    total = size * whole.span.line_count // items.width
+    return limits.tile_bytes / 4 < size <= limits.cache_bytes / 2.9 < total / 2
+
+
+def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) -> list[Pass]:
+    """The parts with their ports settled: between two of them the target, or else a ring."""
+    settled = [replace(parts[0], source=whole.source), *parts[1:]]
+    settled[-1] = replace(settled[-1], target=whole.target, overflow=whole.overflow)
+    for number in range(len(parts) - 1, 0, -1):
+        port = buffers.source_within_target(settled[number])
+        if port and port.name.startswith(RING):
+            port = None
+        if port and whole.is_in_place:
+            first = replace(settled[0], target=port)
+            port = port if number > 1 or buffers.may_run_in_place(first) else None
+        if port is None:
+            trial = parts[number].source
+            extents = items._replace(width=items.width * slots).one_tile_of(trial.signal.shape)
+            signal = trial.signal._replace(shape=extents)
+            port = packed_port(f"{RING}{number}", signal, trial.byte_strides, whole.precision)
+        settled[number] = replace(settled[number], source=port)
+        settled[number - 1] = replace(settled[number - 1], target=port)
+    return settled
+
+
+def queue_regions(whole: Pass, queue: Queue) -> dict[str, int]:
+    """The workspace that a queue needs, by name."""
+    items = -(-whole.span.line_count // queue.items.width)
+    rings = (step.source for step, _ in queue.parts if step.source.name.startswith(RING))
+    return {COUNTERS: 4 * (1 + items * len(queue.parts))} | {p.name: p.layout.nbytes for p in rings}
+
+
+@dataclass
+class _Best:
+    """For each count of threads and of blocks, a part's cheapest schedule so far."""
+
+    cost: Array
+    demand: Array
+    tiles: Array
+    makers: dict[tuple[int, int], Callable[[], Schedule]]
+
+
+def _best_of(step: Pass, items: LineGroup, repeats: int, limits: Limits, rates: Rates) -> _Best:
+    threads = _THREADS[limits.block_threads >= _THREADS]
+    shape = (len(threads), len(_BLOCKS))
+    best = _Best(
+        np.full(shape, np.inf), np.zeros((len(Demand._fields), *shape)), np.ones(shape), {}
+    )
+    for staging, work in stagings(step):
+        for flat in trials(work, items.one_tile_of(work.lines), threads, limits, False):
+            trial = replace(
+                flat,
+                last_width=flat.last_width[..., None],
+                threads=flat.threads[..., None],
+                blocks=_BLOCKS,
+                repeats=repeats,
+            )
+            result = estimate(trial, limits, rates, in_queue=True)
+            halved = result.demand._replace(
+                loads=result.demand.loads / 2, stores=result.demand.stores / 2
+            )
+            costs = np.where(result.fits, halved.time(rates), np.inf)
+            rows = costs.argmin(axis=0)
+            *demands, tiles, _ = np.broadcast_arrays(*result.demand, result.tiles, costs)
+            for column, layer in np.argwhere(costs.min(axis=0) < best.cost):
+                place = (rows[column, layer], column, layer)
+                best.cost[column, layer], best.tiles[column, layer] = costs[place], tiles[place]
+                best.demand[:, column, layer] = [demand[place] for demand in demands]
+                best.makers[column, layer] = partial(schedule_at, staging, trial, _BLOCKS, place)
+    return best
+
+
+def queue_time(demands: Sequence[Demand], live_bytes: Array, limits: Limits, rates: Rates) -> Array:
+    """Only the ends reach main memory, and as much of the middle as the cache cannot keep."""
+    total = Demand(*(sum(parts) for parts in zip(*demands, strict=True)))
+    missed = 1 - 1 / (1 + (live_bytes / (limits.cache_bytes * rates.queue_cache)) ** 3)
+    loads, stores = demands[0].loads, demands[-1].stores
+    return total._replace(
+        loads=loads + (total.loads - loads) * missed,
+        stores=stores + (total.stores - stores) * missed,
+    ).time(rates)
+
+
+def live_bytes(parts: Sequence[Pass], lag: Array, size: int) -> Array:
+    """What the cache must hold: a ring whole, and of the target what lies between two passes."""
+    return size * sum(2 * lag if p.source.name.startswith(RING) else lag + 1 for p in parts[1:])
+
+
+def ranked(
+    whole: Pass, parts: Sequence[Pass], limits: Limits, rates: Rates
+) -> list[tuple[float, Queue]]:
+    """Queues of `parts`, a cut of `whole`, cheapest first. All parts share threads and blocks."""
+    items = item_group(whole)
+    assert items is not None
+    repeats = -(-whole.span.line_count // items.width)
+    sketch = connected(whole, parts, items, 1)
+    bests = [_best_of(step, items, repeats, limits, rates) for step in sketch]
+    tiles = sum(best.tiles for best in bests)
+    lags = np.ceil(_LEAD * limits.cores * _BLOCKS / tiles)
+    live = live_bytes(sketch, lags, item_bytes(whole, items))
+    costs = queue_time([Demand(*best.demand) for best in bests], live, limits, rates)
+    costs = costs * (1 + (len(parts) - 1) * lags / repeats / 4)
+    fits = np.isfinite(sum(best.cost for best in bests))
+    fits &= tiles * (repeats + lags * len(parts)) < min(limits.largest_grid, 2**31)
+    found = []
+    for column, layer in sorted(map(tuple, np.argwhere(fits)), key=lambda place: costs[place])[:8]:
+        lag = int(lags[column, layer])
+        schedules = [best.makers[column, layer]() for best in bests]
+        found.append((float(costs[column, layer]), queue_of(whole, parts, schedules, lag)))
+    return found
+
+
+def queue_of(whole: Pass, parts: Sequence[Pass], schedules: Sequence[Schedule], lag: int) -> Queue:
+    items = item_group(whole)
+    assert items is not None
+    steps = connected(whole, parts, items, 2 * lag)
+    return Queue(tuple(zip(steps, schedules, strict=True)), items, lag, 2 * lag)

@@ -1,0 +1,152 @@
+"""What one line of a staged pass asks of the hardware, before a tile or threads are chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.algorithms.elementwise import ComplexMap, Conjugate, Invoke, RealPart, Swap
+from fusefft.algorithms.fourstep import Merge, Split, Twiddle, Unmerged
+from fusefft.algorithms.real import Pack, Unfolded, Unpack
+from fusefft.algorithms.stages import Step, keeps_places, spread_dims
+from fusefft.ir.node import walk
+from fusefft.model.operations import Dft, Dim, Mix, Operation, Shape, Strides
+from fusefft.model.passes import Pass, Port
+from fusefft.planning.gpu.radices import butterfly_instructions
+
+_FREE = (Swap, Conjugate, RealPart, Split, Merge, Pack, Unpack)
+
+
+@dataclass(frozen=True)
+class StepWork:
+    """The counts are for one point.
+
+    Attributes:
+        points: In one line.
+        lookups: Complex numbers read from tables and parameters.
+        holds_all: A thread must load all its points before it stores any.
+    """
+
+    points: int
+    values: int
+    arithmetic: float
+    bookkeeping: float
+    lookups: float
+    holds_all: bool
+    is_fused: bool
+
+
+@dataclass(frozen=True)
+class Access:
+    """How the first step loads, or the last one stores.
+
+    Attributes:
+        line_bytes: What one line moves.
+        extents, strides: Of the step's dimensions, with bytes between neighbours.
+        digit: The dimension that runs through a thread's registers, not across threads.
+    """
+
+    line_bytes: float
+    element_bytes: int
+    extents: Shape
+    strides: Strides
+    digit: Dim | None
+
+
+@dataclass(frozen=True)
+class Sharing:
+    """A step whose digit a cluster could divide, and where that digit is at both ends."""
+
+    step: int
+    radix: int
+    at_load: Dim | None
+    at_store: Dim | None
+
+
+@dataclass(frozen=True)
+class Workload:
+    steps: tuple[StepWork, ...]
+    lines: Shape
+    tile_bytes: int
+    value_bytes: int
+    load: Access
+    store: Access
+    sharings: tuple[Sharing, ...]
+
+
+def workload(whole: Pass, steps: Sequence[Step]) -> Workload:
+    first, last = steps[0], steps[-1]
+    lines = first.domain if len(steps) == 1 else whole.span.lines
+    count, size = math.prod(lines.values()), whole.precision.size
+    stored = [math.prod(s.result.shape.values()) * (1 + s.result.is_complex) for s in steps[:-1]]
+    holds_all = [
+        False,
+        *(not keeps_places(*run) for run in zip(steps, steps[1:], steps[2:], strict=False)),
+        False,
+    ]
+    return Workload(
+        tuple(_step_work(step, count, held) for step, held in zip(steps, holds_all, strict=False)),
+        lines,
+        max(stored, default=0) * size // count,
+        2 * size,
+        _access(whole.source, first, first.load_strides(whole.source.byte_strides), count),
+        _access(whole.target, last, last.store_strides(whole.target.byte_strides), count),
+        _sharings(steps),
+    )
+
+
+def _step_work(step: Step, lines: int, holds_all: bool) -> StepWork:
+    values = step.values
+    operations = step.loading + step.core + step.storing
+    arithmetic, bookkeeping, lookups = (
+        sum(c) for c in zip((0, 0, 0), *(_counts(op, values) for op in operations), strict=True)
+    )
+    points = math.prod(step.domain.values()) // lines
+    return StepWork(points, values, arithmetic, bookkeeping, lookups, holds_all, len(step.core) > 1)
+
+
+def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
+    """Floating-point instructions, other instructions and lookups, for so many values."""
+    if isinstance(operation, _FREE):
+        return 0, 0, 0
+    if isinstance(operation, Dft):
+        return butterfly_instructions(operation.length), 0, 0
+    if isinstance(operation, Mix):
+        return 16, 8, 1
+    if isinstance(operation, Twiddle):
+        powers = (values - 1).bit_length()
+        return 8 * (values - 1) - 4 * powers, 0, powers
+    if isinstance(operation, Unmerged | Unfolded):
+        a, b, c = zip(*(_counts(each, values) for each in operation.maps), (0, 0, 0), strict=True)
+        return sum(a), sum(b) + 6 * values * isinstance(operation, Unfolded), sum(c)
+    if isinstance(operation, Invoke):
+        callback = operation.callback
+        nodes = list(walk([callback.real, *([] if callback.imag is None else [callback.imag])]))
+        lookups = sum(node.op == "parameter" for node in nodes) / 2
+        return values * sum(bool(node.args) for node in nodes) / 2, 0, values * lookups
+    return (4 * values, 0, values) if isinstance(operation, ComplexMap) else (values, 3 * values, 0)
+
+
+def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
+    layout, anchor = port.layout, step.anchor
+    edge = step.loading + step.storing
+    is_paired = not layout.is_complex and any(isinstance(op, Pack | Unpack) for op in edge)
+    element_bytes = layout.scalar.size * (2 if layout.imag_offset else 1)
+    strides = {dim: abs(strides[dim]) for dim in step.signal.shape}
+    if is_paired and element_bytes not in strides.values():
+        element_bytes *= 2
+    digit = anchor.dim if isinstance(anchor, Dft) else None
+    return Access(layout.nbytes / lines, element_bytes, step.signal.shape, strides, digit)
+
+
+def _sharings(steps: Sequence[Step]) -> tuple[Sharing, ...]:
+    found = []
+    for number, step in enumerate(steps):
+        if (number in (0, len(steps) - 1) or len(step.core) > 1) and (
+            holders := spread_dims(steps, number)
+        ):
+            at_load = holders[0][0] if number else None
+            at_store = holders[-1][0] if number < len(steps) - 1 else None
+            found.append(Sharing(number, step.values, at_load, at_store))
+    return tuple(found)

@@ -1,0 +1,163 @@
+"""A kernel as CUDA, HIP or OpenCL C."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.ir import statements as ir
+from fusefft.ir.integer import Int
+from fusefft.ir.memory import ConstantTable, Scalar, Space
+from fusefft.ir.node import Expr, walk
+from fusefft.render.c_expressions import TABLES, ExpressionPrinter, name_of, type_of
+from fusefft.render.dialects import DIALECTS, Dialect
+
+_TABLE_ALIGNMENT = 128
+
+
+@dataclass(frozen=True)
+class Source:
+    """Text, and what to pass to it.
+
+    Attributes:
+        signature: A letter for each of `arguments`: see runtime.device.Entry.
+        tables: Each with the byte, of `table_bytes`, at which it starts in the argument TABLES.
+    """
+
+    text: str
+    arguments: tuple[str, ...]
+    signature: str
+    tables: tuple[tuple[ConstantTable, int], ...]
+    table_bytes: int
+
+
+def render(kernel: ir.Kernel, dialect_name: str) -> Source:
+    dialect = DIALECTS[dialect_name]
+    statements = list(ir.flattened(kernel.body))
+    nodes = list(walk(root for statement in statements for root in statement.expressions()))
+    written = [w.buffer for s in statements if isinstance(s, ir.Store) for w in s.writes]
+    written += [s.buffer for s in statements if isinstance(s, ir.Atomic)]
+    buffers = list(dict.fromkeys([n.data[0] for n in nodes if n.op == "load"] + written))
+
+    tables, starts, table_bytes = [], {}, 0
+    for buffer in buffers:
+        if buffer.table is not None:
+            tables.append((buffer.table, table_bytes))
+            starts[buffer] = table_bytes // buffer.scalar.size
+            table_bytes += (
+                buffer.table.count * (2 if buffer.scalar.is_float else 1) * buffer.scalar.size
+            )
+            table_bytes += -table_bytes % _TABLE_ALIGNMENT
+
+    printer = ExpressionPrinter(dialect, kernel.precision, nodes, starts)
+    pointers = {b.name: b.scalar for b in buffers if b.space is Space.GLOBAL and b.table is None}
+    pointers.update({TABLES: kernel.precision} if tables else {})
+    declared = _pointers(printer, dict(sorted(pointers.items())))
+    defined = {getattr(statement, "variable", None) for statement in statements}
+    free = {name_of(n): n for n in nodes if n.op == "var" and n not in defined}
+    declared += _variables(printer, dict(sorted(free.items())))
+    if kernel.shared_bytes:
+        printer.emit(dialect.shared_memory.format(nbytes=kernel.shared_bytes))
+    _statements(printer, kernel.body)
+
+    cluster = dialect.cluster_attribute.format(kernel.cluster) if kernel.cluster > 1 else ""
+    head = dialect.head.format(
+        name=kernel.name, threads=kernel.threads, blocks=kernel.blocks, cluster=cluster
+    )
+    parameters = ",\n    ".join(text for _, _, text in declared)
+    function = "\n".join([f"{head}(\n    {parameters}) {{", *printer.lines, "}\n"])
+    return Source(
+        _preamble(dialect, kernel.precision, function) + function,
+        tuple(name for name, _, _ in declared),
+        "".join(letter for _, letter, _ in declared),
+        tuple(tables),
+        table_bytes,
+    )
+
+
+def _pointers(
+    printer: ExpressionPrinter, pointers: dict[str, Scalar]
+) -> list[tuple[str, str, str]]:
+    """The name, signature letter and declaration of each."""
+    dialect, declared = printer.dialect, []
+    for name, scalar in pointers.items():
+        # Sources, targets and scratch may overlap each other; nothing overlaps these.
+        is_constant = name == TABLES or name.startswith("param")
+        fields = {
+            "name": name,
+            "type": f"{dialect.global_space}{'const ' * is_constant}{dialect.scalar(scalar)}",
+            "restrict": dialect.restrict * is_constant,
+        }
+        declared.append((name, "P", dialect.pointer_argument.format(**fields)))
+        if dialect.pointer_setup:
+            printer.emit(dialect.pointer_setup.format(**fields))
+    return declared
+
+
+def _variables(printer: ExpressionPrinter, free: dict[str, Expr]) -> list[tuple[str, str, str]]:
+    declared = []
+    for name, node in free.items():
+        if name in printer.dialect.builtins:
+            printer.emit(f"{type_of(node)} {name} = {printer.dialect.builtins[name]};")
+        elif isinstance(node, Int):
+            printer.emit(f"{type_of(node)} {name} = {name}_argument;")
+            declared.append((name, "q", f"wide {name}_argument"))
+        else:
+            letter = "f" if printer.precision is Scalar.FLOAT32 else "d"
+            declared.append((name, letter, f"real {name}"))
+    return declared
+
+
+def _preamble(dialect: Dialect, precision: Scalar, function: str) -> str:
+    """Types, and the helpers that are called, each after those that it calls."""
+    helpers = ""
+    for name, text in reversed(list(dialect.helpers.items())):
+        if f"{name}(" in helpers or f"{name}(" in function:
+            helpers = f"{dialect.function}{text}\n{helpers}"
+    types = f"typedef {dialect.scalar(precision)} real;\ntypedef {dialect.long} wide;\n"
+    needs_extension = precision is Scalar.FLOAT64 and dialect.double_precision
+    return (f"{dialect.double_precision}\n" if needs_extension else "") + types + helpers
+
+
+def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> None:
+    dialect, value, emit = printer.dialect, printer.value, printer.emit
+    is_single = printer.precision is Scalar.FLOAT32
+    for statement in body:
+        match statement:
+            case ir.Evaluate(values):
+                for each in values:
+                    value(each)
+            case ir.Store(writes):
+                printer.store(writes)
+            case ir.If(condition, inner):
+                with printer.scope(f"if ({value(condition)})"):
+                    _statements(printer, inner)
+            case ir.Loop(variable, start, stop, step, inner):
+                name = name_of(variable)
+                first = f"{type_of(variable)} {name} = {value(start)}"
+                with printer.scope(
+                    f"for ({first}; {name} < {value(stop)}; {name} += {value(step)})"
+                ):
+                    _statements(printer, inner)
+            case ir.Barrier(kind):
+                emit(dialect.barriers[kind])
+            case ir.Declare(declared, initial):
+                emit(f"{type_of(declared)} {name_of(declared)} = {value(initial)};")
+            case ir.Accumulate(total, function, term):
+                name, suffix = name_of(total), dialect.single_suffix * is_single
+                emit(f"{name} = {function}{suffix}({name}, {value(term)});")
+            case ir.Shuffle(other, own, mask):
+                emit(f"real {name_of(other)} = {dialect.shuffle.format(value(own), mask)};")
+            case ir.StoreWord(buffer, position, word):
+                emit(f"*{printer.pointer(buffer, position)} = {value(word)};")
+            case ir.RaiseKey(buffer, position, size):
+                key = f"{'to_bits' if is_single else 'top_bits'}({value(size)})"
+                emit(dialect.atomic_max.format(printer.pointer(buffer, position), key))
+            case ir.TakeTicket(buffer, position, ticket):
+                emit(f"int {name_of(ticket)} = take_ticket({printer.pointer(buffer, position)});")
+            case ir.CountDone(buffer, position):
+                emit(f"count_done({printer.pointer(buffer, position)});")
+            case ir.AwaitCount(buffer, position, count):
+                emit(f"await_count({printer.pointer(buffer, position)}, {count});")
+            case _:
+                raise NotImplementedError(statement)

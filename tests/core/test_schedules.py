@@ -1,0 +1,96 @@
+"""Every kind of GPU schedule, simulated on a device so small that short transforms need them."""
+
+import dataclasses
+import random
+
+import numpy as np
+import pytest
+
+from fusefft.model.limits import Limits
+from fusefft.model.problem import Aliasing
+from fusefft.model.schedule import RING, Queue
+from fusefft.planning.outline import outlines, policy_for
+
+from .problems import NAMES, make_case, relative_error
+from .simulator import simulate
+
+TINY_GPU = Limits(
+    tile_bytes=4096,
+    block_threads=128,
+    cores=1,
+    core_tile_bytes=8192,
+    cluster=4,
+    cache_bytes=48 << 10,
+    blocks_can_wait=True,
+)
+
+
+def simulated(case, plan, limits):
+    source = case.source.ravel().view(float).copy()
+    is_complex = case.problem.target.is_complex
+    result = np.full(case.expected.size * (1 + is_complex), np.nan)
+    result = source if case.problem.aliasing is Aliasing.SAME_START else result
+    simulate(plan, limits, {"source": source, "target": result})
+    return result.view(complex if is_complex else float).reshape(case.expected.shape)
+
+
+def variants(case, limits):
+    """Every plan that the planner weighs, each with every way of one pass in turn."""
+    policy = policy_for(case.problem, limits)
+    for plan in outlines(case.problem, policy):
+        for number, piece in enumerate(plan.pieces):
+            for way in policy.ways(piece.step):
+                pieces = (*plan.pieces[:number], way, *plan.pieces[number + 1 :])
+                yield way.way, dataclasses.replace(plan, pieces=pieces)
+
+
+def kind_of(way):
+    if isinstance(way, Queue):
+        return "queue", any(step.source.name.startswith(RING) for step, _ in way.parts)
+    staging = way.staging
+    return way.cluster > 1, way.spread > 0, staging.copy_in, staging.copy_out, len(way.groups)
+
+
+def check_one_of_each_kind(case, limits=TINY_GPU):
+    found = list(variants(case, limits))
+    random.Random(0).shuffle(found)
+    chosen = {kind_of(way): plan for way, plan in found}
+    for kind, plan in chosen.items():
+        assert relative_error(simulated(case, plan, limits), case.expected) < 2e-15, kind
+    return set(chosen)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((7, 30), [1]), ((2, 45, 3), [1]), ((2, 67), [1]), ((3, 12, 8), [1, 2])]
+)
+def test_short_lines(name, shape, axes):
+    check_one_of_each_kind(make_case(name, shape, axes))
+
+
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft", "filter", "real filter", "dct2"])
+@pytest.mark.parametrize(("shape", "axes"), [((9, 768), [1]), ((9, 24, 32), [1, 2])])
+def test_clusters_and_queues(name, shape, axes):
+    check_one_of_each_kind(make_case(name, shape, axes))
+
+
+def test_the_planner_offers_clusters_and_both_kinds_of_queue():
+    kinds = check_one_of_each_kind(make_case("fft", (9, 768), [1]))
+    assert {("queue", False)} <= kinds
+    assert {(True, False), (True, True)} <= {kind[:2] for kind in kinds}
+    assert ("queue", True) in check_one_of_each_kind(make_case("fft", (9, 331), [1]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((9, 768), [1]), ((5, 16, 3), [1]), ((9, 24, 32), [1, 2]), ((768, 24), [0])]
+)
+def test_in_place(shape, axes):
+    case = make_case("fft", shape, axes)
+    case.problem = dataclasses.replace(case.problem, aliasing=Aliasing.SAME_START)
+    check_one_of_each_kind(case)
+
+
+def test_more_tiles_than_one_launch_takes():
+    limits = dataclasses.replace(TINY_GPU, largest_grid=5)
+    check_one_of_each_kind(make_case("fft", (6, 512), [1]), limits)
+    check_one_of_each_kind(make_case("fft", (61, 100), [1]), limits)
