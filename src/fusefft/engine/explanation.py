@@ -1,0 +1,35 @@
+"""A scheduled pass in words."""
+
+from __future__ import annotations
+
+import math
+
+from fusefft.algorithms.elementwise import Swap
+from fusefft.algorithms.stages import distinct_dfts
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import Queue, Schedule
+
+
+def explain_way(step: Pass, way: Schedule | Queue, shared_bytes: int) -> str:
+    if isinstance(way, Schedule):
+        return f"{_explain(step, way)}, {shared_bytes} bytes on chip"
+    parts = "".join(f"\n  - {_explain(*part)}".replace("\n    ", "\n      ") for part in way.parts)
+    return (
+        f"a queue of {len(way.parts)} parts in one launch, each {way.lag} items behind the last, "
+        f"{shared_bytes} bytes on chip{parts}"
+    )
+
+
+def _explain(step: Pass, schedule: Schedule) -> str:
+    staging = schedule.staging
+    operations = ", ".join(op.describe() for op in step.operations if not isinstance(op, Swap))
+    facts = [
+        f"{dft.length} = radices {' x '.join(map(str, radices))}"
+        for dft, radices in zip(distinct_dfts(step.span.core), staging.radices, strict=True)
+    ]
+    facts += ["copied in"] * staging.copy_in + ["copied out"] * staging.copy_out
+    facts.append(f"tile of {math.prod(group.width for group in schedule.groups)} lines")
+    facts += [f"cluster of {schedule.cluster} blocks"] * (schedule.cluster > 1)
+    facts += [f"{schedule.width} neighbours a thread"] * (schedule.width > 1)
+    facts.append(f"{schedule.threads} threads, {schedule.blocks} blocks a core")
+    return f"{step.source.name} -> {step.target.name}: {operations}\n    {', '.join(facts)}"

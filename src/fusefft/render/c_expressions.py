@@ -1,0 +1,244 @@
+"""Expressions and memory accesses as C, each node once, in the scope that first needs it."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from fusefft.ir.boolean import Bool
+from fusefft.ir.integer import LOWEST, Int
+from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.node import Expr, walk
+from fusefft.ir.real import Real
+from fusefft.render.dialects import Dialect
+from fusefft.render.wide import VECTOR_TYPES, widest_run
+
+TABLES = "tables"
+"""The one argument that holds all of a kernel's tables."""
+
+_INT_LIMIT = 2**31 - 1
+_REAL = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
+_BOOL = {
+    "and": "{} && {}",
+    "or": "{} || {}",
+    "not": "!{}",
+    "negative": "{} < 0",
+    "zero": "{} == 0",
+    "lt": "{} < {}",
+    "le": "{} <= {}",
+    "eq": "{} == {}",
+    "ilt": "{} < {}",
+    "ieq": "{} == {}",
+}
+_INT = {
+    "mul": "{} * {}",
+    "min": "min({}, {})",
+    "max": "max({}, {})",
+    "and": "{} & {}",
+    "or": "{} | {}",
+    "xor": "{} ^ {}",
+    "shl": "{} << {}",
+    "shr": "{} >> {}",
+    "floordiv": "floor_divide({}, {})",
+    "floormod": "floor_modulo({}, {})",
+}
+
+
+def is_narrow(node: Int) -> bool:
+    """Whether 32 bits provably hold the value."""
+    return node.low >= -_INT_LIMIT and node.high <= _INT_LIMIT
+
+
+def type_of(node: Expr) -> str:
+    if isinstance(node, Int):
+        return "int" if is_narrow(node) else "wide"
+    return "bool" if isinstance(node, Bool) else "real"
+
+
+def name_of(variable: Expr) -> str:
+    return str(variable.data[0] if isinstance(variable, Int) else variable.data)
+
+
+class ExpressionPrinter:
+    """Collects the lines of a kernel's body.
+
+    Args:
+        nodes: All of the kernel's, from which it learns which loads have neighbours.
+        table_starts: Where each table begins, in scalars from the start of TABLES.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        precision: Scalar,
+        nodes: Iterable[Expr],
+        table_starts: Mapping[Buffer, int],
+    ) -> None:
+        self.dialect, self.precision, self.table_starts = dialect, precision, table_starts
+        self.lines: list[str] = []
+        self._names: dict[object, str] = {}
+        self._count, self._depth = 0, 1
+        self._loaded: defaultdict[object, set[int]] = defaultdict(set)
+        for node in nodes:
+            if node.op == "load":
+                self._loaded[node.data, node.args[0].base].add(node.args[0].offset)
+
+    def emit(self, line: str) -> None:
+        self.lines.append("  " * self._depth + line)
+
+    @contextmanager
+    def scope(self, head: str) -> Iterator[None]:
+        self.emit(f"{head} {{")
+        outer, self._depth = dict(self._names), self._depth + 1
+        yield
+        self._names, self._depth = outer, self._depth - 1
+        self.emit("}")
+
+    def value(self, root: Expr) -> str:
+        names = self._names
+        if root not in names:
+            stack = [root]
+            while stack:
+                node = stack[-1]
+                needs = (node.args[0].base,) if node.op == "load" else node.args
+                if missing := [arg for arg in needs if arg not in names]:
+                    stack += reversed(missing)
+                elif stack.pop() not in names:
+                    names[node] = self._define(node)
+        return names[root]
+
+    def _bind(self, ctype: str, text: str) -> str:
+        self._count += 1
+        self.emit(f"{ctype} v{self._count} = {text};")
+        return f"v{self._count}"
+
+    def _define(self, node: Expr) -> str:
+        if node.op == "var":
+            return name_of(node)
+        if node.op == "const":
+            return self._constant(node)
+        if node.op == "load":
+            return self._bind(type_of(node), self._load(node))
+        args = [self._names[arg] for arg in node.args]
+        if node.op == "select":
+            text = "{} ? {} : {}".format(*args)
+        elif node.op in ("convert", "truncate"):
+            text = f"({type_of(node)}){args[0]}"
+        elif isinstance(node, Int):
+            text = self._integer(node, args)
+        elif node.op == "call":
+            suffix = self.dialect.single_suffix if self.precision is Scalar.FLOAT32 else ""
+            text = f"{node.data}{suffix}({', '.join(args)})"
+        else:
+            text = (_BOOL if isinstance(node, Bool) else _REAL)[node.op].format(*args)
+        return self._bind(type_of(node), text)
+
+    def _constant(self, node: Expr) -> str:
+        if isinstance(node, Bool):
+            return "true" if node.data else "false"
+        if not isinstance(node, Real):
+            return f"({node.data + 1} - 1)" if node.data == LOWEST else _signed(str(node.data))
+        is_single = self.precision is Scalar.FLOAT32
+        with np.errstate(over="ignore"):
+            number = np.float32(node.value) if is_single else np.float64(node.value)
+        if not math.isfinite(number):
+            return f"(real)from_bits({np.float32(number).view(np.uint32):#x}u)"
+        return _signed(np.format_float_scientific(number, trim="0") + "f" * is_single)
+
+    def _integer(self, node: Int, args: Sequence[str]) -> str:
+        if node.op == "sum":
+            return self._sum(node)
+        operands = [node, *node.args]
+        ctype = "int" if all(is_narrow(operand) for operand in operands) else self.dialect.long
+        if node.op in ("div", "mod"):
+            return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'div' else '%'} {node.data}"
+        if ctype != "int":
+            args = [f"(wide){arg}" for arg in args]
+        return _INT[node.op].format(*args)
+
+    def _sum(self, node: Int) -> str:
+        """The small terms in 32 bits, as long as no partial sum can overflow, and the rest in 64."""
+        terms = [(max(-a.low, a.high) * abs(c), self._names[a], c) for a, c in node.terms]
+        terms += [(abs(node.offset), "", node.offset)] if node.offset else []
+        small, large, reach = [], [], 0
+        for size, name, weight in sorted(terms, key=lambda term: term[0]):
+            reach += size
+            if reach <= _INT_LIMIT:
+                small.append(_term(name, weight))
+            else:
+                large.append(_term(name and f"(wide){name}", weight))
+        if large and small:
+            large.append(f"(wide)({' + '.join(small)})")
+        return " + ".join(large or small)
+
+    def pointer(self, buffer: Buffer, position: Int, vector: str = "") -> str:
+        """The address of a scalar, as a pointer to `vector` if that is given."""
+        scalar, offset = self.dialect.scalar(buffer.scalar), position.offset
+        space, start = self.dialect.global_space, buffer.name
+        if buffer.space is Space.SHARED:
+            space = self.dialect.shared_space
+            start = start if buffer.owner is None else f"tile_of({start}, {buffer.owner})"
+            start = f"({space}{scalar}*){start}"
+        elif buffer.table is not None:
+            start, offset = TABLES, offset + self.table_starts[buffer]
+            if buffer.scalar is not self.precision:
+                start = f"({space}const {scalar}*){start}"
+        address = f"({start} + {self.value(position.base)}{f' + {offset}' * bool(offset)})"
+        return f"({space}{vector}*){address}" if vector else address
+
+    def _vector_type(self, scalar: Scalar, count: int) -> str:
+        if count == 1:
+            return ""
+        if scalar.is_narrow:
+            return "unsigned" if count == 2 else f"uint{count // 2}"
+        return f"{VECTOR_TYPES[scalar]}{count}"
+
+    def _load(self, node: Expr) -> str:
+        buffer, position = node.data[0], node.args[0]
+        run = widest_run(buffer, position, self._loaded[node.data, position.base])
+        key = node.data, position.base, run
+        if key not in self._names:
+            vector = self._vector_type(buffer.scalar, len(run))
+            pointer = self.pointer(buffer, position.base + run.start, vector and f"const {vector}")
+            text = self.dialect.loads.get(buffer.cache, "*{}").format(pointer)
+            self._names[key] = self._bind(vector or self.dialect.scalar(buffer.scalar), text)
+        loaded, place = self._names[key], position.offset - run.start
+        if buffer.scalar.is_narrow:
+            word = f"{loaded}.{'xyzw'[place // 2]}" if len(run) > 2 else loaded
+            return f"{buffer.scalar}_{('low', 'high')[place % 2]}({word})"
+        return f"{loaded}.{'xyzw'[place]}" if len(run) > 1 else loaded
+
+    def store(self, writes: Sequence[Write]) -> None:
+        pending: defaultdict[tuple[Buffer, Int], dict[int, Real]] = defaultdict(dict)
+        for buffer, position, value in writes:
+            pending[buffer, position.base][position.offset] = value
+        for buffer, position, _ in writes:
+            values = pending[buffer, position.base]
+            if position.offset in values:
+                run = widest_run(buffer, position, values)
+                names = [self.value(values.pop(offset)) for offset in run]
+                self._store(buffer, position.base + run.start, names)
+
+    def _store(self, buffer: Buffer, position: Int, values: list[str]) -> None:
+        vector = self._vector_type(buffer.scalar, len(values))
+        if buffer.scalar.is_narrow:
+            pairs = zip(values[::2], [*values[1::2], "0"], strict=False)
+            values = [f"{buffer.scalar}_pair({low}, {high})" for low, high in pairs]
+        if len(values) > 1:
+            text = self.dialect.make_vector.format(type=vector, values=", ".join(values))
+        else:
+            text = f"({vector or self.dialect.scalar(buffer.scalar)}){values[0]}"
+        pointer = self.pointer(buffer, position, vector)
+        self.emit(self.dialect.stores.get(buffer.cache, "*{} = {};").format(pointer, text))
+
+
+def _term(name: str, weight: int) -> str:
+    return name if weight == 1 and name else f"{name} * {weight}" if name else str(weight)
+
+
+def _signed(literal: str) -> str:
+    return f"({literal})" if literal.startswith("-") else literal
