@@ -51,6 +51,16 @@ def devices() -> list[Device]:
     return survey()[0]
 
 
+def broken_platforms() -> list[str]:
+    """A line for each OpenCL platform that is installed but does not answer."""
+    try:
+        from fusefft.runtime import opencl
+
+        return opencl.broken_platforms()
+    except (ImportError, DeviceError):
+        return []
+
+
 def is_gpu(device: Device) -> bool:
     return getattr(device, "is_gpu", False)
 

@@ -75,7 +75,7 @@ def _survey() -> list[OpenCLDevice | str]:
                 found.append(OpenCLDevice(f"opencl:{number}.{place}", handle))
         except cl.Error as error:
             if error.code != cl.status_code.DEVICE_NOT_FOUND:
-                found.append(f"platform {number} does not answer: {error}")
+                found.append(f"OpenCL platform {number} does not answer: {error}")
     return found
 
 

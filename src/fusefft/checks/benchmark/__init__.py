@@ -1,0 +1,1 @@
+"""Times the library beside its peers, in one run, and checks every result."""

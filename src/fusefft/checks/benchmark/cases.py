@@ -1,0 +1,136 @@
+"""What the benchmark measures: the listed suites, and sizes drawn at random."""
+
+from __future__ import annotations
+
+import csv
+import dataclasses
+import math
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
+from fusefft.checks.transform import Kind, Precision, Transform
+
+_FOLDER = Path(__file__).parent / "suites"
+BATCH_BYTES = 1 << 29
+
+
+@dataclass(frozen=True)
+class Case:
+    family: str
+    work: Transform | Job
+    vkfft_h100_copies: float | None = None
+
+    @property
+    def lengths(self) -> str:
+        return "x".join(map(str, self.work.lengths))
+
+
+def suite_names() -> list[str]:
+    return [*sorted(path.stem for path in _FOLDER.glob("*.csv")), "random", "jobs", "calls"]
+
+
+def suite(name: str, count: int = 50, seed: int = 0, nbytes: int | None = None) -> list[Case]:
+    """`nbytes`, if given, replaces each batch by as many transforms as fit so much input."""
+    if name == "jobs":
+        return [Case("job", job) for job in JOBS]
+    if name == "calls":
+        return [Case("call", job) for job in CALLS]
+    if name == "random":
+        return drawn(count, seed, nbytes or BATCH_BYTES)
+    cases = read(_FOLDER / f"{name}.csv")
+    return [_filling(case, nbytes) for case in cases] if nbytes else cases
+
+
+def read(path: Path) -> list[Case]:
+    """From the columns family, kind, precision, lengths (as 64x64) and batch."""
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = list(csv.DictReader((line for line in file if not line.startswith("#")), restval=""))
+    try:
+        return [_case(row) for row in rows]
+    except KeyError as error:
+        raise ValueError(f"{path} has no column {error}") from None
+
+
+def _case(row: dict[str, str]) -> Case:
+    lengths = tuple(map(int, row["lengths"].split("x")))
+    transform = Transform(
+        Kind(row["kind"]), lengths, Precision(row["precision"]), int(row["batch"])
+    )
+    return Case(row["family"], transform, float(row.get("vkfft_h100_copies") or 0) or None)
+
+
+def _filling(case: Case, nbytes: int) -> Case:
+    assert isinstance(case.work, Transform)
+    one = dataclasses.replace(case.work, batch=1)
+    batch = max(1, nbytes // one.nbytes(output=one.kind is Kind.REAL_INVERSE))
+    return dataclasses.replace(case, work=dataclasses.replace(one, batch=batch))
+
+
+def _is_prime(number: int) -> bool:
+    return all(number % divisor for divisor in range(2, math.isqrt(number) + 1))
+
+
+def _near(generator: random.Random, lowest: int, highest: int) -> int:
+    """Evenly spread on a logarithmic scale."""
+    return round(math.exp(generator.uniform(math.log(lowest), math.log(highest))))
+
+
+def _smooth(generator: random.Random, lowest: int, highest: int) -> int:
+    wanted = _near(generator, lowest, highest)
+    while True:
+        length = 1
+        while length < 0.85 * wanted:
+            length *= generator.choice((2, 2, 2, 2, 3, 3, 5, 5, 7))
+        if length <= 1.15 * wanted:
+            return length
+
+
+def _prime(generator: random.Random, lowest: int, highest: int) -> int:
+    length = _near(generator, lowest, highest)
+    while not _is_prime(length):
+        length += 1
+    return length
+
+
+def _power(generator: random.Random, lowest: int, highest: int) -> int:
+    return 1 << generator.randint(lowest.bit_length() - 1, highest.bit_length() - 1)
+
+
+def _sides(generator: random.Random, rank: int) -> tuple[int, ...]:
+    highest = (1 << 20, 4096, 512)[rank - 1]
+    draw = generator.choice((_power, _smooth))
+    return tuple(draw(generator, (256, 32, 16)[rank - 1], highest) for _ in range(rank))
+
+
+_FAMILIES: dict[str, Callable[[random.Random], tuple[int, ...]]] = {
+    "pow2": lambda generator: (_power(generator, 16, 1 << 26),),
+    "smooth": lambda generator: (_smooth(generator, 60, 2_000_000),),
+    "prime": lambda generator: (_prime(generator, 17, 1_000_000),),
+    "2d": lambda generator: _sides(generator, 2),
+    "3d": lambda generator: _sides(generator, 3),
+    "real": lambda generator: _sides(generator, generator.choice((1, 1, 2, 3))),
+}
+
+
+def drawn(count: int, seed: int, nbytes: int) -> list[Case]:
+    """From the batched suite's families and ranges, in its proportions, but never its sizes."""
+    listed = [case for case in suite("batched") if case.family in _FAMILIES]
+    taken = {case.work.lengths for case in listed}
+    generator = random.Random(seed)
+    cases: list[Case] = []
+    for _ in range(1000 * count):
+        pattern = generator.choice(listed)
+        assert isinstance(pattern.work, Transform)
+        for _ in range(20):
+            lengths = _FAMILIES[pattern.family](generator)
+            one = dataclasses.replace(pattern.work, lengths=lengths, batch=1)
+            if lengths not in taken and one.nbytes(False) <= 2 * nbytes:
+                taken.add(lengths)
+                cases.append(_filling(Case(pattern.family, one), nbytes))
+                break
+        if len(cases) == count:
+            return cases
+    raise ValueError(f"there are not {count} different sizes that fit {nbytes} bytes")

@@ -1,0 +1,107 @@
+"""A contest: several libraries do the same work, in turns, so that drift hits all alike."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import fusefft
+from fusefft.checks.blocks import array_library, scratch
+from fusefft.runtime.device import Device
+
+OURS = "fusefft"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to measure.
+
+    Attributes:
+        compare: Whether the installed peers take part.
+        seconds: Roughly the time to spend on timing one case, all contenders together.
+        trials: The timed samples of each contender, of which the median counts.
+        threads: For every library on the CPU.
+    """
+
+    effort: str = "estimate"
+    compare: bool = True
+    seconds: float = 0.1
+    trials: int = 7
+    threads: int = 1
+
+
+@dataclass
+class Contender:
+    """`run` queues the work once, and returns the array that will hold the result."""
+
+    library: str
+    run: Callable[[], Any]
+    version: str = ""
+    workspace_bytes: int | None = None
+    passes: int | None = None
+    plan_seconds: float | None = None
+    peak_bytes: int | None = None
+    error: float | None = None
+    failure: str = ""
+
+
+@dataclass
+class Contest:
+    """Ours comes first among the contenders.
+
+    Attributes:
+        copy: Moves as many bytes as the input and the output together.
+    """
+
+    contenders: list[Contender] = field(default_factory=list)
+    copy: Callable[[], object] | None = None
+
+
+def own_version() -> str:
+    try:
+        return importlib.metadata.version("fusefft")
+    except importlib.metadata.PackageNotFoundError:  # run from a source tree
+        return ""
+
+
+def planned(
+    function: Callable[..., Any], operand: Any, device: Device, settings: Settings, **options: Any
+) -> Contender:
+    """Our contender: a plan bound to its arrays, with a workspace where no pool gives one."""
+    if device.limits.is_cpu:
+        options["workers"] = settings.threads
+    start = time.perf_counter()
+    plan = fusefft.plan(function, operand, effort=settings.effort, **options)
+    seconds = time.perf_counter() - start
+    arrays: dict[str, Any] = {name: options[name] for name in ("out", "params") if name in options}
+    if plan.workspace_bytes and (device.limits.is_cpu or array_library(device) is None):
+        arrays["workspace"] = scratch(device, plan.workspace_bytes)
+    run = partial(plan, operand, **arrays)
+    return Contender(OURS, run, own_version(), plan.workspace_bytes, plan.passes, seconds)
+
+
+def _repeat(run: Callable[[], object], count: int) -> None:
+    for _ in range(count):
+        run()
+
+
+def interleaved_seconds(
+    runs: Sequence[Callable[[], object]], device: Device, settings: Settings
+) -> list[float]:
+    """For each run, the median time of one call."""
+
+    def sample(run: Callable[[], object], count: int) -> float:
+        if not device.limits.is_cpu or count > 1:
+            run()  # it warms the cache, and keeps a GPU busy while the timed calls are queued
+        return device.time(partial(_repeat, run, count)) / count
+
+    share = settings.seconds / (settings.trials * len(runs))
+    counts = [math.ceil(share / max(sample(run, 2), 1e-7)) for run in runs]
+    rounds = [list(map(sample, runs, counts)) for _ in range(settings.trials)]
+    return [statistics.median(samples) for samples in zip(*rounds, strict=True)]

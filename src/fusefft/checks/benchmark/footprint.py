@@ -1,0 +1,45 @@
+"""The memory that a contender takes beyond its operands."""
+
+from __future__ import annotations
+
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+from fusefft.checks.benchmark.contest import OURS, Contender
+from fusefft.checks.blocks import array_library
+from fusefft.runtime.device import Device
+
+
+def settled_free_bytes(device: Device) -> int:
+    """With CuPy's pools emptied, whatever they hold afterwards is a peak."""
+    if not device.limits.is_cpu and (cupy := array_library(device)):
+        cupy.get_default_memory_pool().free_all_blocks()
+    return device.free_bytes()
+
+
+def first_run(contender: Contender, device: Device, free_before: int) -> Any:
+    """Run once, and note the peak: on a GPU, the drop in free memory since before the plan.
+
+    On the CPU only Python's and NumPy's allocations can be seen, which leaves out the peers'.
+    """
+    if not device.limits.is_cpu:
+        result = contender.run()
+        device.synchronize()
+        contender.peak_bytes = max(
+            free_before - device.free_bytes(), contender.workspace_bytes or 0
+        )
+        return result
+    if contender.library != OURS:
+        return contender.run()
+    result, peak = _traced(contender.run)
+    contender.peak_bytes = peak + (contender.workspace_bytes or 0)
+    return result
+
+
+def _traced(run: Callable[[], Any]) -> tuple[Any, int]:
+    tracemalloc.start()
+    try:
+        return run(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -1,0 +1,265 @@
+"""Whole jobs from the field, and the cost of one small call, beside CuPy, PyTorch or NumPy.
+
+Each is written as its library's users would write it, with constants prepared ahead and products
+taken in place. Both sides allocate their result.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import fusefft
+from fusefft.checks.benchmark import footprint
+from fusefft.checks.benchmark.contest import (
+    OURS,
+    Contender,
+    Contest,
+    Settings,
+    own_version,
+    planned,
+)
+from fusefft.checks.benchmark.transforms import copier, disagreement
+from fusefft.checks.blocks import array_library, is_installed
+from fusefft.runtime.device import Device
+
+
+@dataclass(frozen=True)
+class Job:
+    """One of WORK, on input of the shape (batch, *lengths)."""
+
+    kind: str
+    lengths: tuple[int, ...]
+    batch: int
+    precision: str = "single"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.batch, *self.lengths
+
+    @property
+    def uses_torch(self) -> bool:
+        return self.kind in ("convolution", "tensor-call")
+
+
+@dataclass(frozen=True)
+class _Stage:
+    """Where a job runs. `library` is NumPy, CuPy or PyTorch."""
+
+    library: Any
+    device: Device
+    settings: Settings
+
+    def noise(self, *shape: int) -> Any:
+        if self.library.__name__ == "torch":
+            place = "cpu" if self.device.limits.is_cpu else f"cuda:{str(self.device).split(':')[1]}"
+            return self.library.rand(shape, device=place) - 0.5
+        return self.library.random.default_rng(shape[0]).random(shape, dtype=np.float32) - 0.5
+
+    def complex_noise(self, *shape: int) -> Any:
+        return self.noise(*shape[:-1], 2 * shape[-1]).view(self.library.complex64)
+
+    def window(self, length: int) -> Any:
+        return self.library.asarray(np.hanning(length).astype(np.float32))
+
+    def plan(self, function: Callable[..., Any], operand: Any, **options: Any) -> Contender:
+        return planned(function, operand, self.device, self.settings, **options)
+
+    def peer(self, run: Callable[[], Any]) -> Contender:
+        return Contender(self.library.__name__, run, self.library.__version__)
+
+
+Entries = tuple[Any, Callable[[], Contender], Contender]
+"""The input, what makes our contender, and the peer."""
+
+
+def _radar(job: Job, stage: _Stage) -> Entries:
+    """Frames, chirps, antennas and samples as int16 pairs, to range-Doppler spectra."""
+    library, (chirps, _, samples) = stage.library, job.lengths
+    pairs = (stage.noise(*job.shape, 2) * 4096).astype(np.int16)
+    windows = {"slow": stage.window(chirps)[:, None, None], "fast": stage.window(samples)}
+    both = windows["slow"] * windows["fast"]
+
+    def theirs() -> Any:
+        values = pairs.astype(np.float32).view(np.complex64)[..., 0]
+        values *= both
+        return library.fft.fft2(values, axes=(1, 3))
+
+    options = {"axes": (1, 3), "load": lambda v, slow, fast: v * (slow * fast), "params": windows}
+    return (
+        pairs,
+        partial(stage.plan, fusefft.fft2, fusefft.Pairs(pairs), **options),
+        stage.peer(theirs),
+    )
+
+
+def _ptychography(job: Job, stage: _Stage) -> Entries:
+    """Patches times a probe, transformed, times a propagator."""
+    patches = stage.complex_noise(*job.shape)
+    probe, propagator = stage.complex_noise(2, *job.lengths)
+
+    def theirs() -> Any:
+        waves = stage.library.fft.fft2(patches * probe)
+        waves *= propagator
+        return waves
+
+    options = {
+        "load": lambda v, probe: v * probe,
+        "store": lambda z, propagator: z * propagator,
+        "params": {"probe": probe, "propagator": propagator},
+    }
+    return patches, partial(stage.plan, fusefft.fft2, patches, **options), stage.peer(theirs)
+
+
+def _mri(job: Job, stage: _Stage) -> Entries:
+    """Each coil's k-space to an image, with the origin at the centre of both."""
+    coils, fft = stage.complex_noise(*job.shape), stage.library.fft
+
+    def theirs() -> Any:
+        return fft.fftshift(fft.ifft2(fft.ifftshift(coils, (1, 2)), norm="ortho"), (1, 2))
+
+    make = partial(stage.plan, fusefft.ifft2, coils, norm="ortho", center=True)
+    return coils, make, stage.peer(theirs)
+
+
+def _spectrogram(job: Job, stage: _Stage) -> Entries:
+    """The power in windowed frames of 400 samples, 160 apart."""
+    library, sound, window = stage.library, stage.noise(*job.shape), stage.window(400)
+    shape = (job.batch, (job.lengths[0] - 400) // 160 + 1, 400)
+    frames = library.lib.stride_tricks.as_strided(sound, shape, (sound.strides[0], 160 * 4, 4))
+
+    def theirs() -> Any:
+        power = library.abs(library.fft.rfft(frames * window))
+        power *= power
+        return power
+
+    options = {
+        "load": lambda v, window: v * window,
+        "store": lambda z: z.real**2 + z.imag**2,
+        "params": {"window": window},
+    }
+    return sound, partial(stage.plan, fusefft.rfft, frames, **options), stage.peer(theirs)
+
+
+def _convolution(job: Job, stage: _Stage) -> Entries:
+    """A causal convolution of bfloat16 sequences, with one long filter a channel."""
+    torch, length = stage.library, job.lengths[-1]
+    sequences = stage.noise(*job.shape).to(torch.bfloat16)
+    response = torch.fft.rfft(stage.noise(*job.lengths), 2 * length)
+
+    def theirs() -> Any:
+        spectrum = torch.fft.rfft(sequences.float(), 2 * length)
+        spectrum *= response
+        return torch.fft.irfft(spectrum, 2 * length)[..., :length].to(torch.bfloat16)
+
+    options = {
+        "spectral": lambda z, response: z * response,
+        "s": (2 * length,),
+        "axes": (-1,),
+        "params": {"response": response},
+        "out_dtype": torch.bfloat16,
+        "on_overflow": "ignore",
+    }
+    return (
+        sequences,
+        partial(stage.plan, fusefft.fftfilter, sequences, **options),
+        stage.peer(theirs),
+    )
+
+
+def _call(job: Job, stage: _Stage) -> Entries:
+    """A plain call on one short row, beside the library's own; on the CPU, beside SciPy's."""
+    x = stage.complex_noise(*job.lengths)
+    peer = stage.peer(partial(stage.library.fft.fft, x))
+    if stage.library is np and is_installed("scipy"):
+        import scipy.fft
+
+        peer = Contender("scipy", partial(scipy.fft.fft, x), scipy.__version__)
+
+    def make() -> Contender:
+        fusefft.fft(x)
+        return Contender(OURS, partial(fusefft.fft, x), own_version())
+
+    return x, make, peer
+
+
+def _planned_call(job: Job, stage: _Stage) -> Entries:
+    """A plan with `out=`, beside cuda.core's launch of a kernel that copies one number."""
+    from cuda import core
+
+    x = stage.complex_noise(*job.lengths)
+    y, device = stage.library.empty_like(x), core.Device(x.device.id)
+    device.set_current()
+    source = 'extern "C" __global__ void bare(const float* x, float* y) { *y = *x; }'
+    kernel = core.ObjectCode.from_cubin(stage.device.compile(source).code).get_kernel("bare")
+    shape, stream = core.LaunchConfig(grid=1, block=1), device.default_stream
+    launch = partial(core.launch, stream, shape, kernel, x.data.ptr, y.data.ptr)
+    return (
+        x,
+        partial(stage.plan, fusefft.fft, x, out=y),
+        Contender("launch", launch, core.__version__),
+    )
+
+
+WORK: dict[str, Callable[[Job, _Stage], Entries]] = {
+    "radar": _radar,
+    "ptychography": _ptychography,
+    "mri": _mri,
+    "spectrogram": _spectrogram,
+    "convolution": _convolution,
+    "call": _call,
+    "tensor-call": _call,
+    "planned-call": _planned_call,
+}
+
+JOBS = (
+    Job("radar", (128, 12, 128), 300),
+    Job("ptychography", (128, 128), 200),
+    Job("mri", (640, 368), 15),
+    Job("spectrogram", (480000,), 64),
+    Job("convolution", (768, 1024), 64, "bfloat16"),
+)
+CALLS = tuple(Job(kind, (64,), 1) for kind in ("call", "tensor-call", "planned-call"))
+
+AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
+"""How far the two results may differ, as a share of the peak: for bfloat16, one last place."""
+
+
+def can_run(job: Job, device: Device) -> bool:
+    if array_library(device) is None or (job.uses_torch and not is_installed("torch")):
+        return False
+    return job.kind != "planned-call" or device.dialect == "cuda"
+
+
+def _entries(job: Job, device: Device, settings: Settings) -> tuple[_Stage, Entries]:
+    stage = _Stage(array_library(device), device, settings)
+    if job.uses_torch:
+        import torch
+
+        torch.manual_seed(0)
+        torch.set_num_threads(settings.threads)
+        stage = dataclasses.replace(stage, library=torch)
+    return stage, WORK[job.kind](job, stage)
+
+
+def ours(job: Job, device: Device, settings: Settings) -> Contender:
+    return _entries(job, device, settings)[1][1]()
+
+
+def contest(job: Job, device: Device, settings: Settings) -> Contest:
+    stage, (source, make, peer) = _entries(job, device, settings)
+    free = footprint.settled_free_bytes(device)
+    contender = make()
+    result = footprint.first_run(contender, device, free)
+    wanted = footprint.first_run(peer, device, footprint.settled_free_bytes(device))
+    if wanted is None:  # a bare launch computes nothing
+        wanted = stage.library.fft.fft(source)
+    share = disagreement(stage.library, result, wanted)
+    if share > AGREEMENT[job.precision]:
+        contender.failure = f"it differs from {peer.library} by {share:.2e} of the peak"
+    return Contest([contender, peer], copier(device, source.nbytes + result.nbytes))

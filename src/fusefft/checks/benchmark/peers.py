@@ -1,0 +1,149 @@
+"""The other FFT libraries, each driven in the fastest way that it offers from Python.
+
+A peer takes a packed, out-of-place transform with its input and output arrays, and returns None
+if it has no such transform.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fusefft.checks.benchmark.contest import Contender
+from fusefft.checks.blocks import array_library, is_installed
+from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.runtime.device import Device
+
+Peer = Callable[[Transform, Any, Any, int], Contender | None]
+
+
+def installed(device: Device) -> dict[str, Peer]:
+    if device.limits.is_cpu:
+        peers: dict[str, Peer] = {"scipy": _scipy, "pyfftw": _pyfftw, "ducc0": _ducc}
+        return {name: peer for name, peer in peers.items() if is_installed(name)}
+    if array_library(device) is None:
+        return {}
+    return {"cufft": _cufft, "cupy": _cupy} if device.dialect == "cuda" else {"cupy": _cupy_rocm}
+
+
+def deliver(result: Any, y: Any) -> None:
+    """Some peers allocate their result, rather than write it to `y`."""
+    if result is not y:
+        y[...] = result
+
+
+def _unit_response(transform: Transform) -> Any:
+    """With the inverse's scaling folded in, which saves a peer one multiplication."""
+    return transform.parameters()["response"] / math.prod(transform.lengths)
+
+
+def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+    import cupy
+    from cupy.cuda import cufft
+
+    lengths = transform.lengths
+    unsupported = transform.precision is Precision.HALF and math.prod(lengths).bit_count() > 1
+    if unsupported or transform.kind in (Kind.DCT, Kind.FIRST_AXIS) or len(lengths) > 3:
+        return None
+    real = transform.precision.dtype.char
+    source, target = (
+        (None, 1, math.prod(transform.shape(output)[1:]), real.upper() if is_complex else real)
+        for output, is_complex in [(side, transform.is_complex(side)) for side in (False, True)]
+    )
+    plan = cufft.XtPlanNd(
+        lengths,
+        *source,
+        *target,
+        transform.batch,
+        real.upper(),
+        order="C",
+        last_axis=-1,
+        last_size=None,
+    )
+    direction = cufft.CUFFT_INVERSE if transform.is_inverse else cufft.CUFFT_FORWARD
+    response = cupy.asarray(_unit_response(transform)) if transform.kind is Kind.FILTER else None
+
+    def run() -> Any:
+        plan.fft(x, y, direction)
+        if response is not None:
+            cupy.multiply(y, response, out=y)
+            plan.fft(y, y, cufft.CUFFT_INVERSE)
+        return y
+
+    workspace = 0 if plan.work_area is None else plan.work_area.mem.size
+    return Contender("cufft", run, str(cufft.getVersion()), workspace)
+
+
+def _scipy_like(fft: Any, library: Any, transform: Transform, x: Any, **options: Any) -> Any:
+    options["axes"] = transform.axes
+    if transform.kind is Kind.FILTER:
+        response = library.asarray(_unit_response(transform))
+
+        def filtered() -> Any:
+            spectrum = fft.fftn(x, **options)
+            spectrum *= response
+            return fft.ifftn(spectrum, norm="forward", overwrite_x=True, **options)
+
+        return filtered
+    function, keywords = transform.call()
+    return partial(getattr(fft, function.__name__), x, **(keywords | options))
+
+
+def _cupy_rocm(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+    import cupy
+    import cupyx.scipy.fft
+
+    if transform.precision is Precision.HALF:
+        return None
+    return Contender("cupy", _scipy_like(cupyx.scipy.fft, cupy, transform, x), cupy.__version__)
+
+
+def _cupy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+    """Only for what a bare cuFFT plan cannot do."""
+    wanted = transform.kind in (Kind.DCT, Kind.FIRST_AXIS)
+    return _cupy_rocm(transform, x, y, threads) if wanted else None
+
+
+def _scipy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+    import scipy.fft
+
+    if transform.precision is Precision.HALF:
+        return None
+    run = _scipy_like(scipy.fft, np, transform, x, workers=threads)
+    return Contender("scipy", run, scipy.__version__)
+
+
+def _pyfftw(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+    import pyfftw
+
+    if transform.precision is Precision.HALF or transform.kind is Kind.FILTER:
+        return None
+    direction: Any = "FFTW_BACKWARD" if transform.is_inverse else "FFTW_FORWARD"
+    if transform.kind is Kind.DCT:
+        direction = ["FFTW_REDFT10"] * len(transform.axes)
+    plan = pyfftw.FFTW(x, y, transform.axes, direction, ["FFTW_MEASURE"], threads)
+
+    def run() -> Any:
+        plan.execute()
+        return y
+
+    return Contender("pyfftw", run, pyfftw.__version__)
+
+
+def _ducc(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+    import ducc0
+
+    if transform.precision is Precision.HALF or transform.kind is Kind.FILTER:
+        return None
+    forward = not transform.is_inverse
+    function = {
+        Kind.REAL_FORWARD: ducc0.fft.r2c,
+        Kind.REAL_INVERSE: partial(ducc0.fft.c2r, lastsize=transform.lengths[-1], forward=False),
+        Kind.DCT: partial(ducc0.fft.dct, type=2),
+    }.get(transform.kind, partial(ducc0.fft.c2c, forward=forward))
+    run = partial(function, x, axes=transform.axes, out=y, nthreads=threads)
+    return Contender("ducc0", run, ducc0.__version__)

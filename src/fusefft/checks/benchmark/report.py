@@ -1,0 +1,185 @@
+"""Tables and a chart from measurements."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fusefft.checks.benchmark.contest import OURS
+from fusefft.checks.benchmark.results import Measurement
+
+PLAIN = "plain"
+"""The summary's line for all families together, but for those that are more than a bare FFT."""
+
+_NOT_PLAIN = ("filter", "dct", "axis", "job", "call", "unbatched")
+_VKFFT = "vkfft (separate run)"
+
+Table = list[list[str]]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One family against one peer, over the cases that both ran. Means are geometric."""
+
+    family: str
+    peer: str
+    cases: int
+    copies: float
+    peer_copies: float
+    speedup: float
+    worst: float
+    best: float
+
+
+def _by_case(rows: Iterable[Measurement]) -> list[dict[str, Measurement]]:
+    """Of two measurements of one thing, the later counts."""
+    cases: dict[object, dict[str, Measurement]] = defaultdict(dict)
+    for row in rows:
+        cases[row.case][row.library] = row
+    return [case for case in cases.values() if OURS in case]
+
+
+def _pairs(rows: Iterable[Measurement]) -> dict[tuple[str, str], list[tuple[float, float]]]:
+    """By family and peer, our copies and the peer's in each case."""
+    pairs = defaultdict(list)
+    for case in _by_case(rows):
+        ours = case.pop(OURS)
+        theirs = {name: row.copies for name, row in case.items()} | {_VKFFT: ours.vkfft_h100_copies}
+        for peer, copies in theirs.items():
+            if ours.copies and copies:
+                pairs[ours.family, peer].append((ours.copies, copies))
+    return pairs
+
+
+def summarise(rows: Iterable[Measurement]) -> list[Summary]:
+    pairs = _pairs(rows)
+    plain = [key for key in pairs if key[0] not in _NOT_PLAIN and key[1] != _VKFFT]
+    if len({family for family, _ in plain}) > 1:
+        for family, peer in plain:
+            pairs[PLAIN, peer] += pairs[family, peer]
+    summaries = []
+    for (family, peer), figures in pairs.items():
+        ours, theirs = (statistics.geometric_mean(side) for side in zip(*figures, strict=True))
+        ratios = [peer_copies / copies for copies, peer_copies in figures]
+        summaries.append(
+            Summary(
+                family, peer, len(figures), ours, theirs, theirs / ours, min(ratios), max(ratios)
+            )
+        )
+    return summaries
+
+
+def summary_table(rows: Sequence[Measurement]) -> Table:
+    table = [["family", "peer", "cases", "our copies", "its copies", "speed-up", "worst", "best"]]
+    for each in summarise(rows):
+        figures = each.copies, each.peer_copies, each.speedup, each.worst, each.best
+        table.append([each.family, each.peer, str(each.cases), *(f"{x:.2f}" for x in figures)])
+    return table
+
+
+def _shown(figure: float | None, spec: str, unit: float = 1) -> str:
+    return "" if figure is None else format(figure / unit, spec)
+
+
+def case_table(rows: Sequence[Measurement]) -> Table:
+    peers = list(dict.fromkeys(row.library for row in rows if row.library != OURS))
+    table = [["family", "kind", "precision", "lengths", "batch", "passes", "µs", "copies"]]
+    table[0] += [title for peer in peers for title in (f"{peer} copies", "speed-up")]
+    for case in _by_case(rows):
+        ours = case[OURS]
+        line = [*map(str, ours.case), str(ours.passes or ""), _shown(ours.seconds, ".1f", 1e-6)]
+        line.append("failed" if ours.failure else _shown(ours.copies, ".2f"))
+        for row in map(case.get, peers):
+            line += [_shown(row.copies, ".2f"), _shown(row.speedup, ".2f")] if row else ["", ""]
+        table.append(line)
+    return table
+
+
+def library_table(rows: Sequence[Measurement]) -> Table:
+    """One case, a line a library."""
+    columns = {
+        "µs": ("seconds", ".1f", 1e-6),
+        "GFLOP/s": ("gflops", ".1f", 1),
+        "copies": ("copies", ".2f", 1),
+        "speed-up": ("speedup", ".2f", 1),
+        "passes": ("passes", ".0f", 1),
+        "plan, ms": ("plan_seconds", ".1f", 1e-3),
+        "workspace, B": ("workspace_bytes", ".0f", 1),
+        "error": ("error", ".1e", 1),
+    }
+    return [["library", *columns]] + [
+        [row.library, *(_shown(getattr(row, n), spec, unit) for n, spec, unit in columns.values())]
+        for row in rows
+    ]
+
+
+def cost_table(rows: Sequence[Measurement]) -> Table:
+    """What each library spends before its first call, and holds during it."""
+    table = [["library", "figure", "cases", "median", "mean", "worst"]]
+    columns = {
+        "first_plan_seconds": ("first plan, ms", 1e-3),
+        "plan_seconds": ("plan, ms", 1e-3),
+        "workspace_bytes": ("workspace, MiB", 1 << 20),
+        "peak_bytes": ("peak memory, MiB", 1 << 20),
+    }
+    latest = [row for case in _by_case(rows) for row in case.values()]
+    for library in dict.fromkeys(row.library for row in latest):
+        for name, (title, unit) in columns.items():
+            figures = [getattr(row, name) for row in latest if row.library == library]
+            if known := [figure / unit for figure in figures if figure is not None]:
+                cells = statistics.median(known), statistics.mean(known), max(known)
+                table.append([library, title, str(len(known)), *(f"{x:.1f}" for x in cells)])
+    return table
+
+
+def line(rows: Sequence[Measurement]) -> str:
+    """One case, as it finishes."""
+    ours, *peers = rows
+    text = "{:9} {:6} {:6} {:>11} x {:<8}".format(*ours.case)
+    if ours.failure:
+        return f"{text} FAILED: {ours.failure}"
+    text += f" {_shown(ours.seconds, '9.1f', 1e-6)} µs {ours.copies:5.2f} copies"
+    text += f" {ours.passes or '-'}p"
+    for peer in peers:
+        outcome = (
+            f"failed: {peer.failure}"
+            if peer.failure
+            else f"{peer.copies:5.2f} ({peer.speedup:.2f}x)"
+        )
+        text += f" | {peer.library} {outcome}"
+    return text
+
+
+def markdown(table: Table) -> str:
+    header, *body = table
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *body])
+
+
+def draw(rows: Sequence[Measurement], path: Path) -> None:
+    """Every case as a dot, by family and peer, with each geometric mean as a bar."""
+    from matplotlib.figure import Figure
+
+    pairs = {key: figures for key, figures in _pairs(rows).items() if key[1] != _VKFFT}
+    if not pairs:
+        raise ValueError("there is nothing to chart: no peer was measured")
+    peers = list(dict.fromkeys(peer for _, peer in pairs))
+    figure = Figure(figsize=(8, 1.3 + 0.34 * len(pairs)), layout="constrained")
+    axes = figure.subplots()
+    for place, ((_, peer), figures) in enumerate(pairs.items()):
+        ratios = [theirs / ours for ours, theirs in figures]
+        mean, colour = statistics.geometric_mean(ratios), f"C{peers.index(peer)}"
+        heights = [place + (number * 0.618 % 1 - 0.5) / 2 for number in range(len(ratios))]
+        axes.barh(place, mean - 1, left=1, color=colour, alpha=0.3)
+        axes.scatter(ratios, heights, s=9, color=colour)
+        axes.text(1.01, place, f"{mean:.2f}", va="center", transform=axes.get_yaxis_transform())
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.set_yticks(range(len(pairs)), [f"{family}, against {peer}" for family, peer in pairs])
+    axes.invert_yaxis()
+    axes.set_xlabel("the peer's time over ours: a dot a case, and a bar for the geometric mean")
+    axes.set_title(rows[0].device)
+    figure.savefig(path, dpi=130)

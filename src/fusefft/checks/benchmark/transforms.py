@@ -1,0 +1,163 @@
+"""The contest over one transform: every contender gets its own copy of the same random input."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusefft.checks import reference
+from fusefft.checks.benchmark import footprint, peers
+from fusefft.checks.benchmark.contest import OURS, Contender, Contest, Settings, planned
+from fusefft.checks.blocks import Block, array_library, to_device
+from fusefft.checks.operands import Operands, bare
+from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.runtime.device import Device
+
+NOISE_VALUES = 4194301
+"""The input repeats after so many numbers: a prime, so that no two rows are alike."""
+
+LONGEST_CHECKED_ROW = 1 << 17
+"""Where a peer can vouch for the whole result, longer rows get no reference on the host."""
+
+AGREEMENT = 50
+"""Accuracy gates by which two libraries' results may differ anywhere, as a share of the peak."""
+
+
+@cache
+def _noise(precision: Precision, device: Any) -> Block:
+    values = (np.random.default_rng(0).random(NOISE_VALUES) - 0.5).astype(precision.dtype)
+    block = Block(device, values.nbytes)
+    block.write(values)
+    return block
+
+
+def _fill_with_noise(block: Block, precision: Precision) -> None:
+    noise = _noise(precision, block.device)
+    for start in range(0, block.nbytes, noise.nbytes):
+        block.copy_from(noise, min(noise.nbytes, block.nbytes - start), start)
+
+
+def _fill(transform: Transform, operands: Operands, device: Device) -> None:
+    """Noise in, and zeros out, so that a block that is never written cannot pass."""
+    for piece in operands.targets:
+        device.zero(piece.block.address, piece.block.nbytes // 4 * 4)
+    for piece in operands.sources:
+        _fill_with_noise(piece.block, transform.precision)
+    if (
+        transform.kind is Kind.REAL_INVERSE
+        and transform == transform.packed
+        and array_library(device)
+    ):
+        # The peers need a Hermitian spectrum, and only these two planes can spoil one.
+        for end in (0, -1):
+            bare(operands.source)[(slice(None),) * len(transform.lengths) + (end,)] = 0
+
+
+def ours(transform: Transform, operands: Operands, device: Device, settings: Settings) -> Contender:
+    function, options = transform.call()
+    if arrays := transform.parameters():
+        options["params"] = {name: to_device(array, device) for name, array in arrays.items()}
+    if transform.precision is Precision.HALF:
+        options["on_overflow"] = "ignore"
+    return planned(function, operands.source, device, settings, out=operands.target, **options)
+
+
+def _rows(transform: Transform) -> list[int]:
+    """Rows from the first to the last, with enough values between them for the gate to apply."""
+    wanted = -(-reference.FEWEST_VALUES // math.prod(transform.lengths))
+    count = min(transform.batch, max(wanted, 2))
+    return sorted({(transform.batch - 1) * step // max(1, count - 1) for step in range(count)})
+
+
+def _error(
+    transform: Transform, inputs: dict[int, list[NDArray[Any]]], operands: Operands
+) -> reference.Deviation:
+    deviation = reference.Deviation()
+    for row, parts in inputs.items():
+        outputs = operands.targets[0].read_row(row)
+        deviation.add(outputs, reference.expected(transform, parts, row))
+    return deviation
+
+
+def disagreement(library: Any, result: Any, other: Any) -> float:
+    """The largest difference anywhere, as a share of the peak; infinite for a NaN."""
+    share = float(library.abs(result - other).max()) / float(library.abs(other).max())
+    return math.inf if math.isnan(share) else share
+
+
+def _enter(
+    transform: Transform,
+    make: Callable[[Operands], Contender | None],
+    device: Device,
+    check_rows: bool,
+) -> tuple[Contender, Operands] | None:
+    """Plan, run once, and check some rows against the reference."""
+    operands = Operands(transform, device)
+    _noise(transform.precision, operands.sources[0].block.device)  # made now, so as not to count
+    free, start = footprint.settled_free_bytes(device), time.perf_counter()
+    contender = make(operands)
+    if contender is None:
+        return None
+    contender.plan_seconds = contender.plan_seconds or time.perf_counter() - start
+    _fill(transform, operands, device)
+    inputs = {row: operands.sources[0].read_row(row) for row in _rows(transform) if check_rows}
+    result = footprint.first_run(contender, device, free)
+    if contender.library != OURS:
+        peers.deliver(result, bare(operands.target))
+    if inputs:
+        deviation = _error(transform, inputs, operands)
+        contender.error = deviation.relative_l2
+        # The gate is our promise, and holds for many values. A peer need only do the same sums.
+        strict = contender.library == OURS and deviation.values >= reference.FEWEST_VALUES // 2
+        allowed = reference.gate(transform) * (1 if strict else AGREEMENT)
+        if contender.error > allowed:
+            contender.failure = f"the error is {contender.error:.2e}, over {allowed:.2e}"
+    return contender, operands
+
+
+def contest(transform: Transform, device: Device, settings: Settings) -> Contest:
+    if transform.is_distributed:
+        raise ValueError("the benchmark times transforms on one device")
+    packed, result = transform.packed, Contest()
+    is_short = math.prod(transform.lengths) <= LONGEST_CHECKED_ROW
+    witness: Any = None
+    for name, peer in peers.installed(device).items() if settings.compare else ():
+
+        def make(operands: Operands, peer: peers.Peer = peer) -> Contender | None:
+            return peer(packed, bare(operands.source), bare(operands.target), settings.threads)
+
+        try:
+            entry = _enter(packed, make, device, is_short)
+        except (RuntimeError, ValueError, MemoryError) as error:
+            entry = None
+            result.contenders.append(Contender(name, lambda: None, failure=repr(error)))
+        if entry:
+            result.contenders.append(entry[0])
+            if witness is None and transform == packed and not entry[0].failure:
+                witness = name, bare(entry[1].target)
+
+    make_ours = partial(ours, transform, device=device, settings=settings)
+    entry = _enter(transform, make_ours, device, is_short or witness is None)
+    assert entry
+    contender, operands = entry
+    if witness is not None:
+        share = disagreement(array_library(device), bare(operands.target), witness[1])
+        if share > AGREEMENT * reference.gate(transform):
+            contender.failure = f"it differs from {witness[0]} by {share:.2e} of the peak"
+    result.contenders.insert(0, contender)
+    result.copy = copier(device, transform.nbytes(False) + transform.nbytes(True))
+    return result
+
+
+def copier(device: Device, nbytes: int) -> Callable[[], object]:
+    """A copy that moves `nbytes`, read and written together."""
+    size = -(-nbytes // 32) * 16
+    source, target = Block(device, size), Block(device, size)
+    _fill_with_noise(source, Precision.SINGLE)
+    return partial(target.copy_from, source, size)

@@ -1,0 +1,99 @@
+"""Raw memory on any device, seen as the arrays that a user of that device would have."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from fusefft.runtime.device import Device
+
+
+@cache
+def is_installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def array_library(device: Device) -> Any:
+    """NumPy or CuPy, whichever computes on the device; None if neither does."""
+    if device.limits.is_cpu:
+        return np
+    if device.dialect == "opencl" or not is_installed("cupy"):
+        return None
+    import cupy
+
+    return cupy
+
+
+@dataclass(frozen=True)
+class _CudaView:
+    __cuda_array_interface__: dict[str, Any]
+    owner: object
+
+
+class Block:
+    """One allocation. Its contents are undefined until they are written."""
+
+    def __init__(self, device: Device, nbytes: int) -> None:
+        self.device: Any = device
+        self.nbytes = nbytes
+        self._memory: Any
+        if device.limits.is_cpu:
+            room = np.empty(nbytes + 256, np.uint8)
+            self._memory = room[-room.ctypes.data % 256 :][:nbytes]
+            self.address = self._memory.ctypes.data
+        else:
+            self._memory = device.allocate(nbytes)
+            self.address = self._memory.address
+
+    def write(self, array: NDArray[Any], offset: int = 0) -> None:
+        self.device.upload(self.address + offset, array)
+
+    def read(self, array: NDArray[Any], offset: int = 0) -> None:
+        self.device.download(array, self.address + offset)
+
+    def copy_from(self, other: Block, nbytes: int, offset: int = 0) -> None:
+        """Queue a copy of the first bytes of `other` to `offset`."""
+        if self.device.limits.is_cpu:
+            self._memory[offset : offset + nbytes] = other._memory[:nbytes]
+        else:
+            self.device.copy(self.address + offset, other.address, nbytes)
+
+    def view(
+        self, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int], offset: int = 0
+    ) -> Any:
+        """Strides and offset are in bytes."""
+        shape, dtype, strides = tuple(shape), np.dtype(dtype), tuple(strides)
+        library = array_library(self.device)
+        if library is np:
+            return np.ndarray(shape, dtype, self._memory, offset, strides)
+        if self.device.dialect == "opencl":
+            from pyopencl.array import Array
+
+            queue, data = self.device.queue, self.address.buffer
+            return Array(queue, shape, dtype, data=data, offset=offset, strides=strides)
+        if library is None:
+            data = (self.address + offset, False)
+            interface = {"shape": shape, "strides": strides, "typestr": dtype.str, "data": data}
+            return _CudaView(interface | {"version": 3, "stream": 1}, self)
+        memory = library.cuda.UnownedMemory(self.address, self.nbytes, self, self.device.ordinal)
+        with library.cuda.Device(self.device.ordinal):
+            pointer = library.cuda.MemoryPointer(memory, offset)
+            return library.ndarray(shape, dtype, pointer, strides)
+
+
+def scratch(device: Device, nbytes: int) -> Any:
+    """An array to pass as a plan's `workspace`."""
+    return Block(device, nbytes).view([nbytes], np.uint8, [1]) if nbytes else None
+
+
+def to_device(array: NDArray[Any], device: Device) -> Any:
+    """A copy of a C-contiguous array."""
+    block = Block(device, array.nbytes)
+    block.write(array)
+    return block.view(array.shape, array.dtype, array.strides)

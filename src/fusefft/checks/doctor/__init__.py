@@ -1,0 +1,1 @@
+"""Tells a sick device from a faulty compiler or library."""

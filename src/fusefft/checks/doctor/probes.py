@@ -1,0 +1,181 @@
+"""The doctor's tests. Each prepares once, and gives a function that can be run again and again."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fusefft
+from fusefft.checks import reference
+from fusefft.checks.blocks import Block, to_device
+from fusefft.checks.operands import Operands
+from fusefft.checks.transform import Kind, Transform
+from fusefft.checks.verify.trial import Trial, library_call, noise
+from fusefft.ir.integer import int_variable
+from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.statements import BLOCK, THREAD, TILE, Barrier, Evaluate, Kernel, Statement, Store
+from fusefft.render.c import render
+from fusefft.runtime.device import Device, Entry
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One run: a digest of every bit that came back, and what was wrong with them, if anything."""
+
+    digest: bytes
+    fault: str = ""
+
+
+Probe = Callable[[], Reading]
+
+
+def _digest(array: NDArray[Any]) -> bytes:
+    return hashlib.sha256(array.data).digest()
+
+
+def _matched(found: NDArray[Any], wanted: NDArray[Any], what: str) -> Reading:
+    wrong = np.count_nonzero((found != wanted) & ~(np.isnan(found) & np.isnan(wanted)))
+    return Reading(_digest(found), f"{wrong} of {found.size} {what} are wrong" if wrong else "")
+
+
+def memory(device: Device, nbytes: int) -> Probe:
+    """Each word is its scrambled address, then the complement: every bit takes both values."""
+    count = min(nbytes // 2, device.free_bytes() // 4, device.limits.largest_buffer) // 8
+    first, second = Block(device, 8 * count), Block(device, 8 * count)
+    pattern = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+    def run() -> Reading:
+        found, wrong = np.empty_like(pattern), 0
+        for words in (pattern, ~pattern):
+            first.write(words)
+            second.copy_from(first, first.nbytes)
+            second.read(found)
+            wrong += int(np.count_nonzero(found != words))
+        return Reading(_digest(found), f"{wrong} words came back changed" if wrong else "")
+
+    return run
+
+
+def transform(device: Device, lengths: tuple[int, int], in_place: bool, ones: bool) -> Probe:
+    """Of ones, the answer is exactly one peak. Out of place, the output is poisoned first."""
+    case = Transform(Kind.FORWARD, lengths, in_place=in_place)
+    operands = Operands(case, device)
+    work = library_call(case, operands, device)
+    trial = Trial(case, operands, (lambda shape: 1) if ones else noise(case, 0))
+    known: dict[bytes, Reading] = {}
+
+    def judged(outputs: list[Any]) -> str:
+        if faults := trial.memory_faults(outputs):
+            return faults[0]
+        if ones:
+            parts = operands.targets[0].storage.parts(outputs[0].view(np.float32))
+            is_right = all(
+                p[0, 0, 0] == math.prod(lengths) and np.count_nonzero(p) == 1 for p in parts
+            )
+            return "" if is_right else "the result is not exactly one peak"
+        deviation = reference.Deviation()
+        trial.compare(outputs, deviation, np.fft)
+        error = deviation.relative_l2
+        return f"the error is {error:.3g}" if error > reference.gate(case) else ""
+
+    def run() -> Reading:
+        outputs = trial.run(work)
+        if (digest := _digest(outputs[0])) not in known:
+            known[digest] = Reading(digest, judged(outputs))
+        return known[digest]
+
+    return run
+
+
+def _converted(device: Device, values: NDArray[Any], dtype: type[np.floating[Any]]) -> NDArray[Any]:
+    """A transform along no axis only converts."""
+    result = np.zeros(values.shape, dtype)
+    block = Block(device, result.nbytes)
+    block.write(result)
+    out = block.view(result.shape, dtype, result.strides)
+    fusefft.dctn(to_device(values, device), axes=(), out=out, on_overflow="ignore")
+    block.read(result)
+    return result
+
+
+def half_conversions(device: Device) -> Probe:
+    """Every float16 is widened. Every tie between two, and its two neighbours, is narrowed."""
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    steps = np.append(halves[:0x7C00].astype(np.float32), np.float32(65536))
+    ties = (steps[:-1] + steps[1:]) / 2
+    singles = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf)])
+    singles = np.concatenate([singles, -singles])
+    with np.errstate(over="ignore", invalid="ignore"):
+        wanted = np.concatenate([halves, singles.astype(np.float16)]).astype(np.float32)
+
+    def run() -> Reading:
+        found = _converted(device, halves, np.float32), _converted(device, singles, np.float16)
+        return _matched(np.concatenate(found), wanted, "conversions")
+
+    return run
+
+
+def reductions(device: Device) -> Probe:
+    """Of one sign, and ending inside a subgroup: a zero from an idle lane would be the extreme."""
+    rows = [
+        sign * np.arange(2, count + 2, dtype=np.float16)
+        for count in (1, 31, 33, 63, 65)
+        for sign in (1, -1)
+    ]
+    rows.append(np.append(rows[-1][1:], np.float16("nan")))
+    wanted = np.array([(row.min(), row.max()) for row in rows], float)
+    arrays = [to_device(row, device) for row in rows]
+    return lambda: _matched(np.array(list(map(fusefft.value_range, arrays))), wanted, "extremes")
+
+
+def barriers(device: Device) -> Probe:
+    """The threads of many blocks pass values round through on-chip memory."""
+    threads, blocks, rounds = min(device.limits.block_threads, 256), 8 * device.limits.cores, 8
+    thread = int_variable(THREAD, 0, threads - 1)
+    place = int_variable(BLOCK, 0, blocks - 1) * threads + thread
+    data, tile = Buffer("data", Scalar.FLOAT32, 4), Buffer(TILE, Scalar.FLOAT32, 4, Space.SHARED)
+    start = np.arange(blocks * threads, dtype=np.float32).reshape(blocks, threads)
+    value, wanted = load_real(data, place), start
+    body: list[Statement] = []
+    for turn in range(rounds):
+        shift = 37 * (turn + 1)
+        body += [Store([Write(tile, thread, value)]), Barrier()]
+        value = load_real(tile, (thread + shift) % threads, epoch=turn + 1)
+        body += [Evaluate([value]), Barrier()]
+        wanted = np.roll(wanted, -shift, axis=1)
+    body.append(Store([Write(data, place, value)]))
+    kernel = Kernel("barriers", body, Scalar.FLOAT32, threads, shared_bytes=4 * threads)
+    source = render(kernel, device.dialect)
+    entry = Entry(kernel.name, source.signature, threads, kernel.shared_bytes)
+    launch, block = device.load(device.compile(source.text), entry), Block(device, start.nbytes)
+
+    def run() -> Reading:
+        found = np.empty_like(start)
+        block.write(start)
+        launch(blocks, [block.address], None)
+        block.read(found)
+        return _matched(found, wanted, "exchanged values")
+
+    return run
+
+
+def for_device(device: Device, memory_bytes: int, side: int) -> dict[str, Callable[[], Probe]]:
+    """By name. `side` is a power of two."""
+    square, oblong = (side, side), (side // 2, 3 * side // 2)
+    probes: dict[str, Callable[[], Probe]] = {
+        "memory": partial(memory, device, memory_bytes),
+        "ones in place": partial(transform, device, square, in_place=True, ones=True),
+        "noise in place": partial(transform, device, square, in_place=True, ones=False),
+        "noise into poison": partial(transform, device, oblong, in_place=False, ones=False),
+        "half conversions": partial(half_conversions, device),
+    }
+    if not device.limits.is_cpu:  # the CPU's kernels have no subgroups and no barriers
+        probes |= {"reductions": partial(reductions, device), "barriers": partial(barriers, device)}
+    return probes

@@ -1,0 +1,189 @@
+"""A transform's input and output, laid out in memory with guard zones round them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fusefft
+from fusefft.checks.blocks import Block
+from fusefft.checks.transform import Box, Transform
+from fusefft.runtime import discovery
+from fusefft.runtime.device import Device
+
+GUARD = 128
+"""Scalars before and after each plane. That keeps the first element aligned to 256 bytes."""
+
+
+def _packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def element_strides(transform: Transform, output: bool) -> tuple[int, ...]:
+    """The distance between transforms, then each axis's stride."""
+    side = transform.target if output else transform.source
+    _, *extents = transform.shape(output)
+    if transform.in_place and transform.is_real and not transform.is_complex(output):
+        extents[-1] = 2 * (extents[-1] // 2 + 1)
+    strides = side.strides or _packed_strides(extents)
+    covering = max(1, *(extent * stride for extent, stride in zip(extents, strides, strict=True)))
+    return covering if side.distance is None else side.distance, *strides
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where one box of an array lies in a flat buffer of real scalars.
+
+    Attributes:
+        strides: In scalars.
+        starts: The first real part's place and, if the data is complex, the first imaginary one's.
+        scalars: The buffer's size.
+    """
+
+    box: Box
+    dtype: np.dtype[Any]
+    planar: bool
+    strides: tuple[int, ...]
+    starts: tuple[int, ...]
+    scalars: int
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        return tuple(map(slice, self.box.lower, self.box.upper))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(part.stop - part.start for part in self.slices)
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.dtype.itemsize for stride in self.strides)
+
+    @property
+    def nbytes(self) -> int:
+        return self.scalars * self.dtype.itemsize
+
+    def parts(self, image: NDArray[Any]) -> list[NDArray[Any]]:
+        """The real and the imaginary parts, as views of a host image of the buffer."""
+        size = self.dtype.itemsize
+        return [
+            np.ndarray(self.shape, image.dtype, image, start * size, self.byte_strides)
+            for start in self.starts
+        ]
+
+    def array(self, block: Block) -> Any:
+        """What the library is given."""
+        shape, strides, size = self.shape, self.byte_strides, self.dtype.itemsize
+        first = self.starts[0] * size
+        if self.planar:
+            planes = [block.view(shape, self.dtype, strides, start * size) for start in self.starts]
+            return fusefft.Planar(*planes)
+        if len(self.starts) == 1:
+            return block.view(shape, self.dtype, strides, first)
+        if self.dtype == np.float16:
+            return fusefft.Pairs(block.view((*shape, 2), self.dtype, (*strides, size), first))
+        return block.view(shape, self.dtype.char.upper(), strides, first)
+
+
+def _reach(shape: Sequence[int], strides: Sequence[int]) -> int:
+    """The distance from the first element to just past the last."""
+    return 1 + sum(max(0, extent - 1) * step for extent, step in zip(shape, strides, strict=True))
+
+
+def _boxes(transform: Transform, output: bool) -> list[Box]:
+    side, shape = transform.target if output else transform.source, transform.shape(output)
+    origin = (0,) * len(shape)
+    if side.boxes:
+        return list(side.boxes)
+    if transform.devices == 1:
+        return [Box(origin, shape, element_strides(transform, output), 0)]
+    edges = [shape[1] * number // transform.devices for number in range(transform.devices + 1)]
+    return [
+        Box(
+            (0, start, *origin[2:]),
+            (shape[0], stop, *shape[2:]),
+            _packed_strides((shape[0], stop - start, *shape[2:])),
+            number,
+        )
+        for number, (start, stop) in enumerate(pairwise(edges))
+    ]
+
+
+def storages(transform: Transform, output: bool) -> list[Storage]:
+    side, result = transform.target if output else transform.source, []
+    width = 2 if transform.is_complex(output) and not side.planar else 1
+    for box in _boxes(transform, output):
+        strides = tuple(width * stride for stride in box.strides)
+        extents = [upper - lower for lower, upper in zip(box.lower, box.upper, strict=True)]
+        reach, first = _reach(extents, strides), GUARD + width * side.offsets[0]
+        starts = tuple(range(first, first + width))
+        if side.planar:
+            starts += (-(-(first + reach) // GUARD) * GUARD + GUARD + side.offsets[1],)
+        dtype = transform.precision.dtype
+        result.append(Storage(box, dtype, side.planar, strides, starts, starts[-1] + reach + GUARD))
+    return result
+
+
+@dataclass(frozen=True)
+class Piece:
+    storage: Storage
+    block: Block
+
+    def read_row(self, row: int) -> list[NDArray[Any]]:
+        """The parts of one transform of the batch, without fetching the others."""
+        storage, parts = self.storage, []
+        shape, strides = (1, *storage.shape[1:]), storage.byte_strides
+        for start in storage.starts:
+            span = np.empty(_reach(shape, storage.strides), storage.dtype)
+            self.block.read(span, start * span.itemsize + row * strides[0])
+            parts.append(np.ndarray(shape, span.dtype, span, 0, strides))
+        return parts
+
+
+class Operands:
+    """In place, `sources` and `targets` have the same blocks.
+
+    Attributes:
+        source, target: The arrays for the library; distributed ones if the transform is.
+    """
+
+    def __init__(self, transform: Transform, device: Device) -> None:
+        inputs, outputs = storages(transform, False), storages(transform, True)
+        devices = [device]
+        if transform.is_distributed:  # bricks go round the devices of the same model
+            others = discovery.devices_of(str(device).partition(":")[0])
+            devices += [d for d in others if d.model == device.model and str(d) != str(device)]
+
+        def allocate(storage: Storage, *sharing: Storage) -> Block:
+            nbytes = max(each.nbytes for each in (storage, *sharing))
+            return Block(devices[storage.box.device % len(devices)], nbytes)
+
+        if transform.in_place and (inputs == outputs or not transform.is_distributed):
+            input_blocks = output_blocks = list(map(allocate, inputs, outputs))
+        else:
+            input_blocks, output_blocks = list(map(allocate, inputs)), list(map(allocate, outputs))
+        self.sources = list(map(Piece, inputs, input_blocks))
+        self.targets = list(map(Piece, outputs, output_blocks))
+        self.source = _array(transform, False, self.sources)
+        self.target = _array(transform, True, self.targets)
+
+
+def _array(transform: Transform, output: bool, pieces: Sequence[Piece]) -> Any:
+    arrays = [piece.storage.array(piece.block) for piece in pieces]
+    if not transform.is_distributed:
+        return arrays[0]
+    corners = [piece.storage.box.lower for piece in pieces]
+    return fusefft.DistributedArray(
+        transform.shape(output), list(map(fusefft.Brick, corners, arrays))
+    )
+
+
+def bare(array: Any) -> Any:
+    """An operand as other libraries take it: half-precision pairs lose their wrapper."""
+    return array.array if isinstance(array, fusefft.Pairs) else array

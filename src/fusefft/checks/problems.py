@@ -1,0 +1,66 @@
+"""A transform as the engine's problem, so that it can be planned with no arrays and no device."""
+
+from __future__ import annotations
+
+from fusefft.checks.operands import Storage, storages
+from fusefft.checks.transform import Kind, Transform
+from fusefft.ir.memory import Scalar
+from fusefft.ir.tracing import ParameterType, Tracer
+from fusefft.model import problem
+from fusefft.model.layout import Layout, alignment_of
+from fusefft.model.problem import Aliasing, Overflow, Problem
+
+_KINDS = {
+    Kind.FORWARD: problem.Kind.COMPLEX,
+    Kind.INVERSE: problem.Kind.COMPLEX,
+    Kind.REAL_FORWARD: problem.Kind.REAL,
+    Kind.REAL_INVERSE: problem.Kind.HERMITIAN,
+}
+
+
+def _planes(storage: Storage) -> tuple[int, ...]:
+    return storage.starts if storage.planar else storage.starts[:1]
+
+
+def _layout(storage: Storage) -> Layout:
+    return Layout(
+        storage.shape,
+        storage.strides,
+        Scalar(storage.dtype.name),
+        min(alignment_of(start * storage.dtype.itemsize) for start in _planes(storage)),
+        imag_offset=1 if len(storage.starts) > len(_planes(storage)) else None,
+        imag_strides=storage.strides if storage.planar else None,
+    )
+
+
+def problem_of(transform: Transform) -> Problem:
+    """For the kinds that tokens describe, on one device."""
+    if transform.is_distributed:
+        raise ValueError("only a transform on one device can be explained")
+    (source,), (target,) = storages(transform, False), storages(transform, True)
+    stored = Scalar(target.dtype.name)
+    precision = Scalar.FLOAT32 if stored.is_narrow else stored
+    aliasing = Aliasing.SAME_START if _planes(source) == _planes(target) else Aliasing.OTHER
+    callbacks = {}
+    parameters: tuple[Layout, ...] = ()
+    if transform.callbacks:
+        weights, functions = source.shape[-1:], transform.call()[1]
+        tracer = Tracer({"weights": ParameterType(precision, shape=weights)})
+        for role, side in (("load", source), ("store", target)):
+            callbacks[role] = tracer.trace(role, functions[role], side.shape, len(side.starts) > 1)
+        parameters = (Layout.contiguous(weights, precision, is_complex=False),)
+    return Problem(
+        _KINDS[transform.kind],
+        _layout(source),
+        _layout(target),
+        precision,
+        transform.axes,
+        transform.lengths,
+        transform.is_inverse,
+        scaled=transform.scale != 1,
+        load=callbacks.get("load"),
+        store=callbacks.get("store"),
+        parameters=parameters,
+        aliasing=aliasing if transform.in_place else Aliasing.NONE,
+        overflow=Overflow.RAISE if stored.is_narrow else Overflow.IGNORE,
+    )

@@ -1,0 +1,174 @@
+"""rocFFT's tokens: a whole transform as one word, which bug reports quote."""
+
+from __future__ import annotations
+
+import shlex
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from fusefft.checks.operands import element_strides
+from fusefft.checks.transform import TRANSFORM_TYPES, Box, Precision, Side, Transform
+
+TOKEN_SCALE = 0.1239
+"""The factor that the word `scale` stands for."""
+
+ARRAY_TYPES = ("CI", "CP", "R", "HI", "HP")
+"""In the order of their numbers after `--itype`."""
+
+
+def array_type(transform: Transform, output: bool) -> str:
+    if not transform.is_complex(output):
+        return "R"
+    side = transform.target if output else transform.source
+    return ("H" if transform.is_real else "C") + ("P" if side.planar else "I")
+
+
+def check_array_type(transform: Transform, output: bool, named: str | None) -> None:
+    expected = array_type(transform, output)
+    if named is not None and named[0] != expected[0]:
+        raise ValueError(
+            f"the {'output' if output else 'input'} of {transform.kind} cannot have the type "
+            f"{named} ({ARRAY_TYPES.index(named)}); {expected[0]}{'I' * (expected != 'R')} fits it"
+        )
+
+
+class _Words:
+    def __init__(self, token: str) -> None:
+        self.left = deque(token.split("_"))
+
+    def refusal(self, expected: str) -> ValueError:
+        found = repr(self.left[0]) if self.left else "its end"
+        return ValueError(f"bad token: expected {expected}, but found {found}")
+
+    def accept(self, *choices: str) -> str | None:
+        return self.left.popleft() if self.left and self.left[0] in choices else None
+
+    def expect(self, *choices: str) -> str:
+        if word := self.accept(*choices):
+            return word
+        raise self.refusal(" or ".join(choices))
+
+    def number(self) -> int:
+        if not self._at_number():
+            raise self.refusal("a number")
+        return int(self.left.popleft())
+
+    def numbers(self) -> tuple[int, ...]:
+        numbers = [self.number()]
+        while self._at_number():
+            numbers.append(self.number())
+        return tuple(numbers)
+
+    def after(self, word: str) -> tuple[int, ...]:
+        self.expect(word)
+        return self.numbers()
+
+    def _at_number(self) -> bool:
+        return bool(self.left) and self.left[0].isdecimal()
+
+
+def offset_pair(numbers: Iterable[int]) -> tuple[int, int]:
+    """For the two planes; one number serves both."""
+    offsets = tuple(numbers)
+    if len(offsets) > 2:
+        raise ValueError(f"a side has at most two offsets, not {len(offsets)}")
+    return offsets[0], offsets[-1]
+
+
+def _boxes(words: _Words) -> tuple[Box, ...]:
+    boxes = []
+    while words.accept("brick"):
+        lower, upper, strides = words.after("lower"), words.after("upper"), words.after("stride")
+        if words.accept("rank"):
+            words.number()  # every rank's bricks are held by this one process
+        words.expect("dev")
+        boxes.append(Box(lower, upper, strides, words.number()))
+    return tuple(boxes)
+
+
+def parse(token: str) -> Transform:
+    words = _Words(token)
+    is_real = words.expect("complex", "real") == "real"
+    is_inverse = words.expect("forward", "inverse") == "inverse"
+    lengths = words.after("len")
+    precision = Precision(words.expect(*Precision))
+    in_place = words.expect("ip", "op") == "ip"
+    words.expect("batch")
+    batch = words.number()
+    sides: dict[str, dict[str, Any]] = {"i": {}, "o": {}}
+    types: dict[str, str | None] = {"i": None, "o": None}
+    options: dict[str, Any] = {}
+    while words.left:
+        if word := words.accept("istride", "ostride"):
+            sides[word[0]]["strides"] = words.numbers()
+            types[word[0]] = named = words.expect(*ARRAY_TYPES)
+            sides[word[0]]["planar"] = named.endswith("P")
+        elif word := words.accept("ifield", "ofield"):
+            sides[word[0]]["boxes"] = _boxes(words)
+        elif word := words.accept("idist", "odist"):
+            sides[word[0]]["distance"] = words.number()
+        elif word := words.accept("ioffset", "ooffset"):
+            sides[word[0]]["offsets"] = offset_pair(words.numbers())
+        elif words.accept("CB"):
+            options["callbacks"] = True
+        elif words.accept("scale"):
+            options["scale"] = TOKEN_SCALE
+        elif words.accept("multigpu"):
+            options["devices"] = max(1, words.number())
+        elif words.accept("autoallocation"):
+            words.expect("on", "off")
+        else:
+            raise words.refusal("a layout word, CB, scale or multigpu")
+    kind = TRANSFORM_TYPES[2 * is_real + is_inverse]
+    source, target = Side(**sides["i"]), Side(**sides["o"])
+    transform = Transform(kind, lengths, precision, batch, in_place, source, target, **options)
+    check_array_type(transform, False, types["i"])
+    check_array_type(transform, True, types["o"])
+    return transform
+
+
+def spell(transform: Transform) -> str:
+    """Any scale is spelt `scale`; `repeating_command` gives its value too."""
+    words: list[object] = [
+        *[
+            "real" if transform.is_real else "complex",
+            "inverse" if transform.is_inverse else "forward",
+        ],
+        *["len", *transform.lengths, transform.precision, "ip" if transform.in_place else "op"],
+        *["batch", transform.batch],
+    ]
+    sides = (("i", False, transform.source), ("o", True, transform.target))
+    for letter, output, side in sides:
+        if side.boxes:
+            words.append(f"{letter}field")
+        else:
+            strides = element_strides(transform, output)[1:]
+            words += [f"{letter}stride", *strides, array_type(transform, output)]
+        for box in side.boxes:
+            words += ["brick", "lower", *box.lower, "upper", *box.upper, "stride", *box.strides]
+            words += ["dev", box.device]
+    whole = [(letter, output, side) for letter, output, side in sides if not side.boxes]
+    for letter, output, _ in whole:
+        words += [f"{letter}dist", element_strides(transform, output)[0]]
+    for letter, _, side in whole:
+        words += [f"{letter}offset", *side.offsets]
+    words += ["CB"] * transform.callbacks + ["scale"] * (transform.scale != 1)
+    words += ["multigpu", transform.devices] * (transform.devices > 1)
+    return "_".join(map(str, words))
+
+
+def repeating_command(transform: Transform, device: str, seed: int) -> str:
+    words = [
+        "fusefft",
+        "verify",
+        "--device",
+        device,
+        "--seed",
+        str(seed),
+        "--token",
+        spell(transform),
+    ]
+    if transform.scale not in (1, TOKEN_SCALE):
+        words.append(f"--scalefactor={transform.scale!r}")
+    return shlex.join(words)

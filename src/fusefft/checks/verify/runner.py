@@ -1,0 +1,159 @@
+"""Runs many checks at once, leaves out those that cannot fit, and sums up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from fusefft.checks import processes, reference, tokens
+from fusefft.checks.operands import storages
+from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.verify import trial
+from fusefft.runtime import discovery
+from fusefft.runtime.device import Device
+
+PASSED, SKIPPED, FAILED = "passed", "skipped", "failed"
+
+_SHARING_BYTES = 3 << 29
+"""A case that needs more than this runs with no other beside it."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    transform: Transform
+    status: str
+    reason: str = ""
+    error: float | None = None
+    linf_epsilon: float | None = None
+    peer_errors: dict[str, float] = field(default_factory=dict)
+
+
+def _needs(transform: Transform, device: Device) -> tuple[int, int, int]:
+    """Bytes on the host, on the device, and in the largest buffer."""
+    buffers = [storage.nbytes for side in (False, True) for storage in storages(transform, side)]
+    length = math.prod(transform.lengths)
+    row = min(length * transform.batch, max(length, 1 << 20))
+    # A whole reference holds several wide copies of its rows; sampled sums, one narrow copy.
+    working = (
+        200 * row
+        if length <= trial.LONGEST_WHOLE_REFERENCE
+        else 2 * transform.nbytes(False) // transform.batch
+    )
+    on_host = 3 * sum(buffers) + working
+    # A GPU refuses scratch that it lacks, but a host may promise it and then kill the process.
+    scratch = 2 * sum(buffers) if device.limits.is_cpu or not discovery.is_gpu(device) else 0
+    return on_host + (scratch and scratch + sum(buffers)), sum(buffers), max(buffers)
+
+
+def _obstacle(transform: Transform, device: Device, host_free: int, device_free: int) -> str:
+    on_host, on_device, largest = _needs(transform, device)
+    if transform.precision is Precision.DOUBLE and not device.limits.fp64:
+        return f"{device} has no double precision"
+    if largest > device.limits.largest_buffer:
+        return (
+            f"it needs a buffer of {largest} bytes; {device} allows {device.limits.largest_buffer}"
+        )
+    if on_device > device_free:
+        return f"it needs {on_device} bytes on {device}; {device_free} are free"
+    if on_host > host_free:
+        return f"it needs {on_host} bytes on the host; {host_free} are free"
+    return ""
+
+
+def _outcome(transform: Transform, result: trial.Findings | processes.Failure) -> Outcome:
+    if isinstance(result, processes.Failure):
+        return Outcome(transform, SKIPPED if result.out_of_memory else FAILED, result.message)
+    status, reason = FAILED if result.faults else PASSED, "; ".join(result.faults)
+    return Outcome(transform, status, reason, result.error, result.linf_epsilon, result.peer_errors)
+
+
+def run(
+    transforms: Sequence[Transform], device: Device, options: trial.Options, workers: int | None
+) -> Iterator[Outcome]:
+    """With `workers` None, as many processes as fit share the work; with 0, this one does it."""
+    if workers is None:
+        workers = processes.affordable_workers(device, _SHARING_BYTES)
+    free = discovery.find("cpu").free_bytes(), device.free_bytes()
+    small: list[Transform] = []
+    large: list[Transform] = []
+    for transform in transforms:
+        if obstacle := _obstacle(transform, device, *free):
+            yield Outcome(transform, SKIPPED, obstacle)
+        else:
+            (large if _needs(transform, device)[0] > _SHARING_BYTES else small).append(transform)
+    for cases, count in ((small, workers), (large, min(workers, 1))):
+        for case, result in processes.run_each(partial(trial.check, options), cases, device, count):
+            yield _outcome(case, result)
+
+
+def _finite(figure: float | None) -> float | None:
+    """JSON has no infinity."""
+    return figure if figure is None or math.isfinite(figure) else None
+
+
+def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str, Any]:
+    """What `--json` prints."""
+    counts = {s: sum(each.status == s for each in outcomes) for s in (PASSED, SKIPPED, FAILED)}
+    precisions = {}
+    for precision in Precision:
+        ran = [o for o in outcomes if o.transform.precision is precision and o.error is not None]
+        if ran:
+            precisions[str(precision)] = {
+                "cases": len(ran),
+                "max_linf_epsilon": _finite(max(each.linf_epsilon or 0 for each in ran)),
+                "max_error": _finite(max(each.error or 0 for each in ran)),
+                "max_share_of_gate": _finite(
+                    max((each.error or 0) / reference.gate(each.transform) for each in ran)
+                ),
+            }
+    cases = [
+        {
+            "token": tokens.spell(each.transform),
+            "status": each.status,
+            "reason": each.reason,
+            "error": _finite(each.error),
+            "gate": reference.gate(each.transform),
+            "linf_epsilon": _finite(each.linf_epsilon),
+            "peer_errors": {name: _finite(error) for name, error in each.peer_errors.items()},
+            "command": tokens.repeating_command(each.transform, str(device), seed),
+        }
+        for each in outcomes
+    ]
+    about = {"device": str(device), "model": device.model, "seed": seed}
+    return {**about, **counts, "precisions": precisions, "cases": cases}
+
+
+def draw(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
+    """Error against length, with the gates, for each precision."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    figure.suptitle(title)
+    for axes, precision in zip(figure.subplots(1, 3), Precision, strict=True):
+        series: dict[str, list[tuple[int, float]]] = {"gate": [], "fusefft": []}
+        for each in outcomes:
+            if each.transform.precision is precision and each.error:
+                gate = reference.gate(each.transform)
+                for name, error in {
+                    "gate": gate,
+                    "fusefft": each.error,
+                    **each.peer_errors,
+                }.items():
+                    series.setdefault(name, []).append((math.prod(each.transform.lengths), error))
+        axes.set(
+            title=precision, xlabel="length (the product of all axes)", ylabel="relative L2 error"
+        )
+        if series["gate"]:
+            for name, points in series.items():
+                style = {"gate": ("grey", "_", 1), "fusefft": ("C0", ".", 3)}
+                colour, marker, layer = style.get(name, ("C1", ".", 2))
+                axes.scatter(
+                    *zip(*points, strict=True), 14, colour, marker=marker, zorder=layer, label=name
+                )
+            axes.set(xscale="log", yscale="log")
+            axes.legend()
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,139 @@
+"""Which transforms are checked: families of sizes, crossed with every way to ask for one."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, permutations, product
+
+from fusefft.checks.reference import FEWEST_VALUES
+from fusefft.checks.tokens import TOKEN_SCALE
+from fusefft.checks.transform import TRANSFORM_TYPES, Precision, Side, Transform
+
+Lengths = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Level:
+    """With no `cases_a_family`, every size meets every kind and precision."""
+
+    cases_a_family: int | None
+    largest: int
+
+
+LEVELS = {
+    "smoke": Level(6, 1 << 17),
+    "standard": Level(300, 1 << 22),
+    "full": Level(None, 1 << 30),
+}
+
+
+def _powers(base: int, lowest: int, highest: int) -> list[int]:
+    return [base**k for k in range(1, 31) if lowest <= base**k <= highest]
+
+
+def _primes(lowest: int, highest: int) -> list[int]:
+    return [n for n in range(lowest, highest + 1) if all(n % d for d in range(2, n))]
+
+
+def _each_axis(*by_rank: Sequence[int]) -> list[list[Lengths]]:
+    return [list(product(sides, repeat=rank)) for rank, sides in enumerate(by_rank, 1)]
+
+
+def _mixed() -> list[list[Lengths]]:
+    smooth = [
+        2**twos * 3**threes * 5**fives
+        for twos, threes, fives in product(range(1, 9), range(4), range(4))
+        if threes or fives
+    ]
+    rare = [7**a * 11**b * 13**c * d for a, b, c, d in product(*[range(3)] * 3, (1, 2, 12))]
+    lines = sorted({n for n in smooth + rare if 6 <= n <= 72000})
+    sides = (56, 120, 336, 1080, 2160, 5000, 8000)
+    blocks = product((8, 32, 128), (9, 27, 81), (7, 19, 29))
+    return [*_each_axis(lines, sides), [order for block in blocks for order in permutations(block)]]
+
+
+def _small() -> list[list[Lengths]]:
+    thin: list[Lengths] = [shape for n in range(1, 65) for shape in ((1, n), (n, 1))]
+    return [[(n,) for n in range(1, 129)], [(n,) for n in range(129, 8192)], thin[1:]]
+
+
+FAMILIES: dict[str, list[list[Lengths]]] = {
+    "pow2": _each_axis(_powers(2, 2, 2**30), _powers(2, 2, 8192), _powers(2, 4, 256)),
+    "pow3": _each_axis(_powers(3, 3, 3**18), _powers(3, 3, 6561), _powers(3, 3, 243)),
+    "pow5": _each_axis(_powers(5, 5, 5**12), _powers(5, 5, 15625), _powers(5, 5, 125)),
+    "prime": _each_axis(_primes(17, 97), _primes(7, 29) + _primes(263, 277), _primes(7, 29)),
+    "mixed": _mixed(),
+    "small": _small(),
+    "strided": [[(4096,), (8192,), (524288,)], list(product((4, 9, 25, 64), repeat=3))],
+}
+"""Each family's sizes, in groups that are drawn from equally often."""
+
+
+def _gapped(transform: Transform, output: bool, generator: random.Random, step: int) -> Side:
+    strides: list[int] = []
+    for extent in reversed(transform.shape(output)[1:]):
+        strides.insert(0, step)
+        step = step * extent + generator.choice((0, 1, 8))
+    return Side(tuple(strides), step, (generator.randrange(4), generator.randrange(4)))
+
+
+def _batch_innermost(transform: Transform, output: bool) -> Side:
+    batch, *extents = transform.shape(output)
+    return Side(tuple(batch * math.prod(extents[axis + 1 :]) for axis in range(len(extents))), 1)
+
+
+def _varied(plain: Transform, is_strided: bool, generator: random.Random) -> Transform:
+    def now_and_then(share: float) -> bool:
+        return generator.random() < share
+
+    fewest = -(-FEWEST_VALUES // math.prod(plain.shape(True)))
+    extra = generator.choice((0, 0, 1, 2)) if math.prod(plain.lengths) <= 1 << 20 else 0
+    scale = TOKEN_SCALE if now_and_then(0.2) else 1.0
+    plain = replace(plain, batch=fewest + extra, scale=scale, callbacks=now_and_then(0.2))
+    if not is_strided and now_and_then(0.08):
+        return replace(plain, devices=generator.choice((2, 3)))
+    sides, has_gaps = [], is_strided or now_and_then(0.25)
+    for output in (False, True):
+        if is_strided and len(plain.lengths) == 3:
+            side = _batch_innermost(plain, output)
+        elif has_gaps:
+            side = _gapped(plain, output, generator, generator.randint(1 + is_strided, 3))
+        else:
+            side = Side()
+        sides.append(replace(side, planar=plain.is_complex(output) and now_and_then(0.2)))
+    if now_and_then(0.4) and not (plain.is_real and has_gaps):
+        side = Side() if plain.is_real else sides[0]
+        return replace(plain, in_place=True, source=side, target=side)
+    return replace(plain, source=sides[0], target=sides[1])
+
+
+def _family(name: str, level: Level, generator: random.Random) -> Iterator[Transform]:
+    groups = [[s for s in group if math.prod(s) <= level.largest] for group in FAMILIES[name]]
+    forms = list(product(TRANSFORM_TYPES, Precision))
+    if level.cases_a_family is None:
+        for lengths, (kind, precision) in product([s for group in groups for s in group], forms):
+            yield _varied(Transform(kind, lengths, precision), name == "strided", generator)
+        return
+    generator.shuffle(forms)
+    drawn: set[Transform] = set()
+    for kind, precision in cycle(forms):
+        group = generator.choice(groups)
+        # Large sizes take most of the time, so they come up less often.
+        (lengths,) = generator.choices(
+            group, [1 / max(1 << 17, math.prod(s)) ** 0.5 for s in group]
+        )
+        transform = _varied(Transform(kind, lengths, precision), name == "strided", generator)
+        if transform not in drawn:
+            drawn.add(transform)
+            yield transform
+        if len(drawn) == level.cases_a_family:
+            return
+
+
+def cases(level: str, families: Sequence[str], seed: int) -> list[Transform]:
+    """A family's cases depend on the seed alone, not on which other families are asked for."""
+    generators = {name: random.Random(f"{seed} {name}") for name in families}
+    return [case for name in generators for case in _family(name, LEVELS[level], generators[name])]

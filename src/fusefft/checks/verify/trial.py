@@ -1,0 +1,210 @@
+"""Checks one transform: its values, and every byte round them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusefft.checks import reference
+from fusefft.checks.benchmark import peers
+from fusefft.checks.blocks import to_device
+from fusefft.checks.operands import Operands, Piece, bare
+from fusefft.checks.transform import Kind, Transform
+from fusefft.runtime.device import Device
+
+REFERENCES = {"numpy": "numpy.fft", "scipy": "scipy.fft", "fftw": "pyfftw.interfaces.numpy_fft"}
+
+LONGEST_WHOLE_REFERENCE = 1 << 23
+"""Longer transforms are compared with exact sums on a sample of their bins."""
+
+_ROWS_AT_ONCE = 1 << 20
+"""In values: the reference is computed for so much of a batch at a time."""
+
+Image = NDArray[np.unsignedinteger[Any]]
+"""A block's contents on the host, as bits."""
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    reference: str = "numpy"
+    compare: bool = False
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`faults` is empty if the transform passed. `peer_errors` is by library."""
+
+    error: float
+    linf_epsilon: float | None
+    faults: tuple[str, ...]
+    peer_errors: dict[str, float] = field(default_factory=dict)
+
+
+def _poison(dtype: np.dtype[Any], payload: int) -> Any:
+    """The bits of a NaN that no arithmetic on numbers gives."""
+    return np.array(np.nan, dtype).view(f"u{dtype.itemsize}") | payload
+
+
+def _poisoned(piece: Piece, payload: int) -> Image:
+    dtype = piece.storage.dtype
+    return np.full(piece.block.nbytes // dtype.itemsize, _poison(dtype, payload))
+
+
+def _fetch(pieces: Sequence[Piece]) -> list[Image]:
+    images = [_poisoned(piece, 0) for piece in pieces]
+    for piece, image in zip(pieces, images, strict=True):
+        piece.block.read(image)
+    return images
+
+
+def _whole(
+    shape: Sequence[int], pieces: Sequence[Piece], images: Sequence[Image]
+) -> list[NDArray[Any]]:
+    """The real and the imaginary part of the array that the pieces make up."""
+    dtype = pieces[0].storage.dtype
+    boxes = [p.storage.parts(image.view(dtype)) for p, image in zip(pieces, images, strict=True)]
+    if len(boxes) == 1:
+        return boxes[0]
+    parts = [np.empty(shape, dtype) for _ in boxes[0]]
+    for piece, box in zip(pieces, boxes, strict=True):
+        for part, values in zip(parts, box, strict=True):
+            part[piece.storage.slices] = values
+    return parts
+
+
+class Trial:
+    """One input, in poisoned memory. Every gap and guard zone holds a NaN, and so does the output.
+
+    Args:
+        fill: Given a shape, returns the numbers for one part of one piece of the input.
+    """
+
+    def __init__(
+        self, transform: Transform, operands: Operands, fill: Callable[[tuple[int, ...]], Any]
+    ) -> None:
+        self.transform, self.operands = transform, operands
+        self._in_place = operands.sources[0].block is operands.targets[0].block
+        self._inputs = [_poisoned(piece, 0x55) for piece in operands.sources]
+        for piece, image in zip(operands.sources, self._inputs, strict=True):
+            for part in piece.storage.parts(image.view(piece.storage.dtype)):
+                part[...] = fill(part.shape)
+        self._payload = 0x55 if self._in_place else 0xAA
+
+    def run(self, work: Callable[[], object]) -> list[Image]:
+        """The output's blocks afterwards."""
+        for piece in [] if self._in_place else self.operands.targets:
+            piece.block.write(_poisoned(piece, self._payload))
+        for piece, image in zip(self.operands.sources, self._inputs, strict=True):
+            piece.block.write(image)
+        work()
+        return _fetch(self.operands.targets)
+
+    def memory_faults(self, outputs: Sequence[Image]) -> list[str]:
+        """Call it straight after the run that gave `outputs`."""
+        unwritten: Any = 0
+        stray: Any = 0
+        changed: Any = 0
+        for number, (piece, image) in enumerate(zip(self.operands.targets, outputs, strict=True)):
+            touched = image != _poison(piece.storage.dtype, self._payload)
+            # One flag a scalar, but with a scalar's width, so that the same strides apply.
+            flags = touched.astype(image.dtype)
+            unwritten += sum(
+                part.size - np.count_nonzero(part) for part in piece.storage.parts(flags)
+            )
+            for owner in [piece, self.operands.sources[number]] if self._in_place else [piece]:
+                for part in owner.storage.parts(flags):
+                    part[...] = 0
+            stray += np.count_nonzero(flags)
+        if not self._in_place:
+            after = _fetch(self.operands.sources)
+            changed = sum(map(np.count_nonzero, map(np.not_equal, after, self._inputs)))
+        counts = {
+            "numbers of the output were never written": unwritten,
+            "numbers were written outside the output, in a gap or a guard zone": stray,
+            "numbers in the input's buffer were changed": changed,
+        }
+        return [f"{count} {fault}" for fault, count in counts.items() if count]
+
+    def compare(self, outputs: Sequence[Image], deviation: reference.Deviation, fft: Any) -> None:
+        transform, length = self.transform, math.prod(self.transform.lengths)
+        given = _whole(transform.shape(False), self.operands.sources, self._inputs)
+        results = _whole(transform.shape(True), self.operands.targets, outputs)
+        step = max(1, _ROWS_AT_ONCE // length)
+        for row in range(0, transform.batch, step):
+            inputs, parts = ([part[row : row + step] for part in side] for side in (given, results))
+            if length <= LONGEST_WHOLE_REFERENCE:
+                deviation.add(parts, reference.expected(transform, inputs, row, fft))
+            else:
+                reference.compare_row(transform, inputs, parts, row, deviation)
+
+
+def library_call(transform: Transform, operands: Operands, device: Device) -> Callable[[], object]:
+    function, keywords = transform.call()
+    if arrays := transform.parameters():
+        on_host = transform.is_distributed
+        keywords["params"] = {n: a if on_host else to_device(a, device) for n, a in arrays.items()}
+    return partial(function, operands.source, out=operands.target, **keywords)
+
+
+def noise(transform: Transform, seed: int) -> Callable[[tuple[int, ...]], Any]:
+    """Uniform between -0.5 and 0.5."""
+    generator = np.random.default_rng(seed)
+    drawn = np.promote_types(transform.precision.dtype, np.float32)
+    return lambda shape: generator.random(shape, drawn) - 0.5
+
+
+def _repeats(transform: Transform) -> range:
+    """A small transform runs on fresh input until the gate has enough values to judge."""
+    return range(-(-reference.FEWEST_VALUES // math.prod(transform.shape(True))))
+
+
+def check(options: Options, transform: Transform, device: Device) -> Findings:
+    fft, operands = import_module(REFERENCES[options.reference]), Operands(transform, device)
+    work, fill = library_call(transform, operands, device), noise(transform, options.seed)
+    deviation = reference.Deviation()
+    for _ in _repeats(transform):
+        trial = Trial(transform, operands, fill)
+        outputs = trial.run(work)
+        faults = trial.memory_faults(outputs)
+        trial.compare(outputs, deviation, fft)
+        if faults:
+            break
+    if (error := deviation.relative_l2) > (gate := reference.gate(transform)):
+        faults.append(f"the error is {error:.3g}, over the gate of {gate:.3g}")
+    if faults:
+        is_steady = all(map(np.array_equal, outputs, trial.run(work)))
+        faults.append(f"a second run gave {'the same' if is_steady else 'different'} bits")
+    epsilon = deviation.linf_epsilon(math.prod(transform.lengths))
+    compared = _peer_errors(options, transform.packed, device, fft) if options.compare else {}
+    return Findings(error, epsilon, tuple(faults), compared)
+
+
+def _peer_errors(
+    options: Options, transform: Transform, device: Device, fft: Any
+) -> dict[str, float]:
+    """Of the first installed peer that has this transform."""
+    if transform.kind is Kind.REAL_INVERSE:  # random input is not Hermitian, as peers need
+        return {}
+    operands = Operands(transform, device)
+    source, target = bare(operands.source), bare(operands.target)
+    for name, peer in peers.installed(device).items():
+        try:
+            contender = peer(transform, source, target, 1)
+        except (RuntimeError, ValueError):  # a peer's refusal is no fault of ours
+            continue
+        if contender:
+            fill, deviation = noise(transform, options.seed), reference.Deviation()
+            for _ in _repeats(transform):
+                trial = Trial(transform, operands, fill)
+                outputs = trial.run(lambda run=contender.run: peers.deliver(run(), target))  # type: ignore[misc]
+                trial.compare(outputs, deviation, fft)
+            return {name: deviation.relative_l2}
+    return {}

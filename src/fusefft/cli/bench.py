@@ -1,0 +1,156 @@
+"""Time one transform, or suites of them, beside the other FFT libraries that are installed."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from fusefft.checks import tokens
+from fusefft.checks.benchmark import cases, jobs, report, results, runner
+from fusefft.checks.benchmark.contest import OURS, Settings
+from fusefft.checks.benchmark.results import Measurement
+from fusefft.checks.transform import Transform
+from fusefft.cli import common, problem_flags
+from fusefft.runtime.device import Device
+
+_DEFAULTS = Settings()
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, count = parser.add_argument, common.at_least(1)
+    add(
+        "--compare",
+        action=argparse.BooleanOptionalAction,
+        help="add the peers (default in a suite)",
+    )
+    add("--effort", choices=["estimate", "measure"], default=_DEFAULTS.effort)
+    add(
+        "-N", "--ntrial", type=count, default=_DEFAULTS.trials, help="timed samples of each library"
+    )
+    add(
+        "--milliseconds",
+        type=count,
+        default=round(_DEFAULTS.seconds * 1000),
+        help="spent timing a case",
+    )
+    add("--threads", type=count, default=_DEFAULTS.threads, help="of every library on the CPU")
+    add("--output", type=common.output_path, metavar="FILE.csv", help="written case by case")
+    add("--chart", type=common.chart_path, metavar="FILE.png", help="draw the speed-ups")
+    common.add_json(parser)
+    add = parser.add_argument_group("suites").add_argument
+    add("--suite", choices=cases.suite_names(), nargs="+", action="extend")
+    add("--cases", type=Path, metavar="FILE.csv", help="a suite of your own")
+    add("--family", nargs="+", action="extend", help="only these; --precision filters too")
+    add("--kind", nargs="+", action="extend", help="only these, such as c2c or r2c")
+    add("--lengths", nargs="+", action="extend", help="only these, such as 4096 or 64x64")
+    add("--mebibytes", type=count, help="resize each batch to so much input")
+    add("--count", type=count, default=50, help="of the random suite's sizes")
+    add("--seed", type=common.at_least(0), default=0, help="of the random suite's sizes")
+    add("--cold", action="store_true", help="start from an empty kernel cache")
+    add(
+        "--report",
+        type=Path,
+        nargs="+",
+        metavar="FILE.csv",
+        help="print results as Markdown, and run nothing",
+    )
+    common.add_jobs(parser)
+    problem_flags.add_arguments(parser)
+
+
+def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
+    nbytes = arguments.mebibytes and arguments.mebibytes << 20
+    default = "cpu" if device.limits.is_cpu and "cpu" in cases.suite_names() else "batched"
+    chosen = cases.read(arguments.cases) if arguments.cases else []
+    for name in arguments.suite or ([] if arguments.cases else [default]):
+        chosen += cases.suite(name, arguments.count, arguments.seed, nbytes)
+    families = sorted({case.family for case in chosen})
+    if unknown := set(arguments.family or ()) - set(families):
+        raise ValueError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
+    chosen = [
+        case
+        for case in chosen
+        if case.family in (arguments.family or families)
+        and case.work.kind in (arguments.kind or [case.work.kind])
+        and case.lengths in (arguments.lengths or [case.lengths])
+        and arguments.precision in (None, case.work.precision)
+        and (isinstance(case.work, Transform) or jobs.can_run(case.work, device))
+    ]
+    if not chosen:
+        raise ValueError(f"no case matches, of those that can run on {device}")
+    return chosen
+
+
+def _print_one(transform: Transform, rows: Sequence[Measurement]) -> None:
+    print(f"{tokens.spell(transform)}\n{rows[0].device}")
+    common.print_table(report.library_table(rows))
+    for row in rows:
+        if row.failure:
+            print(f"{row.library} FAILED: {row.failure}")
+
+
+def _print_report(rows: Sequence[Measurement]) -> None:
+    tables = report.summary_table(rows), report.cost_table(rows), report.case_table(rows)
+    print("\n\n".join(map(report.markdown, tables)))
+
+
+def _print_json(rows: Sequence[Measurement]) -> None:
+    measurements = [
+        {name: None if cell == math.inf else cell for name, cell in dataclasses.asdict(row).items()}
+        for row in rows
+    ]
+    summary = list(map(dataclasses.asdict, report.summarise(rows)))
+    common.print_json({"measurements": measurements, "summary": summary})
+
+
+def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measurement]:
+    device, start = common.chosen_device(arguments), time.perf_counter()
+    chosen = [cases.Case("given", one)] if one else _suites(arguments, device)
+    compare = not one if arguments.compare is None else arguments.compare
+    seconds = arguments.milliseconds / 1000
+    settings = Settings(arguments.effort, compare, seconds, arguments.ntrial, arguments.threads)
+    workers = arguments.jobs
+    if one and workers is None and not arguments.cold:
+        workers = 0
+    finished = runner.run(chosen, device, settings, workers, arguments.cold)
+    rows = []
+    for case in results.written(arguments.output, finished) if arguments.output else finished:
+        rows += case
+        if not one and not arguments.json:
+            print(report.line(case), flush=True)
+    if one and not arguments.json:
+        _print_one(one, rows)
+    elif not arguments.json:
+        common.print_table(report.summary_table(rows))
+        common.print_table(report.cost_table(rows))
+        failed, taken = len(_failures(rows)), time.perf_counter() - start
+        print(f"{device.model}: {len(chosen)} cases in {taken:.0f} s; {failed} failed")
+    return rows
+
+
+def _failures(rows: Sequence[Measurement]) -> list[Measurement]:
+    return [row for row in rows if row.failure and row.library == OURS]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    one = problem_flags.described(arguments, filters=("precision",))
+    choices = "suite", "cases", "family", "kind", "lengths", "mebibytes", "report"
+    if one and (stray := [name for name in choices if getattr(arguments, name)]):
+        raise ValueError(f"--{stray[0]} is for suites, so it does not go with one transform")
+    if arguments.cold and arguments.jobs == 0:
+        raise ValueError("--cold needs a process of its own, so it does not go with --jobs 0")
+    if arguments.report:
+        rows = [row for path in arguments.report for row in results.read(path)]
+    else:
+        rows = _measure(arguments, one)
+    if arguments.json:
+        _print_json(rows)
+    elif arguments.report:
+        _print_report(rows)
+    if arguments.chart:
+        report.draw(rows, arguments.chart)
+    return 1 if _failures(rows) and not arguments.report else 0

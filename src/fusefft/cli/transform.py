@@ -1,0 +1,87 @@
+"""Transform the array in one .npy file into another."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import fusefft
+from fusefft.cli import common
+
+_FOURIER = [
+    f"{i}{kind}fft{rank}" for kind in ("", "r", "h") for rank in ("", "2", "n") for i in ("", "i")
+]
+_TRIGONOMETRIC = [
+    f"{i}{kind}{rank}" for kind in ("dct", "dst") for rank in ("", "n") for i in ("", "i")
+]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="IN.npy")
+    parser.add_argument("output", type=common.output_path, metavar="OUT.npy")
+    parser.add_argument(
+        "--function",
+        choices=_FOURIER + _TRIGONOMETRIC,
+        default="fftn",
+        metavar="NAME",
+        help="any transform of scipy.fft, such as fft, irfft2 or dctn (default: fftn)",
+    )
+    parser.add_argument("--axes", type=int, nargs="+", help="default: the function's own")
+    parser.add_argument("--lengths", type=int, nargs="+", help="pad or crop each axis to these")
+    parser.add_argument("--norm", choices=["backward", "ortho", "forward"])
+    parser.add_argument("--type", type=int, choices=[1, 2, 3, 4], help="of a DCT or DST")
+
+
+def _keywords(arguments: argparse.Namespace, function: Any) -> dict[str, Any]:
+    keywords = {"norm": arguments.norm}
+    is_1d = "axis" in inspect.signature(function).parameters
+    for values, flag, one, many in (
+        (arguments.axes, "--axes", "axis", "axes"),
+        (arguments.lengths, "--lengths", "n", "s"),
+    ):
+        if values and is_1d and len(values) > 1:
+            raise ValueError(f"{arguments.function} has one axis, but {flag} gives {len(values)}")
+        if values:
+            keywords |= {one: values[0]} if is_1d else {many: values}
+    if arguments.type:
+        if arguments.function not in _TRIGONOMETRIC:
+            raise ValueError(f"--type is for a DCT or DST, not for {arguments.function}")
+        keywords["type"] = arguments.type
+    return keywords
+
+
+def _load(path: Path) -> NDArray[Any]:
+    with path.open("rb") as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except Exception as error:  # a damaged header fails in its parser, in many ways
+            raise ValueError(f"{path} is not a readable .npy file: {error}") from None
+
+
+def _save(path: Path, array: NDArray[Any]) -> None:
+    """The file appears whole or not at all."""
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusefft-") as folder:
+        draft = Path(folder) / "draft.npy"
+        np.save(draft, array)
+        draft.replace(path)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    function, device = getattr(fusefft, arguments.function), common.chosen_device(arguments)
+    keywords = _keywords(arguments, function)
+    if arguments.output.exists() and not arguments.output.is_file():
+        raise ValueError(f"{arguments.output} is not a regular file, so it cannot be replaced")
+    values = _load(arguments.input)
+    try:
+        result = function(values, device=device, **keywords)
+    except IndexError as error:  # SciPy's type for an axis that a 1-D transform lacks
+        raise ValueError(f"{error}; the array has the shape {values.shape}") from None
+    _save(arguments.output, result)
+    print(f"{arguments.output}: {result.dtype} {result.shape}, by {arguments.function} on {device}")
+    return 0

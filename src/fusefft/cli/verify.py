@@ -1,0 +1,88 @@
+"""Check the library's results on this machine, against a reference in higher precision."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from fusefft.checks import tokens
+from fusefft.checks.blocks import is_installed
+from fusefft.checks.transform import TRANSFORM_TYPES, Transform
+from fusefft.checks.verify import runner, suite, trial
+from fusefft.cli import common, problem_flags
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--level", choices=suite.LEVELS, help="default: smoke")
+    add("--family", choices=suite.FAMILIES, nargs="+", action="extend", help="default: all")
+    add("--seed", type=common.at_least(0), default=0, help="of the cases and of their input")
+    add("--reference", choices=trial.REFERENCES, default="numpy")
+    add("--compare", action="store_true", help="measure an installed peer's errors too")
+    add("--plot", type=common.chart_path, metavar="FILE.png", help="draw error against length")
+    common.add_jobs(parser)
+    common.add_json(parser)
+    problem_flags.add_arguments(parser)
+
+
+def _suite(arguments: argparse.Namespace) -> list[Transform]:
+    families = arguments.family or list(suite.FAMILIES)
+    cases = suite.cases(arguments.level or "smoke", families, arguments.seed)
+    if arguments.precision:
+        cases = [case for case in cases if case.precision == arguments.precision]
+    if arguments.transformType is not None:
+        cases = [case for case in cases if case.kind is TRANSFORM_TYPES[arguments.transformType]]
+    if not cases:
+        raise ValueError("no case of this level matches")
+    return cases
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    table = [["precision", "cases", "max l-inf epsilon", "max L2 error", "max share of the gate"]]
+    for precision, figures in summary["precisions"].items():
+        cells = ["not finite" if figure is None else f"{figure:.3g}" for figure in figures.values()]
+        table.append([precision, str(figures["cases"]), *cells[1:]])
+    common.print_table(table)
+    print(
+        "{device} ({model}): {passed} passed, {skipped} skipped, {failed} failed".format(**summary)
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    one = problem_flags.described(arguments, filters=("precision", "transformType"))
+    if one and (arguments.level or arguments.family):
+        raise ValueError(
+            "--level and --family choose a suite, so they do not go with one transform"
+        )
+    package = trial.REFERENCES[arguments.reference].partition(".")[0]
+    if not is_installed(package):
+        raise ValueError(f"--reference {arguments.reference} needs the package {package}")
+    cases: Sequence[Transform] = [one] if one else _suite(arguments)
+    device, outcomes = common.chosen_device(arguments), []
+    options = trial.Options(arguments.seed, arguments.reference, arguments.compare)
+    workers = 0 if one and arguments.jobs is None else arguments.jobs
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        results = runner.run(cases, device, options, workers)
+        for outcome in bar.track(results, len(cases), description=f"verifying {device}"):
+            outcomes.append(outcome)
+            if outcome.status != runner.PASSED and not arguments.json:
+                command = tokens.repeating_command(outcome.transform, str(device), arguments.seed)
+                print(f"{outcome.status.upper()}: {outcome.reason}\n  {command}", flush=True)
+    places = {case: place for place, case in enumerate(cases)}
+    outcomes.sort(key=lambda outcome: places[outcome.transform])
+    summary = runner.summary(outcomes, device, arguments.seed)
+    if arguments.json:
+        common.print_json(summary)
+    else:
+        _print_summary(summary)
+    if arguments.plot:
+        runner.draw(outcomes, device.model, arguments.plot)
+    return 1 if summary[runner.FAILED] else 0
