@@ -1,0 +1,187 @@
+"""Lanes across lines: each lane is a line of its own. This takes any pass.
+
+A tile is a few groups, each of as many lines as there are lanes. Every position is a scalar, so
+Mixes and reorderings cost nothing extra. Rows are transposed as they are loaded and stored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.program import SCRATCH, Axis, Call, Program, Relative, coordinate
+from fusefft.codegen.cpu.radices import NEAR_BYTES, Slots, radices_of, stage_calls
+from fusefft.codegen.cpu.roots import VectorEnvironment
+from fusefft.codegen.cpu.stages import SLOTS
+from fusefft.codegen.cpu.transfers import (
+    Transfer,
+    Writer,
+    source_reader,
+    stepped,
+    stepping_loop,
+    sweeps,
+    target_writer,
+)
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.loops import Let, Loop, Routine, Statement, Stores, lane, variable
+from fusefft.ir.memory import Buffer, Write, load_int, load_real
+from fusefft.ir.pair import Complex
+from fusefft.model.operations import Dim, Element, Index, Reader, Shape, Strides
+from fusefft.model.passes import Pass
+
+_FAR_BYTES = 256 << 10  # a tile that stays in the second-level cache
+_ROW_GROUPS = 8  # of columns: enough for whole cache lines, and few pages for the bytes
+_PIECE_BYTES = 16  # what one lane loads at a time from a row
+
+
+def distance(strides: Strides, dim: Dim) -> float:
+    """Between neighbours; infinite along a dimension that is not in memory, or is broadcast."""
+    return strides.get(dim) or math.inf
+
+
+def by_closeness(step: Pass, dims: Sequence[Dim]) -> list[Dim]:
+    sides = step.load_strides, step.store_strides
+    return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
+
+
+class Across:
+    def __init__(self, step: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
+        self.step, self.transfers, self.lanes = step, transfers, lanes
+        self.env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
+        self.lines = lines = step.span.lines
+        dims = by_closeness(step, [dim for dim in lines if lines[dim] > 1])
+        self.lane_dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
+        self.others = [dim for dim in dims if dim != self.lane_dim]
+        self.extent = lines.get(self.lane_dim, 1)
+        self.group_bytes = step.span.line_elements * 2 * lanes * step.precision.size
+
+        vectors = -(-self.extent // lanes)
+        wanted = max(1, NEAR_BYTES // self.group_bytes)
+        if self._has_columns(step.load_strides) or self._has_columns(step.store_strides):
+            wanted = max(wanted, min(_ROW_GROUPS, _FAR_BYTES // self.group_bytes))
+        # A last vector that steps back must share a tile with the one it overlaps, as the pass
+        # may be in place. So it is the first tile that is short.
+        least = 2 if self.extent % lanes and vectors > 1 else 1
+        self.tiles = -(-vectors // max(wanted, least))
+        self.groups = -(-vectors // self.tiles)
+        end = (coordinate(0, self.tiles) + 1) * self.groups - (self.tiles * self.groups - vectors)
+        self.first_group = Int.make("max", (end - self.groups, as_int(0)))
+        self.group_count = end - self.first_group
+        self.group = variable("group", 0, self.groups - 1)
+
+    def _has_columns(self, strides: Strides) -> bool:
+        """Whether lanes are closer in memory than a line's own elements."""
+        own = [distance(strides, dim) for dim in strides if dim not in self.lines]
+        return distance(strides, self.lane_dim) < min(own, default=math.inf)
+
+    def program(self) -> Program:
+        step, size = self.step, self.groups * self.group_bytes
+        calls, notes = [], []
+        for number, transfer in enumerate(self.transfers):
+            read, written = (Relative(SCRATCH, size * (n % 2)) for n in (number - 1, number))
+            calls.append(Call(self._routine(number), {"read": read, "written": written}))
+            if dft := transfer.dft:
+                radices = radices_of(dft.length)
+                blocks = self.groups * math.prod(self._order(transfer).values()) // dft.length
+                calls += stage_calls(step.precision, self.lanes, radices, blocks, written.addend)
+                notes.append(f"radices {'x'.join(map(str, radices))}")
+        lines = min(self.groups * self.lanes, self.extent)
+        return Program(
+            [Axis(self.tiles), *(Axis(self.lines[dim]) for dim in self.others)],
+            calls,
+            size * min(2, len(self.transfers) - 1),
+            self.groups * step.span.line_elements * sweeps(self.transfers),
+            ", ".join([*notes, f"{self.lanes} lanes across lines", f"{lines} lines a tile"]),
+        )
+
+    def _order(self, transfer: Transfer) -> Shape:
+        """The dimensions of the tile that a transfer writes, slowest first."""
+        shape, last = transfer.result.shape, transfer.dft.dim if transfer.dft else None
+        dims = sorted((dim for dim in shape if dim not in self.lines), key=lambda dim: dim == last)
+        return {dim: shape[dim] for dim in dims}
+
+    def _position(self, order: Shape, index: Index) -> Int:
+        place = self.group
+        for dim, extent in order.items():
+            place = place * extent + index[dim]
+        return place * (2 * self.lanes) + lane(self.lanes)
+
+    def _reader(self, filler: Transfer) -> Reader:
+        buffer, order = Buffer("read", self.step.precision, 0), self._order(filler)
+
+        def read(index: Index) -> Complex:
+            position = self._position(order, index)
+            parts = (0, self.lanes) if filler.result.is_complex else (0,)
+            return Complex(*(load_real(buffer, position + part) for part in parts))
+
+        return read
+
+    def _writer(self, transfer: Transfer) -> Writer:
+        buffer, order = Buffer("written", self.step.precision, 0), self._order(transfer)
+
+        def write(elements: list[Element]) -> list[Statement]:
+            writes = []
+            for index, value, guard in elements:
+                if dft := transfer.dft:
+                    slots = replace(SLOTS, table=Slots(radices_of(dft.length)))
+                    index = {**index, dft.dim: load_int(slots, index[dft.dim])}
+                position = self._position(order, index)
+                writes.append((Write(buffer, position, value.real), guard))
+                if transfer.result.is_complex:
+                    writes.append((Write(buffer, position + self.lanes, value.imag), guard))
+            return [Stores(writes)]
+
+        return write
+
+    def _routine(self, number: int) -> Routine:
+        step, lanes, transfer = self.step, self.lanes, self.transfers[number]
+        is_first, is_last = number == 0, number == len(self.transfers) - 1
+        read = source_reader(step) if is_first else self._reader(self.transfers[number - 1])
+        write = target_writer(step) if is_last else self._writer(transfer)
+        strides = step.load_strides if is_first else step.store_strides if is_last else {}
+        has_columns = self._has_columns(strides)
+
+        domain = transfer.domain
+        dims = [dim for dim in domain if dim not in self.lines and domain[dim] > 1]
+        dims.sort(key=lambda dim: distance(strides, dim))
+        unrolled = 1
+        if dims and strides and not has_columns and self.extent > 1:
+            scalar = (step.source if is_first else step.target).layout.scalar
+            scalars = distance(strides, dims[0]) / scalar.size
+            unrolled = max(1, int(_PIECE_BYTES // step.precision.size // scalars))
+            unrolled = unrolled if unrolled <= domain[dims[0]] else 1
+        steps = {dim: unrolled if dim == dims[0] else 1 for dim in dims}
+        starts = {d: variable(f"position{n}", 0, domain[d] - steps[d]) for n, d in enumerate(dims)}
+        line = variable("line", 0, max(0, self.extent - lanes))
+
+        def build(line: Int, position: Int | None = None) -> list[Statement]:
+            index = {**dict.fromkeys(domain, as_int(0)), **starts}
+            for axis, dim in enumerate(self.others, 1):
+                index[dim] = coordinate(axis, self.lines[dim])
+            if self.extent >= lanes:
+                index[self.lane_dim] = line + lane(lanes)
+            elif self.extent > 1:  # the spare lanes repeat the last line
+                index[self.lane_dim] = lane(lanes).at_most(self.extent - 1)
+            points = [index]
+            if unrolled > 1:
+                first = starts[dims[0]] if position is None else position
+                points = [{**index, dims[0]: first + n} for n in range(unrolled)]
+            return transfer.body(read, write, points, self.env)
+
+        body = build(line)
+        cases = by_cases(build, line, lanes, body)
+        if not cases and unrolled > 1:
+            cases = by_cases(lambda at: build(line, at), starts[dims[0]], unrolled, body)
+        body = [cases] if cases else body
+
+        def over_groups(body: list[Statement]) -> list[Statement]:
+            start = stepped(self.first_group + self.group, lanes, max(self.extent, lanes))
+            return [Loop(self.group, self.group_count, [Let(line, start), *body])]
+
+        body = over_groups(body) if has_columns else body
+        for dim in dims:
+            body = [stepping_loop(starts[dim], steps[dim], domain[dim], body)]
+        body = body if has_columns else over_groups(body)
+        return Routine(step.precision, lanes, body, lifts_constants=True)

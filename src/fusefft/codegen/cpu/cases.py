@@ -1,0 +1,94 @@
+"""Turns piecewise addresses into straight ones.
+
+Padding, mirroring and rotation make an index a clamp, a minimum or a remainder. Lanes that lie on
+one piece need none of that. So a loop's body is built again for each piece, on a variable whose
+bounds fold the conditions away, and the general body is left with the vectors that straddle two.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from fusefft.ir.integer import Int, linear
+from fusefft.ir.loops import LANE, Cases, Peak, Statement, Stores, variable
+from fusefft.ir.node import Expr, walk
+
+Build = Callable[[Int], list[Statement]]
+Zone = tuple[int, int]
+"""A condition is settled up to the first number, and again from the second."""
+
+_MOST_CASES = 6
+_MOST_WRAPS = 2
+
+
+def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> Cases | None:
+    """`general` is `build(pivot)`, for a variable that advances by `step`."""
+    zones = _zones(general, pivot)
+    if not zones:
+        return None
+    # In a four-step pass a condition is on the position in the whole line: the pivot and more.
+    rest = max(zones, key=lambda form: (len(form.terms), len(zones[form])))
+    value = pivot + rest
+    pending = _pieces(value, zones[rest], step)
+    cases: list[tuple[Int, Sequence[Statement]]] = []
+    while pending and len(cases) < _MOST_CASES:
+        piece = variable("piece", *pending.pop(0))
+        body = build(piece - rest)
+        if finer := _zones(body, piece).get(linear([])):
+            pending[:0] = _pieces(piece, finer, step)
+        else:
+            cases.append((piece, body))
+    return Cases(value, cases, general) if cases else None
+
+
+def _pieces(value: Int, zones: list[Zone], step: int) -> list[Zone]:
+    """What lies between the zones, where that is at least a step long."""
+    low, pieces = value.low, []
+    for last, first in sorted(zones):
+        pieces.append((low, last))
+        low = max(low, first)
+    return [(low, high) for low, high in [*pieces, (low, value.high)] if high - low + 1 >= step]
+
+
+def _zones(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Zone]]:
+    """The open conditions on `pivot + rest`, by `rest`."""
+    found = defaultdict(list)
+    for number, below, above in _conditions(body):
+        weights = dict(number.terms)
+        scale = weights.pop(pivot, 0)
+        if not scale or any(atom.op != "var" or w % scale for atom, w in weights.items()):
+            continue
+        rest = linear([(atom, w // scale) for atom, w in weights.items() if atom.data[0] != LANE])
+        spread = number - (pivot + rest) * scale
+        if scale < 0:
+            scale, spread, below, above = -scale, -spread, -above, -below
+        last, first = (below - spread.high) // scale, -((spread.low - above) // scale)
+        if last < (pivot + rest).high and first > (pivot + rest).low:
+            found[rest].append((last, first))
+    return found
+
+
+def _conditions(body: Sequence[Statement]) -> Iterator[tuple[Int, int, int]]:
+    """Numbers on which an expression bends, each with the zone where it does."""
+    for node in walk(_roots(body)):
+        if node.op == "negative":
+            yield node.args[0], -1, 0
+        elif node.op == "zero":
+            yield node.args[0], -1, 1
+        elif node.op in ("min", "max"):
+            yield node.args[0] - node.args[1], 0, 0
+        elif node.op in ("div", "mod") and isinstance(node, Int):
+            number, divisor = node.args[0], node.data
+            wraps = range(number.low // divisor + 1, number.high // divisor + 1)
+            if len(wraps[: _MOST_WRAPS + 1]) <= _MOST_WRAPS:
+                yield from ((number, wrap * divisor - 1, wrap * divisor) for wrap in wraps)
+
+
+def _roots(body: Sequence[Statement]) -> Iterator[Expr]:
+    for statement in body:
+        if isinstance(statement, Stores):
+            for write, guard in statement.writes:
+                yield from (write.position, write.value, guard)
+        elif isinstance(statement, Peak):
+            yield from (statement.value, statement.guard)

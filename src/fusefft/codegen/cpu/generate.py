@@ -1,0 +1,87 @@
+"""Chooses where a pass's lanes lie."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from fusefft.codegen.cpu.across import Across, by_closeness, distance
+from fusefft.codegen.cpu.along import Along
+from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.program import Axis, Call, Program, coordinate
+from fusefft.codegen.cpu.radices import NEAR_BYTES, rows_of
+from fusefft.codegen.cpu.roots import VectorEnvironment
+from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.loops import Let, Loop, Routine, Statement, lane, variable
+from fusefft.model.limits import Limits
+from fusefft.model.operations import Dft, Dim
+from fusefft.model.passes import Pass
+
+_STREAMED_VECTORS = 512
+
+
+def program_for(step: Pass, limits: Limits) -> Program:
+    lanes, span = limits.vector_bytes // step.precision.size, step.span
+    transfers = transfers_of(step.source.signal, step.operations)
+    if len(transfers) == 1:
+        if span.line_elements * 2 * step.precision.size > limits.tile_bytes:
+            return _streamed(step, transfers[0], lanes)
+        resting = [*span.loading, *span.core, Dft("", 1), *span.storing]
+        transfers = transfers_of(step.source.signal, resting)
+    if dim := _lane_dimension(step, transfers, lanes):
+        return Along(step, transfers, lanes, dim).program()
+    return Across(step, transfers, lanes).program()
+
+
+def _lane_dimension(step: Pass, transfers: Sequence[Transfer], lanes: int) -> Dim | None:
+    """The dimension of a line that is best done alone, if it can be."""
+    span = step.span
+    moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
+    if len(moved) != 1:
+        return None
+    (dim,) = moved
+    if any(
+        transfer.domain.get(dim, 0) < lanes
+        or (transfer.dft and rows_of(transfer.dft.length, lanes) is None)
+        for transfer in transfers
+    ):
+        return None
+    wide = [line for line, extent in span.lines.items() if extent >= lanes]
+    sides = step.load_strides, step.store_strides
+    has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
+    is_short = span.line_elements * 2 * lanes * step.precision.size <= NEAR_BYTES // 2
+    return None if has_columns or (wide and is_short) else dim
+
+
+def _streamed(step: Pass, transfer: Transfer, lanes: int) -> Program:
+    """A lone Mix that is too long for a tile goes straight from source to target.
+
+    It may be in place group by group. So no vector steps back: spare lanes repeat the last group.
+    """
+    assert transfer.mix is not None
+    dim, domain = transfer.mix.dim, transfer.domain
+    env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
+    others = by_closeness(step, [line for line in domain if line != dim and domain[line] > 1])
+    index = dict.fromkeys(domain, as_int(0))
+    index.update({line: coordinate(axis, domain[line]) for axis, line in enumerate(others, 1)})
+
+    def build(start: Int) -> list[Statement]:
+        point = {**index, dim: (start + lane(lanes)).at_most(domain[dim] - 1)}
+        return transfer.body(source_reader(step), target_writer(step), [point], env)
+
+    vectors = -(-domain[dim] // lanes)
+    tiles = -(-vectors // _STREAMED_VECTORS)
+    first = coordinate(0, tiles) * _STREAMED_VECTORS
+    counter = variable("counter", 0, _STREAMED_VECTORS - 1)
+    start = variable("position", 0, (vectors - 1) * lanes)
+    body = build(start)
+    cases = by_cases(build, start, lanes, body)
+    body = [Let(start, (first + counter) * lanes), *([cases] if cases else body)]
+    loop = Loop(counter, (vectors - first).at_most(_STREAMED_VECTORS), body)
+    return Program(
+        [Axis(tiles), *(Axis(domain[line]) for line in others)],
+        [Call(Routine(step.precision, lanes, [loop], lifts_constants=True))],
+        0,
+        2 * _STREAMED_VECTORS,
+        f"{lanes} lanes along the line, streamed",
+    )

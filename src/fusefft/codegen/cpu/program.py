@@ -1,0 +1,71 @@
+"""What the CPU generator hands to the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from fusefft.ir.integer import Int
+from fusefft.ir.loops import Routine, variable
+from fusefft.ir.memory import ConstantTable
+
+# Values that the driver sets, beside the run's own and the tile's coordinates.
+SCRATCH = "own_scratch"
+SOURCE_PLACE = "source_place"
+TARGET_PLACE = "target_place"
+
+
+class Template(Protocol):
+    """A small hashable description of a routine that no length or stride affects."""
+
+    def routine(self) -> Routine: ...
+
+
+class Relative(NamedTuple):
+    """A value that is known when the tile runs, plus a number (of bytes, for an address)."""
+
+    name: str
+    addend: int = 0
+
+
+Binding = int | Relative | ConstantTable
+
+
+@dataclass(frozen=True)
+class Call:
+    """An input with no binding is the value of its own name."""
+
+    routine: Routine | Template
+    bindings: Mapping[str, Binding] = field(default_factory=dict)
+
+
+class Axis(NamedTuple):
+    """One dimension of the grid of tiles. Its strides add up to SOURCE_PLACE and TARGET_PLACE."""
+
+    extent: int
+    source_stride: int = 0
+    target_stride: int = 0
+
+
+@dataclass(frozen=True)
+class Program:
+    """
+    Attributes:
+        grid: Fastest first, and never empty.
+        tile_work: A measure of a tile's time, in complex vectors moved once.
+    """
+
+    grid: Sequence[Axis]
+    calls: Sequence[Call]
+    scratch_bytes: int
+    tile_work: int
+    explanation: str
+
+
+def coordinate_name(axis: int) -> str:
+    return f"tile{axis}"
+
+
+def coordinate(axis: int, extent: int) -> Int:
+    return variable(coordinate_name(axis), 0, extent - 1)

@@ -1,0 +1,85 @@
+"""Roots of unity for all lanes at once, without a gather.
+
+Where an exponent is a + b * lane, the root is w^a, which the lanes share, times a row of a table
+that holds w^(b * lane) for each b.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusefft.algorithms.roots import Array, unit_roots
+from fusefft.codegen.environment import TableEnvironment
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.loops import lane
+from fusefft.ir.memory import Buffer, ConstantTable, Scalar, load_real
+from fusefft.ir.node import walk
+from fusefft.ir.pair import Complex
+
+_MOST_ROWS = 1 << 16
+
+
+@dataclass(frozen=True)
+class LaneRoots:
+    """For each row, the real parts of w^(row * step * lane), then the imaginary parts."""
+
+    order: int
+    rows: int
+    step: int
+    lanes: int
+
+    @property
+    def count(self) -> int:
+        return self.rows * self.lanes
+
+    def values(self, precision: Scalar) -> Array:
+        rows = np.arange(self.rows, dtype=np.int64) * self.step % self.order
+        return in_vectors(np.outer(rows, np.arange(self.lanes)), self.order, precision)
+
+
+@dataclass(frozen=True)
+class Planes:
+    """Another table's real parts, then its imaginary parts, so that lanes read it unshuffled."""
+
+    table: ConstantTable
+
+    @property
+    def count(self) -> int:
+        return self.table.count
+
+    def values(self, precision: Scalar) -> Array:
+        values = self.table.values(precision)
+        return np.concatenate([values.real, values.imag]).view(values.dtype)
+
+
+def in_vectors(exponents: Array, order: int, precision: Scalar) -> Array:
+    """The roots of each row of `exponents` as a vector of real parts and one of imaginary parts."""
+    roots = unit_roots(exponents.ravel(), order, precision).reshape(exponents.shape)
+    return np.stack([roots.real, roots.imag], axis=-2).ravel().view(roots.dtype)
+
+
+@dataclass
+class VectorEnvironment(TableEnvironment):
+    lanes: int = 1
+
+    def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
+        factors = [first, as_int(1) if second is None else second]
+        shared, varying = sorted(factors, key=self._varies)
+        step = dict(varying.terms).get(lane(self.lanes), 0)
+        start = varying - lane(self.lanes) * step
+        if not step or self._varies(shared) or self._varies(start) or shared.high >= _MOST_ROWS:
+            return super().root(order, first, second)
+        table = LaneRoots(order, shared.high + 1, step, self.lanes)
+        buffer = Buffer("", self.precision, self.precision.size, table=table)
+        row = shared * (2 * self.lanes) + lane(self.lanes)
+        by_lane = Complex(load_real(buffer, row), load_real(buffer, row + self.lanes))
+        return super().root(order, shared, start) * by_lane
+
+    def lookup(self, table: ConstantTable, position: Int) -> Complex:
+        buffer = Buffer("", self.precision, self.precision.size, table=Planes(table))
+        return Complex(load_real(buffer, position), load_real(buffer, position + table.count))
+
+    def _varies(self, number: Int) -> bool:
+        return lane(self.lanes) in walk([number])

@@ -1,0 +1,200 @@
+"""The routines that do a Dft's arithmetic. Each is compiled once for a radix and a precision.
+
+A tile is an array of complex vectors, each a vector of real parts and one of imaginary parts,
+whose lanes are separate transforms. Stages work in place by decimation in time, so whoever fills
+the tile puts each element in its digit-reversed slot, and the result is in natural order.
+
+One line fills the lanes by the four-step identity, with n = rows * columns. It is read with
+neighbouring columns in the lanes, transformed along the rows' digit, twiddled, and turned so that
+the lanes hold neighbouring rows. The last stage then has neighbouring results in its lanes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from fusefft.algorithms.butterflies import butterfly
+from fusefft.ir.boolean import TRUE
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.loops import Input, Let, Loop, Routine, Statement, Stores, lane, variable
+from fusefft.ir.memory import Buffer, Scalar, Write, load_int, load_real
+from fusefft.ir.pair import Complex
+from fusefft.ir.real import real_variable
+
+
+class Form(StrEnum):
+    """How a line lies in memory."""
+
+    PLANES = "planes"
+    PAIRS = "pairs"
+    SWAPPED_PAIRS = "swapped pairs"
+
+
+def _number(name: str) -> Int:
+    return variable(name, 0, 1 << 40)
+
+
+BLOCKS, SPAN, ROWS, COLUMNS = map(_number, ("blocks", "span", "rows", "columns"))
+GROUPS, STRIPS, FIRST_STRIP, PLANE = map(_number, ("groups", "strip_count", "first_strip", "plane"))
+LINE = variable("line", -(1 << 60), 1 << 60)
+GAIN = real_variable("gain")
+SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
+_BLOCK, _PLACE, _STRIP, _GROUP = map(_number, ("block", "place", "strip", "group"))
+_ROW, _COLUMN = map(_number, ("row", "column"))
+
+
+@dataclass(frozen=True)
+class _Template:
+    precision: Scalar
+    lanes: int
+
+    def buffer(self, name: str) -> Buffer:
+        return Buffer(name, self.precision, self.precision.size)
+
+    def vector(self, name: str, place: Int) -> Complex:
+        buffer, position = self.buffer(name), place * (2 * self.lanes) + lane(self.lanes)
+        return Complex(load_real(buffer, position), load_real(buffer, position + self.lanes))
+
+    def put(self, name: str, place: Int, value: Complex, at: Int | None = None) -> list[Write]:
+        position = place * (2 * self.lanes) + (lane(self.lanes) if at is None else at)
+        buffer = self.buffer(name)
+        return [
+            Write(buffer, position, value.real),
+            Write(buffer, position + self.lanes, value.imag),
+        ]
+
+    def twiddled(self, values: Sequence[Complex]) -> list[Complex]:
+        """The table has a row for each place in the span."""
+        buffer, row = self.buffer("twiddles"), _PLACE * (2 * len(values) - 2)
+        return [values[0]] + [
+            value * Complex(load_real(buffer, row + 2 * r), load_real(buffer, row + 2 * r + 1))
+            for r, value in enumerate(values[1:])
+        ]
+
+    def parts(self, form: Form, position: Int) -> list[Int]:
+        """Where the real and the imaginary part of a line's element lie."""
+        if form is Form.PLANES:
+            return [position, position + PLANE]
+        real = LINE + position * 2
+        return [real, real + 1] if form is Form.PAIRS else [real + 1, real]
+
+    def element(self, form: Form, row: Int) -> Complex:
+        position = row * COLUMNS + _COLUMN + lane(self.lanes)
+        return Complex(*(load_real(self.buffer("data"), at) for at in self.parts(form, position)))
+
+    def turned(self, group: Int, rows: Sequence[Complex]) -> Stores:
+        """Makes `rows` the lanes of a group, and the present lanes its elements."""
+        place = group * COLUMNS + load_int(SLOTS, _COLUMN + lane(self.lanes))
+        return _stores([self.put("tile", place, row, as_int(r)) for r, row in enumerate(rows)])
+
+    def first_of(self, number: Int, extent: Int) -> Int:
+        """The first of a vector's rows or columns. The last vector steps back to fit."""
+        return Int.make("min", (number * self.lanes, extent - self.lanes))
+
+    def finish(self, body: Statement, buffers: str, *numbers: Input) -> Routine:
+        inputs = [*map(self.buffer, buffers.split()), *numbers]
+        return Routine(self.precision, self.lanes, [body], inputs)
+
+
+@dataclass(frozen=True)
+class Stage(_Template):
+    """In each of BLOCKS blocks, joins `radix` transforms of length SPAN; one, if it is the first."""
+
+    radix: int
+    is_first: bool
+
+    def routine(self) -> Routine:
+        span, place = (as_int(1), as_int(0)) if self.is_first else (SPAN, _PLACE)
+        start = _BLOCK * span * self.radix + place
+        places = [start + span * r for r in range(self.radix)]
+        values = [self.vector("tile", at) for at in places]
+        results = butterfly(values if self.is_first else self.twiddled(values))
+        body: Statement = _stores(
+            [self.put("tile", *each) for each in zip(places, results, strict=True)]
+        )
+        if self.is_first:
+            return self.finish(Loop(_BLOCK, BLOCKS, [body]), "tile", BLOCKS)
+        body = Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, [body])])
+        return self.finish(body, "tile twiddles", BLOCKS, SPAN)
+
+
+@dataclass(frozen=True)
+class Entry(_Template):
+    """From a line to its tile in one go, where the rows are few enough for one butterfly."""
+
+    rows: int
+    form: Form
+
+    def routine(self) -> Routine:
+        rows = butterfly([self.element(self.form, as_int(row)) for row in range(self.rows)])
+        for row in range(1, self.rows):
+            rows[row] *= self.vector("twiddles", _STRIP * (self.rows - 1) + row - 1)
+        body: list[Statement] = [Let(_COLUMN, self.first_of(_STRIP, COLUMNS))]
+        for group, start in enumerate(range(0, self.rows, self.lanes)):
+            start = min(start, self.rows - self.lanes)
+            body.append(self.turned(as_int(group), rows[start : start + self.lanes]))
+        numbers = SLOTS, LINE, PLANE, COLUMNS, STRIPS
+        return self.finish(Loop(_STRIP, STRIPS, body), "data tile twiddles", *numbers)
+
+
+@dataclass(frozen=True)
+class Strips(_Template):
+    """Copies some strips of a line, each a vector of columns wide, for stages along its rows."""
+
+    form: Form
+
+    def routine(self) -> Routine:
+        place = _STRIP * ROWS + load_int(SLOTS, _ROW)
+        body: list[Statement] = [
+            Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
+            _stores([self.put("strips", place, self.element(self.form, _ROW))]),
+        ]
+        numbers = SLOTS, LINE, PLANE, ROWS, COLUMNS, FIRST_STRIP, STRIPS
+        return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]), "data strips", *numbers)
+
+
+@dataclass(frozen=True)
+class Turn(_Template):
+    """Twiddles transformed strips, and turns them into the tile."""
+
+    def routine(self) -> Routine:
+        strip = FIRST_STRIP + _STRIP
+        rows = [
+            self.vector("strips", _STRIP * ROWS + _ROW + r)
+            * self.vector("twiddles", strip * ROWS + _ROW + r)
+            for r in range(self.lanes)
+        ]
+        groups = Loop(
+            _GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), self.turned(_GROUP, rows)]
+        )
+        body = Loop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
+        numbers = SLOTS, ROWS, COLUMNS, GROUPS, FIRST_STRIP, STRIPS
+        return self.finish(body, "strips tile twiddles", *numbers)
+
+
+@dataclass(frozen=True)
+class Exit(_Template):
+    """The last stage, from the tile to the line. With radix one it is a copy."""
+
+    radix: int
+    form: Form
+    is_scaled: bool
+
+    def routine(self) -> Routine:
+        start = _GROUP * SPAN * self.radix + _PLACE
+        values = [self.vector("tile", start + SPAN * r) for r in range(self.radix)]
+        writes = []
+        for r, value in enumerate(butterfly(self.twiddled(values))):
+            value = value * GAIN if self.is_scaled else value
+            position = _PLACE * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
+            parts = zip(self.parts(self.form, position), (value.real, value.imag), strict=True)
+            writes.append([Write(self.buffer("data"), *part) for part in parts])
+        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), _stores(writes)])
+        numbers = LINE, PLANE, ROWS, GROUPS, SPAN, GAIN
+        return self.finish(Loop(_PLACE, SPAN, [groups]), "data tile twiddles", *numbers)
+
+
+def _stores(writes: Sequence[Sequence[Write]]) -> Stores:
+    return Stores([(write, TRUE) for each in writes for write in each])

@@ -1,0 +1,151 @@
+"""A pass as transfers with Dfts between them.
+
+A transfer is one loop that reads the source or a tile, pulls through Maps and Gathers, perhaps
+mixes, pushes through Maps and Scatters, and writes another tile or the target. It never writes
+what it reads, so its last vector may step back and overlap the one before.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from fusefft.codegen import memory
+from fusefft.codegen.chain import pull, push
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.loops import Let, Loop, Peak, Statement, Stores, variable
+from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.real import real_variable
+from fusefft.model import peak
+from fusefft.model.operations import (
+    Dft,
+    Element,
+    Environment,
+    Gather,
+    Index,
+    Mix,
+    Operation,
+    Reader,
+    Scatter,
+    Shape,
+    Signal,
+    signals,
+)
+from fusefft.model.passes import Pass
+from fusefft.model.problem import Overflow
+
+Writer = Callable[[list[Element]], list[Statement]]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """`given` is the signal that it reads, and `dft` what is then done to the one it writes."""
+
+    given: Signal
+    pulls: tuple[Operation, ...]
+    mix: Mix | None
+    pushes: tuple[Operation, ...]
+    dft: Dft | None
+
+    @cached_property
+    def domain(self) -> Shape:
+        """One point for each element that is pulled, or each group."""
+        shape = signals(self.given, self.pulls)[-1].shape
+        return {**shape, self.mix.dim: self.mix.groups} if self.mix else shape
+
+    @cached_property
+    def result(self) -> Signal:
+        """With the imaginary parts that a Dft will read."""
+        mixes = [self.mix] if self.mix else []
+        signal = signals(self.given, [*self.pulls, *mixes, *self.pushes])[-1]
+        return self.dft.after(signal) if self.dft else signal
+
+    def outputs(self, read: Reader, index: Index, env: Environment) -> list[list[Element]]:
+        """What one point of the domain writes, in turns: a later turn overrides an earlier."""
+        if self.mix is None:
+            elements = [Element(index, pull(self.pulls, read, index, env))]
+        else:
+            dim, group = self.mix.dim, index[self.mix.dim]
+            sources = [{**index, dim: at} for at in self.mix.sources(group)]
+            values = [pull(self.pulls, read, at, env) for at in sources]
+            results = self.mix.combine(values, group, env)
+            elements = [Element({**index, dim: at}, value) for at, value in results]
+        return [push(self.pushes, [element], env) for element in elements]
+
+    def body(
+        self, read: Reader, write: Writer, points: Sequence[Index], env: Environment
+    ) -> list[Statement]:
+        """For several points at once, so that their accesses can be joined."""
+        turns = zip(*(self.outputs(read, index, env) for index in points), strict=True)
+        return [line for turn in turns for line in write([e for each in turn for e in each])]
+
+
+def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transfer]:
+    found: list[Transfer] = []
+    pulls: list[Operation] = []
+    pushes: list[Operation] = []
+    mix: Mix | None = None
+
+    def close(dft: Dft | None) -> None:
+        nonlocal mix
+        given = found[-1].result if found else signal
+        dft = dft if dft and dft.length > 1 else None
+        found.append(Transfer(given, tuple(pulls), mix, tuple(pushes), dft))
+        pulls.clear()
+        pushes.clear()
+        mix = None
+
+    for operation in operations:
+        if isinstance(operation, Dft):
+            close(operation)
+            continue
+        if isinstance(operation, Gather | Mix) and (mix or pushes):
+            close(None)
+        if isinstance(operation, Mix):
+            mix = operation
+        else:
+            (pushes if mix or pushes or isinstance(operation, Scatter) else pulls).append(operation)
+    close(None)
+    return found
+
+
+def sweeps(transfers: Sequence[Transfer]) -> int:
+    """Roughly how often the data is moved, with a stage to every factor of five."""
+    return sum(2 + (t.dft.length.bit_length() * 3 // 7 if t.dft else 0) for t in transfers)
+
+
+def source_reader(step: Pass) -> Reader:
+    return partial(memory.read, step.source)
+
+
+def target_writer(step: Pass) -> Writer:
+    def write(elements: list[Element]) -> list[Statement]:
+        writes = [(w, e.guard) for e in elements for w in memory.write(step.target, e.at, e.value)]
+        if step.overflow is Overflow.IGNORE:
+            return [Stores(writes)]
+        keys = Buffer(peak.PEAK, Scalar.UINT32, 4)
+        peaks = [Peak(keys, write.value, guard) for write, guard in writes]
+        if step.overflow is Overflow.RESCALE:
+            gain = real_variable(peak.GAIN)
+            writes = [
+                (Write(buffer, position, value * gain), guard & ~gain.equals(0.0))
+                for (buffer, position, value), guard in writes
+            ]
+        return [*peaks, Stores(writes)]
+
+    return write
+
+
+def stepped(counter: Int, step: int, extent: int) -> Int:
+    """Where a run of `step` elements starts, the last one stepping back to end at `extent`."""
+    return Int.make("min", (counter * step, as_int(extent - step)))
+
+
+def stepping_loop(start: Int, step: int, extent: int, body: Sequence[Statement]) -> Loop:
+    """Sets the variable `start` to the start of each run."""
+    count = -(-extent // step)
+    counter = variable(f"{start.data[0]}_counter", 0, count - 1)
+    if step == 1:
+        return Loop(start, as_int(count), body)
+    return Loop(counter, as_int(count), [Let(start, stepped(counter, step, extent)), *body])

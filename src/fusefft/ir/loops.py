@@ -1,0 +1,98 @@
+"""The statements of a CPU routine: loops round stores, each of which runs on every vector lane.
+
+An expression is written for one lane. It may depend on `lane(width)`, and on nothing else that
+differs between lanes, so a printer can read an address's stride across the lanes off its terms.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.ir.boolean import TRUE, Bool
+from fusefft.ir.integer import Int
+from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.real import Real
+
+LANE = "lane"
+
+Input = Buffer | Int | Real
+"""What a routine is told when it runs: a buffer's address, or a variable's value."""
+
+
+def variable(name: str, low: int, high: int) -> Int:
+    """It stays a variable even if it has one value, so that the code is alike for all extents."""
+    return Int.make("var", data=(name, low, high))
+
+
+def lane(width: int) -> Int:
+    return variable(LANE, 0, width - 1)
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`counter` runs from zero to below `count`, which is at least one."""
+
+    counter: Int
+    count: Int
+    body: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Let:
+    """Names a value that all lanes share."""
+
+    variable: Int
+    value: Int
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Runs the first body whose variable's bounds admit `value`, with that variable set to it."""
+
+    value: Int
+    cases: Sequence[tuple[Int, Sequence[Statement]]]
+    otherwise: Sequence[Statement]
+
+
+@dataclass(frozen=True)
+class Stores:
+    """Guarded writes in no particular order. They follow the loads of their own values."""
+
+    writes: Sequence[tuple[Write, Bool]]
+
+
+@dataclass(frozen=True)
+class Peak:
+    """Raises the first word of `buffer` to the key of `value`: see model.peak."""
+
+    buffer: Buffer
+    value: Real
+    guard: Bool = TRUE
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """Asks for a cache line. The position may lie outside the buffer."""
+
+    buffer: Buffer
+    position: Int
+
+
+Statement = Loop | Let | Cases | Stores | Peak | Prefetch
+
+
+@dataclass(frozen=True)
+class Routine:
+    """
+    Attributes:
+        inputs: Those that come first among its arguments, in this order.
+        lifts_constants: Whether lengths, strides and offsets become arguments too, so that one
+            compiled routine serves many shapes.
+    """
+
+    precision: Scalar
+    lanes: int
+    body: Sequence[Statement]
+    inputs: Sequence[Input] = ()
+    lifts_constants: bool = False

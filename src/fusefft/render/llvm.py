@@ -1,0 +1,156 @@
+"""A CPU routine as LLVM IR: `void routine(ptr arguments, ptr frame)`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fusefft.ir.boolean import TRUE, Bool
+from fusefft.ir.loops import Cases, Let, Loop, Peak, Prefetch, Routine, Statement, Stores
+from fusefft.ir.memory import Buffer, Write
+from fusefft.ir.node import Expr, walk
+from fusefft.ir.real import Real
+from fusefft.render.llvm_accesses import Accesses
+from fusefft.render.llvm_builder import Argument, literal, mangled, typed
+from fusefft.render.llvm_expressions import ALL
+
+ENTRY = "routine"
+
+
+@dataclass(frozen=True)
+class Rendered:
+    source: str
+    arguments: tuple[Argument, ...]
+
+
+def render(routine: Routine) -> Rendered:
+    printer = _Printer(routine)
+    for source in routine.inputs:
+        if isinstance(source, Buffer):
+            printer.base(source)
+        else:
+            printer.value(source)
+    printer.body(routine.body)
+    printer.report_peak()
+    bits = 8 * routine.lanes * routine.precision.size
+    lines = [
+        f"define void @{ENTRY}(ptr %arguments, ptr %frame) #0 {{",
+        *printer.lines,
+        "ret void",
+        "}",
+        *printer.declarations,
+        f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" }}\n',
+    ]
+    return Rendered("\n".join(lines), tuple(printer.arguments))
+
+
+class _Printer(Accesses):
+    _peak: tuple[Buffer, str] | None = None
+
+    def body(self, statements: Sequence[Statement]) -> None:
+        roots: list[Expr] = []
+        for statement in statements:
+            if isinstance(statement, Stores):
+                for write, guard in statement.writes:
+                    roots += write.value, write.position, guard
+            elif isinstance(statement, Peak):
+                roots += statement.value, statement.guard
+        nodes = list(walk(roots))
+        for node in nodes:  # arguments first, or a long callback would exhaust the stack
+            self.stride(node)
+        self.plan_loads(node for node in nodes if node.op == "load" and isinstance(node, Real))
+        pending = [node for node in nodes if isinstance(node, Real)]
+        for statement in statements:
+            if isinstance(statement, Stores | Peak):
+                for node in pending:
+                    self.value(node, 0 if self.stride(node) == 0 else ALL)
+                pending.clear()
+            self._statement(statement)
+
+    def _statement(self, statement: Statement) -> None:
+        match statement:
+            case Stores(writes):
+                by_guard: dict[Bool, list[Write]] = defaultdict(list)
+                for write, guard in writes:
+                    by_guard[guard].append(write)
+                for guard, guarded in by_guard.items():
+                    self.store(guarded, guard)
+            case Let(variable, value):
+                self.remember((variable, 0), self.value(value))
+            case Loop():
+                self._loop(statement)
+            case Cases():
+                self._cases(statement, 0)
+            case Peak():
+                self._raise_peak(statement)
+            case Prefetch(buffer, position):
+                hints = [("i32", "0"), ("i32", "2"), ("i32", "1")]  # to read, into the outer caches
+                operands = [("ptr", self.pointer(buffer, position)), *hints]
+                self.lines.append(self.calling("void", "llvm.prefetch.p0", operands))
+
+    def _loop(self, loop: Loop) -> None:
+        count = self.value(loop.count)
+        before, head, tail, after = (self.label() for _ in range(4))
+        with self.scope() as lines:
+            counter, following, goes_on = self.name(), self.name(), self.name()
+            self.remember((loop.counter, 0), counter)
+            self.body(loop.body)
+        self.lines.extend((f"br label %{before}", f"{before}:", f"br label %{head}", f"{head}:"))
+        self.lines.append(f"{counter} = phi i64 [0, %{before}], [{following}, %{tail}]")
+        self.lines.extend((*lines, f"br label %{tail}", f"{tail}:"))
+        self.lines.append(f"{following} = add nuw nsw i64 {counter}, 1")
+        self.lines.append(f"{goes_on} = icmp ne i64 {following}, {count}")
+        self.lines.extend((f"br i1 {goes_on}, label %{head}, label %{after}", f"{after}:"))
+
+    def _cases(self, statement: Cases, first: int) -> None:
+        if first == len(statement.cases):
+            was_rare, self.is_rare = self.is_rare, True
+            self.body(statement.otherwise)
+            self.is_rare = was_rare
+            return
+        variable, body = statement.cases[first]
+        value = self.value(statement.value)
+        excess = self.binary("sub", "i64", value, self.number(variable.low))
+        room = self.number(variable.high - variable.low)
+        admits = self.binary("icmp ule", "i64", excess, room)
+        with self.scope() as then:
+            self.remember((variable, 0), value)
+            self.body(body)
+        with self.scope() as otherwise:
+            self._cases(statement, first + 1)
+        self.branch(admits, then, otherwise)
+
+    def _raise_peak(self, peak: Peak) -> None:
+        lanes, bits = self.lanes, 8 * self.precision.size
+        keys = typed("i32", lanes)
+        if self._peak is None:
+            self._peak = peak.buffer, self.pure(f"alloca {keys}, align 16")
+            self.at_entry(f"store {keys} zeroinitializer, ptr {self._peak[1]}, align 16")
+        words = typed(f"i{bits}", lanes)
+        key = self.cast("bitcast", typed(self.real, lanes), self.value(peak.value, ALL), words)
+        if bits == 64:
+            key = self.binary("lshr", words, key, literal("i64", lanes, 32))
+            key = self.cast("trunc", words, key, keys)
+        key = self.binary("and", keys, key, literal("i32", lanes, 0x7FFF_FFFF))
+        infinity = literal("i32", lanes, 0x7FF0_0000 if bits == 64 else 0x7F80_0000)
+        counts = self.binary("icmp slt", keys, key, infinity)
+        if peak.guard is not TRUE:
+            counts = self.binary("and", typed("i1", lanes), counts, self.value(peak.guard, ALL))
+        key = self.select("i32", lanes, counts, key, "zeroinitializer")
+        so_far = self.here(f"load {keys}, ptr {self._peak[1]}, align 16")
+        largest = self.intrinsic("smax", "i32", lanes, so_far, key)
+        self.lines.append(f"store {keys} {largest}, ptr {self._peak[1]}, align 16")
+
+    def report_peak(self) -> None:
+        if self._peak is None:
+            return
+        buffer, so_far = self._peak
+        keys, word = typed("i32", self.lanes), self.base(buffer)
+        function = f"llvm.vector.reduce.smax.{mangled('i32', self.lanes)}"
+        vector = self.here(f"load {keys}, ptr {so_far}, align 16")
+        largest = self.here(self.calling("i32", function, [(keys, vector)]))
+        reported = self.here(f"load atomic i32, ptr {word} monotonic, align 4")
+        with self.scope() as raising:  # seldom, or the threads would fight over the word
+            self.here(f"atomicrmw umax ptr {word}, i32 {largest} monotonic")
+        self.branch(self.binary("icmp ugt", "i32", largest, reported), raising)

@@ -1,0 +1,304 @@
+"""Loads and stores for all lanes at once, as wide as their addresses allow.
+
+Accesses whose positions differ by a small constant form a run. By its stride across the lanes, a
+run is one of three things:
+
+- a window, if the lanes lie next to each other, forwards or backwards: whole vectors, shuffled;
+- a transpose, if they lie far apart: one piece for each lane, turned in registers;
+- a gather or a scatter, for single scalars at no constant stride.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from fusefft.ir.boolean import TRUE, Bool
+from fusefft.ir.integer import Int
+from fusefft.ir.loops import Routine
+from fusefft.ir.memory import Buffer, Write
+from fusefft.ir.node import Expr
+from fusefft.render.llvm_builder import literal, mangled, typed
+from fusefft.render.llvm_expressions import ALL, Expressions
+from fusefft.render.llvm_storage import stored_type, to_integer, to_real, to_stored
+
+Item = TypeVar("Item")
+
+_WIDEST_WINDOW = 4
+_BLOCK_BYTES = 16  # shuffles are cheapest when they stay inside such a part of a vector
+
+
+@dataclass(frozen=True)
+class Run(Generic[Item]):
+    """`items` are loads or values to store, by their distance from the position `anchor`."""
+
+    buffer: Buffer
+    anchor: Int
+    stride: int | None
+    items: dict[int, Item]
+    is_window: bool = False
+
+
+class Accesses(Expressions):
+    """
+    Attributes:
+        is_rare: Whether the code being written seldom runs, so that it had better be short.
+    """
+
+    def __init__(self, routine: Routine) -> None:
+        super().__init__(routine)
+        self.is_rare = False
+        self._runs: dict[Expr, Run[Expr]] = {}
+
+    def base(self, buffer: Buffer) -> str:
+        return self.known.get(buffer) or self.remember(
+            buffer, self.cast("inttoptr", "i64", self.input(buffer), "ptr")
+        )
+
+    def pointer(self, buffer: Buffer, position: Int, lane: int = 0, distance: int = 0) -> str:
+        """What is fixed is added last, so that many accesses share one moving pointer."""
+        element, key = stored_type(buffer.scalar), (buffer.name, buffer.table, position, lane)
+        if key not in self.known:
+            products = self.products(position, position.terms, lane)
+            fixed = [product for product in products if self.depth(product) == 0]
+            moving = self.total(products[len(fixed) :])
+            offset = self.total([self.constant(position, 0, position.offset), *fixed])
+            pointer = self.offset(element, self.base(buffer), moving)
+            self.remember(key, self.offset(element, pointer, offset))
+        return self.offset(element, self.known[key], distance)
+
+    def plan_loads(self, loads: Iterable[Expr]) -> None:
+        accesses = [(node.data[0], node.args[0], node) for node in loads]
+        for run in self._find_runs(accesses, allow_gaps=True):
+            self._runs.update(dict.fromkeys(run.items.values(), run))
+
+    def _find_runs(
+        self, accesses: Sequence[tuple[Buffer, Int, Item]], allow_gaps: bool
+    ) -> Iterator[Run[Item]]:
+        groups: dict[Any, dict[int, tuple[Buffer, Int, Item]]] = defaultdict(dict)
+        for access in accesses:
+            buffer, position, _ = access
+            groups[buffer.name, buffer.table, *position.terms][position.offset] = access
+        for group in groups.values():
+            offsets = sorted(group)
+            buffer, anchor, _ = group[offsets[0]]
+            stride = self.stride(anchor)
+            while offsets:
+                if offsets[0] - anchor.offset > 4 * self.lanes:
+                    anchor = group[offsets[0]][1]
+                count, is_window = self._run_length(offsets, stride, allow_gaps)
+                items = {at - anchor.offset: group[at][2] for at in offsets[:count]}
+                yield Run(buffer, anchor, stride, items, is_window)
+                del offsets[:count]
+
+    def _run_length(
+        self, offsets: list[int], stride: int | None, allow_gaps: bool
+    ) -> tuple[int, bool]:
+        if stride == 0 or (stride is None and self.is_rare):
+            return 1, False
+        if stride is not None and abs(stride) <= _WIDEST_WINDOW:
+            count = sum(offset < offsets[0] + abs(stride) for offset in offsets)
+            if allow_gaps or count == abs(stride):
+                return count, True
+        count = 1
+        while 2 * count <= min(len(offsets), self.lanes):
+            if offsets[2 * count - 1] - offsets[0] >= 2 * count:
+                break
+            count *= 2
+        return count, False
+
+    def load(self, node: Expr, lane: int) -> str:
+        buffer, position = node.data[0], node.args[0]
+        is_integer = isinstance(node, Int)
+        if lane != ALL:
+            run = self._runs.get(node)
+            anchor = run.anchor if run else position
+            pointer = self.pointer(buffer, anchor, lane, position.offset - anchor.offset)
+            scalar = self.here(f"load {stored_type(buffer.scalar)}, ptr {pointer}, align 1")
+            return (to_integer if is_integer else to_real)(self, buffer.scalar, 1, scalar)
+        if is_integer:
+            return to_integer(self, buffer.scalar, self.lanes, self._gather(buffer, position))
+        run = self._runs[node]
+        if run.is_window:
+            vectors = self._load_window(run)
+        elif run.stride is None and len(run.items) == 1:
+            vectors = [self._widen(run, self._gather(buffer, position))]
+        else:
+            vectors = self._load_transposed(run)
+        for member, vector in zip(run.items.values(), vectors, strict=True):
+            self.remember((member, ALL), vector)
+        return self.known[node, ALL]
+
+    def _widen(self, run: Run[Expr], vector: str) -> str:
+        return to_real(self, run.buffer.scalar, self.lanes, vector)
+
+    def _read(self, run: Run[Expr], lane: int, distance: int, count: int) -> str:
+        pointer = self.pointer(run.buffer, run.anchor, lane, distance)
+        kind = f"<{count} x {stored_type(run.buffer.scalar)}>"
+        return self.here(f"load {kind}, ptr {pointer}, align 1")
+
+    def _load_window(self, run: Run[Expr]) -> list[str]:
+        """Reads the gaps between the elements too, but nothing before the first or past the last."""
+        lanes, stride = self.lanes, run.stride or 0
+        reach = (lanes - 1) * stride
+        low, high = min(run.items) + min(reach, 0), max(run.items) + max(reach, 0)
+        starts = [min(start, high + 1 - lanes) for start in range(low, high + 1, lanes)]
+        vectors = [self._widen(run, self._read(run, 0, start, lanes)) for start in starts]
+        if stride == 1:
+            return vectors
+
+        def place(distance: int) -> int:
+            number = (distance - low) // lanes
+            return number * lanes + distance - starts[number]
+
+        return [
+            self.pick(self.real, lanes, vectors, [place(at + n * stride) for n in range(lanes)])
+            for at in run.items
+        ]
+
+    def _load_transposed(self, run: Run[Expr]) -> list[str]:
+        lanes, element = self.lanes, stored_type(run.buffer.scalar)
+        block = _BLOCK_BYTES // self.precision.size
+        piece, results = min(block, len(run.items)), []
+        for distance in list(run.items)[::piece]:
+            pieces = [self._read(run, lane, distance, piece) for lane in range(lanes)]
+            vectors = [
+                self._widen(run, self.pick(element, piece, [pieces[n] for n in held], range(lanes)))
+                for held in _lanes_held(lanes, block, piece)
+            ]
+            results += self._unzip(vectors, block)
+        return results
+
+    def _unzip(self, vectors: list[str], block: int) -> list[str]:
+        """From each lane's elements side by side, to one vector an element."""
+        lanes = self.lanes
+        evens = [
+            start + source + at
+            for start in range(0, lanes, block)
+            for source in (0, lanes)
+            for at in range(0, block, 2)
+        ]
+        for _ in range(len(vectors).bit_length() - 1):
+            vectors = [
+                self.shuffle(self.real, lanes, first, second, [at + parity for at in evens])
+                for parity in (0, 1)
+                for first, second in zip(vectors[::2], vectors[1::2], strict=True)
+            ]
+        return vectors
+
+    def _zip(self, vectors: list[str], block: int) -> list[str]:
+        """The inverse of `_unzip`."""
+        lanes, half = self.lanes, len(vectors) // 2
+        lows = [
+            start + source + at
+            for start in range(0, lanes, block)
+            for at in range(block // 2)
+            for source in (0, lanes)
+        ]
+        for _ in range(len(vectors).bit_length() - 1):
+            vectors = [
+                self.shuffle(self.real, lanes, first, second, [at + shift for at in lows])
+                for first, second in zip(vectors[:half], vectors[half:], strict=True)
+                for shift in (0, block // 2)
+            ]
+        return vectors
+
+    def _pointers(self, buffer: Buffer, position: Int) -> tuple[str, str]:
+        base, positions = self.base(buffer), self.value(position, ALL)
+        indices = f"{typed('i64', self.lanes)} {positions}"
+        instruction = f"getelementptr {stored_type(buffer.scalar)}, ptr {base}, {indices}"
+        return typed("ptr", self.lanes), self.pure(instruction, base, positions)
+
+    def _gather(self, buffer: Buffer, position: Int) -> str:
+        lanes, element = self.lanes, stored_type(buffer.scalar)
+        kind, mask = typed(element, lanes), (typed("i1", lanes), literal("i1", lanes, "true"))
+        function = f"llvm.masked.gather.{mangled(element, lanes)}.v{lanes}p0"
+        operands = [self._pointers(buffer, position), ("i32", "1"), mask, (kind, "poison")]
+        return self.here(self.calling(kind, function, operands))
+
+    def _scatter(self, buffer: Buffer, position: Int, vector: str, mask: str) -> None:
+        lanes, element = self.lanes, stored_type(buffer.scalar)
+        function = f"llvm.masked.scatter.{mangled(element, lanes)}.v{lanes}p0"
+        stored = typed(element, lanes), to_stored(self, buffer.scalar, lanes, vector)
+        operands = [stored, self._pointers(buffer, position), ("i32", "1")]
+        self.lines.append(self.calling("void", function, [*operands, (typed("i1", lanes), mask)]))
+
+    def store(self, writes: Sequence[Write], guard: Bool) -> None:
+        if guard is TRUE:
+            self._store_runs(writes)
+            return
+        if self.stride(guard) == 0:
+            with self.scope() as whole:
+                self._store_runs(writes)
+            self.branch(self.value(guard), whole)
+            return
+        mask, vectors = self.value(guard, ALL), [self.value(w.value, ALL) for w in writes]
+        with self.scope() as partial:
+            for write, vector in zip(writes, vectors, strict=True):
+                self._scatter(write.buffer, write.position, vector, mask)
+        if self.is_rare:
+            self.lines.extend(partial)
+            return
+        with self.scope() as whole:
+            self._store_runs(writes)
+        bits = self.cast("bitcast", typed("i1", self.lanes), mask, f"i{self.lanes}")
+        self.branch(self.binary("icmp eq", f"i{self.lanes}", bits, "-1"), whole, partial)
+
+    def _store_runs(self, writes: Sequence[Write]) -> None:
+        accesses = [(write.buffer, write.position, write) for write in writes]
+        for run in self._find_runs(accesses, allow_gaps=False):
+            buffer, position, value = next(iter(run.items.values()))
+            if run.stride == 0:
+                scalar = to_stored(self, buffer.scalar, 1, self.value(value))
+                self._write(run, 0, min(run.items), stored_type(buffer.scalar), scalar)
+                continue
+            vectors = [self.value(write.value, ALL) for write in run.items.values()]
+            if run.is_window:
+                self._store_window(run, vectors)
+            elif run.stride is None and len(vectors) == 1:
+                self._scatter(buffer, position, vectors[0], literal("i1", self.lanes, "true"))
+            else:
+                self._store_transposed(run, vectors)
+
+    def _write(self, run: Run[Write], lane: int, distance: int, kind: str, value: str) -> None:
+        pointer = self.pointer(run.buffer, run.anchor, lane, distance)
+        self.lines.append(f"store {kind} {value}, ptr {pointer}, align 1")
+
+    def _store_window(self, run: Run[Write], vectors: list[str]) -> None:
+        lanes, stride, scalar = self.lanes, run.stride or 0, run.buffer.scalar
+        order = range(lanes) if stride > 0 else range(lanes - 1, -1, -1)
+        picks = [item * lanes + lane for lane in order for item in range(len(vectors))]
+        low = min(run.items) + order[0] * stride
+        for start in range(0, len(picks), lanes):
+            vector = vectors[0]
+            if stride != 1:
+                vector = self.pick(self.real, lanes, vectors, picks[start : start + lanes])
+            stored = to_stored(self, scalar, lanes, vector)
+            self._write(run, 0, low + start, typed(stored_type(scalar), lanes), stored)
+
+    def _store_transposed(self, run: Run[Write], vectors: list[str]) -> None:
+        lanes, scalar, count = self.lanes, run.buffer.scalar, len(vectors)
+        element, block = stored_type(scalar), _BLOCK_BYTES // self.precision.size
+        piece = min(block, count)
+        zipped = [
+            [to_stored(self, scalar, lanes, v) for v in self._zip(vectors[at : at + piece], block)]
+            for at in range(0, count, piece)
+        ]
+        for number, held in enumerate(_lanes_held(lanes, block, piece)):
+            sources = [each[number] for each in zipped]
+            for place, lane in enumerate(held):
+                starts = range(place * piece, len(sources) * lanes, lanes)
+                picks = [start + at for start in starts for at in range(piece)]
+                value = self.pick(element, lanes, sources, picks)
+                self._write(run, lane, min(run.items), f"<{count} x {element}>", value)
+
+
+def _lanes_held(lanes: int, block: int, piece: int) -> list[list[int]]:
+    """For each of `piece` vectors, the lanes whose pieces it holds when they are zipped."""
+    each = block // piece
+    return [
+        [start + number * each + at for start in range(0, lanes, block) for at in range(each)]
+        for number in range(piece)
+    ]

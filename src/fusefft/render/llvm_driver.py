@@ -1,0 +1,141 @@
+"""The one loop that runs every pass on a CPU: for each tile, call a list of routines.
+
+A program is an array of 64-bit words:
+
+    tiles, tiles to a claim, rank, values, steps,
+    for each dimension of the grid of tiles, fastest first: its extent and its two strides,
+    for each step: the routine's address, the count of its argument words, and those words.
+
+A thread keeps a frame of words that its routines read: zero, its scratch's address, the tile's
+place by each set of strides, the tile's coordinates, and the run's values. Threads claim tiles
+from a shared counter, so which thread takes a tile changes nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+ZERO_SLOT, SCRATCH_SLOT, SOURCE_PLACE_SLOT, TARGET_PLACE_SLOT, FIRST_COORDINATE_SLOT = range(5)
+
+
+def program_words(
+    tiles: int,
+    claim: int,
+    grid: Sequence[tuple[int, int, int]],
+    values: int,
+    steps: Sequence[tuple[int, Sequence[int]]],
+) -> list[int]:
+    """`grid` and `steps` must not be empty."""
+    words = [tiles, claim, len(grid), values, len(steps)]
+    for dimension in grid:
+        words += dimension
+    for address, arguments in steps:
+        words += address, len(arguments), *arguments
+    return words
+
+
+def _word(name: str, array: str, index: int) -> str:
+    place = f"%{name}.at = getelementptr i64, ptr %{array}, i64 {index}"
+    return f"{place}\n  %{name} = load i64, ptr %{name}.at"
+
+
+def _set(slot: int, value: str) -> str:
+    place = f"%slot{slot} = getelementptr i64, ptr %frame, i64 {slot}"
+    return f"{place}\n  store i64 {value}, ptr %slot{slot}"
+
+
+SOURCE = f"""\
+; Takes at most `claims` claims from `shared`, or all tiles if that is null.
+; Returns whether tiles may be left.
+define i32 @routine(ptr %program, ptr %values, i64 %scratch, ptr %shared, i64 %claims) nounwind {{
+entry:
+  %own = alloca i64
+  store i64 0, ptr %own
+  %alone = icmp eq ptr %shared, null
+  %counter = select i1 %alone, ptr %own, ptr %shared
+  {_word("tiles", "program", 0)}
+  {_word("claim", "program", 1)}
+  {_word("rank", "program", 2)}
+  {_word("count", "program", 3)}
+  {_word("steps", "program", 4)}
+  %varying = add i64 %count, %rank
+  %frame_words = add i64 %varying, {FIRST_COORDINATE_SLOT}
+  %frame = alloca i64, i64 %frame_words
+  %grid = getelementptr i64, ptr %program, i64 5
+  %first_step = getelementptr [3 x i64], ptr %grid, i64 %rank
+  {_set(ZERO_SLOT, "0")}
+  {_set(SCRATCH_SLOT, "%scratch")}
+  %coordinates = getelementptr i64, ptr %frame, i64 {FIRST_COORDINATE_SLOT}
+  %copies = getelementptr i64, ptr %coordinates, i64 %rank
+  br label %copy
+copy:
+  %value = phi i64 [0, %entry], [%next_value, %copy]
+  %from = getelementptr i64, ptr %values, i64 %value
+  %to = getelementptr i64, ptr %copies, i64 %value
+  %word = load i64, ptr %from, align 1
+  store i64 %word, ptr %to
+  %next_value = add i64 %value, 1
+  %more_values = icmp ult i64 %next_value, %count
+  br i1 %more_values, label %copy, label %take
+take:
+  %taken = phi i64 [0, %copy], [%next_taken, %claim_done]
+  %start = atomicrmw add ptr %counter, i64 %claim monotonic
+  %any = icmp ult i64 %start, %tiles
+  br i1 %any, label %claimed, label %finished
+claimed:
+  %reach = add i64 %start, %claim
+  %end = call i64 @llvm.umin.i64(i64 %reach, i64 %tiles)
+  br label %tile_begins
+tile_begins:
+  %tile = phi i64 [%start, %claimed], [%next_tile, %tile_done]
+  br label %locate
+locate:
+  %axis = phi i64 [0, %tile_begins], [%next_axis, %locate]
+  %rest = phi i64 [%tile, %tile_begins], [%quotient, %locate]
+  %source_so_far = phi i64 [0, %tile_begins], [%source_place, %locate]
+  %target_so_far = phi i64 [0, %tile_begins], [%target_place, %locate]
+  %dimension = getelementptr [3 x i64], ptr %grid, i64 %axis
+  {_word("extent", "dimension", 0)}
+  {_word("source_stride", "dimension", 1)}
+  {_word("target_stride", "dimension", 2)}
+  %quotient = udiv i64 %rest, %extent
+  %coordinate = urem i64 %rest, %extent
+  %coordinate.at = getelementptr i64, ptr %coordinates, i64 %axis
+  store i64 %coordinate, ptr %coordinate.at
+  %source_part = mul i64 %coordinate, %source_stride
+  %target_part = mul i64 %coordinate, %target_stride
+  %source_place = add i64 %source_so_far, %source_part
+  %target_place = add i64 %target_so_far, %target_part
+  %next_axis = add i64 %axis, 1
+  %more_axes = icmp ult i64 %next_axis, %rank
+  br i1 %more_axes, label %locate, label %located
+located:
+  {_set(SOURCE_PLACE_SLOT, "%source_place")}
+  {_set(TARGET_PLACE_SLOT, "%target_place")}
+  br label %call
+call:
+  %number = phi i64 [0, %located], [%next_number, %call]
+  %step = phi ptr [%first_step, %located], [%next_step, %call]
+  %function = load ptr, ptr %step
+  {_word("length", "step", 1)}
+  %arguments = getelementptr i64, ptr %step, i64 2
+  %next_step = getelementptr i64, ptr %arguments, i64 %length
+  call void %function(ptr %arguments, ptr %frame)
+  %next_number = add i64 %number, 1
+  %more_steps = icmp ult i64 %next_number, %steps
+  br i1 %more_steps, label %call, label %tile_done
+tile_done:
+  %next_tile = add i64 %tile, 1
+  %more_tiles = icmp ult i64 %next_tile, %end
+  br i1 %more_tiles, label %tile_begins, label %claim_done
+claim_done:
+  %next_taken = add i64 %taken, 1
+  %more_claims = icmp ne i64 %next_taken, %claims
+  br i1 %more_claims, label %take, label %paused
+paused:
+  ret i32 1
+finished:
+  ret i32 0
+}}
+declare i64 @llvm.umin.i64(i64, i64)
+"""

@@ -1,0 +1,232 @@
+"""Expressions as LLVM values: a scalar for one lane, or a vector for all of them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fusefft.ir.boolean import Bool
+from fusefft.ir.integer import Int, Terms
+from fusefft.ir.loops import LANE, Routine
+from fusefft.ir.node import Expr
+from fusefft.ir.real import Real
+from fusefft.render.llvm_builder import Builder, literal, mangled, typed
+from fusefft.render.llvm_storage import real_literal
+
+ALL = -1
+"""In place of a lane's number: a vector of them all."""
+
+_INTEGER = {"mul": "mul", "and": "and", "or": "or", "xor": "xor", "shl": "shl", "shr": "ashr"}
+_REAL = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
+_COMPARISONS = {
+    "lt": "fcmp olt",
+    "le": "fcmp ole",
+    "eq": "fcmp oeq",
+    "ilt": "icmp slt",
+    "ieq": "icmp eq",
+    "negative": "icmp slt",
+    "zero": "icmp eq",
+    "and": "and",
+    "or": "or",
+}
+_INTRINSICS = {
+    **{name: name for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
+    "fmin": "minnum",
+    "fmax": "maxnum",
+}
+
+
+class Expressions(Builder):
+    def __init__(self, routine: Routine) -> None:
+        super().__init__(routine)
+        self._strides: dict[Expr, int | None] = {}
+        self._numbers: dict[tuple[Expr, int], str] = {}
+
+    def load(self, node: Expr, lane: int) -> str:
+        raise NotImplementedError
+
+    def stride(self, node: Expr) -> int | None:
+        """How much a value grows from lane to lane; None if that is not a constant."""
+        if node not in self._strides:
+            strides = [self.stride(arg) for arg in node.args]
+            if node.op == "var":
+                stride: int | None = int(isinstance(node, Int) and node.data[0] == LANE)
+            elif node.op == "sum" and None not in strides:
+                stride = sum(s * c for s, c in zip(strides, node.data[0], strict=True) if s)
+            else:
+                stride = 0 if all(s == 0 for s in strides) else None
+            self._strides[node] = stride
+        return self._strides[node]
+
+    def element(self, node: Expr) -> str:
+        return self.real if isinstance(node, Real) else "i64" if isinstance(node, Int) else "i1"
+
+    def value(self, node: Expr, lane: int = 0) -> str:
+        """At one lane, or at ALL."""
+        if found := self.known.get((node, lane)):
+            return found
+        is_uniform = self.stride(node) == 0
+        if is_uniform and lane:
+            scalar = self.value(node)
+            result = self.splat(self.element(node), scalar) if lane == ALL else scalar
+        elif not is_uniform and lane != ALL and not isinstance(node, Int):
+            result = self.extract(self.element(node), self.value(node, ALL), lane)
+        elif node.op == "load":
+            result = self.load(node, lane)
+        elif node.op == "select":
+            operands = [self.value(arg, lane) for arg in node.args]
+            result = self.select(self.element(node), self.width(lane), *operands)
+        elif isinstance(node, Real):
+            result = self._real(node, lane)
+        elif isinstance(node, Int):
+            result = self._integer(node, lane)
+        else:
+            assert isinstance(node, Bool)
+            result = self._truth(node, lane)
+        return self.remember((node, lane), result)
+
+    def width(self, lane: int) -> int:
+        return self.lanes if lane == ALL else 1
+
+    def constant(self, owner: Expr, place: int, value: int, lane: int = 0) -> str:
+        """One of a node's own numbers. Equal ones stay apart, or code would vary by accident."""
+        if (owner, place) not in self._numbers:
+            self._numbers[owner, place] = self.number(value)
+        number = self._numbers[owner, place]
+        return self.splat("i64", number) if lane == ALL else number
+
+    def products(self, owner: Int, terms: Terms, lane: int) -> list[str]:
+        """Some of a sum's terms, outermost first, in an order that no extent affects."""
+        kind, products = typed("i64", self.width(lane)), []
+        for atom, weight in sorted(terms, key=_rank):
+            if lane == 0 and atom.op == "var" and atom.data[0] == LANE:
+                continue
+            product = self.value(atom, lane)
+            if weight != 1:
+                factor = self.constant(owner, atom.digest, weight, lane)
+                product = self.binary("mul", kind, product, factor)
+            products.append(product)
+        return sorted(products, key=self.depth)
+
+    def total(self, addends: list[str], lane: int = 0) -> str:
+        kind, total = typed("i64", self.width(lane)), ""
+        for addend in addends:
+            if addend != "0":
+                total = self.binary("add", kind, total, addend) if total else addend
+        return total or "0"
+
+    def _sum(self, node: Int, lane: int) -> str:
+        shared = [term for term in node.terms if self.stride(term[0]) == 0]
+        varying = [term for term in node.terms if self.stride(term[0]) != 0]
+        total = self.total([self.constant(node, 0, node.offset), *self.products(node, shared, 0)])
+        total = self.splat("i64", total) if lane == ALL else total
+        return self.total([*self.products(node, varying, lane), total], lane)
+
+    def _integer(self, node: Int, lane: int) -> str:
+        width = self.width(lane)
+        kind = typed("i64", width)
+        match node.op:
+            case "const":
+                return self.number(node.data)
+            case "var" if node.data[0] != LANE:
+                return self.input(node)
+            case "var":
+                every = ", ".join(f"i64 {number}" for number in range(width))
+                return f"<{every}>" if lane == ALL else str(lane)
+            case "sum":
+                return self._sum(node, lane)
+        operands = [self.value(arg, lane) for arg in node.args]
+        match node.op:
+            case "div" | "mod":
+                operation, number = _by_constant(node.op, node.data)
+                return self.binary(
+                    operation, kind, operands[0], self.constant(node, 1, number, lane)
+                )
+            case "min" | "max":
+                return self.intrinsic(f"s{node.op}", "i64", width, *operands)
+            case "floordiv" | "floormod":
+                return self._floored(width, *operands)[node.op == "floormod"]
+            case "truncate":
+                function = f"llvm.fptosi.sat.{mangled('i64', width)}.{mangled(self.real, width)}"
+                call = self.calling(kind, function, [(typed(self.real, width), operands[0])])
+                return self.pure(call, *operands)
+        return self.binary(_INTEGER[node.op], kind, *operands)
+
+    def _floored(self, width: int, dividend: str, divisor: str) -> tuple[str, str]:
+        """Quotient and remainder. The divisors 0 and -1, which can trap, never reach a division."""
+        kind = typed("i64", width)
+        zero, one = literal("i64", width, 0), literal("i64", width, 1)
+
+        def do(operation: str, left: str, right: str) -> str:
+            return self.binary(operation, kind, left, right)
+
+        traps = do("icmp ule", do("add", divisor, one), one)
+        safe = self.select("i64", width, traps, one, divisor)
+        quotient = self.select(
+            "i64", width, traps, do("mul", dividend, divisor), do("sdiv", dividend, safe)
+        )
+        remainder = do("srem", dividend, safe)
+        opposed = do("icmp slt", do("xor", remainder, divisor), zero)
+        too_high = self.binary("and", typed("i1", width), opposed, do("icmp ne", remainder, zero))
+        return (
+            self.select("i64", width, too_high, do("sub", quotient, one), quotient),
+            self.select("i64", width, too_high, do("add", remainder, divisor), remainder),
+        )
+
+    def _truth(self, node: Bool, lane: int) -> str:
+        width = self.width(lane)
+        if node.op == "const":
+            return "true" if node.data else "false"
+        operands = [self.value(arg, lane) for arg in node.args]
+        kind = typed(self.element(node.args[0]), width)
+        if node.op == "not":
+            return self.binary("xor", kind, operands[0], literal("i1", width, "true"))
+        left, right = [*operands, literal("i64", width, 0)][:2]
+        return self.binary(_COMPARISONS[node.op], kind, left, right)
+
+    def _real(self, node: Real, lane: int) -> str:
+        width = self.width(lane)
+        kind = typed(self.real, width)
+        operands = [self.value(arg, lane) for arg in node.args]
+        match node.op:
+            case "add" | "sub" | "mul" | "div":
+                return self.binary(_REAL[node.op], kind, *operands)
+            case "neg":
+                return self.pure(f"fneg {kind} {operands[0]}", *operands)
+            case "const":
+                with np.errstate(over="ignore", under="ignore"):
+                    return real_literal(float(np.dtype(self.precision).type(node.value)))
+            case "var":
+                number = self.cast("bitcast", "i64", self.input(node), "double")
+                return number if kind == "double" else self.cast("fptrunc", "double", number, kind)
+            case "convert":
+                return self._convert(node.args[0], width, operands[0])
+        return self._call(node.data, width, operands)
+
+    def _convert(self, source: Int, width: int, value: str) -> str:
+        kind = typed("i64", width)
+        if source.low >= -(2**31) and source.high < 2**31:  # few processors convert 64-bit lanes
+            value, kind = self.cast("trunc", kind, value, typed("i32", width)), typed("i32", width)
+        return self.cast("sitofp", kind, value, typed(self.real, width))
+
+    def _call(self, function: str, width: int, operands: list[str]) -> str:
+        if function in _INTRINSICS:
+            return self.intrinsic(_INTRINSICS[function], self.real, width, *operands)
+        if width > 1:
+            by_lane = [
+                [self.extract(self.real, v, lane) for v in operands] for lane in range(width)
+            ]
+            return self.assemble(self.real, [self._call(function, 1, each) for each in by_lane])
+        function += "f" if self.real == "float" else ""
+        call = self.calling(self.real, function, [(self.real, v) for v in operands])
+        return self.pure(call, *operands)
+
+
+def _rank(term: tuple[Int, int]) -> str:
+    atom = term[0]
+    return str(atom.data[0]) if atom.op == "var" else atom.op
+
+
+def _by_constant(operation: str, divisor: int) -> tuple[str, int]:
+    if divisor & (divisor - 1):
+        return "udiv" if operation == "div" else "urem", divisor
+    return ("lshr", divisor.bit_length() - 1) if operation == "div" else ("and", divisor - 1)

@@ -1,0 +1,99 @@
+"""LLVM IR to machine code, and machine code into this process."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from fusefft.errors import DeviceError
+from fusefft.runtime import disk_cache
+from fusefft.runtime.device import Binary
+
+_OPTIMISATION = 2
+
+_using_llvm = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a compile that is half done
+    os.register_at_fork(
+        before=_using_llvm.acquire,
+        after_in_parent=_using_llvm.release,
+        after_in_child=_using_llvm._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+@dataclass(frozen=True)
+class Target:
+    """A processor, in LLVM's terms."""
+
+    triple: str
+    name: str
+    features: str = ""
+
+    @property
+    def vector_bytes(self) -> int:
+        features = set(self.features.split(","))
+        return 64 if "+avx512f" in features else 32 if {"+avx2", "+f16c"} <= features else 16
+
+
+@cache
+def host() -> Target:
+    with _using_llvm:
+        try:
+            features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # LLVM cannot ask every system; the name then implies the features
+            features = ""
+        return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+
+
+def compile_source(source: str, target: Target) -> Binary:
+    """An object file, through the disk cache."""
+
+    def produce() -> Binary:
+        with _using_llvm, llvm.create_context() as context:
+            try:
+                with llvm.parse_assembly(source, context) as module:
+                    module.triple = target.triple
+                    module.verify()
+                    return Binary(_compiling_machine(target).emit_object(module))
+            except RuntimeError as error:
+                raise DeviceError(f"LLVM could not compile a routine: {error}") from error
+
+    compiler = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info} -O{_OPTIMISATION}"
+    return disk_cache.fetch(
+        [compiler, target.triple, target.name, target.features, source], produce
+    )
+
+
+class Code:
+    """A function that stays loaded as long as this object lives."""
+
+    def __init__(self, binary: Binary, name: str) -> None:
+        with _using_llvm:
+            empty = llvm.parse_assembly("")
+            self._engine = llvm.create_mcjit_compiler(empty, _machine(host()))  # owns both
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
+            self._engine.finalize_object()
+            self.address: int = self._engine.get_function_address(name)
+        if not self.address:
+            raise DeviceError(f"the compiled code has no function {name!r}")
+
+
+@cache
+def _start_llvm() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _machine(target: Target) -> Any:
+    _start_llvm()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.name, features=target.features, opt=_OPTIMISATION, jit=True
+    )
+
+
+_compiling_machine = cache(_machine)

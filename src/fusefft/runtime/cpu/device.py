@@ -1,0 +1,111 @@
+"""The Device protocol on the host. An address is an int, and all work is done when it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fusefft.model.limits import Limits
+from fusefft.runtime.cpu.compiler import Code, Target, compile_source, host
+from fusefft.runtime.device import Address, Binary, Entry, Launcher, Stream
+
+_ALIGNMENT = 256
+_LINE_BYTES = 1 << 20
+_ARGUMENT_TYPES = {
+    "P": ctypes.c_void_p,
+    "q": ctypes.c_int64,
+    "f": ctypes.c_float,
+    "d": ctypes.c_double,
+}
+
+
+class HostMemory:
+    def __init__(self, nbytes: int) -> None:
+        whole = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        start = whole.ctypes.data
+        skipped = -start % _ALIGNMENT
+        self.bytes = whole[skipped : skipped + nbytes]
+        self.address: int = start + skipped
+
+
+@dataclass(frozen=True, eq=False)
+class CpuDevice:
+    """Tests may give it other limits than the host's, or an older processor as its target."""
+
+    target: Target
+    limits: Limits
+    dialect = "llvm"
+
+    def __str__(self) -> str:
+        return "cpu"
+
+    @property
+    def model(self) -> str:
+        return f"{self.target.triple.partition('-')[0]} {self.target.name}"
+
+    def compile(self, source: str) -> Binary:
+        return compile_source(source, self.target)
+
+    def load(self, binary: Binary, entry: Entry) -> Launcher:
+        """The function runs once a block, with the block's number before its other arguments."""
+        code = Code(binary, entry.name)
+        types = [_ARGUMENT_TYPES[letter] for letter in entry.signature]
+        prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, *types)
+
+        def launch(blocks: int, arguments: Sequence[Any], stream: Stream) -> None:
+            function = prototype(code.address)
+            for block in range(blocks):
+                function(block, *arguments)
+
+        return launch
+
+    def free_bytes(self) -> int:
+        """What the system says it could hand out; where it does not say, no limit."""
+        try:
+            lines = Path("/proc/meminfo").read_text().splitlines()
+        except OSError:
+            return self.limits.largest_buffer
+        wanted = ("MemAvailable:", "SwapFree:")
+        return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(wanted))
+
+    def allocate(self, nbytes: int, stream: Stream = None) -> HostMemory:
+        return HostMemory(nbytes)
+
+    def upload(self, address: Address, array: np.ndarray[Any, Any], stream: Stream = None) -> None:
+        ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def download(
+        self, array: np.ndarray[Any, Any], address: Address, stream: Stream = None
+    ) -> None:
+        ctypes.memmove(array.ctypes.data, address, array.nbytes)
+
+    def zero(self, address: Address, nbytes: int, stream: Stream = None) -> None:
+        ctypes.memset(address, 0, nbytes)
+
+    def synchronize(self, stream: Stream = None) -> None:
+        pass
+
+    def time(self, work: Callable[[], object], stream: Stream = None) -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+
+def cpu_limits(vector_bytes: int, cores: int = 1) -> Limits:
+    return Limits(
+        tile_bytes=_LINE_BYTES, block_threads=1, vector_bytes=vector_bytes, subgroup=1, cores=cores
+    )
+
+
+@cache
+def cpu_device() -> CpuDevice:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return CpuDevice(host(), cpu_limits(host().vector_bytes, cores or 1))
