@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
@@ -54,7 +53,7 @@ _OWN_SLOTS = {
     TARGET_PLACE: driver.TARGET_PLACE_SLOT,
 }
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, ctypes.c_ssize_t)
-_tables: WeakValueDictionary[Hashable, HostMemory] = WeakValueDictionary()
+_tables: WeakValueDictionary[tuple[ConstantTable, Scalar], HostMemory] = WeakValueDictionary()
 
 
 def launch_for(step: Pass, device: Device) -> Launch:
@@ -161,8 +160,9 @@ class CpuLaunch:
         self._most_threads = max(1, min(tiles, tiles * tile_work // _THREAD_WORK))
         words = driver.program_words(tiles, claim, program.grid, len(linker.letters), steps)
         self._words = struct.pack(f"{len(words)}q", *words)
-        self._pick = itemgetter(*linker.letters)
-        self._pack = struct.Struct("".join(linker.letters.values())).pack
+        names = list(linker.letters) * (2 if len(linker.letters) == 1 else 1)  # to pick a tuple
+        self._pick = itemgetter(*names)
+        self._pack = struct.Struct("".join(linker.letters[name] for name in names)).pack
         self._driver = _loaded(driver.SOURCE, device)
         self._run: Any = _Driver(self._driver.address)
         self._scratch_bytes = program.scratch_bytes

@@ -1,21 +1,25 @@
-"""The planner's choices for a CPU: a line stays in cache, and whatever fits there is fused."""
+"""The planner's choices for a CPU: a line stays in cache, and all that is done to it is fused."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fusefft.algorithms.bluestein import shortest_convolution
-from fusefft.algorithms.factors import divisors, largest_prime_factor
+from fusefft.algorithms.factors import divisors, largest_prime_factor, smooth_numbers
 from fusefft.ir.memory import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
-from fusefft.model.passes import Pass
+from fusefft.model.passes import Pass, Span
 from fusefft.planning.cutting import Piece
-from fusefft.planning.lengths import padded_lengths
+from fusefft.planning.lengths import effort
 from fusefft.planning.recipes import DIRECT, Method, Question
 
 LARGEST_PRIME = 31
+
+_TINY = 64  # elements of a line that is taken whole, even with every lane but one idle
+_WHOLE_VECTORS = 16  # lengths that are multiples of this leave no lane idle, at any width
 
 
 @dataclass(frozen=True)
@@ -24,23 +28,41 @@ class CpuPolicy:
     precision: Scalar
 
     @property
-    def capacity(self) -> int:
-        """The complex elements of the longest line."""
-        return self.limits.tile_bytes // (2 * self.precision.size)
+    def lanes(self) -> int:
+        return self.limits.vector_bytes // self.precision.size
+
+    def capacity(self, strided: bool = False) -> int:
+        """The complex elements of the longest line. A strided one shares its tile with others."""
+        alone = self.limits.tile_bytes // (2 * self.precision.size)
+        return max(alone // self.lanes, min(alone, _TINY)) if strided else alone
 
     def methods(self, question: Question) -> list[Method]:
-        length = question.length
+        length, capacity = question.length, self.capacity(question.strided)
         on_chip = length // 2 + 1 if question.is_real and length % 2 == 0 else length
-        rough = largest_prime_factor(length)
-        if rough > LARGEST_PRIME and not question.is_real:
-            return [Method("bluestein", padded_lengths(shortest_convolution(length))[0])]
-        if on_chip <= self.capacity or rough > LARGEST_PRIME:
+        is_rough = largest_prime_factor(length) > LARGEST_PRIME
+        if is_rough and not question.is_real:
+            return [Method("bluestein", _padded(shortest_convolution(length)))]
+        fitting = [n for n in divisors(length)[1:-1] if n <= self.capacity(strided=True)]
+        if on_chip <= capacity or is_rough or not fitting:
             return [DIRECT]
-        fitting = [n for n in divisors(length)[1:-1] if n <= self.capacity]
         return [Method("split", min(fitting, key=lambda n: abs(math.log(n * n / length))))]
 
     def ways(self, step: Pass) -> list[Piece[None]]:
-        is_alone = sum(map(is_anchor, step.operations)) == 1
-        if step.span.line_elements > self.capacity and not is_alone:
+        if sum(map(is_anchor, step.operations)) > 1 and not self._fits(step.span):
             return []
         return [Piece(step, None, step.source.layout.nbytes + step.target.layout.nbytes)]
+
+    def _fits(self, span: Span) -> bool:
+        longest = max(n for s in span.signals for d, n in s.shape.items() if d not in span.lines)
+        if span.line_elements == longest or span.line_elements <= _TINY:
+            return span.line_elements <= self.capacity()
+        # Several dimensions at once need other lines to fill the lanes, and room for them all.
+        return span.line_count >= self.lanes and span.line_elements <= self.capacity(True) // 16
+
+
+@lru_cache(maxsize=1024)
+def _padded(at_least: int) -> int:
+    unit = _WHOLE_VECTORS if at_least > 8 * _WHOLE_VECTORS else 1
+    count = -(-at_least // unit)
+    options = smooth_numbers(count, 1 << (count - 1).bit_length(), (2, 3, 5, 7))
+    return min((unit * option for option in options), key=effort)

@@ -140,7 +140,7 @@ class Accesses(Expressions):
         return self.here(f"load {kind}, ptr {pointer}, align 1")
 
     def _load_window(self, run: Run[Expr]) -> list[str]:
-        """Reads the gaps between the elements too, but nothing before the first or past the last."""
+        """Reads the gaps between elements too, but nothing before the first or past the last."""
         lanes, stride = self.lanes, run.stride or 0
         reach = (lanes - 1) * stride
         low, high = min(run.items) + min(reach, 0), max(run.items) + max(reach, 0)

@@ -6,7 +6,7 @@ subexpressions, which are all that it would add, happen here.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from fusefft.ir.loops import Input, Routine
@@ -43,13 +43,13 @@ class Builder:
         self.real = "float" if routine.precision is Scalar.FLOAT32 else "double"
         self.arguments: list[Argument] = []
         self.declarations: dict[str, None] = {}
-        self.known: dict[Hashable, str] = {}
+        self.known: dict[object, str] = {}
         self._lifts = routine.lifts_constants
         self._structural = {0, 1, -1, 2, -2, 4, -4, 2 * routine.lanes}
         self._words = 0
         self._names = 0
         self._depths: dict[str, int] = {}
-        self._scopes: list[tuple[list[str], list[Hashable]]] = [([], [])]
+        self._scopes: list[tuple[list[str], list[object]]] = [([], [])]
 
     @property
     def lines(self) -> list[str]:
@@ -76,7 +76,7 @@ class Builder:
     def depth(self, value: str) -> int:
         return self._depths.get(value, 0)
 
-    def remember(self, key: Hashable, value: str) -> str:
+    def remember(self, key: object, value: str) -> str:
         self.known[key] = value
         self._scopes[self._depths.get(value, 0)][1].append(key)
         return value

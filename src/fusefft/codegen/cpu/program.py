@@ -19,6 +19,8 @@ TARGET_PLACE = "target_place"
 class Template(Protocol):
     """A small hashable description of a routine that no length or stride affects."""
 
+    def __hash__(self) -> int: ...
+
     def routine(self) -> Routine: ...
 
 

@@ -51,7 +51,8 @@ class Planes:
 
     def values(self, precision: Scalar) -> Array:
         values = self.table.values(precision)
-        return np.concatenate([values.real, values.imag]).view(values.dtype)
+        planes: Array = np.concatenate([values.real, values.imag])
+        return planes.view(values.dtype)
 
 
 def in_vectors(exponents: Array, order: int, precision: Scalar) -> Array:

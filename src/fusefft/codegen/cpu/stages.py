@@ -100,7 +100,7 @@ class _Template:
 
 @dataclass(frozen=True)
 class Stage(_Template):
-    """In each of BLOCKS blocks, joins `radix` transforms of length SPAN; one, if it is the first."""
+    """In each of BLOCKS blocks, joins `radix` transforms of length SPAN (one, if it is first)."""
 
     radix: int
     is_first: bool
