@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any
@@ -15,9 +14,11 @@ import numpy as np
 
 from fusefft.codegen.cpu.generate import program_for
 from fusefft.codegen.cpu.program import (
+    NEXT_SOURCE,
+    NEXT_TARGET,
     SCRATCH,
-    SOURCE_PLACE,
-    TARGET_PLACE,
+    TILE_SOURCE,
+    TILE_TARGET,
     Call,
     Program,
     Relative,
@@ -47,10 +48,11 @@ _CLAIM_WORK = 20_000
 _SIGNAL_WORK = 10_000_000
 
 _OWN_SLOTS = {
-    "": driver.ZERO_SLOT,
     SCRATCH: driver.SCRATCH_SLOT,
-    SOURCE_PLACE: driver.SOURCE_PLACE_SLOT,
-    TARGET_PLACE: driver.TARGET_PLACE_SLOT,
+    TILE_SOURCE: driver.TILE_SLOTS,
+    TILE_TARGET: driver.TILE_SLOTS + 1,
+    NEXT_SOURCE: driver.NEXT_TILE_SLOTS,
+    NEXT_TARGET: driver.NEXT_TILE_SLOTS + 1,
 }
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, ctypes.c_ssize_t)
 _tables: WeakValueDictionary[tuple[ConstantTable, Scalar], HostMemory] = WeakValueDictionary()
@@ -104,19 +106,22 @@ def _name_of(source: Input) -> str:
     return str(source.data[0] if isinstance(source, Int) else source.data)
 
 
-@dataclass
 class _Linker:
     """Works out the argument words of calls, and notes what they need at run time.
 
     Attributes:
-        slots: Of the frame, by name.
-        letters: The run's values, in the frame's order, each with its format for `struct`.
+        values: The run's, in the frame's order, each with its letter for `struct`.
     """
 
-    precision: Scalar
-    slots: dict[str, int]
-    letters: dict[str, str]
-    tables: dict[ConstantTable, HostMemory]
+    def __init__(self, step: Pass, rank: int) -> None:
+        self.precision = step.precision
+        self.tables: dict[ConstantTable, HostMemory] = {}
+        self.values = [(step.source.name, "q"), (step.target.name, "q")]
+        self._first_value = driver.FIRST_COORDINATE_SLOT + rank
+        names = [*map(coordinate_name, range(rank)), step.source.name, step.target.name]
+        self._slots = _OWN_SLOTS | {
+            n: at for at, n in enumerate(names, driver.FIRST_COORDINATE_SLOT)
+        }
 
     def words(self, call: Call, rendered: Rendered) -> list[int]:
         words: list[int] = []
@@ -134,17 +139,16 @@ class _Linker:
             if binding not in self.tables:
                 self.tables[binding] = _table(binding, self.precision)
             return driver.ZERO_SLOT, self.tables[binding].address
-        if binding.name not in self.slots:
-            self.slots[binding.name] = len(self.slots)
-            self.letters[binding.name] = "d" if isinstance(source, Real) else "q"
-        return self.slots[binding.name], binding.addend
+        if binding.name not in self._slots:
+            self._slots[binding.name] = self._first_value + len(self.values)
+            self.values.append((binding.name, "d" if isinstance(source, Real) else "q"))
+        return self._slots[binding.name], binding.addend
 
 
 class CpuLaunch:
     def __init__(self, step: Pass, device: Device) -> None:
         program = program_for(step, device.limits)
-        slots = {coordinate_name(n): len(_OWN_SLOTS) + n for n in range(len(program.grid))}
-        linker = _Linker(step.precision, _OWN_SLOTS | slots, {}, {})
+        linker = _Linker(step, len(program.grid))
         self._code: dict[str, Code] = {}
         steps = []
         for call in program.calls:
@@ -158,11 +162,10 @@ class CpuLaunch:
         self._claims = max(1, _SIGNAL_WORK // (claim * tile_work))
         self._is_brief = tiles <= claim * self._claims
         self._most_threads = max(1, min(tiles, tiles * tile_work // _THREAD_WORK))
-        words = driver.program_words(tiles, claim, program.grid, len(linker.letters), steps)
+        words = driver.program_words(tiles, claim, program.grid, len(linker.values), steps)
         self._words = struct.pack(f"{len(words)}q", *words)
-        names = list(linker.letters) * (2 if len(linker.letters) == 1 else 1)  # to pick a tuple
-        self._pick = itemgetter(*names)
-        self._pack = struct.Struct("".join(linker.letters[name] for name in names)).pack
+        self._pick = itemgetter(*(name for name, _ in linker.values))
+        self._pack = struct.Struct("".join(letter for _, letter in linker.values)).pack
         self._driver = _loaded(driver.SOURCE, device)
         self._run: Any = _Driver(self._driver.address)
         self._scratch_bytes = program.scratch_bytes

@@ -47,6 +47,9 @@ class CpuPolicy:
             return [DIRECT]
         return [Method("split", min(fitting, key=lambda n: abs(math.log(n * n / length))))]
 
+    def floor(self, step: Pass) -> float:
+        return step.source.layout.nbytes + step.target.layout.nbytes
+
     def ways(self, step: Pass) -> list[Piece[None]]:
         if sum(map(is_anchor, step.operations)) > 1 and not self._fits(step.span):
             return []

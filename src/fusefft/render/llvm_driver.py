@@ -6,16 +6,17 @@ A program is an array of 64-bit words:
     for each dimension of the grid of tiles, fastest first: its extent and its two strides,
     for each step: the routine's address, the count of its argument words, and those words.
 
-A thread keeps a frame of words that its routines read: zero, its scratch's address, the tile's
-place by each set of strides, the tile's coordinates, and the run's values. Threads claim tiles
-from a shared counter, so which thread takes a tile changes nothing.
+A thread keeps a frame of words that its routines read: zero, its scratch's address, where this
+tile and the next lie in the source and the target, the tile's coordinates, and the run's values,
+of which the first two are the source and the target. Threads claim tiles from a shared counter,
+and which thread takes a tile changes nothing.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-ZERO_SLOT, SCRATCH_SLOT, SOURCE_PLACE_SLOT, TARGET_PLACE_SLOT, FIRST_COORDINATE_SLOT = range(5)
+ZERO_SLOT, SCRATCH_SLOT, TILE_SLOTS, NEXT_TILE_SLOTS, FIRST_COORDINATE_SLOT = 0, 1, 2, 4, 6
 
 
 def program_words(
@@ -65,6 +66,8 @@ entry:
   %first_step = getelementptr [3 x i64], ptr %grid, i64 %rank
   {_set(ZERO_SLOT, "0")}
   {_set(SCRATCH_SLOT, "%scratch")}
+  %places = getelementptr i64, ptr %frame, i64 {TILE_SLOTS}
+  %next_places = getelementptr i64, ptr %frame, i64 {NEXT_TILE_SLOTS}
   %coordinates = getelementptr i64, ptr %frame, i64 {FIRST_COORDINATE_SLOT}
   %copies = getelementptr i64, ptr %coordinates, i64 %rank
   br label %copy
@@ -88,34 +91,13 @@ claimed:
   br label %tile_begins
 tile_begins:
   %tile = phi i64 [%start, %claimed], [%next_tile, %tile_done]
-  br label %locate
-locate:
-  %axis = phi i64 [0, %tile_begins], [%next_axis, %locate]
-  %rest = phi i64 [%tile, %tile_begins], [%quotient, %locate]
-  %source_so_far = phi i64 [0, %tile_begins], [%source_place, %locate]
-  %target_so_far = phi i64 [0, %tile_begins], [%target_place, %locate]
-  %dimension = getelementptr [3 x i64], ptr %grid, i64 %axis
-  {_word("extent", "dimension", 0)}
-  {_word("source_stride", "dimension", 1)}
-  {_word("target_stride", "dimension", 2)}
-  %quotient = udiv i64 %rest, %extent
-  %coordinate = urem i64 %rest, %extent
-  %coordinate.at = getelementptr i64, ptr %coordinates, i64 %axis
-  store i64 %coordinate, ptr %coordinate.at
-  %source_part = mul i64 %coordinate, %source_stride
-  %target_part = mul i64 %coordinate, %target_stride
-  %source_place = add i64 %source_so_far, %source_part
-  %target_place = add i64 %target_so_far, %target_part
-  %next_axis = add i64 %axis, 1
-  %more_axes = icmp ult i64 %next_axis, %rank
-  br i1 %more_axes, label %locate, label %located
-located:
-  {_set(SOURCE_PLACE_SLOT, "%source_place")}
-  {_set(TARGET_PLACE_SLOT, "%target_place")}
+  %next_tile = add i64 %tile, 1
+  call void @locate(ptr %grid, i64 %rank, i64 %next_tile, ptr %coordinates, ptr %next_places)
+  call void @locate(ptr %grid, i64 %rank, i64 %tile, ptr %coordinates, ptr %places)
   br label %call
 call:
-  %number = phi i64 [0, %located], [%next_number, %call]
-  %step = phi ptr [%first_step, %located], [%next_step, %call]
+  %number = phi i64 [0, %tile_begins], [%next_number, %call]
+  %step = phi ptr [%first_step, %tile_begins], [%next_step, %call]
   %function = load ptr, ptr %step
   {_word("length", "step", 1)}
   %arguments = getelementptr i64, ptr %step, i64 2
@@ -125,7 +107,6 @@ call:
   %more_steps = icmp ult i64 %next_number, %steps
   br i1 %more_steps, label %call, label %tile_done
 tile_done:
-  %next_tile = add i64 %tile, 1
   %more_tiles = icmp ult i64 %next_tile, %end
   br i1 %more_tiles, label %tile_begins, label %claim_done
 claim_done:
@@ -137,5 +118,47 @@ paused:
 finished:
   ret i32 0
 }}
+
+define internal void @locate(
+    ptr %grid, i64 %rank, i64 %tile, ptr %coordinates, ptr %places) nounwind {{
+entry:
+  %values = getelementptr i64, ptr %coordinates, i64 %rank
+  {_word("source", "values", 0)}
+  {_word("target", "values", 1)}
+  br label %axis_begins
+axis_begins:
+  %axis = phi i64 [0, %entry], [%next_axis, %divided]
+  %rest = phi i64 [%tile, %entry], [%quotient, %divided]
+  %source_so_far = phi i64 [%source, %entry], [%source_place, %divided]
+  %target_so_far = phi i64 [%target, %entry], [%target_place, %divided]
+  %dimension = getelementptr [3 x i64], ptr %grid, i64 %axis
+  {_word("extent", "dimension", 0)}
+  {_word("source_stride", "dimension", 1)}
+  {_word("target_stride", "dimension", 2)}
+  %carries = icmp uge i64 %rest, %extent
+  br i1 %carries, label %divide, label %divided
+divide:
+  %carry = udiv i64 %rest, %extent
+  %remainder = urem i64 %rest, %extent
+  br label %divided
+divided:
+  %quotient = phi i64 [0, %axis_begins], [%carry, %divide]
+  %coordinate = phi i64 [%rest, %axis_begins], [%remainder, %divide]
+  %coordinate.at = getelementptr i64, ptr %coordinates, i64 %axis
+  store i64 %coordinate, ptr %coordinate.at
+  %source_part = mul i64 %coordinate, %source_stride
+  %target_part = mul i64 %coordinate, %target_stride
+  %source_place = add i64 %source_so_far, %source_part
+  %target_place = add i64 %target_so_far, %target_part
+  %next_axis = add i64 %axis, 1
+  %more_axes = icmp ult i64 %next_axis, %rank
+  br i1 %more_axes, label %axis_begins, label %located
+located:
+  %second_place = getelementptr i64, ptr %places, i64 1
+  store i64 %source_place, ptr %places
+  store i64 %target_place, ptr %second_place
+  ret void
+}}
+
 declare i64 @llvm.umin.i64(i64, i64)
 """

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.lookahead import looking_ahead, sides_of
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Call, Program, Relative, coordinate
 from fusefft.codegen.cpu.radices import NEAR_BYTES, Slots, radices_of, stage_calls
 from fusefft.codegen.cpu.roots import VectorEnvironment
@@ -66,7 +67,8 @@ class Across:
         least = 2 if self.extent % lanes and vectors > 1 else 1
         self.tiles = -(-vectors // max(wanted, least))
         self.groups = -(-vectors // self.tiles)
-        end = (coordinate(0, self.tiles) + 1) * self.groups - (self.tiles * self.groups - vectors)
+        self.missing_groups = self.tiles * self.groups - vectors
+        end = (coordinate(0, self.tiles) + 1) * self.groups - self.missing_groups
         self.first_group = Int.make("max", (end - self.groups, as_int(0)))
         self.group_count = end - self.first_group
         self.group = variable("group", 0, self.groups - 1)
@@ -88,9 +90,14 @@ class Across:
                 calls += stage_calls(step.precision, self.lanes, radices, blocks, written.addend)
                 notes.append(f"radices {'x'.join(map(str, radices))}")
         lines = min(self.groups * self.lanes, self.extent)
+        sides = sides_of(step)
+        across = [side.strides.get(self.lane_dim, 0) * self.lanes for side in sides]
+        grid = [Axis(self.tiles, *(stride * self.groups for stride in across))]
+        grid += [Axis(self.lines[d], *(side.strides[d] for side in sides)) for d in self.others]
+        shift = [-stride * self.missing_groups for stride in across]
         return Program(
-            [Axis(self.tiles), *(Axis(self.lines[dim]) for dim in self.others)],
-            calls,
+            grid,
+            looking_ahead(step, calls, {self.lane_dim: lines}, shift),
             size * min(2, len(self.transfers) - 1),
             self.groups * step.span.line_elements * sweeps(self.transfers),
             ", ".join([*notes, f"{self.lanes} lanes across lines", f"{lines} lines a tile"]),

@@ -12,8 +12,8 @@ from fusefft.ir.memory import ConstantTable
 
 # Values that the driver sets, beside the run's own and the tile's coordinates.
 SCRATCH = "own_scratch"
-SOURCE_PLACE = "source_place"
-TARGET_PLACE = "target_place"
+TILE_SOURCE, TILE_TARGET = "tile_source", "tile_target"
+NEXT_SOURCE, NEXT_TARGET = "next_source", "next_target"
 
 
 class Template(Protocol):
@@ -36,14 +36,19 @@ Binding = int | Relative | ConstantTable
 
 @dataclass(frozen=True)
 class Call:
-    """An input with no binding is the value of its own name."""
+    """An input with no binding is the value of its own name.
+
+    Attributes:
+        butterflies: How many it does, if it is a stage.
+    """
 
     routine: Routine | Template
     bindings: Mapping[str, Binding] = field(default_factory=dict)
+    butterflies: int = 0
 
 
 class Axis(NamedTuple):
-    """One dimension of the grid of tiles. Its strides add up to SOURCE_PLACE and TARGET_PLACE."""
+    """One dimension of the grid of tiles. Its strides, in bytes, lead to a tile's addresses."""
 
     extent: int
     source_stride: int = 0

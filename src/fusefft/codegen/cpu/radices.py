@@ -60,16 +60,23 @@ def rows_of(length: int, lanes: int) -> int | None:
 
 @dataclass(frozen=True)
 class Slots:
-    """Where each element goes before the stages: its digits, reversed."""
+    """Where each element goes before the stages: its digits, reversed.
+
+    Attributes:
+        padding: Slots left empty after each of the last stage's inputs.
+    """
 
     radices: tuple[int, ...]
+    padding: int = 0
 
     @property
     def count(self) -> int:
         return math.prod(self.radices)
 
     def values(self, precision: Scalar) -> Array:
-        return np.arange(self.count, dtype=np.int32).reshape(self.radices[::-1]).T.ravel()
+        slots = np.arange(self.count, dtype=np.int32).reshape(self.radices[-1], -1)
+        slots += self.padding * np.arange(len(slots), dtype=np.int32)[:, None]
+        return slots.reshape(self.radices[::-1]).T.ravel()
 
 
 @dataclass(frozen=True)
@@ -105,5 +112,5 @@ def stage_calls(
         bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, start), "blocks": count}
         if earlier:
             bindings.update(span=span, twiddles=Twiddles(radix, span))
-        calls.append(Call(Stage(precision, lanes, radix, not earlier), bindings))
+        calls.append(Call(Stage(precision, lanes, radix, not earlier), bindings, count * span))
     return calls

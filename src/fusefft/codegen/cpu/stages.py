@@ -12,13 +12,14 @@ the lanes hold neighbouring rows. The last stage then has neighbouring results i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from fusefft.algorithms.butterflies import butterfly
+from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import Input, Let, Loop, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import Input, Let, Loop, Prefetch, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Scalar, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
@@ -38,7 +39,10 @@ def _number(name: str) -> Int:
 
 BLOCKS, SPAN, ROWS, COLUMNS = map(_number, ("blocks", "span", "rows", "columns"))
 GROUPS, STRIPS, FIRST_STRIP, PLANE = map(_number, ("groups", "strip_count", "first_strip", "plane"))
-LINE = variable("line", -(1 << 60), 1 << 60)
+PITCH, PLACES, FIRST_PLACE, FIRST_TURN = map(
+    _number, ("pitch", "places", "first_place", "first_turn")
+)
+GROUP_PITCH = _number("group_pitch")
 GAIN = real_variable("gain")
 SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
 _BLOCK, _PLACE, _STRIP, _GROUP = map(_number, ("block", "place", "strip", "group"))
@@ -65,9 +69,9 @@ class _Template:
             Write(buffer, position + self.lanes, value.imag),
         ]
 
-    def twiddled(self, values: Sequence[Complex]) -> list[Complex]:
+    def twiddled(self, values: Sequence[Complex], place: Int) -> list[Complex]:
         """The table has a row for each place in the span."""
-        buffer, row = self.buffer("twiddles"), _PLACE * (2 * len(values) - 2)
+        buffer, row = self.buffer("twiddles"), place * (2 * len(values) - 2)
         return [values[0]] + [
             value * Complex(load_real(buffer, row + 2 * r), load_real(buffer, row + 2 * r + 1))
             for r, value in enumerate(values[1:])
@@ -77,7 +81,7 @@ class _Template:
         """Where the real and the imaginary part of a line's element lie."""
         if form is Form.PLANES:
             return [position, position + PLANE]
-        real = LINE + position * 2
+        real = position * 2
         return [real, real + 1] if form is Form.PAIRS else [real + 1, real]
 
     def element(self, form: Form, row: Int) -> Complex:
@@ -86,7 +90,7 @@ class _Template:
 
     def turned(self, group: Int, rows: Sequence[Complex]) -> Stores:
         """Makes `rows` the lanes of a group, and the present lanes its elements."""
-        place = group * COLUMNS + load_int(SLOTS, _COLUMN + lane(self.lanes))
+        place = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
         return _stores([self.put("tile", place, row, as_int(r)) for r, row in enumerate(rows)])
 
     def first_of(self, number: Int, extent: Int) -> Int:
@@ -98,11 +102,32 @@ class _Template:
         return Routine(self.precision, self.lanes, [body], inputs)
 
 
+def fetches(radix: int) -> int:
+    """The cache lines that a butterfly asks for, of the next source and of the next target."""
+    return -(-radix // 2)
+
+
 @dataclass(frozen=True)
-class Stage(_Template):
+class Butterflies(_Template):
+    radix: int
+    looks_ahead: bool = field(default=False, kw_only=True)
+
+    def fetch(self, butterfly: Int) -> list[Statement]:
+        """See `lookahead`."""
+        if not self.looks_ahead:
+            return []
+        itinerary, count = Buffer("itinerary", Scalar.INT32, 4), fetches(self.radix)
+        start = (FIRST_TURN + butterfly * count) * 2
+        return [
+            Prefetch(Buffer(name, Scalar.INT64, 1), load_int(itinerary, start + number))
+            for number, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * count)
+        ]
+
+
+@dataclass(frozen=True)
+class Stage(Butterflies):
     """In each of BLOCKS blocks, joins `radix` transforms of length SPAN (one, if it is first)."""
 
-    radix: int
     is_first: bool
 
     def routine(self) -> Routine:
@@ -110,32 +135,30 @@ class Stage(_Template):
         start = _BLOCK * span * self.radix + place
         places = [start + span * r for r in range(self.radix)]
         values = [self.vector("tile", at) for at in places]
-        results = butterfly(values if self.is_first else self.twiddled(values))
-        body: Statement = _stores(
-            [self.put("tile", *each) for each in zip(places, results, strict=True)]
-        )
+        results = butterfly(values if self.is_first else self.twiddled(values, place))
+        writes = [self.put("tile", *each) for each in zip(places, results, strict=True)]
+        body = [*self.fetch(_BLOCK * span + place), _stores(writes)]
         if self.is_first:
-            return self.finish(Loop(_BLOCK, BLOCKS, [body]), "tile", BLOCKS)
-        body = Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, [body])])
-        return self.finish(body, "tile twiddles", BLOCKS, SPAN)
+            return self.finish(Loop(_BLOCK, BLOCKS, body), "tile", BLOCKS)
+        loop = Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, body)])
+        return self.finish(loop, "tile twiddles", BLOCKS, SPAN)
 
 
 @dataclass(frozen=True)
-class Entry(_Template):
+class Entry(Butterflies):
     """From a line to its tile in one go, where the rows are few enough for one butterfly."""
 
-    rows: int
     form: Form
 
     def routine(self) -> Routine:
-        rows = butterfly([self.element(self.form, as_int(row)) for row in range(self.rows)])
-        for row in range(1, self.rows):
-            rows[row] *= self.vector("twiddles", _STRIP * (self.rows - 1) + row - 1)
-        body: list[Statement] = [Let(_COLUMN, self.first_of(_STRIP, COLUMNS))]
-        for group, start in enumerate(range(0, self.rows, self.lanes)):
-            start = min(start, self.rows - self.lanes)
+        rows = butterfly([self.element(self.form, as_int(row)) for row in range(self.radix)])
+        for row in range(1, self.radix):
+            rows[row] *= self.vector("twiddles", _STRIP * (self.radix - 1) + row - 1)
+        body = [Let(_COLUMN, self.first_of(_STRIP, COLUMNS)), *self.fetch(_STRIP)]
+        for group, start in enumerate(range(0, self.radix, self.lanes)):
+            start = min(start, self.radix - self.lanes)
             body.append(self.turned(as_int(group), rows[start : start + self.lanes]))
-        numbers = SLOTS, LINE, PLANE, COLUMNS, STRIPS
+        numbers = SLOTS, PLANE, COLUMNS, STRIPS
         return self.finish(Loop(_STRIP, STRIPS, body), "data tile twiddles", *numbers)
 
 
@@ -151,7 +174,7 @@ class Strips(_Template):
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
             _stores([self.put("strips", place, self.element(self.form, _ROW))]),
         ]
-        numbers = SLOTS, LINE, PLANE, ROWS, COLUMNS, FIRST_STRIP, STRIPS
+        numbers = SLOTS, PLANE, ROWS, COLUMNS, FIRST_STRIP, STRIPS
         return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]), "data strips", *numbers)
 
 
@@ -170,30 +193,30 @@ class Turn(_Template):
             _GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), self.turned(_GROUP, rows)]
         )
         body = Loop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
-        numbers = SLOTS, ROWS, COLUMNS, GROUPS, FIRST_STRIP, STRIPS
+        numbers = SLOTS, ROWS, COLUMNS, GROUPS, GROUP_PITCH, FIRST_STRIP, STRIPS
         return self.finish(body, "strips tile twiddles", *numbers)
 
 
 @dataclass(frozen=True)
-class Exit(_Template):
-    """The last stage, from the tile to the line. With radix one it is a copy."""
+class Exit(Butterflies):
+    """Some places of the last stage, from the tile to the line. With radix one it is a copy."""
 
-    radix: int
     form: Form
     is_scaled: bool
 
     def routine(self) -> Routine:
-        start = _GROUP * SPAN * self.radix + _PLACE
-        values = [self.vector("tile", start + SPAN * r) for r in range(self.radix)]
+        place = FIRST_PLACE + _PLACE
+        start = _GROUP * GROUP_PITCH + place
+        values = [self.vector("tile", start + PITCH * r) for r in range(self.radix)]
         writes = []
-        for r, value in enumerate(butterfly(self.twiddled(values))):
+        for r, value in enumerate(butterfly(self.twiddled(values, place))):
             value = value * GAIN if self.is_scaled else value
-            position = _PLACE * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
+            position = place * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
             parts = zip(self.parts(self.form, position), (value.real, value.imag), strict=True)
             writes.append([Write(self.buffer("data"), *part) for part in parts])
-        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), _stores(writes)])
-        numbers = LINE, PLANE, ROWS, GROUPS, SPAN, GAIN
-        return self.finish(Loop(_PLACE, SPAN, [groups]), "data tile twiddles", *numbers)
+        places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), _stores(writes)])
+        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), places])
+        return self.finish(groups, "data tile twiddles")
 
 
 def _stores(writes: Sequence[Sequence[Write]]) -> Stores:
