@@ -42,14 +42,8 @@ class Block:
     def __init__(self, device: Device, nbytes: int) -> None:
         self.device: Any = device
         self.nbytes = nbytes
-        self._memory: Any
-        if device.limits.is_cpu:
-            room = np.empty(nbytes + 256, np.uint8)
-            self._memory = room[-room.ctypes.data % 256 :][:nbytes]
-            self.address = self._memory.ctypes.data
-        else:
-            self._memory = device.allocate(nbytes)
-            self.address = self._memory.address
+        self._memory: Any = device.allocate(nbytes)
+        self.address = self._memory.address
 
     def write(self, array: NDArray[Any], offset: int = 0) -> None:
         self.device.upload(self.address + offset, array)
@@ -60,7 +54,7 @@ class Block:
     def copy_from(self, other: Block, nbytes: int, offset: int = 0) -> None:
         """Queue a copy of the first bytes of `other` to `offset`."""
         if self.device.limits.is_cpu:
-            self._memory[offset : offset + nbytes] = other._memory[:nbytes]
+            self._memory.bytes[offset : offset + nbytes] = other._memory.bytes[:nbytes]
         else:
             self.device.copy(self.address + offset, other.address, nbytes)
 
@@ -71,7 +65,7 @@ class Block:
         shape, dtype, strides = tuple(shape), np.dtype(dtype), tuple(strides)
         library = array_library(self.device)
         if library is np:
-            return np.ndarray(shape, dtype, self._memory, offset, strides)
+            return np.ndarray(shape, dtype, self._memory.bytes, offset, strides)
         if self.device.dialect == "opencl":
             from pyopencl.array import Array
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from fusefft.api.overlap import overlaps_itself, planes_of
 from fusefft.checks.operands import Storage, storages
 from fusefft.checks.transform import Kind, Transform
 from fusefft.ir.memory import Scalar
@@ -31,6 +32,13 @@ def _layout(storage: Storage) -> Layout:
         imag_offset=1 if len(storage.starts) > len(_planes(storage)) else None,
         imag_strides=storage.strides if storage.planar else None,
     )
+
+
+def check_output(transform: Transform) -> None:
+    """Refuse a layout that no library could write, so that it is not taken for a failure."""
+    for storage in storages(transform, output=True):
+        if any(map(overlaps_itself, planes_of(_layout(storage)))):
+            raise ValueError("the output's strides and distance make its elements overlap")
 
 
 def problem_of(transform: Transform) -> Problem:

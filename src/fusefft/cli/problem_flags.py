@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusefft.checks import tokens
+from fusefft.checks.problems import check_output
 from fusefft.checks.transform import TRANSFORM_TYPES, Precision, Side, Transform
 from fusefft.cli.common import at_least
 
@@ -113,4 +114,5 @@ def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> Tra
         return None
     if arguments.scalefactor is not None:
         transform = dataclasses.replace(transform, scale=arguments.scalefactor)
+    check_output(transform)
     return transform

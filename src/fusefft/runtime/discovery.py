@@ -108,7 +108,8 @@ def _first_gpu() -> Device | None:
 def _match(name: str) -> Device | None:
     back_end, colon, text = name.partition(":")
     matches = sorted(_present(back_end), key=lambda d: (is_simulator(d), not is_gpu(d)))
-    if back_end == "opencl" and not re.fullmatch(r"\d+\.\d+", text):
+    # Digits are a device's number, unless there are enough for a model's, as in "opencl:4090".
+    if back_end == "opencl" and not re.fullmatch(r"\d\d?(\.\d+)?", text):
         matches = [device for device in matches if text.lower() in device.model.lower()]
     elif colon:
         matches = [device for device in matches if str(device) == name]

@@ -13,11 +13,11 @@ from fusefft.runtime.device import Device
 
 
 class Verdict(StrEnum):
-    """The earlier ones explain the later: a sick device can also be wrong the same way twice."""
+    """The earlier ones explain the later: a barrier that is lost makes other results differ too."""
 
     BAD_MEMORY = "memory does not keep what is written: suspect the device"
-    UNSTEADY = "differs from run to run: suspect the device"
     WRONG = "always wrong: suspect the compiler or this library"
+    UNSTEADY = "differs from run to run: suspect the device"
     BROKEN = "cannot run: suspect the driver or the installation"
     HEALTHY = "healthy"
 

@@ -161,7 +161,9 @@ def barriers(device: Device) -> Probe:
         block.write(start)
         launch(blocks, [block.address], None)
         block.read(found)
-        return _matched(found, wanted, "exchanged values")
+        # A lost barrier is a race, and wrong in a new way each time: all those count as one result.
+        fault = _matched(found, wanted, "exchanged values").fault
+        return Reading(bytes(bool(fault)), fault)
 
     return run
 

@@ -6,7 +6,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle, permutations, product
+from itertools import chain, cycle, permutations, product
 
 from fusefft.checks.reference import FEWEST_VALUES
 from fusefft.checks.tokens import TOKEN_SCALE
@@ -85,7 +85,7 @@ def _batch_innermost(transform: Transform, output: bool) -> Side:
     return Side(tuple(batch * math.prod(extents[axis + 1 :]) for axis in range(len(extents))), 1)
 
 
-def _varied(plain: Transform, is_strided: bool, generator: random.Random) -> Transform:
+def _varied(plain: Transform, number: int, is_strided: bool, generator: random.Random) -> Transform:
     def now_and_then(share: float) -> bool:
         return generator.random() < share
 
@@ -93,7 +93,7 @@ def _varied(plain: Transform, is_strided: bool, generator: random.Random) -> Tra
     extra = generator.choice((0, 0, 1, 2)) if math.prod(plain.lengths) <= 1 << 20 else 0
     scale = TOKEN_SCALE if now_and_then(0.2) else 1.0
     plain = replace(plain, batch=fewest + extra, scale=scale, callbacks=now_and_then(0.2))
-    if not is_strided and now_and_then(0.08):
+    if not is_strided and number % 13 == 5:  # by count, so that even the smoke level has some
         return replace(plain, devices=generator.choice((2, 3)))
     sides, has_gaps = [], is_strided or now_and_then(0.25)
     for output in (False, True):
@@ -112,10 +112,10 @@ def _varied(plain: Transform, is_strided: bool, generator: random.Random) -> Tra
 
 def _family(name: str, level: Level, generator: random.Random) -> Iterator[Transform]:
     groups = [[s for s in group if math.prod(s) <= level.largest] for group in FAMILIES[name]]
-    forms = list(product(TRANSFORM_TYPES, Precision))
+    forms, is_strided = list(product(TRANSFORM_TYPES, Precision)), name == "strided"
     if level.cases_a_family is None:
-        for lengths, (kind, precision) in product([s for group in groups for s in group], forms):
-            yield _varied(Transform(kind, lengths, precision), name == "strided", generator)
+        for number, (lengths, (kind, precision)) in enumerate(product(chain(*groups), forms)):
+            yield _varied(Transform(kind, lengths, precision), number, is_strided, generator)
         return
     generator.shuffle(forms)
     drawn: set[Transform] = set()
@@ -125,7 +125,7 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
         (lengths,) = generator.choices(
             group, [1 / max(1 << 17, math.prod(s)) ** 0.5 for s in group]
         )
-        transform = _varied(Transform(kind, lengths, precision), name == "strided", generator)
+        transform = _varied(Transform(kind, lengths, precision), len(drawn), is_strided, generator)
         if transform not in drawn:
             drawn.add(transform)
             yield transform

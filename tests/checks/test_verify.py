@@ -1,0 +1,107 @@
+"""The accuracy suite covers what it says, passes, and skips what cannot fit."""
+
+import dataclasses
+import json
+from collections import Counter
+
+import pytest
+
+from fusefft.checks.transform import TRANSFORM_TYPES, Kind, Precision, Transform
+from fusefft.checks.verify import runner, suite, trial
+from fusefft.cli.main import main
+from fusefft.runtime import discovery
+
+FIELDS = (
+    "real_forward_len_12_10_single_op_batch_3"
+    "_ifield_brick_lower_0_0_0_upper_3_5_10_stride_50_10_1_dev_0"
+    "_brick_lower_0_5_0_upper_3_12_10_stride_1_3_21_dev_1"
+    "_ofield_brick_lower_0_0_0_upper_3_12_2_stride_40_3_1_dev_1"
+    "_brick_lower_0_0_2_upper_3_12_6_stride_48_4_1_dev_0_CB_scale"
+)
+
+
+def verify(capsys, *words):
+    status = main(["verify", "--json", *map(str, words)])
+    return status, json.loads(capsys.readouterr().out)
+
+
+def test_standard_crosses_every_feature_with_every_kind_and_precision():
+    cases = suite.cases("standard", list(suite.FAMILIES), 0)
+    assert len(set(cases)) >= 2000
+    features = Counter(
+        (case.kind, case.precision, feature)
+        for case in cases
+        for feature, is_present in enumerate(
+            [
+                case.in_place,
+                case.source.planar or case.target.planar,
+                case.source.strides,
+                case.callbacks,
+                case.scale != 1,
+                case.devices > 1,
+            ]
+        )
+        if is_present
+    )
+    assert len(features) == len(TRANSFORM_TYPES) * len(Precision) * 6
+
+
+def test_a_familys_cases_depend_only_on_the_seed():
+    alone = suite.cases("smoke", ["prime"], 5)
+    assert suite.cases("smoke", ["pow2", "prime"], 5)[-len(alone) :] == alone
+    assert suite.cases("smoke", ["prime"], 6) != alone
+
+
+def test_smoke_passes(device, capsys, tmp_path):
+    is_slow = device.startswith("opencl") and not discovery.is_gpu(discovery.find(device))
+    families = ["--family", "strided"] if is_slow else []
+    plot = tmp_path / "errors.png"
+    status, summary = verify(capsys, "--device", device, "--compare", "--plot", plot, *families)
+    assert [case for case in summary["cases"] if case["status"] != "passed"] == []
+    assert status == 0 and summary["passed"] == (6 if is_slow else 42)
+    assert all(0 < each["max_share_of_gate"] <= 1 for each in summary["precisions"].values())
+    assert device != "cpu" or any(case["peer_errors"] for case in summary["cases"])
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.full
+def test_standard_passes(device, capsys):
+    status, summary = verify(capsys, "--device", device, "--level", "standard")
+    assert [case for case in summary["cases"] if case["status"] == "failed"] == []
+    assert status == 0
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        f"--token {FIELDS}",
+        "--token complex_inverse_len_6_20_half_ip_batch_2_scale_multigpu_3",
+        "--length 3 --precision double --reference fftw",
+        "--length 100 -b 9 --istride 0 --idist 7 -o --reference scipy",
+    ],
+)
+def test_one_transform(words, capsys):
+    if "fftw" in words:
+        pytest.importorskip("pyfftw")
+    status, summary = verify(capsys, "--device", "cpu", *words.split())
+    assert (status, summary["passed"]) == (0, 1), summary
+
+
+def test_a_long_transform_is_checked_on_sampled_bins(capsys, monkeypatch):
+    monkeypatch.setattr(trial, "LONGEST_WHOLE_REFERENCE", 1000)
+    status, summary = verify(capsys, "--device", "cpu", "--length", 64, 96, "-b", 2, "-t", 3)
+    assert status == 0 and 1e-8 < summary["cases"][0]["error"] < 3e-7
+
+
+def test_what_cannot_fit_is_skipped_with_the_reason(device, capsys):
+    status, summary = verify(capsys, "--device", device, "--length", 2**30, "-b", 4096)
+    assert (status, summary["skipped"]) == (0, 1)
+    assert "bytes" in summary["cases"][0]["reason"]
+
+
+def test_double_is_skipped_where_there_is_none():
+    cpu = discovery.find("cpu")
+    cpu = dataclasses.replace(cpu, limits=dataclasses.replace(cpu.limits, fp64=False))
+    case = Transform(Kind.FORWARD, (8,), Precision.DOUBLE)
+    (outcome,) = runner.run([case], cpu, trial.Options(), workers=0)
+    assert (outcome.status, outcome.reason) == ("skipped", "cpu has no double precision")

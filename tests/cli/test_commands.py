@@ -1,0 +1,182 @@
+"""The commands, as a user calls them."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+import scipy.fft
+import skimage
+
+from fusefft.cli.main import main
+
+
+@pytest.fixture
+def fusefft(capsys, tmp_path, monkeypatch):
+    """Runs a command line in an empty folder, and gives its status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        try:
+            status = main(shlex.split(line))
+        except SystemExit as exit_:
+            status = exit_.code
+        return status, *capsys.readouterr()
+
+    return run
+
+
+def relative_error(result, wanted):
+    assert result.shape == wanted.shape
+    return np.linalg.norm(result - wanted) / np.linalg.norm(wanted)
+
+
+def test_devices(fusefft, device):
+    status, listing, _ = fusefft("devices --json")
+    assert status == 0 and device in [each["name"] for each in json.loads(listing)]
+    assert re.search(rf"^{device} ", fusefft(f"devices --device {device}")[1], re.MULTILINE)
+
+
+def test_the_module_is_the_command(python):
+    assert json.loads(python("-m", "fusefft", "devices", "--json").stdout)[0]["name"] == "cpu"
+
+
+def test_a_photograph_agrees_with_scipy(fusefft, device):
+    photograph = skimage.data.coins()  # 303 by 384 bytes, and 303 is 3 times a prime
+    np.save("in.npy", photograph)
+    assert fusefft(f"transform in.npy out.npy --device {device}")[0] == 0
+    result = np.load("out.npy")
+    assert result.dtype == np.complex128
+    assert relative_error(result, scipy.fft.fftn(photograph.astype(np.longdouble))) < 1e-15
+
+
+@pytest.mark.parametrize(
+    ("flags", "wanted"),
+    [
+        (
+            "--function rfft2 --axes 0 1 --norm ortho",
+            lambda x: np.fft.rfft2(x, None, (0, 1), "ortho"),
+        ),
+        ("--function ifft --axes -2 --lengths 64", lambda x: np.fft.ifft(x, 64, -2)),
+        ("--function dctn --type 3 --axes 1", lambda x: scipy.fft.dctn(x, 3, axes=1)),
+    ],
+)
+def test_function_axes_and_norm(fusefft, flags, wanted):
+    colours = np.asfortranarray(skimage.data.astronaut()[:40, :50], ">f4")
+    np.save("in.npy", colours)
+    assert fusefft(f"transform in.npy out --device cpu {flags}")[0] == 0
+    assert relative_error(np.load("out"), wanted(colours.astype(float))) < 4e-7
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("", "COMMAND"),
+        ("transform missing.npy out.npy", "missing.npy"),
+        ("transform text.npy out.npy", "text.npy is not a readable .npy file"),
+        ("transform empty.npy out.npy", "empty.npy is not a readable .npy file"),
+        ("transform cut.npy out.npy", "cut.npy is not a readable .npy file"),
+        ("transform objects.npy out.npy", "objects.npy is not a readable .npy file"),
+        ("transform words.npy out.npy", "convert|dtype|number"),
+        ("transform in.npy nowhere/out.npy", "nowhere is not a folder"),
+        ("transform in.npy .", "directory"),
+        ("transform in.npy out.npy --axes 2", "axes"),
+        ("transform in.npy out.npy --function fft --axes 2", r"shape \(4, 6\)"),
+        ("transform in.npy out.npy --function fft --axes 0 1", "fft has one axis"),
+        ("transform in.npy out.npy --lengths 0", "invalid number of data points"),
+        ("transform in.npy out.npy --function fft --lengths 999999999999", "bytes"),
+        ("transform in.npy out.npy --type 2", "--type is for a DCT"),
+        ("transform in.npy out.npy --norm unit", "invalid choice"),
+        ("transform in.npy out.npy --function plan", "invalid choice"),
+        *[
+            (f"{command} --device cuda:99", "no device matches 'cuda:99'. There is cpu")
+            for command in ("devices", "verify", "bench", "doctor", "demo", "explain --length 8")
+        ],
+        ("verify --token complex_sideways", "bad token"),
+        ("verify --token complex_forward_len_8_single_op_batch_1 -b 2", "leave out --batchSize"),
+        ("verify --length 0", "at least 1"),
+        ("verify --length 8 -t 7", "not one of"),
+        ("verify --length 8 --itype 2", "cannot have the type R"),
+        ("verify --length 8 --level full", "do not go with one transform"),
+        ("verify --length 8 --scalefactor nan", "finite"),
+        ("verify --length 8 -o --ostride 0", "overlap"),
+        ("verify --istride 2", "--istride needs --length"),
+        ("verify --plot errors.txt", "must end in"),
+        (
+            "verify --token complex_forward_len_8_single_op_batch_1"
+            "_ifield_brick_lower_0_0_upper_1_5_stride_5_1_dev_0",
+            "gap|cover",
+        ),
+        ("bench --length 8 -o --ostride 0", "overlap"),
+        ("bench --family square", "no family 'square'"),
+        ("bench --lengths 3x3x3x3", "no case matches"),
+        ("bench --report text.npy", "not a result file"),
+        ("bench --cases text.npy", "no column"),
+        ("explain", "describe a transform"),
+        ("explain --length 8 --target sm_1", "invalid choice"),
+        ("explain --length 8 --target opencl-small --precision double", "no double precision"),
+    ],
+)
+def test_a_wrong_call_gives_one_line_and_writes_nothing(fusefft, tmp_path, line, cause):
+    np.save("in.npy", np.ones((4, 6)))
+    np.save("objects.npy", np.array([{}]))
+    np.save("words.npy", np.array(["one", "two"]))
+    (tmp_path / "cut.npy").write_bytes((tmp_path / "in.npy").read_bytes()[:-8])
+    (tmp_path / "text.npy").write_text("1,2\n3,4\n")
+    (tmp_path / "empty.npy").touch()
+    (tmp_path / "out.npy").write_text("kept")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    status, output, errors = fusefft(line)
+    assert (status, output, errors.count("\n")) == (2, "", 1), errors
+    assert re.search(cause, errors)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_failed_write_leaves_nothing(fusefft, tmp_path, monkeypatch):
+    def fill_the_disk(path, array):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    np.save("in.npy", np.ones(4))
+    monkeypatch.setattr(np, "save", fill_the_disk)
+    assert fusefft("transform in.npy out.npy --device cpu")[0] == 2
+    assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
+
+
+def test_the_demo_finds_its_targets_and_draws_them(fusefft, device):
+    status, report, _ = fusefft(f"demo --device {device}")
+    assert status == 0 and re.search(r"209\.50 +\+9\.75", report)
+    picture = skimage.io.imread("range-doppler.png")
+    assert picture.shape == (512, 1024, 3)
+    row, column = np.unravel_index(picture.sum(axis=-1).argmax(), (512, 1024))
+    assert abs(row - (255 + 12.3 / 0.15)) <= 1 and abs(column - 23.1 / 0.25) <= 1
+
+
+@pytest.mark.parametrize(
+    ("place", "word"),
+    [("--target sm_90", "__global__"), ("--target gfx90a", "_Float16"), ("--device cpu", "define")],
+)
+def test_explain(fusefft, place, word):
+    line = f"explain --token real_forward_len_4096_half_ip_batch_9_CB_scale {place}"
+    status, text, _ = fusefft(line)
+    assert status == 0 and "pass 1" in text and "pass 2" not in text and word not in text
+    assert word in fusefft(f"{line} --source")[1]
+
+
+def test_explain_shows_what_a_plan_would_run(fusefft):
+    import fusefft as library
+
+    x = np.empty((3, 48, 20), np.complex64)
+    plan = library.plan(library.fft2, x, out=x, device="cpu")
+    text = fusefft("explain --length 48 20 -b 3 --device cpu --source")[1]
+    assert plan.explain() in text and all(source in text for source in plan.sources())
+
+
+def test_bench_of_one_transform(fusefft):
+    line = "bench --device cpu --length 30 32 -t 2 -b 8 --milliseconds 1 --json"
+    (alone,) = json.loads(fusefft(line)[1])["measurements"]
+    assert alone["gflops"] == pytest.approx(2.5 * 8 * 960 * np.log2(960) / alone["seconds"] / 1e9)
+    compared = json.loads(fusefft(f"{line} --compare")[1])["measurements"]
+    assert [row["library"] for row in compared[:2]] == ["fusefft", "scipy"]
+    assert "GFLOP/s" in fusefft(line.removesuffix("--json"))[1]

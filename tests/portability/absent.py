@@ -1,0 +1,63 @@
+"""A named target as a device that compiles for real and runs nothing.
+
+As a program, it compiles the spread for the target that it is given.
+"""
+
+import importlib
+import sys
+from types import SimpleNamespace
+
+from spread import LARGE, SMALL
+
+from fusefft.engine.extremes import value_range
+from fusefft.ir.memory import Scalar
+from fusefft.model.layout import Layout
+from fusefft.model.problem import SOURCE
+from fusefft.runtime.targets import TARGETS
+
+
+class AbsentDevice:
+    def __init__(self, target):
+        self.model = target
+        self.dialect, self.limits = TARGETS[target]
+        self.compiled = []
+
+    def __str__(self):
+        return self.model
+
+    def compile(self, source):
+        runtime = importlib.import_module(f"fusefft.runtime.{self.dialect}")
+        self.compiled.append(runtime.compile_for(source, self.model))
+        return self.compiled[-1]
+
+    def load(self, binary, entry):
+        assert entry.threads <= self.limits.block_threads
+        assert entry.shared_bytes <= self.limits.tile_bytes
+        assert entry.cluster <= self.limits.cluster
+        return lambda blocks, arguments, stream: None
+
+    def free_bytes(self):
+        return 2**36
+
+    def allocate(self, nbytes, stream=None):
+        return SimpleNamespace(address=0)
+
+    def upload(self, address, array, stream=None):
+        pass
+
+    def download(self, array, address, stream=None):
+        array.fill(0)
+
+
+def compile_spread(target):
+    device = AbsentDevice(target)
+    sources = [s for call in (SMALL | LARGE).values() for s in call.plan(device).sources()]
+    narrow = Layout.contiguous((65,), Scalar.BFLOAT16, is_complex=True)
+    value_range(narrow, {SOURCE: 0}, device, None)
+    assert len(device.compiled) > len(SMALL)
+    assert all(each.code.startswith(b"\x7fELF") and each.registers for each in device.compiled)
+    return sources
+
+
+if __name__ == "__main__":
+    compile_spread(sys.argv[1])
