@@ -14,7 +14,7 @@ typedef struct { intptr_t context; int shared_allowed; } Module;
 static __thread intptr_t contexts[16]; /* a stack; a context is its device's number plus one */
 static __thread int depth;
 static int wrecked, unfinished;
-int mock_modules, mock_allocations;
+int mock_modules, mock_allocations, mock_paths;
 
 #define ENTER if (wrecked) return ILLEGAL_ADDRESS; if (!contexts[depth]) return INVALID_CONTEXT
 #define ALSO(name, other) int other() __attribute__((alias(#name)));
@@ -40,6 +40,9 @@ int cuCtxSetCurrent(intptr_t context) { contexts[depth] = context; return 0; }
 int cuCtxPushCurrent(intptr_t context) { contexts[++depth] = context; return 0; }
 int cuCtxPopCurrent(intptr_t* context) { *context = contexts[depth--]; return 0; }
 int cuCtxSynchronize(void) { ENTER; unfinished = 0; return 0; }
+
+int cuDeviceCanAccessPeer(int* can, int device, int peer) { *can = device != peer; return 0; }
+int cuCtxEnablePeerAccess(intptr_t peer) { ENTER; mock_paths += peer != contexts[depth]; return 0; }
 
 int cuMemGetInfo(size_t* free, size_t* total) { ENTER; *free = *total = 1 << 30; return 0; }
 int cuMemAlloc(void** address, size_t size) {
@@ -120,6 +123,7 @@ int cuGetProcAddress_v2(const char* name, void** function) {
 }
 
 ALSO(cuMemAlloc, cuMemAllocAsync) ALSO(cuMemFree, cuMemFreeAsync)
+ALSO(cuMemAlloc, cuMemHostAlloc) ALSO(cuMemFree, cuMemFreeHost)
 ALSO(create, cuStreamCreate) ALSO(destroy, cuStreamDestroy) ALSO(nothing, cuStreamSynchronize)
 ALSO(create, cuEventCreate) ALSO(destroy, cuEventDestroy) ALSO(nothing, cuEventSynchronize)
 ALSO(nothing, cuEventRecord) ALSO(nothing, cuStreamWaitEvent)
@@ -127,6 +131,7 @@ ALSO(nothing, cuEventRecord) ALSO(nothing, cuStreamWaitEvent)
 /* HIP always has a current device. */
 int hipGetDevice(int* device) { *device = contexts[0] ? contexts[0] - 1 : 0; return 0; }
 int hipSetDevice(int device) { contexts[0] = device + 1; return 0; }
+int hipDeviceEnablePeerAccess(int peer) { return cuCtxEnablePeerAccess(peer + 1); }
 int hipGetLastError(void) { return 0; }
 int hipRuntimeGetVersion(int* version) { *version = 60300000; return 0; }
 int hipGetDevicePropertiesR0600(char* card, int device) {
@@ -146,6 +151,8 @@ int hipMemcpyAsync(void* target, void* source, size_t size, int kind) {
 ALSO(cuDeviceGetCount, hipGetDeviceCount) ALSO(cuCtxSynchronize, hipDeviceSynchronize)
 ALSO(cuMemGetInfo, hipMemGetInfo) ALSO(cuMemsetD32Async, hipMemsetD32Async)
 ALSO(cuMemAlloc, hipMalloc) ALSO(cuMemAlloc, hipMallocAsync)
+ALSO(cuMemAlloc, hipHostMalloc) ALSO(cuMemFree, hipHostFree)
+ALSO(cuDeviceCanAccessPeer, hipDeviceCanAccessPeer)
 ALSO(cuMemFree, hipFree) ALSO(cuMemFree, hipFreeAsync)
 ALSO(create, hipStreamCreateWithFlags) ALSO(destroy, hipStreamDestroy)
 ALSO(create, hipEventCreateWithFlags) ALSO(destroy, hipEventDestroy)

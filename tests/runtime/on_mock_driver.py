@@ -38,6 +38,12 @@ def test_memory_and_modules_are_given_back(gpu, mock):
     assert ctypes.c_int.in_dll(mock, "mock_modules").value <= driver.UNLOAD_TOGETHER
 
 
+def test_a_path_to_a_peer_is_opened_once(gpu, mock):
+    peer = discovery.find(f"{gpu.dialect}:0")
+    assert gpu.reach(peer) and gpu.reach(peer) and gpu.reach(gpu)
+    assert ctypes.c_int.in_dll(mock, "mock_paths").value == 1
+
+
 def test_a_wrecked_context_says_so(gpu):
     """It comes last: nothing works afterwards, and even so the exit must be silent."""
     x = filled(gpu, DATA)

@@ -79,6 +79,18 @@ def test_zero_and_copy_touch_only_their_bytes(gpu):
     np.testing.assert_array_equal(read(gpu, y.address + 4, 6), [0, 0, -3, 10, 11, -6])
 
 
+def test_locked_host_memory_lives_as_long_as_its_views(gpu):
+    locked, x = gpu.allocate_host(DATA.nbytes + 4)[4:].view(np.float32), filled(gpu, DATA)
+    gc.collect()
+    gpu.download(locked, x.address)
+    np.testing.assert_array_equal(locked, DATA)
+    assert gpu.allocate_host(0).shape == (0,)
+
+
+def test_a_device_reaches_itself_but_not_the_host(gpu):
+    assert gpu.reach(gpu) and not gpu.reach(discovery.find("cpu"))
+
+
 def test_threads_share_a_launcher(gpu):
     launch, x = mirror(gpu), filled(gpu, DATA)
 

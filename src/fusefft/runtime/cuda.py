@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from cuda.bindings import driver
 
@@ -32,6 +32,8 @@ _CALLS = Calls(
     free=driver.cuMemFree,
     allocate_on_stream=driver.cuMemAllocAsync,
     free_on_stream=driver.cuMemFreeAsync,
+    allocate_host=driver.cuMemHostAlloc,
+    free_host=driver.cuMemFreeHost,
     copy=driver.cuMemcpyAsync,
     fill_words=driver.cuMemsetD32Async,
     create_stream=driver.cuStreamCreate,
@@ -155,6 +157,12 @@ class CudaDevice(DriverDevice):
 
     def _failure(self, status: Any) -> Exception:
         return _failure(str(self), status)
+
+    def _open_path(self, other: Self) -> None:
+        if self._call(driver.cuDeviceCanAccessPeer, self._handle, other._handle):
+            with self._current():
+                # It may be open already, or one path too many; copies work all the same.
+                driver.cuCtxEnablePeerAccess(other._context, 0)
 
     def _allow(self, function: Any, name: str, value: int) -> None:
         attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")

@@ -131,4 +131,10 @@ class Accelerator(Device, Protocol):
         """Hold the stream's later work until `event`, which any device of this back end marked."""
 
     def copy(self, target: Address, source: Address, nbytes: int, stream: Stream = None) -> None:
-        """Queue a copy. On CUDA and HIP either end may be on another device of the back end."""
+        """Queue a copy. Either end may be on a device that this one can `reach`."""
+
+    def reach(self, other: Device) -> bool:
+        """Whether `copy` can use what `other` allocated for any stream. It opens a direct path."""
+
+    def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
+        """Page-locked bytes, which copy at full speed and live as long as the array."""

@@ -15,12 +15,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self
 
 import numpy as np
 
 from fusefft.errors import DeviceError
-from fusefft.runtime.device import Binary, Entry, Launcher
+from fusefft.runtime.device import Binary, Device, Entry, Launcher
 from fusefft.runtime.fork import ForkGuard
 
 Call = Callable[..., tuple[Any, ...]]
@@ -29,6 +30,7 @@ Call = Callable[..., tuple[Any, ...]]
 MOST_ARGUMENTS = 512
 UNLOAD_TOGETHER = 32
 _NON_BLOCKING = 1
+_FOR_EVERY_DEVICE = 1
 _TIMED, _UNTIMED = 0, 2
 _SLOT_FORMATS = {"P": "Q", "q": "q", "f": "f4x", "d": "d"}
 
@@ -42,6 +44,8 @@ class Calls:
     free: Call
     allocate_on_stream: Call
     free_on_stream: Call
+    allocate_host: Call
+    free_host: Call
     copy: Call
     fill_words: Call
     create_stream: Call
@@ -118,6 +122,7 @@ class DriverDevice(ABC):
         self._guard = guard
         self._has_pools = has_pools
         self._retired_modules: deque[int] = deque()
+        self._reached = {ordinal}
 
     def __str__(self) -> str:
         return f"{self.dialect}:{self.ordinal}"
@@ -135,6 +140,10 @@ class DriverDevice(ABC):
     @abstractmethod
     def _launcher(self, module: Owned, function: Any, entry: Entry) -> Launcher:
         """It must keep `module` alive."""
+
+    @abstractmethod
+    def _open_path(self, other: Self) -> None:
+        """Enable peer access if there is any. Without it, the driver copies through the host."""
 
     def _checked(self, result: Sequence[Any]) -> Any:
         if result[0]:
@@ -188,6 +197,20 @@ class DriverDevice(ABC):
             raise MemoryError(
                 f"{self} cannot allocate {nbytes} bytes; {self.free_bytes()} are free"
             ) from None
+
+    def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
+        address = self._call(self._calls.allocate_host, max(nbytes, 1), _FOR_EVERY_DEVICE)
+        owner = Owned.of(address, lambda at: self._call(self._calls.free_host, at))
+        interface = {"shape": (nbytes,), "typestr": "|u1", "data": (int(owner), False)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+
+    def reach(self, other: Device) -> bool:
+        if not isinstance(other, type(self)):
+            return False
+        if other.ordinal not in self._reached:
+            self._open_path(other)
+            self._reached.add(other.ordinal)
+        return True
 
     def upload(self, address: int, array: np.ndarray[Any, Any], stream: int | None = None) -> None:
         self.copy(address, array.ctypes.data, array.nbytes, stream)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from hip import hip
 
@@ -29,6 +29,8 @@ _CALLS = Calls(
     free=hip.hipFree,
     allocate_on_stream=hip.hipMallocAsync,
     free_on_stream=hip.hipFreeAsync,
+    allocate_host=hip.hipHostMalloc,
+    free_host=hip.hipHostFree,
     copy=lambda target, source, nbytes, stream: hip.hipMemcpyAsync(
         target, source, nbytes, hip.hipMemcpyKind.hipMemcpyDefault, stream
     ),
@@ -126,6 +128,11 @@ class HipDevice(DriverDevice):
         if status == hip.hipError_t.hipErrorOutOfMemory:
             return MemoryError(f"{self} is out of memory")
         return DeviceError(f"{self} failed with {status.name}")
+
+    def _open_path(self, other: Self) -> None:
+        if self._call(hip.hipDeviceCanAccessPeer, self.ordinal, other.ordinal):
+            with suppress(DeviceError):  # it may be open already; copies work all the same
+                self._call(hip.hipDeviceEnablePeerAccess, other.ordinal, 0)
 
     def _launcher(self, module: Owned, function: Any, entry: Entry) -> Launcher:
         threads, shared, pack = entry.threads, entry.shared_bytes, packer(entry.signature)

@@ -19,7 +19,7 @@ import pyopencl as cl
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Binary, Entry, Launcher
+from fusefft.runtime.device import Binary, Device, Entry, Launcher
 from fusefft.runtime.fork import ForkGuard
 
 _BUILT_FROM_SOURCE = ("Portable Computing Language", "Oclgrind")
@@ -261,6 +261,19 @@ class OpenCLDevice:
         self._allocated[id(memory)] = nbytes
         weakref.finalize(memory, self._allocated.pop, id(memory))
         return memory
+
+    def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
+        size, access = max(nbytes, 1), cl.map_flags.READ | cl.map_flags.WRITE
+        if size > self.limits.largest_buffer:
+            raise MemoryError(f"{self} locks at most {self.limits.largest_buffer} bytes at once")
+        with self._translated():
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.ALLOC_HOST_PTR
+            buffer = cl.Buffer(self.context, flags, size)
+            array, _ = cl.enqueue_map_buffer(self.queue, buffer, access, 0, (size,), np.uint8)
+        return np.asarray(array[:nbytes])
+
+    def reach(self, other: Device) -> bool:
+        return isinstance(other, OpenCLDevice) and other.context == self.context
 
     def upload(
         self, address: BufferAddress, array: np.ndarray[Any, Any], stream: Any = None
