@@ -36,20 +36,13 @@ def settle_convolution(
     from fusefft.planning.lengths import convolution_length
 
     first, second = shapes
-    if len(first) != len(second):
-        raise ValueError("in1 and in2 should have the same dimensionality")
-    if request.mode not in ("full", "same", "valid"):
-        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
-    if 0 in first + second:
-        nothing = Geometry(Kind.COMPLEX, (), (), (0,), is_complex)
+    axes, shape = convolved_shape(request, shapes)
+    if 0 in shape:
+        nothing = Geometry(Kind.COMPLEX, (), (), shape, is_complex)
         return Convolution(nothing, nothing, 0)
-    axes = _convolved_axes(request, first, second)
-    shape = list(first if request.mode == "same" else map(max, first, second))
     starts, lengths = [], []
     for axis in axes:
         full = first[axis] + second[axis] - 1
-        valid = abs(first[axis] - second[axis]) + 1
-        shape[axis] = {"full": full, "same": first[axis], "valid": valid}[request.mode]
         starts.append((full - shape[axis]) // 2)
         is_real = not is_complex and axis == axes[-1]
         lengths.append(convolution_length(full - starts[-1], is_real))
@@ -58,7 +51,7 @@ def settle_convolution(
     lines = [math.prod(resized(s, axes, [1] * len(axes))) for s in shapes]
     signal = int(lines[0] < lines[1] and request.mode != "same")
     if not axes:
-        product = Geometry(Kind.COMPLEX, (), (), tuple(shape), is_complex)
+        product = Geometry(Kind.COMPLEX, (), (), shape, is_complex)
         return Convolution(product, product._replace(shape=shapes[1 - signal]), signal)
     bins = tuple(lengths) if is_complex else half_spectrum(tuple(lengths))
     return Convolution(
@@ -66,7 +59,7 @@ def settle_convolution(
             Kind.FILTER if is_complex else Kind.REAL_FILTER,
             axes,
             tuple(lengths),
-            tuple(shape),
+            shape,
             is_complex,
             factor=1 / math.prod(lengths),
             starts=tuple(starts),
@@ -80,6 +73,25 @@ def settle_convolution(
         ),
         signal,
     )
+
+
+def convolved_shape(request: Request, shapes: tuple[Shape, Shape]) -> tuple[Shape, Shape]:
+    """The axes that need a transform, and the result's shape. The sizes may be symbolic."""
+    first, second = shapes
+    if len(first) != len(second):
+        raise ValueError("in1 and in2 should have the same dimensionality")
+    if request.mode not in ("full", "same", "valid"):
+        raise ValueError("acceptable mode flags are 'valid', 'same', or 'full'")
+    if 0 in first + second:
+        return (), (0,)
+    axes = _convolved_axes(request, first, second)
+    if request.mode == "same":
+        return axes, first
+    shape = [m if n == 1 else n for n, m in zip(first, second, strict=True)]
+    for axis in axes:
+        n, m = first[axis], second[axis]
+        shape[axis] = n + m - 1 if request.mode == "full" else abs(n - m) + 1
+    return axes, tuple(shape)
 
 
 def _convolved_axes(request: Request, first: Shape, second: Shape) -> Shape:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from sys import modules
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def transform(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, o
         workers = settle_workers(workers)
     if options and options.pop(DESCRIBE_ONLY, False):
         return Invocation(Request(*request), inputs, workers, options)
-    if options or type(x) is not np.ndarray or len(inputs) > 1:
+    if options or type(x) is not np.ndarray or len(inputs) > 1 or "torch._dynamo" in modules:
         receiver = receiver_of(inputs, options)
         if receiver is not None:
             return receiver(request, inputs, workers, options)
@@ -58,7 +59,7 @@ def transform(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, o
         result = shortcut.attempt(_entries, tag, library, x, out, workers)
         if result is not None:
             return result
-    return _the_long_way(Request(*request), inputs, workers, options, tag)
+    return the_long_way(Request(*request), inputs, workers, options, tag)
 
 
 def describe(
@@ -79,7 +80,7 @@ def describe(
     return specification, settings, scale, call
 
 
-def _the_long_way(
+def the_long_way(
     request: Request,
     inputs: tuple[Any, ...],
     workers: int | None,

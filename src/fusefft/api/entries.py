@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 
 from fusefft.api.dispatch import transform
 from fusefft.api.options import DEFAULTS
-from fusefft.api.settling import integers
+from fusefft.api.settling import integer, integers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Norm = Literal["backward", "ortho", "forward"] | None
@@ -43,7 +43,7 @@ def along_one(
 ) -> Any:
     if plan is not None:
         raise NotImplementedError(_NO_PLANS)
-    request = function, n if n is None else index(n), index(axis), norm
+    request = function, n if n is None else integer(n), index(axis), norm
     return transform(request, (x,), workers, options)
 
 
@@ -70,6 +70,6 @@ def trigonometric(
     if function.endswith("n"):
         lengths, axes = integers(lengths, "shape"), integers(axes, "axes")
     else:
-        lengths, axes = lengths if lengths is None else index(lengths), index(axes)
+        lengths, axes = lengths if lengths is None else integer(lengths), index(axes)
     request = function, lengths, axes, norm, index(trig_type), orthogonalize
     return transform(request, (x,), workers, options)

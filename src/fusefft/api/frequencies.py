@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from fusefft.api.arrays.operands import library_of
+from fusefft.api.handover import is_compiling
 from fusefft.api.views import Pairs, Planar
 
 Axes = int | Sequence[int] | None
@@ -73,6 +74,14 @@ def _shifted(x: Any, axes: Any, direction: int, held_back: int = 0) -> Any:
         return Pairs(_shifted(x.array, axes, direction, held_back=1))
     if isinstance(x, Planar):
         return Planar(_shifted(x.real, axes, direction), _shifted(x.imag, axes, direction))
+    if is_compiling():
+        from fusefft.api.autograd.calls import shift
+
+        return shift(x, axes, direction, held_back)
+    return rolled(x, axes, direction, held_back)
+
+
+def rolled(x: Any, axes: Any, direction: int, held_back: int) -> Any:
     library = library_of(x)
     shape = np.shape(x)
     rank = len(shape) - held_back

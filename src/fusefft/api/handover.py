@@ -4,30 +4,43 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
-
-from fusefft.api.arrays.operands import parts_of
-from fusefft.api.views import Table
 
 Receiver = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]], Any]
 """`receive(request, inputs, workers, options)` returns what the user's call returns."""
 
 
 def receiver_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> Receiver | None:
-    """None for the plain path. Every call asks, but one on a NumPy array without options."""
-    refuse_gradients(inputs, options.get("out"), options.get("params"))
+    """None for the plain path. A bare call on a NumPy array asks only if it could be compiled."""
+    if "torch" not in sys.modules:
+        return None
+    if is_compiling() or _watching().is_watched(inputs, options.get("out"), options.get("params")):
+        from fusefft.api.autograd.calls import receive
+
+        return receive
     return None
 
 
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading this code rather than Python running it."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def outside_graph(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls the function in a break of the graph that `torch.compile` is making."""
+    from fusefft.api.autograd import calls
+
+    return calls.outside_graph(function, *arguments)
+
+
 def refuse_gradients(inputs: tuple[Any, ...], out: Any, params: Any) -> None:
-    """The plain path records nothing for autograd, and must not drop a gradient silently."""
-    torch = sys.modules.get("torch")
-    if torch is None or not torch.is_grad_enabled():
-        return
-    for value in (*inputs, out, *(params.values() if isinstance(params, Mapping) else ())):
-        for part in parts_of(value.array if isinstance(value, Table) else value):
-            if getattr(part, "requires_grad", False):
-                raise RuntimeError(
-                    "this call cannot pass a gradient to a tensor that requires one; "
-                    "detach it, or use torch.no_grad()"
-                )
+    """A plan tells PyTorch nothing, and must not drop a gradient silently."""
+    if "torch" in sys.modules and _watching().is_watched(inputs, out, params):
+        _watching().refuse_loss("a plan", inputs, out, params)
+
+
+@cache
+def _watching() -> Any:
+    return import_module("fusefft.api.autograd.watching")

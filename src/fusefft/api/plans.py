@@ -13,7 +13,7 @@ from fusefft.api.cache import Cache
 from fusefft.api.call import Call, hand_back, target_of
 from fusefft.api.dispatch import DESCRIBE_ONLY, Invocation, describe
 from fusefft.api.entries import TRANSFORMS
-from fusefft.api.handover import refuse_gradients
+from fusefft.api.handover import is_compiling, outside_graph, refuse_gradients
 from fusefft.api.parameters import Parameter, bind, can_stand_for, parameters_of
 from fusefft.api.preparing import prepare
 from fusefft.api.running import run
@@ -170,6 +170,8 @@ class Plan(_BasePlan):
         workspace: Any = None,
     ) -> Any:
         """Run on an array like the example, and return what the function would."""
+        if is_compiling():
+            return outside_graph(self, x, out, params, stream, workspace)
         if stream is not None:
             stream = self._stream(stream)
         refuse_gradients((x,), out, params)
@@ -195,6 +197,8 @@ class ConvolutionPlan(_BasePlan):
         workspace: Any = None,
     ) -> Any:
         """Run on arrays like the examples, and return what the function would."""
+        if is_compiling():
+            return outside_graph(self, in1, in2, out, params, stream, workspace)
         if stream is not None:
             stream = self._stream(stream)
         refuse_gradients((in1, in2), out, params)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from fusefft.api.arrays.operands import Operand, operand_of
+from fusefft.api.handover import is_compiling, outside_graph
 from fusefft.api.overlap import Plane
 from fusefft.api.running import ordered
 from fusefft.ir.memory import Scalar
@@ -29,6 +30,8 @@ def value_range(x: Any) -> tuple[float, float]:
         >>> fusefft.value_range(np.array([1 - 7j, 3 + 2j]))
         (-7.0, 3.0)
     """
+    if is_compiling():
+        return cast(tuple[float, float], outside_graph(value_range, x))
     operand = operand_of(x)
     layout, device = operand.form.layout, operand.form.place
     if 0 in layout.shape:

@@ -74,6 +74,11 @@ FAMILIES = {
 """The kind of each 1-D function, and whether it counts as an inverse. An "n" makes it n-D."""
 
 
+def integer(value: Any) -> int:
+    """`operator.index`, except that this does not pin a symbolic length in `torch.compile`."""
+    return value if type(value) is int else operator.index(value)
+
+
 def integers(value: Any, name: str) -> Shape | None:
     """An n-D function's `s` or `axes` as a tuple."""
     if value is None:
@@ -81,7 +86,7 @@ def integers(value: Any, name: str) -> Shape | None:
     try:
         if type(value) is not tuple and isinstance(value, Number):
             value = (value,)
-        return tuple([operator.index(item) for item in value])
+        return tuple([integer(item) for item in value])
     except TypeError as error:
         raise ValueError(f"{name} must be a scalar or iterable of integers") from error
 

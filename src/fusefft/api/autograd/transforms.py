@@ -1,0 +1,173 @@
+"""The operator ``fusefft::transform``: any Fourier, cosine or sine transform, or its adjoint.
+
+A transform's adjoint is its inverse function under the opposite `norm`, but for the end points.
+The interior of a half spectrum, and of a cosine or sine series that is not orthogonalised, counts
+twice and the ends once. Callbacks put that right inside the same kernels. The adjoint of padding is
+cropping, and the reverse.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from fusefft.api.autograd import kernels, operators
+from fusefft.api.autograd.kernels import Execution
+from fusefft.api.settling import FAMILIES, Geometry, Request, settle
+from fusefft.model.problem import Kind
+
+Ends = list[tuple[int, set[int]]]
+"""For some axes, the positions that count once where the others count twice."""
+
+_OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_SCHEMA = (
+    "Tensor x, str function, SymInt[] lengths, int[] axes, str norm, int type, bool orthogonalize, "
+    f"bool center, bool adjoint, {kernels.EXECUTION_SCHEMA}"
+)
+
+
+class Transform(NamedTuple):
+    """The operator's arguments between the tensor and the Execution.
+
+    Attributes:
+        function: The name of an n-D function.
+        adjoint: Whether to apply that function's adjoint, to a tensor like its result.
+    """
+
+    function: str
+    lengths: Sequence[int]
+    axes: Sequence[int]
+    norm: str
+    trig_type: int
+    orthogonalize: bool
+    center: bool
+    adjoint: bool = False
+
+    def request(self) -> Request:
+        """What is computed, the weights of the ends apart."""
+        function, norm = self.function, self.norm
+        if self.adjoint:
+            function = function[1:] if function.startswith("i") else f"i{function}"
+            norm = _OPPOSITE_NORMS[norm]
+        lengths, axes = tuple(self.lengths), tuple(self.axes)
+        return Request(function, lengths, axes, norm, self.trig_type, self.orthogonalize)
+
+
+def apply(x: torch.Tensor, transform: Transform, execution: Execution) -> torch.Tensor:
+    return _call(x, *transform, *execution)
+
+
+def settle_symbolically(request: Request, shape: Sequence[int], *rest: bool) -> Geometry:
+    """`settle` without the square root in the factor, which would pin a symbolic length."""
+    return settle(
+        request._replace(norm=None) if request.norm == "ortho" else request, tuple(shape), *rest
+    )
+
+
+def _split(arguments: Sequence[Any]) -> tuple[Transform, Execution]:
+    count = len(Transform._fields)
+    return Transform(*arguments[:count]), Execution(*arguments[count:])
+
+
+def _kernel(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    transform, execution = _split(arguments)
+    request = transform.request()
+    kind, _ = FAMILIES[request.function.removesuffix("n")]
+    tag = request, transform.center, transform.adjoint, execution
+    if transform.adjoint and kind in (Kind.REAL, Kind.HERMITIAN):
+        execution = execution._replace(scale=execution.scale * (2 if kind is Kind.REAL else 0.5))
+
+    def options() -> dict[str, Any]:
+        drops_imag = kind is Kind.REAL and x.is_complex()
+        geometry = settle(request, tuple(x.shape), x.is_complex() and not drops_imag)
+        doubled, halved = _ends(geometry) if transform.adjoint else ([], [])
+        return {
+            "center": transform.center,
+            "load": _weighing(doubled, 2.0, drops_imag),
+            "store": _weighing(halved, 0.5, geometry.is_complex and not execution.dtype.is_complex),
+        }
+
+    return kernels.run(request, (x,), execution, options, tag)
+
+
+def _ends(adjoint: Geometry) -> tuple[Ends, Ends]:
+    """Those to double before the transform, and to halve after it, to make it an adjoint."""
+    kind, trig_type = adjoint.kind, adjoint.trig_type
+    sides = list(zip(adjoint.axes, adjoint.lengths, strict=True))
+    if kind in (Kind.REAL, Kind.HERMITIAN):
+        ends = [(axis, {0} if n % 2 else {0, n // 2}) for axis, n in sides[-1:]]
+        return ([], ends) if kind is Kind.REAL else (ends, [])
+    if adjoint.orthogonalize:
+        return [], []
+    if trig_type in (2, 3):
+        ends = [(axis, {0 if kind is Kind.COSINE else n - 1}) for axis, n in sides]
+        return ([], ends) if trig_type == 2 else (ends, [])
+    ends = [(axis, {0, n - 1}) for axis, n in sides if (kind, trig_type) == (Kind.COSINE, 1)]
+    return ends, ends
+
+
+def _weighing(ends: Ends, weight: float, drops_imag: bool) -> Callable[..., Any] | None:
+    def weigh(value: Any, index: tuple[Any, ...]) -> Any:
+        value = value.real if drops_imag else value
+        for axis, positions in ends:
+            for position in sorted(positions):
+                value = value * np.where(index[axis] == position, weight, 1.0)
+        return value
+
+    return weigh if ends or drops_imag else None
+
+
+def _fake(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    transform, execution = _split(arguments)
+    shape = settle_symbolically(transform.request(), x.shape, False).shape
+    return x.new_empty(shape, dtype=execution.dtype)
+
+
+def _batched(info: Any, batch_axes: Sequence[Any], x: torch.Tensor, *arguments: Any) -> Any:
+    transform, execution = _split(arguments)
+    transform = transform._replace(axes=[axis + 1 for axis in transform.axes])
+    return apply(x.movedim(batch_axes[0], 0), transform, execution), 0
+
+
+def _remember(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
+    x, *ctx.arguments = inputs
+    ctx.shape, ctx.dtype = x.shape, x.dtype
+
+
+def _backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    transform, execution = _split(ctx.arguments)
+    adjoint = transform._replace(adjoint=not transform.adjoint)
+    result = apply(gradient, adjoint, execution.derivative(ctx.dtype))
+    for axis in transform.axes:
+        extent, wanted = result.shape[axis], ctx.shape[axis]
+        start = extent // 2 - wanted // 2 if transform.center else 0
+        result = window(result, axis, start, wanted)
+    return result, *[None] * len(ctx.arguments)
+
+
+def window(x: torch.Tensor, axis: int, start: int, count: int) -> torch.Tensor:
+    """`count` elements from `start` on: a view, or else all of `x` between zeros."""
+    extent = x.shape[axis]
+    if count <= extent:
+        return x if count == extent else x.narrow(axis, start, count)
+    return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - axis) + [-start, start + count - extent])
+
+
+def _forward(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
+    transform, execution = _split(ctx.arguments)
+    return apply(tangent, transform, execution.derivative(execution.dtype))
+
+
+_call = operators.define(
+    "transform",
+    _SCHEMA,
+    kernel=_kernel,
+    fake=_fake,
+    batched=_batched,
+    remember=_remember,
+    backward=_backward,
+    forward=_forward,
+)
