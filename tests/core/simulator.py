@@ -77,7 +77,7 @@ class _Cluster:
                     assert isinstance(statement, ir.Evaluate)
 
     def _barrier(self, kind):
-        if kind == "arrive":
+        if kind in ("start", "arrive"):
             assert self.arrived is None
             self.arrived = self.writer.copy(), self.reader.copy()
             return

@@ -37,7 +37,7 @@ def simulated(case, plan, limits):
 def variants(case, limits):
     """Every plan that the planner weighs, each with every way of one pass in turn."""
     policy = policy_for(case.problem, limits)
-    for plan in outlines(case.problem, policy):
+    for plan in outlines(case.problem, policy, 1.5):
         for number, piece in enumerate(plan.pieces):
             for way in policy.ways(piece.step):
                 pieces = (*plan.pieces[:number], way, *plan.pieces[number + 1 :])

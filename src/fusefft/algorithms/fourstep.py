@@ -87,6 +87,9 @@ class Merge(Digits, Scatter):
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
         return [Element(self.joined(index), value)]
 
+    def undone(self) -> Split:
+        return Split(self.dim, self.high, self.low, self.base)
+
     def strides_before(self, strides: Strides) -> Strides:
         return self.parted_strides(strides)
 

@@ -207,7 +207,8 @@ def spread_dims(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | N
     for number in range(spread, len(steps)):
         step = steps[number]
         if number > spread:
-            holder = _follow(holder, step.loading + step.core, anchor.length, Split)
+            returns = number + 1 == len(steps) and step.anchor == anchor  # as a filter does
+            holder = _follow(holder, step.loading + step.core * (not returns), anchor.length, Split)
         at_core = holder
         if number + 1 < len(steps):
             holder = _follow(holder, step.storing, anchor.length, Split)
@@ -223,6 +224,11 @@ def spread_dims(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | N
             return None
         holders[number] = holder, in_result
     return holders
+
+
+def is_remote(step: Step, holder: Dim) -> bool:
+    """Whether a step's butterflies reach across the blocks of a cluster."""
+    return step.anchor is not None and step.anchor.dim == holder
 
 
 def _follow(dim: Dim | None, operations: Chain, radix: int, parting: type[Digits]) -> Dim | None:

@@ -1,4 +1,4 @@
-"""The least and greatest number of an array, found on its device."""
+"""The extremes of an array, found on its device."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.codegen.gpu.extremes import COUNT, STRIDE, extremes_kernel
+from fusefft.codegen.gpu import extremes
 from fusefft.errors import DeviceError
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
-from fusefft.model.problem import TARGET
+from fusefft.model.problem import SOURCE, TARGET
 from fusefft.render.c import render
-from fusefft.runtime.device import Device, Entry, Launcher, Stream
+from fusefft.runtime.device import Address, Device, Entry, Launcher, Stream
 
 _BLOCKS_A_CORE = 8
 
@@ -22,29 +22,58 @@ _BLOCKS_A_CORE = 8
 def value_range(
     layout: Layout, values: dict[str, Any], device: Device, stream: Stream
 ) -> tuple[float, float]:
-    """`values` holds the SOURCE's addresses. The array is not empty. This waits for the device."""
+    """On a GPU. `values` holds the SOURCE's addresses, and the array is not empty. This waits."""
+    negated_least, greatest, has_nan = _maxima(extremes.range_terms, layout, values, device, stream)
+    return (math.nan, math.nan) if has_nan else (-negated_least, greatest)
+
+
+def largest_difference(
+    layout: Layout, ours: Address, expected: Address, device: Device
+) -> tuple[float, float]:
+    """Between two flat real arrays, infinite if only one has a NaN; and the expected peak."""
+    if not device.limits.is_cpu:
+        values = {SOURCE: ours, extremes.EXPECTED: expected}
+        difference, peak = _maxima(extremes.difference_terms, layout, values, device, None)
+        return difference, peak
+    first, second = (_on_host(layout, address, device) for address in (ours, expected))
+    peak = float(np.abs(second).max(initial=0, where=np.isfinite(second)))
+    if (np.isnan(first) != np.isnan(second)).any():
+        return math.inf, peak
+    with np.errstate(all="ignore"):
+        return float(np.fmax.reduce(np.abs(first - second), initial=0)), peak
+
+
+def _on_host(layout: Layout, address: Address, device: Device) -> np.ndarray[Any, Any]:
+    is_bfloat = layout.scalar is Scalar.BFLOAT16
+    array = np.empty(layout.shape, np.uint16 if is_bfloat else layout.scalar.value)
+    device.download(array, address)
+    return (array.astype(np.uint32) << 16).view(np.float32) if is_bfloat else array
+
+
+def _maxima(
+    terms: extremes.Terms, layout: Layout, values: dict[str, Any], device: Device, stream: Stream
+) -> list[float]:
+    if layout.scalar is Scalar.FLOAT64 and not device.limits.fp64:
+        raise DeviceError(f"{device} has no double precision")
     is_wide = layout.scalar.size >= 4 and layout.scalar is not Scalar.FLOAT32
     precision = Scalar.FLOAT64 if is_wide and device.limits.fp64 else Scalar.FLOAT32
-    if layout.scalar is Scalar.FLOAT64 and precision is not Scalar.FLOAT64:
-        raise DeviceError(f"{device} has no double precision")
-    start, names, threads, rows = _kernel(layout, precision, device)
+    start, names, threads, shape = _kernel(terms, layout, precision, device)
     count = math.prod(layout.shape)
     blocks = min(-(-count // threads), device.limits.cores * _BLOCKS_A_CORE)
-    partial = np.empty((blocks * rows, 3), precision.value)
+    partial = np.empty((blocks, *shape), precision.value)
     memory = device.allocate(partial.nbytes, stream)
-    known = {**values, TARGET: memory.address, COUNT: count, STRIDE: blocks * threads}
+    known = {**values, TARGET: memory.address}
+    known |= {extremes.COUNT: count, extremes.STRIDE: blocks * threads}
     start(blocks, [known[name] for name in names], stream)
     device.download(partial, memory.address, stream)
-    if partial[:, 2].any():
-        return math.nan, math.nan
-    return float(partial[:, 0].min()), float(partial[:, 1].max())
+    return [float(maximum) for maximum in partial.max(axis=(0, 1))]
 
 
 @lru_cache(maxsize=32)
 def _kernel(
-    layout: Layout, precision: Scalar, device: Device
-) -> tuple[Launcher, tuple[str, ...], int, int]:
-    kernel, rows = extremes_kernel(layout, precision, device.limits)
+    terms: extremes.Terms, layout: Layout, precision: Scalar, device: Device
+) -> tuple[Launcher, tuple[str, ...], int, tuple[int, int]]:
+    kernel, shape = extremes.maxima_kernel(terms, layout, precision, device.limits)
     source = render(kernel, device.dialect)
     entry = Entry(kernel.name, source.signature, kernel.threads, kernel.shared_bytes)
-    return device.load(device.compile(source.text), entry), source.arguments, kernel.threads, rows
+    return device.load(device.compile(source.text), entry), source.arguments, kernel.threads, shape

@@ -63,9 +63,12 @@ class Loop(Statement):
 
 @dataclass(frozen=True)
 class Barrier(Statement):
-    """Of the block; or one half of the cluster's, where each "arrive" needs its "wait"."""
+    """Of the block; or one half of the cluster's, where each "arrive" needs its "wait".
 
-    kind: Literal["block", "arrive", "wait"] = "block"
+    "start" is an "arrive" that orders no memory: it only says that the block is running.
+    """
+
+    kind: Literal["block", "start", "arrive", "wait"] = "block"
 
 
 @dataclass(frozen=True)
@@ -78,8 +81,9 @@ class Declare(Statement):
 
 @dataclass(frozen=True)
 class Accumulate(Statement):
+    """Raises `variable` to `value`, unless that is NaN."""
+
     variable: Real
-    function: Literal["fmin", "fmax"]
     value: Real
 
 

@@ -37,10 +37,15 @@ class Axis:
 
 
 class Frame:
-    """A problem's ports and axes, with the batch axes merged where the strides allow."""
+    """A problem's ports and axes, with the batch axes merged where the strides allow.
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    Args:
+        turn: The axes are taken from the nearest in memory to the farthest, but for the last
+            `turn` of them, which come first.
+    """
+
+    def __init__(self, problem: Problem, turn: int = 0) -> None:
+        self.problem, self.turn = problem, turn
         source, target = problem.source, problem.target
         names = [f"x{axis}" for axis in range(len(source.shape))]
         extents = _merged_batch(problem)
@@ -56,7 +61,8 @@ class Frame:
         ]
         self.real_axis = axes.pop() if problem.kind in _ENDS_IN_REAL_AXIS else None
         strides = self.source.byte_strides
-        self.axes = sorted(axes, key=lambda axis: abs(strides[axis.dim]))
+        axes.sort(key=lambda axis: abs(strides[axis.dim]))
+        self.axes = axes[len(axes) - turn :] + axes[: len(axes) - turn]
         self.contiguous = frozenset(_fastest(self.source)) & frozenset(_fastest(self.target))
 
     def chain(self, recipes: Recipes) -> list[Operation]:

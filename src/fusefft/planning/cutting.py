@@ -67,24 +67,40 @@ def trial_ports(whole: Pass, points: Sequence[int]) -> list[Port]:
     return [*ports, whole.target]
 
 
-def cut(whole: Pass, ways: Callable[[Pass], list[Piece[Way]]]) -> list[Piece[Way]]:
-    """The cheapest cut of `whole`, a pass that need not fit; empty if there is none.
+def cut(
+    whole: Pass,
+    ways: Callable[[Pass], list[Piece[Way]]],
+    floor: Callable[[Pass], float],
+    bound: float = math.inf,
+) -> list[Piece[Way]]:
+    """The cheapest cut of `whole`, a pass that need not fit; empty if none is under `bound`.
 
     Args:
         ways: How a trial pass could run, cheapest first; empty if it does not fit.
+        floor: Quickly, a cost that none of those ways is under.
     """
     chain = whole.operations
     points = cut_points(chain)
-    ports = trial_ports(whole, points)
-    best: dict[int, tuple[float, list[Piece[Way]]]] = {0: (0.0, [])}
-    for first in range(len(points) - 1):
-        for last in range(first + 1, min(len(points), first + MOST_ANCHORS + 1)):
-            if first not in best:
-                break
-            operations = chain[points[first] : points[last]]
-            step = replace(whole, source=ports[first], operations=operations, target=ports[last])
-            for piece in ways(step)[:1]:
-                cost = best[first][0] + piece.cost
-                if last not in best or cost < best[last][0]:
-                    best[last] = cost, [*best[first][1], piece]
-    return best.get(len(points) - 1, (0.0, []))[1]
+    ports, end = trial_ports(whole, points), len(points) - 1
+    reached: dict[int, float] = {end: bound}
+    best: list[Piece[Way]] = []
+
+    def trial(first: int, last: int) -> Pass:
+        operations = chain[points[first] : points[last]]
+        return replace(whole, source=ports[first], operations=operations, target=ports[last])
+
+    def extend(first: int, pieces: list[Piece[Way]], cost: float) -> None:
+        """Longest passes first: they tend to win, and then bound the rest away unpriced."""
+        for last in range(min(end, first + MOST_ANCHORS), first, -1):
+            step, rest = trial(first, last), floor(trial(last, end)) if last < end else 0
+            limit = min(reached.get(last, math.inf), reached[end] - rest)
+            for piece in ways(step)[:1] if cost + floor(step) < limit else ():
+                if cost + piece.cost < limit:
+                    reached[last] = cost + piece.cost
+                    if last == end:
+                        best[:] = [*pieces, piece]
+                    else:
+                        extend(last, [*pieces, piece], reached[last])
+
+    extend(0, [], 0.0)
+    return best

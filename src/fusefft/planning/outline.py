@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import Any, Protocol
 
 from fusefft.model import peak
@@ -24,16 +26,21 @@ class Policy(Methods, Protocol):
     def ways(self, step: Pass) -> list[Piece[Any]]:
         """How a trial pass could run, cheapest first; empty if it does not fit."""
 
+    def floor(self, step: Pass) -> float:
+        """Quickly, a cost that none of its ways is under."""
+
 
 @dataclass(frozen=True)
 class Outline:
     """A plan before anything is compiled.
 
     Attributes:
+        turn: The order of the axes: see Frame.
         pieces: The passes in order, with their ports settled.
         scratch: The bytes of each part of the workspace that lies between passes.
     """
 
+    turn: int
     decisions: Mapping[Question, Method]
     pieces: tuple[Piece[Any], ...]
     scratch: Mapping[str, int]
@@ -67,43 +74,52 @@ def outline(problem: Problem, limits: Limits) -> Outline:
     return outlines(problem, policy_for(problem, limits))[0]
 
 
-def outlines(problem: Problem, policy: Policy) -> list[Outline]:
-    """The plans met while improving one decision at a time, cheapest first."""
-    frame = Frame(problem)
+def outlines(problem: Problem, policy: Policy, slack: float = 1.0) -> list[Outline]:
+    """The plans met while improving one decision at a time, cheapest first.
+
+    Args:
+        slack: Plans that cost this many times the best so far may be left out.
+    """
     found: list[Outline] = []
-    settled: set[Question] = set()
 
-    def attempt(decisions: Mapping[Question, Method]) -> tuple[float, Recipes]:
+    def attempt(frame: Frame, decisions: Mapping[Question, Method]) -> tuple[float, Frame, Recipes]:
         recipes = Recipes(policy, frame.contiguous, decisions)
-        result = outline_from(frame, recipes, policy)
-        if result:
-            found.append(result)
-        return result.cost if result else float("inf"), recipes
+        bound = slack * min((result.cost for result in found), default=math.inf)
+        result = outline_from(frame, recipes, policy, bound)
+        found.extend([result] if result else [])
+        return result.cost if result else math.inf, frame, recipes
 
-    best = attempt({})
-    while question := next((q for q in best[1].options if q not in settled), None):
+    first = Frame(problem)
+    # On a GPU the order of the axes decides whether a tile's first and last steps are coalesced.
+    turns = range(1, min(len(first.axes), 3)) if isinstance(policy, GpuPolicy) else ()
+    frames = [first, *(Frame(problem, turn) for turn in turns)]
+    best = min((attempt(frame, {}) for frame in frames), key=itemgetter(0))
+    settled: set[Question] = set()
+    while question := next((q for q in best[2].options if q not in settled), None):
         settled.add(question)
-        recipes = best[1]
-        others = [
-            attempt({**recipes.decisions, question: m}) for m in recipes.options[question][1:]
-        ]
-        best = min([best, *others], key=lambda attempted: attempted[0])
+        _, frame, recipes = best
+        choices = [{**recipes.decisions, question: m} for m in recipes.options[question][1:]]
+        best = min([best, *(attempt(frame, each) for each in choices)], key=itemgetter(0))
     return sorted(found, key=lambda result: result.cost)
 
 
-def outline_from(frame: Frame, recipes: Recipes, policy: Policy) -> Outline | None:
-    problem = frame.problem
-    chain = tuple(frame.chain(recipes))
-    whole = Pass(
-        frame.source, chain, frame.target, problem.precision, problem.parameters, batch=frame.batch
-    )
-    pieces = cut(whole, policy.ways)
+def whole_pass(frame: Frame, recipes: Recipes) -> Pass:
+    """The problem as one pass, which need not fit anywhere."""
+    problem, chain = frame.problem, tuple(frame.chain(recipes))
+    ends = frame.source, chain, frame.target
+    return Pass(*ends, problem.precision, problem.parameters, batch=frame.batch)
+
+
+def outline_from(frame: Frame, recipes: Recipes, policy: Policy, bound: float) -> Outline | None:
+    pieces = cut(whole_pass(frame, recipes), policy.ways, policy.floor, bound)
     if not pieces:
         return None
     decisions = {q: recipes.decisions.get(q, methods[0]) for q, methods in recipes.options.items()}
-    steps, scratch = settle(problem, [piece.step for piece in pieces])
+    steps, scratch = settle(frame.problem, [piece.step for piece in pieces])
     ways = [policy.ways(step) for step in steps]  # the real buffers may lie otherwise
-    return Outline(decisions, tuple(each[0] for each in ways), scratch) if all(ways) else None
+    if not all(ways):
+        return None
+    return Outline(frame.turn, decisions, tuple(each[0] for each in ways), scratch)
 
 
 def settle(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:

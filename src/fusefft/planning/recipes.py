@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 from fusefft.algorithms import real
-from fusefft.algorithms.bluestein import bluestein
+from fusefft.algorithms.bluestein import bluestein, shortest_convolution
+from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.fourstep import digit_names, four_step
 from fusefft.model.operations import Dft, Dim, Operation
 
@@ -31,6 +32,14 @@ class Method(NamedTuple):
 
     name: str
     size: int = 0
+
+    def answers(self, question: Question) -> bool:
+        """Whether the identity holds for that transform."""
+        if self.name == "split":
+            return self.size in divisors(question.length)[1:-1]
+        if self.name == "bluestein":
+            return not question.is_real and self.size >= shortest_convolution(question.length)
+        return self == DIRECT
 
 
 DIRECT = Method("direct")
@@ -89,8 +98,11 @@ class Recipes:
             return real.packed_inverse(dim, length, self.complex(dim, length // 2, True))
         return real.promoted_inverse(dim, length, self.complex(dim, length, True))
 
+    def question(self, dim: Dim, length: int, is_real: bool) -> Question:
+        return Question(dim, length, is_real, dim not in self.contiguous)
+
     def _method(self, dim: Dim, length: int, is_real: bool) -> Method:
-        question = Question(dim, length, is_real, dim not in self.contiguous)
+        question = self.question(dim, length, is_real)
         if question not in self.options:
             self.options[question] = self.policy.methods(question)
         return self.decisions.get(question, self.options[question][0])

@@ -143,9 +143,9 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
                 emit(dialect.barriers[kind])
             case ir.Declare(declared, initial):
                 emit(f"{type_of(declared)} {name_of(declared)} = {value(initial)};")
-            case ir.Accumulate(total, function, term):
-                name, suffix = name_of(total), dialect.single_suffix * is_single
-                emit(f"{name} = {function}{suffix}({name}, {value(term)});")
+            case ir.Accumulate(maximum, term):
+                name, suffix = name_of(maximum), dialect.single_suffix * is_single
+                emit(f"{name} = fmax{suffix}({name}, {value(term)});")
             case ir.Shuffle(other, own, mask):
                 emit(f"real {name_of(other)} = {dialect.shuffle.format(value(own), mask)};")
             case ir.StoreWord(buffer, position, word):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -11,8 +11,8 @@ import numpy as np
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import LOWEST, Int
-from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
-from fusefft.ir.node import Expr, walk
+from fusefft.ir.memory import Buffer, Scalar, Space, Write
+from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
 from fusefft.render.dialects import Dialect
 from fusefft.render.wide import VECTOR_TYPES, widest_run
@@ -161,7 +161,7 @@ class ExpressionPrinter:
         return _INT[node.op].format(*args)
 
     def _sum(self, node: Int) -> str:
-        """The small terms in 32 bits, as long as no partial sum can overflow, and the rest in 64."""
+        """The small terms in 32 bits, while no partial sum can overflow, and the rest in 64."""
         terms = [(max(-a.low, a.high) * abs(c), self._names[a], c) for a, c in node.terms]
         terms += [(abs(node.offset), "", node.offset)] if node.offset else []
         small, large, reach = [], [], 0

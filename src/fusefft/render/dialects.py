@@ -106,8 +106,9 @@ CUDA = Dialect(
     single_suffix="f",
     barriers={
         "block": "__syncthreads();",
-        "arrive": 'asm volatile("barrier.cluster.arrive.release;" ::: "memory");',
-        "wait": 'asm volatile("barrier.cluster.wait.acquire;" ::: "memory");',
+        "start": 'asm volatile("barrier.cluster.arrive.relaxed.aligned;");',
+        "arrive": 'asm volatile("barrier.cluster.arrive.release.aligned;" ::: "memory");',
+        "wait": 'asm volatile("barrier.cluster.wait.acquire.aligned;" ::: "memory");',
     },
     loads={"stream": "__ldcs({})", "coherent": "__ldcg({})"},
     stores={"stream": "__stcs({}, {});"},

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from fusefft.algorithms.fourstep import Split, natural_order
-from fusefft.algorithms.stages import Step, keeps_places, spread_dims, steps_of
+from fusefft.algorithms.fourstep import Merge, Split, natural_order
+from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims, steps_of
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.environment import TableEnvironment
@@ -29,7 +29,7 @@ from fusefft.ir.node import Expr, walk
 from fusefft.ir.pair import NOTHING, Complex
 from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Dim, Element, Index, Map, Strides, signals
+from fusefft.model.operations import Dim, Element, Index, Map, Strides
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import EARLY_LOAD_BYTES, Schedule
 
@@ -74,6 +74,9 @@ class Body:
             rank = int_variable(RANK, 0, schedule.cluster - 1)
             self.spread = Spread(self.steps[schedule.spread].values, schedule.cluster, rank)
             self.holders = spread_dims(self.steps, schedule.spread) or []
+        self.remote = {n for n, h in enumerate(self.holders) if is_remote(self.steps[n], h[0])}
+        middle = range(1, len(self.steps) - 1)
+        self.in_place = {n for n in middle if keeps_places(*self.steps[n - 1 : n + 2])}
 
         phases = self._phases()
         storages = [p.target.storage for p in phases if p.target and not p.is_in_place]
@@ -84,56 +87,75 @@ class Body:
         self.shared_bytes = max([peak_bytes, *(storage.nbytes for storage in storages)])
 
     def _phases(self) -> list[_Phase]:
-        steps = self.steps
-        phases: list[_Phase] = []
+        steps, last = self.steps, len(self.steps) - 1
         dealer = Dealer(self.tile, self.thread, self.spread)
-        order = self.whole.source.byte_strides
-        view: View | None = None
+        phases: list[_Phase] = []
+        source: View | None = None
         target: View | None
         for number, step in enumerate(steps):
-            is_first, is_last = number == 0, number == len(steps) - 1
-            is_remote = self.spread is not None and number == self.schedule.spread
-            order = natural_order(order, step.loading)
-            if is_first:
-                guide = step.load_strides(self.whole.source.byte_strides)
-            elif is_last:
-                guide = step.store_strides(self.whole.target.byte_strides)
-            else:
-                guide = parameter_strides(step, self.whole) or order
             rounds = dealer.rounds(
-                fastest_first(step.domain, guide, self.tile),
-                self.holders[number][0] if self.spread and not is_remote else None,
-                self.schedule.width if is_first or is_last else 1,
+                fastest_first(step.domain, self._guide(number), self.tile),
+                self.holders[number][0] if self.spread and number not in self.remote else None,
+                self.schedule.width if number in (0, last) else 1,
             )
-            order = natural_order(order, step.storing)
-            is_in_place = not (is_first or is_last) and keeps_places(
-                *steps[number - 1 : number + 2]
-            )
-            if is_in_place and view:
-                target = view.after(step.loading + step.storing)
+            if source and number in self.in_place:
+                target = source.after(step.loading + step.storing)
             else:
-                target = None if is_last else self._fresh(number, order)
-            phases.append(_Phase(number, step, rounds, view, target, is_in_place, is_remote))
+                target = None if number == last else self._fresh(number)
+            flags = number in self.in_place, number in self.remote
+            phases.append(_Phase(number, step, rounds, source, target, *flags))
             self._note_accesses(phases[-1])
-            view = target
+            source = target
         return phases
 
-    def _fresh(self, number: int, order: Strides) -> View:
+    def _natural(self, number: int) -> Strides:
+        """The source's order, carried along to the core of a step."""
+        earlier = [op for step in self.steps[:number] for op in step.loading + step.storing]
+        return natural_order(
+            self.whole.source.byte_strides, [*earlier, *self.steps[number].loading]
+        )
+
+    def _guide(self, number: int) -> Strides:
+        """The strides by which a step's points are dealt: those of what it touches in memory."""
+        step = self.steps[number]
+        if number == 0:
+            return step.load_strides(self.whole.source.byte_strides)
+        if number == len(self.steps) - 1:
+            return step.store_strides(self.whole.target.byte_strides)
+        return parameter_strides(step, self.whole) or self._natural(number)
+
+    def _fresh(self, number: int) -> View:
         """A new layout for a step's result, with a stride for each of the next one's digits."""
-        result = self.steps[number].result
-        moves = [op for op in self.steps[number + 1].loading if not isinstance(op, Map)]
+        step, following = self.steps[number : number + 2]
+        moves = [op for op in following.loading if not isinstance(op, Map)]
         splits = [op for op in moves if isinstance(op, Split)]
-        if len(splits) < len(moves):
-            splits = []
-        shape = signals(result, splits)[-1].shape
-        shape = fastest_first(shape, natural_order(order, splits), self.tile)
         holder = ""
+        if len(splits) == len(moves):
+            shape, order = following.signal.shape, self._layout_order(number + 1)
+            holder = self.holders[number + 1][0] if self.spread else ""
+        else:
+            shape, order = step.result.shape, natural_order(self._natural(number), step.storing)
+            holder, splits = self.holders[number][1] if self.spread else "", []
+        shape = fastest_first(shape, order, self.tile)
         if self.spread:
-            holder = self.holders[number + 1][0] if splits else self.holders[number][1]
             shape[holder] //= self.spread.blocks
         shape = {dim: extent for dim, extent in shape.items() if extent > 1}
-        storage = Storage(shape, result.is_complex, self.whole.precision, self.spread, holder)
+        storage = Storage(shape, step.result.is_complex, self.whole.precision, self.spread, holder)
         return View(storage).after([split.undone() for split in reversed(splits)])
+
+    def _layout_order(self, reader: int) -> Strides:
+        """Another block's memory is fast only in runs, so a step that reads it sets the order."""
+        last = reader
+        while last in self.in_place and last not in self.remote:
+            last += 1
+        if last not in self.remote or reader - 1 in self.remote:
+            return self._natural(reader)
+        order = self._guide(last)
+        for number in range(last, reader, -1):
+            passed = self.steps[number - 1].storing + self.steps[number].loading
+            undone = [op.undone() for op in reversed(passed) if isinstance(op, Split | Merge)]
+            order = natural_order(order, undone)
+        return order
 
     def _note_accesses(self, phase: _Phase) -> None:
         """Tell the storages of one element that each thread reads, and one that it writes."""
@@ -158,7 +180,7 @@ class Body:
         rounds = [self._round(phase, points) for points in phase.rounds]
         statements: list[Statement] = []
         if phase.source is None:
-            statements += [Barrier("arrive")] * bool(self.spread and phase.is_remote)
+            statements += [Barrier("start")] * phase.is_remote
         else:
             statements += self._exchange(phase)
         if phase.is_in_place or (phase.source and not phase.target and not phase.is_remote):
@@ -177,7 +199,7 @@ class Body:
 
     def _exchange(self, phase: _Phase) -> list[Statement]:
         """What stands between the last step's stores and this one's loads."""
-        if self.spread and phase.number - self.schedule.spread in (0, 1):
+        if self.remote & {phase.number - 1, phase.number}:
             return [Barrier("arrive"), Barrier("wait")]
         return [Barrier()]
 

@@ -1,14 +1,15 @@
-"""The kernel behind `value_range`."""
+"""Kernels that find maxima over an array: for `value_range`, and to compare two results."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 
 from fusefft.codegen import memory
 from fusefft.codegen.gpu.reduction import SubgroupReducer
-from fusefft.ir.integer import digits, int_variable
+from fusefft.ir.integer import Int, digits, int_variable
 from fusefft.ir.memory import Buffer, Scalar, Write
-from fusefft.ir.real import as_real, real_variable, select_real
+from fusefft.ir.real import Real, as_real, call, real_variable, select_real
 from fusefft.ir.statements import (
     BLOCK,
     THREAD,
@@ -16,7 +17,6 @@ from fusefft.ir.statements import (
     Declare,
     Kernel,
     Loop,
-    Statement,
     Store,
     guarded,
 )
@@ -24,12 +24,35 @@ from fusefft.model.layout import Layout
 from fusefft.model.limits import Limits
 from fusefft.model.problem import SOURCE, TARGET
 
-COUNT, STRIDE = "count", "stride"
-"""Arguments: the array's elements, and the launch's threads."""
+COUNT, STRIDE, EXPECTED = "count", "stride", "expected"
+"""Arguments: the array's elements, the launch's threads, and the array to compare with."""
+
+Terms = Callable[[Layout, Sequence[Int]], list[list[Real]]]
+"""For one element, its terms for each of the maxima. NaN terms are passed over."""
 
 
-def extremes_kernel(layout: Layout, precision: Scalar, limits: Limits) -> tuple[Kernel, int]:
-    """A kernel whose subgroups each store (least, greatest, saw a NaN), and how many a block."""
+def range_terms(layout: Layout, index: Sequence[Int]) -> list[list[Real]]:
+    """Minus the least number, the greatest, and one if there is a NaN."""
+    value = memory.read_element(SOURCE, layout, index)
+    parts = [value.real, value.imag][: 1 + layout.is_complex]
+    return [[-p for p in parts], parts, [select_real(p.equals(p), 0.0, 1.0) for p in parts]]
+
+
+def difference_terms(layout: Layout, index: Sequence[Int]) -> list[list[Real]]:
+    """Of two real arrays, the largest difference and the largest finite expected magnitude."""
+    ours, theirs = (memory.read_element(name, layout, index).real for name in (SOURCE, EXPECTED))
+    one_is_nan = [~a.equals(a) & b.equals(b) for a, b in ((ours, theirs), (theirs, ours))]
+    size = call("fabs", theirs)
+    return [
+        [select_real(one_is_nan[0] | one_is_nan[1], math.inf, call("fabs", ours - theirs))],
+        [select_real(size < math.inf, size, 0.0)],
+    ]
+
+
+def maxima_kernel(
+    terms: Terms, layout: Layout, precision: Scalar, limits: Limits
+) -> tuple[Kernel, tuple[int, int]]:
+    """The kernel, and the shape of what each block stores: a row of maxima for each subgroup."""
     threads = min(256, limits.block_threads)
     thread = int_variable(THREAD, 0, threads - 1)
     most = 2**30 if math.prod(layout.shape) < 2**30 else 2**60
@@ -37,26 +60,18 @@ def extremes_kernel(layout: Layout, precision: Scalar, limits: Limits) -> tuple[
     number = int_variable("number", 0, 2 * most - 1)
     axes = sorted(range(len(layout.shape)), key=lambda axis: abs(layout.strides[axis]))
     index = dict(zip(axes, digits(number, [layout.shape[axis] for axis in axes]), strict=False))
-    value = memory.read_element(SOURCE, layout, [index[axis] for axis in sorted(axes)])
+    columns = terms(layout, [index[axis] for axis in sorted(axes)])
 
-    least, greatest, broken = (real_variable(name) for name in ("least", "greatest", "broken"))
-    visit: list[Statement] = []
-    for part in (value.real, value.imag)[: 1 + layout.is_complex]:
-        visit += [Accumulate(least, "fmin", part), Accumulate(greatest, "fmax", part)]
-        visit.append(Accumulate(broken, "fmax", select_real(part.equals(part), 0.0, 1.0)))
-
+    maxima = [real_variable(f"maximum{column}") for column in range(len(columns))]
+    visit = [Accumulate(m, t) for m, each in zip(maxima, columns, strict=True) for t in each]
     reducer = SubgroupReducer(thread, precision, limits)
-    results = [reducer.reduce("fmin", least), reducer.reduce("fmax", greatest)]
-    results.append(reducer.reduce("fmax", broken))
-    target, row = Buffer(TARGET, precision, precision.size), worker // reducer.lanes * 3
-    writes = [Write(target, row + column, result) for column, result in enumerate(results)]
+    target, row = Buffer(TARGET, precision, precision.size), worker // reducer.lanes * len(maxima)
+    writes = [Write(target, row + at, reducer.maximum(each)) for at, each in enumerate(maxima)]
     body = [
-        Declare(least, as_real(math.inf)),
-        Declare(greatest, as_real(-math.inf)),
-        Declare(broken, as_real(0.0)),
+        *(Declare(maximum, as_real(-math.inf)) for maximum in maxima),
         Loop(number, worker, int_variable(COUNT, 0, most), int_variable(STRIDE, 1, 2**25), visit),
         *reducer.statements,
         *guarded(reducer.leads, [Store(writes)]),
     ]
-    kernel = Kernel("extremes", body, precision, threads, shared_bytes=reducer.shared_bytes)
-    return kernel, threads // reducer.lanes
+    kernel = Kernel("maxima", body, precision, threads, shared_bytes=reducer.shared_bytes)
+    return kernel, (threads // reducer.lanes, len(maxima))

@@ -1,4 +1,4 @@
-"""Minima and maxima across threads.
+"""Maxima across threads.
 
 Values are widened before they get here, every thread takes part, if only with the neutral
 element, and the subgroup's width comes from the limits: no lane is ever read that did not write.
@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import Literal
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int
@@ -36,18 +35,18 @@ class SubgroupReducer:
     def leads(self) -> Bool:
         return (self.thread % self.lanes).equals(0)
 
-    def reduce(self, function: Literal["fmin", "fmax"], value: Real) -> Real:
+    def maximum(self, value: Real) -> Real:
         if self.shuffles:
             for bit in range(self.lanes.bit_length() - 1):
                 other = real_variable(f"lane{len(self.statements)}")
                 self.statements.append(Shuffle(other, value, 1 << bit))
-                value = call(function, value, other)
+                value = call("fmax", value, other)
             return value
         tile = Buffer(TILE, self.precision, self.precision.size, Space.SHARED)
         epoch = -1 - len(self.statements)
         first = self.thread // self.lanes * self.lanes
         values = [load_real(tile, first + lane, epoch) for lane in range(self.lanes)]
-        result = reduce(lambda a, b: call(function, a, b), values)
+        result = reduce(lambda a, b: call("fmax", a, b), values)
         self.statements += [Barrier(), Store([Write(tile, self.thread, value)]), Barrier()]
         self.statements.append(Evaluate([result]))
         return result

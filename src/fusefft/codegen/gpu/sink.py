@@ -45,7 +45,7 @@ def _watched(writes: list[Write], overflow: Overflow) -> list[Statement]:
     if overflow is Overflow.IGNORE:
         return [Store(writes)]
     sizes = [call("fabs", write.value) for write in writes if write.value is not ZERO]
-    watch = [Accumulate(_LARGEST, "fmax", select_real(s < math.inf, s, 0.0)) for s in sizes]
+    watch = [Accumulate(_LARGEST, select_real(s < math.inf, s, 0.0)) for s in sizes]
     if overflow is Overflow.RAISE:
         return [*watch, Store(writes)]
     scaled = [write._replace(value=write.value * _GAIN) for write in writes]
@@ -59,7 +59,7 @@ def with_peak(
     if step.overflow is Overflow.IGNORE:
         return body, 0
     reducer = SubgroupReducer(thread, step.precision, limits)
-    largest = reducer.reduce("fmax", _LARGEST)
+    largest = reducer.maximum(_LARGEST)
     matters = TRUE
     if step.overflow is Overflow.RAISE:
         matters = as_real(peak.OVERFLOWS_AT[step.target.layout.scalar]) <= largest

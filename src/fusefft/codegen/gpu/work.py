@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fusefft.algorithms.butterflies import butterfly
+from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.stages import Step
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.gpu.storage import Spread
@@ -117,6 +118,9 @@ def compute(step: Step, at: Index, read: Reader, whole: Pass, use: str) -> list[
         else:
             results = butterfly(values)
             elements = [Element(e.at, value) for e, value in zip(elements, results, strict=True)]
+    if len(prime_factors(count := len(elements))) == 1:
+        # Bins k and n - k come from the same sums, which can go once both are stored.
+        elements = [elements[k] for k in sorted(range(count), key=lambda k: min(k, count - k))]
     return push(step.storing, elements, environment("store"))
 
 

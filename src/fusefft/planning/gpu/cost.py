@@ -2,78 +2,29 @@
 
 A kernel is as slow as its scarcest resource: main memory, the path to the cache, instruction
 issue, on-chip memory, or the latency of a block that too few others overlap. The prediction is a
-smooth maximum of the five. The rates, in rates.json, were fitted to timings on an H100 by
-tools/fit_rates.py; other devices differ by their Limits alone.
+smooth maximum of the five. Devices differ by their Limits alone.
 """
 
 from __future__ import annotations
 
-import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Dim, Shape
-from fusefft.model.schedule import EARLY_LOAD_BYTES, RESERVED_BYTES, TICKET_BYTES, LineGroup
-from fusefft.planning.gpu.workload import Access, Sharing, Workload
-
-Array = Any
-"""A NumPy array with an entry for each schedule, or a number that holds for all."""
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import EARLY_LOAD_BYTES, RESERVED_BYTES, TICKET_BYTES
+from fusefft.planning.gpu.rates import Rates
+from fusefft.planning.gpu.trial import CACHE_LINE, Array, Runs, Trial
 
 _MOST_REGISTERS = 255
 _MOST_BLOCKS = 16
+_SCHEDULERS = 4
+"""A core's registers are split evenly among these, and a subgroup lives in one."""
+
 _MOST_VALUES = 64
 """In one thread and step. More compile slowly, so they are a last resort."""
-
-
-@dataclass(frozen=True)
-class Rates:
-    """Bytes and cycles are for one core; a `*_run` is a run's bytes at which its cost doubles."""
-
-    memory_bytes: float
-    cache_bytes: float
-    core_load_bytes: float
-    core_store_bytes: float
-    load_run: float
-    store_run: float
-    short_run: float
-    cache_load_run: float
-    cache_store_run: float
-    misaligned: float
-    instruction: float
-    double: float
-    point_instructions: float
-    wavefront: float
-    conflict: float
-    lookup: float
-    request: float
-    latency: float
-    barrier: float
-    serial_instruction: float
-    overlap: float
-    spill: float
-    cluster_latency: float
-    remote_bytes: float
-    cluster_loss: float
-    ticket: float
-    queue_cache: float
-    launch: float
-    sharpness: float
-    base_registers: float
-    value_registers: float
-    held_registers: float
-    fused_registers: float
-
-
-@cache
-def fitted_rates() -> Rates:
-    return Rates(**json.loads(files(__package__).joinpath("rates.json").read_text()))
 
 
 class Demand(NamedTuple):
@@ -91,172 +42,134 @@ class Demand(NamedTuple):
         return sum(part**rates.sharpness for part in parts) ** (1 / rates.sharpness) + rates.launch
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Schedules that share a staging, and all but the last group's width.
-
-    Attributes:
-        lines: The extents that `groups` cut; for a pass in a queue, those of one item.
-        repeats: The items of a queue.
-        blocks: None for as many as fit.
-    """
-
-    work: Workload
-    lines: Shape
-    groups: Sequence[LineGroup]
-    last_width: Array
-    threads: Array
-    width: int = 1
-    sharing: Sharing | None = None
-    cluster: int = 1
-    blocks: Array | None = None
-    repeats: int = 1
-
-    @property
-    def widths(self) -> list[Array]:
-        return [*(group.width for group in self.groups[:-1]), self.last_width]
-
-
 class Estimate(NamedTuple):
     demand: Demand
     blocks: Array
     fits: Array
-    tiles: Array
 
 
-def estimate(trial: Trial, limits: Limits, rates: Rates, in_queue: bool = False) -> Estimate:
-    work, threads, lanes = trial.work, trial.threads, limits.subgroup
-    tile_lines = math.prod(trial.widths)
-    tiles = math.prod(
-        np.ceil(math.prod(trial.lines[dim] for dim in group.dims) / width)
-        for group, width in zip(trial.groups, trial.widths, strict=True)
-    )
-    share = tile_lines / trial.cluster
-    load, store = _runs(trial, work.load, True), _runs(trial, work.store, False)
-    loaded, stored = work.load.line_bytes * share, work.store.line_bytes * share
+def least_time(step: Pass, limits: Limits, rates: Rates) -> float:
+    """What no schedule beats: the time to move the source and the target."""
+    moved = step.source.layout.nbytes + step.target.layout.nbytes
+    return moved / limits.cores / rates.memory_bytes + rates.launch
 
-    words, is_double = work.value_bytes / 4, work.value_bytes > 8
-    issue = on_chip = serial = registers = longest = 0.0
-    for number, step in enumerate(work.steps):
-        is_first, is_last = number == 0, number == len(work.steps) - 1
-        together = trial.width if is_first or is_last else 1
-        rounds = np.ceil(step.points * share / (threads * together)) * together
-        warps = np.ceil(step.points * share / lanes) * lanes / 32
-        instructions = step.arithmetic * (rates.double if is_double else 1) + step.bookkeeping
-        instructions += step.lookups + 2 * step.values + rates.point_instructions
-        accesses = (2 - is_first - is_last) * step.values
-        accesses *= 1 + rates.conflict * bool(step.values & (step.values - 1))
-        step_on_chip = warps * words * rates.wavefront * (accesses + step.lookups * rates.lookup)
-        if is_first:
-            early = np.minimum(rounds * step.values * words, EARLY_LOAD_BYTES / 4)
-            batches = np.ceil(rounds * step.values * words / np.maximum(early, step.values * words))
-        held = early if is_first else rounds * step.values * words * step.holds_all
-        working = (
-            step.values * words * rates.value_registers + rates.fused_registers * step.is_fused
+
+def registers_needed(trial: Trial, rates: Rates) -> Array:
+    """The fewest with which the compiler is expected not to spill."""
+    words, needed = trial.work.value_bytes / 4, 0.0
+    for number, (step, rounds) in enumerate(zip(trial.work.steps, trial.rounds, strict=True)):
+        own = step.values * words
+        working = own * (rates.value_registers + rates.prime_registers * step.is_prime)
+        working = working + step.lookups * words * rates.lookup_registers
+        working = working + own * rates.fused_registers * step.is_fused
+        working = working + np.minimum(rounds - 1, 3) * rates.round_registers
+        waiting = (rounds - 1) * own * step.holds_all
+        if number == 0:
+            waiting = np.minimum(rounds - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0)) * own
+        needed = np.maximum(needed, working + waiting * rates.held_registers)
+    return needed + rates.base_registers
+
+
+def register_cap(threads: Array, blocks: Array, limits: Limits) -> Array:
+    subgroups = np.ceil(threads * blocks / (_SCHEDULERS * limits.subgroup))
+    share = limits.core_registers // (subgroups * _SCHEDULERS * limits.subgroup)
+    return np.minimum(share // 8 * 8, _MOST_REGISTERS)
+
+
+def _blocks_that_fit(threads: Array, registers: Array, shared: Array, limits: Limits) -> Array:
+    row = _SCHEDULERS * limits.subgroup
+    by_registers = limits.core_registers // (np.ceil(registers / 8) * 8 * row) * row // threads
+    by_memory = limits.core_tile_bytes // (shared * 1.03 + RESERVED_BYTES)
+    by_threads = np.minimum(limits.core_threads // threads, _MOST_BLOCKS)
+    return np.maximum(np.minimum(np.minimum(by_registers, by_threads), by_memory), 1)
+
+
+def _computing(trial: Trial, limits: Limits, rates: Rates) -> tuple[Array, Array, Array]:
+    """One block's cycles of instruction issue, of on-chip memory, and of both if it were alone."""
+    work, lanes = trial.work, limits.subgroup
+    words, last = work.value_bytes / 4, len(work.steps) - 1
+    issue = on_chip = alone = longest = 0.0
+    for number, (step, rounds) in enumerate(zip(work.steps, trial.rounds, strict=True)):
+        warps = np.ceil(step.points * trial.share / lanes) * lanes / 32
+        instructions = step.arithmetic * (rates.double if words > 2 else 1) + step.lookups
+        instructions = instructions + (step.bookkeeping + 2 * step.values) * rates.bookkeeping
+        instructions = instructions + rates.point_instructions
+        conflicts = 1 + rates.conflict * bool(step.values & (step.values - 1))
+        accesses = ((number > 0) + (number < last)) * step.values * conflicts
+        own_issue = warps * (instructions * rates.instruction)
+        own_on_chip = warps * (words * rates.wavefront * (accesses + step.lookups * rates.lookup))
+        serial = instructions * rates.serial_instruction + step.lookups * rates.serial_lookup
+        own_alone = np.hypot((own_issue + own_on_chip) * rates.overlap, rounds * serial)
+        issue, on_chip = issue + own_issue, on_chip + own_on_chip
+        alone, longest = (
+            alone + own_alone + rates.barrier,
+            np.maximum(longest, rounds * step.values),
         )
-        registers = np.maximum(registers, np.maximum(working, held * rates.held_registers))
-        step_issue = warps * instructions * rates.instruction
-        serial = (
-            serial
-            + rates.barrier
-            + np.maximum(
-                (step_issue + step_on_chip) * rates.overlap,
-                rounds * instructions * rates.serial_instruction,
-            )
-        )
-        issue, on_chip = issue + step_issue, on_chip + step_on_chip
-        longest = np.maximum(longest, rounds * step.values)
-    on_chip = on_chip + rates.request * (loaded / load.request + stored / store.request)
+    return issue, on_chip, alone * np.maximum(longest / _MOST_VALUES, 1) ** 3
 
-    registers = registers + rates.base_registers
-    shared = work.tile_bytes * share + TICKET_BYTES * in_queue
+
+def _remote(trial: Trial, rates: Rates) -> Array:
+    """The cycles in which a block's data crosses to and from the rest of its cluster."""
+    if trial.sharing is None:
+        return 0.0
+    crossing = trial.work.tile_bytes * trial.share * (1 - 1 / trial.cluster)
+    first, last = trial.sharing.at_load is None, trial.sharing.at_store is None
+    storing = (1 + first * rates.remote_run / trial.load_runs.lanes) / rates.remote_store_bytes
+    loading = (1 + last * rates.remote_run / trial.store_runs.lanes) / rates.remote_load_bytes
+    return crossing * (storing * (first or not last) + loading * (last or not first))
+
+
+def _in_memory(runs: Runs, half_speed: float, rates: Rates) -> Array:
+    short = rates.short_run + rates.split_sector * runs.splits_sectors
+    return 1 + (half_speed / runs.tile) ** 2 + short / runs.tile
+
+
+def _in_cache(runs: Runs, run: float, split: float, rates: Rates) -> Array:
+    extra = run + split * runs.splits_sectors + rates.split_line * runs.splits_lines
+    return 1 + extra / np.minimum(runs.lanes, 2 * CACHE_LINE)
+
+
+def estimate(trial: Trial, limits: Limits, rates: Rates) -> Estimate:
+    work, threads, is_queued = trial.work, trial.threads, trial.items is not None
+    load, store = trial.load_runs, trial.store_runs
+    loaded, stored = work.load.line_bytes * trial.share, work.store.line_bytes * trial.share
+
+    registers = registers_needed(trial, rates)
+    shared = work.tile_bytes * trial.share + TICKET_BYTES * is_queued
     blocks = trial.blocks
     if blocks is None:
-        blocks = np.minimum(
-            limits.core_registers // (np.ceil(registers / 8 - 0.3) * 8 * threads), _MOST_BLOCKS
-        )
-        blocks = np.minimum(blocks, limits.core_threads // threads)
-        blocks = np.minimum(blocks, limits.core_tile_bytes // (shared * 1.04 + RESERVED_BYTES))
-        blocks = np.maximum(blocks, 1)
-    allotted = np.ceil(threads * blocks / (4 * lanes)) * 4 * lanes  # by quarters of a core
-    spilled = np.maximum(
-        registers - np.minimum(limits.core_registers // allotted // 8 * 8, _MOST_REGISTERS), 0
-    )
-    on_chip = on_chip + rates.spill * spilled * len(work.steps) * threads / 16
-    fits = (shared <= limits.tile_bytes) & (
-        threads * blocks <= max(limits.core_threads, limits.block_threads)
-    )
-    fits = fits & ((blocks == 1) | ((shared + RESERVED_BYTES) * blocks <= limits.core_tile_bytes))
+        blocks = _blocks_that_fit(threads, registers, shared, limits)
+    is_crowded = (shared + RESERVED_BYTES + 128) * blocks > limits.core_tile_bytes
+    is_crowded = is_crowded | (threads * blocks > limits.core_threads)
+    fits = (shared <= limits.tile_bytes) & ((blocks == 1) | np.logical_not(is_crowded))
 
-    latency = serial + rates.latency * batches + rates.ticket * in_queue
+    issue, on_chip, alone = _computing(trial, limits, rates)
+    for moved, runs, access in ((loaded, load, work.load), (stored, store, work.store)):
+        widest = min(CACHE_LINE, 32 * access.element_bytes * trial.width)
+        on_chip = on_chip + rates.request * moved / np.minimum(runs.lanes, widest)
+    spilled = np.maximum(registers - register_cap(threads, blocks, limits), 0)
+    detours = rates.spill * spilled * len(work.steps) * threads / 16 + _remote(trial, rates)
+
+    first_bytes = trial.rounds[0] * work.steps[0].values * work.value_bytes
+    waits = np.minimum(np.ceil(first_bytes / EARLY_LOAD_BYTES), trial.rounds[0])
+    latency = alone + detours + rates.latency * waits + rates.ticket * is_queued
     latency = latency + loaded / rates.core_load_bytes + stored / rates.core_store_bytes
-    latency = latency * np.maximum(longest / _MOST_VALUES, 1) ** 2
-    cached = loaded * (1 + rates.cache_load_run / load.lanes + rates.misaligned * load.waste)
-    cached = cached + stored * (
-        1 + rates.cache_store_run / store.lanes + rates.misaligned * store.waste
-    )
-    cores = limits.cores * (1 - rates.cluster_loss * (trial.cluster - 1))
-    if trial.sharing:
-        is_both_ways = trial.sharing.at_load is not None and trial.sharing.at_store is not None
-        remote = shared * (1 - 1 / trial.cluster) * (1 + is_both_ways) / rates.remote_bytes
-        on_chip, latency = on_chip + remote, latency + remote + rates.cluster_latency
+    latency = latency + rates.cluster_latency * np.log2(trial.cluster)
+    cached = loaded * _in_cache(load, rates.cache_load_run, rates.split_load, rates)
+    cached = cached + stored * _in_cache(store, rates.cache_store_run, rates.split_store, rates)
+    cached = cached + work.table_bytes * trial.share * rates.table_traffic
 
-    count = tiles * trial.cluster * trial.repeats
-    turns = np.maximum(count / cores, 1)
-    used = math.prod(trial.lines.values()) / (tiles * tile_lines)
+    count = trial.tiles * trial.cluster * (trial.items or 1)
+    turns = np.maximum(count / limits.cores * (1 + rates.cluster_loss * (trial.cluster - 1)), 1)
+    used = math.prod(trial.lines.values()) / (trial.tiles * trial.cluster * trial.share)
     memory = count * used / limits.cores / rates.memory_bytes
+    waves = turns / blocks
     demand = Demand(
-        memory * loaded * _slowdown(load.tile, rates.load_run, rates),
-        memory * stored * _slowdown(store.tile, rates.store_run, rates),
+        memory * loaded * _in_memory(load, rates.load_run, rates),
+        memory * stored * _in_memory(store, rates.store_run, rates),
         turns * used * cached / rates.cache_bytes,
         turns * issue,
-        turns * on_chip,
-        latency * (turns / blocks + (0 if in_queue else 1 - np.minimum(turns / blocks, 1) / 2)),
+        turns * (on_chip + detours),
+        latency * (waves if is_queued else np.maximum(waves + 0.5, 1)),
     )
-    return Estimate(demand, blocks, fits, tiles)
-
-
-def _slowdown(run: Array, half_speed: float, rates: Rates) -> Array:
-    return 1 + (half_speed / run) ** 2 + rates.short_run / run
-
-
-class _Runs(NamedTuple):
-    """Contiguous bytes: across the threads, in a whole tile, and in one request to the cache."""
-
-    lanes: Array
-    tile: Array
-    request: Array
-    waste: Array
-
-
-def _runs(trial: Trial, access: Access, is_load: bool) -> _Runs:
-    holder = None
-    if trial.sharing:
-        holder = trial.sharing.at_load if is_load else trial.sharing.at_store
-    dims: list[tuple[int, Dim, Array]] = [
-        (access.strides[dim], dim, extent)
-        for dim, extent in access.extents.items()
-        if dim not in trial.lines and extent > 1
-    ]
-    for group, width in zip(trial.groups, trial.widths, strict=True):
-        for dim in group.dims:
-            dims.append((access.strides[dim], dim, np.minimum(width, trial.lines[dim])))
-            width = np.maximum(width // trial.lines[dim], 1)
-    dims = sorted((each for each in dims if each[0]), key=lambda each: each[0])
-
-    def run_through(without: Dim | None) -> Array:
-        run: Array = access.element_bytes
-        goes_on = True
-        for stride, dim, extent in dims:
-            if dim == holder and trial.sharing:
-                extent = trial.sharing.radix // trial.cluster
-            is_first = stride == dims[0][0] and stride < 32  # small gaps waste what they waste
-            goes_on = goes_on & ((extent == 1) | ((dim != without) & ((stride == run) | is_first)))
-            run = np.where(goes_on & (extent > 1), stride * extent, run)
-        return run
-
-    lanes, tile = run_through(access.digit), run_through(None)
-    bytes_a_request = min(128, 32 * access.element_bytes * trial.width)
-    is_aligned = all(stride % 32 == 0 or stride < 32 for stride, _, _ in dims) & (lanes % 32 == 0)
-    waste = np.where(is_aligned, 0, 24 / np.minimum(lanes, 256))
-    return _Runs(lanes, tile, np.minimum(lanes, bytes_a_request), waste)
+    return Estimate(demand, blocks, fits)

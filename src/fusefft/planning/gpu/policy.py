@@ -16,7 +16,8 @@ from fusefft.model.problem import Overflow
 from fusefft.model.schedule import Queue, Schedule
 from fusefft.planning.cutting import Piece, cut
 from fusefft.planning.gpu import queues, schedules
-from fusefft.planning.gpu.cost import Rates, fitted_rates
+from fusefft.planning.gpu.cost import least_time
+from fusefft.planning.gpu.rates import Rates, fitted_rates
 from fusefft.planning.lengths import padded_lengths
 from fusefft.planning.recipes import DIRECT, Method, Question
 
@@ -105,6 +106,9 @@ class GpuPolicy:
         found: list[tuple[float, Way]] = [*self._single(step), *self._queued(step)]
         return [Piece(step, way, cost) for cost, way in sorted(found, key=lambda entry: entry[0])]
 
+    def floor(self, step: Pass) -> float:
+        return least_time(step, self.limits, self.rates)
+
     def _single(self, step: Pass) -> list[tuple[float, Schedule]]:
         source, target = replace(step.source, name=""), replace(step.target, name="")
         key = replace(
@@ -120,7 +124,7 @@ class GpuPolicy:
         ):
             return []
         if step not in self._queues:
-            parts = [piece.step for piece in cut(step, self._without_clusters(step))]
+            parts = [piece.step for piece in cut(step, self._without_clusters(step), self.floor)]
             is_queue = 2 <= len(parts) <= queues.MOST_PARTS
             self._queues[step] = (
                 queues.ranked(step, parts, self.limits, self.rates) if is_queue else []

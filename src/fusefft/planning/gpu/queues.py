@@ -11,18 +11,21 @@ import numpy as np
 
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
+from fusefft.model.problem import Overflow
 from fusefft.model.schedule import COUNTERS, RING, LineGroup, Queue, Schedule
 from fusefft.planning import buffers
 from fusefft.planning.cutting import packed_port
-from fusefft.planning.gpu.cost import Array, Demand, Rates, estimate
+from fusefft.planning.gpu.cost import Demand, estimate
+from fusefft.planning.gpu.rates import Rates
 from fusefft.planning.gpu.schedules import schedule_at, stagings, trials
+from fusefft.planning.gpu.trial import Array
 
 MOST_PARTS = 4
 
 _THREADS = np.array([128, 192, 256, 320, 384, 512, 640, 1024])
 _BLOCKS = np.array([1, 2, 3, 4, 5, 6, 8])
-_LEAD = 1.25
-"""How far one pass runs ahead of the next, as a multiple of the blocks that run at once."""
+_LEADS = np.array([0.4, 0.7, 1.1])[:, None, None]
+"""How far one pass may run ahead of the next, as a share of the blocks that run at once."""
 
 
 def item_group(whole: Pass) -> LineGroup | None:
@@ -34,6 +37,10 @@ def item_group(whole: Pass) -> LineGroup | None:
         return None
     dims = tuple(sorted(nearest, key=lambda dim: nearest[dim]))
     return LineGroup(dims, min(lines[dims[0]], max(1, int(128 // nearest[dims[0]]))))
+
+
+def item_count(whole: Pass, items: LineGroup) -> int:
+    return -(-whole.span.line_count // items.width)
 
 
 def item_bytes(whole: Pass, items: LineGroup) -> int:
@@ -51,7 +58,8 @@ def is_worth_queueing(whole: Pass, limits: Limits) -> bool:
 
 def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) -> list[Pass]:
     """The parts with their ports settled: between two of them the target, or else a ring."""
-    settled = [replace(parts[0], source=whole.source), *parts[1:]]
+    settled = [replace(part, overflow=Overflow.IGNORE) for part in parts]
+    settled[0] = replace(settled[0], source=whole.source)
     settled[-1] = replace(settled[-1], target=whole.target, overflow=whole.overflow)
     for number in range(len(parts) - 1, 0, -1):
         port = buffers.source_within_target(settled[number])
@@ -72,7 +80,7 @@ def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) 
 
 def queue_regions(whole: Pass, queue: Queue) -> dict[str, int]:
     """The workspace that a queue needs, by name."""
-    items = -(-whole.span.line_count // queue.items.width)
+    items = item_count(whole, queue.items)
     rings = (step.source for step, _ in queue.parts if step.source.name.startswith(RING))
     return {COUNTERS: 4 * (1 + items * len(queue.parts))} | {p.name: p.layout.nbytes for p in rings}
 
@@ -99,16 +107,17 @@ def _best_of(step: Pass, items: LineGroup, repeats: int, limits: Limits, rates: 
                 flat,
                 last_width=flat.last_width[..., None],
                 threads=flat.threads[..., None],
+                cluster=1,
                 blocks=_BLOCKS,
-                repeats=repeats,
+                items=repeats,
             )
-            result = estimate(trial, limits, rates, in_queue=True)
+            result = estimate(trial, limits, rates)
             halved = result.demand._replace(
                 loads=result.demand.loads / 2, stores=result.demand.stores / 2
             )
             costs = np.where(result.fits, halved.time(rates), np.inf)
             rows = costs.argmin(axis=0)
-            *demands, tiles, _ = np.broadcast_arrays(*result.demand, result.tiles, costs)
+            *demands, tiles, _ = np.broadcast_arrays(*result.demand, trial.tiles, costs)
             for column, layer in np.argwhere(costs.min(axis=0) < best.cost):
                 place = (rows[column, layer], column, layer)
                 best.cost[column, layer], best.tiles[column, layer] = costs[place], tiles[place]
@@ -117,20 +126,34 @@ def _best_of(step: Pass, items: LineGroup, repeats: int, limits: Limits, rates: 
     return best
 
 
-def queue_time(demands: Sequence[Demand], live_bytes: Array, limits: Limits, rates: Rates) -> Array:
-    """Only the ends reach main memory, and as much of the middle as the cache cannot keep."""
-    total = Demand(*(sum(parts) for parts in zip(*demands, strict=True)))
-    missed = 1 - 1 / (1 + (live_bytes / (limits.cache_bytes * rates.queue_cache)) ** 3)
+def queue_time(
+    whole: Pass,
+    parts: Sequence[Pass],
+    demands: Sequence[Demand],
+    lag: Array,
+    lead: Array,
+    limits: Limits,
+    rates: Rates,
+) -> Array:
+    """Only the ends reach main memory, and as much of the middle as the cache cannot keep.
+
+    Args:
+        lead: The tiles of `lag` rounds, as a share of the blocks that run at once.
+    """
+    items = item_group(whole)
+    assert items is not None
+    # The cache must hold a ring whole, and of the target what lies between two passes.
+    held = sum(2 * lag if part.source.name.startswith(RING) else lag + 1 for part in parts[1:])
+    crowding = held * item_bytes(whole, items) / (limits.cache_bytes * rates.queue_cache)
+    missed = 1 - 1 / (1 + crowding**3)
+    total = Demand(*(sum(each) for each in zip(*demands, strict=True)))
     loads, stores = demands[0].loads, demands[-1].stores
-    return total._replace(
+    time = total._replace(
         loads=loads + (total.loads - loads) * missed,
         stores=stores + (total.stores - stores) * missed,
+        latency=total.latency * (1 + rates.queue_stall * np.maximum(rates.queue_lead - lead, 0)),
     ).time(rates)
-
-
-def live_bytes(parts: Sequence[Pass], lag: Array, size: int) -> Array:
-    """What the cache must hold: a ring whole, and of the target what lies between two passes."""
-    return size * sum(2 * lag if p.source.name.startswith(RING) else lag + 1 for p in parts[1:])
+    return time * (1 + (len(parts) - 1) * lag / item_count(whole, items) / 4)
 
 
 def ranked(
@@ -139,22 +162,19 @@ def ranked(
     """Queues of `parts`, a cut of `whole`, cheapest first. All parts share threads and blocks."""
     items = item_group(whole)
     assert items is not None
-    repeats = -(-whole.span.line_count // items.width)
-    sketch = connected(whole, parts, items, 1)
-    bests = [_best_of(step, items, repeats, limits, rates) for step in sketch]
-    tiles = sum(best.tiles for best in bests)
-    lags = np.ceil(_LEAD * limits.cores * _BLOCKS / tiles)
-    live = live_bytes(sketch, lags, item_bytes(whole, items))
-    costs = queue_time([Demand(*best.demand) for best in bests], live, limits, rates)
-    costs = costs * (1 + (len(parts) - 1) * lags / repeats / 4)
-    fits = np.isfinite(sum(best.cost for best in bests))
-    fits &= tiles * (repeats + lags * len(parts)) < min(limits.largest_grid, 2**31)
-    found = []
-    for column, layer in sorted(map(tuple, np.argwhere(fits)), key=lambda place: costs[place])[:8]:
-        lag = int(lags[column, layer])
-        schedules = [best.makers[column, layer]() for best in bests]
-        found.append((float(costs[column, layer]), queue_of(whole, parts, schedules, lag)))
-    return found
+    count, sketch = item_count(whole, items), connected(whole, parts, items, 1)
+    bests = [_best_of(step, items, count, limits, rates) for step in sketch]
+    tiles, resident = sum(best.tiles for best in bests), limits.cores * _BLOCKS
+    lags = np.ceil(_LEADS * resident / tiles)
+    demands = [Demand(*best.demand) for best in bests]
+    costs = queue_time(whole, sketch, demands, lags, lags * tiles / resident, limits, rates)
+    fits = tiles * (count + lags * len(parts)) < min(limits.largest_grid, 2**31)
+    fits &= np.isfinite(sum(best.cost for best in bests))
+    found: dict[Queue, float] = {}
+    for place in sorted(map(tuple, np.argwhere(fits)), key=lambda place: costs[place])[:10]:
+        schedules = [best.makers[place[1:]]() for best in bests]
+        found.setdefault(queue_of(whole, parts, schedules, int(lags[place])), float(costs[place]))
+    return [(cost, queue) for queue, cost in found.items()]
 
 
 def queue_of(whole: Pass, parts: Sequence[Pass], schedules: Sequence[Schedule], lag: int) -> Queue:

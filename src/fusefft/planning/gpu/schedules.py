@@ -15,14 +15,16 @@ from fusefft.model.limits import Limits
 from fusefft.model.operations import Shape
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import LineGroup, Schedule, Staging
-from fusefft.planning.gpu.cost import Array, Rates, Trial, estimate
+from fusefft.planning.gpu.cost import estimate
 from fusefft.planning.gpu.radices import factorings
-from fusefft.planning.gpu.workload import Access, Workload, workload
+from fusefft.planning.gpu.rates import Rates
+from fusefft.planning.gpu.trial import CACHE_LINE, Array, Trial
+from fusefft.planning.gpu.workload import Access, Sharing, Workload, workload
 
 _LARGEST_RADIX = {Scalar.FLOAT32: 36, Scalar.FLOAT64: 25}
 _MOST_STAGINGS = 6
-_CACHE_LINE = 128
-_WIDTHS = np.array([1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13))])
+_SMALLEST_TILE_BYTES = 2048
+_WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13)))
 
 
 def stagings(whole: Pass) -> Iterator[tuple[Staging, Workload]]:
@@ -51,7 +53,7 @@ def _copies(access: Access, work: Workload) -> Sequence[bool]:
         return (False,)
     step = access.strides[access.digit]
     others = [s for dim, s in access.strides.items() if s and access.extents[dim] > 1]
-    is_broken = 0 < step < _CACHE_LINE and (step % 32 != 0 or step <= 64) and len(others) > 1
+    is_broken = 0 < step < CACHE_LINE and (step % 32 != 0 or step <= 64) and len(others) > 1
     return (False, True) if is_broken else (False,)
 
 
@@ -77,10 +79,10 @@ def groupings(work: Workload, lines: Shape) -> Iterator[tuple[LineGroup, ...]]:
     dims.sort(key=lambda dim: guide.strides[dim] or math.inf)
     yield (LineGroup(tuple(dims), 0),)
     if loads and stores and loads[0] != stores[0]:  # a transposition between lines
-        width = min(lines[stores[0]], _CACHE_LINE // work.store.element_bytes)
+        width = min(lines[stores[0]], CACHE_LINE // work.store.element_bytes)
         others = LineGroup(tuple(dim for dim in dims if dim != stores[0]), 0)
         yield from ((LineGroup((stores[0],), w), others) for w in {width, max(width // 2, 1)})
-    elif 1 < (count := math.prod(lines[dim] for dim in fast)) < _CACHE_LINE // guide.element_bytes:
+    elif 1 < (count := math.prod(lines[dim] for dim in fast)) < CACHE_LINE // guide.element_bytes:
         others = LineGroup(tuple(dim for dim in dims if dim not in fast), 0)
         yield LineGroup(tuple(fast), count), others  # a few channels: take them all
 
@@ -88,58 +90,72 @@ def groupings(work: Workload, lines: Shape) -> Iterator[tuple[LineGroup, ...]]:
 def trials(
     work: Workload, lines: Shape, thread_counts: Array, limits: Limits, clusters: bool
 ) -> Iterator[Trial]:
-    """Grids of the last group's width, down the rows, by threads, along the columns."""
+    """Grids of the last group's width and the cluster, down the rows, by threads."""
     is_narrow = min(work.load.element_bytes, work.store.element_bytes) < 8
     for groups in groupings(work, lines):
         count = math.prod(lines[dim] for dim in groups[-1].dims)
-        fixed_bytes = work.tile_bytes * math.prod(group.width for group in groups[:-1])
-        widths = np.unique(np.minimum(_WIDTHS, count))
-        plain = Trial(work, lines, groups, widths[:, None], thread_counts[None, :])
-        for sharing in [None, *(work.sharings if clusters else ())]:
-            for cluster in range(2, limits.cluster + 1) if sharing else (1,):
-                tile_bytes = widths * fixed_bytes / cluster
-                keep = tile_bytes <= limits.tile_bytes
-                if sharing:  # only for tiles that would leave a block alone on its core
-                    keep &= (tile_bytes * cluster > limits.tile_bytes / 2) & (widths <= 32)
-                    keep &= sharing.radix % cluster == 0
-                if not keep.any():
-                    continue
-                trial = replace(
-                    plain, last_width=widths[keep, None], sharing=sharing, cluster=cluster
-                )
-                yield trial
-                if is_narrow:
-                    yield replace(trial, width=2)
+        unit = work.tile_bytes * math.prod(group.width for group in groups[:-1])
+        widths = sorted({min(width, count) for width in _WIDTHS})
+        alone = [w for w in widths if w * unit <= limits.tile_bytes]
+        alone = [w for w in alone if w * unit >= _SMALLEST_TILE_BYTES] or alone[-10:]
+        options: list[tuple[Sharing | None, list[tuple[int, int]]]] = [
+            (None, [(w, 1) for w in alone])
+        ]
+        for sharing in work.sharings if clusters else ():
+            # Only for tiles that would otherwise have a core to themselves.
+            large = [w for w in widths if w <= 32 and w * unit > limits.tile_bytes / 2]
+            sizes = [size for size in range(2, limits.cluster + 1) if sharing.radix % size == 0]
+            pairs = [
+                (w, size) for w in large for size in sizes if w * unit <= limits.tile_bytes * size
+            ]
+            options.append((sharing, pairs))
+        for way, pairs in options:
+            if pairs:
+                width, cluster = np.array(pairs).T[..., None]
+                trial = Trial(work, lines, groups, width, thread_counts[None, :], 1, way, cluster)
+                yield from [trial, replace(trial, width=2)] if is_narrow else [trial]
 
 
 def schedule_at(staging: Staging, trial: Trial, blocks: Array, place: tuple[int, ...]) -> Schedule:
-    last_width, threads, blocks = np.broadcast_arrays(trial.last_width, trial.threads, blocks)
-    return Schedule(
-        staging,
-        (*trial.groups[:-1], trial.groups[-1]._replace(width=int(last_width[place]))),
-        int(threads[place]),
-        int(blocks[place]),
-        trial.cluster,
-        trial.sharing.step if trial.sharing else 0,
-        trial.width,
+    arrays = np.broadcast_arrays(trial.last_width, trial.threads, blocks, trial.cluster)
+    last_width, threads, blocks, cluster = (int(array[place]) for array in arrays)
+    groups = (*trial.groups[:-1], trial.groups[-1]._replace(width=last_width))
+    spread = trial.sharing.step if trial.sharing else 0
+    return Schedule(staging, groups, threads, blocks, cluster, spread, trial.width)
+
+
+def trial_of(
+    whole: Pass, schedule: Schedule, items: LineGroup | None = None, count: int = 0
+) -> Trial:
+    """The trial of just this schedule; with `items`, as a part of a queue of `count` of them."""
+    work = workload(whole, steps_of(whole, schedule.staging))
+    sharings = {sharing.step: sharing for sharing in work.sharings}
+    return Trial(
+        work,
+        items.one_tile_of(work.lines) if items else work.lines,
+        schedule.groups,
+        schedule.groups[-1].width,
+        schedule.threads,
+        schedule.width,
+        sharings[schedule.spread] if schedule.cluster > 1 else None,
+        schedule.cluster,
+        schedule.blocks,
+        count or None,
     )
 
 
 def thread_counts(limits: Limits) -> Array:
     step = min(limits.subgroup, limits.block_threads)
-    return np.arange(step, limits.block_threads + 1, step)
+    counts = np.arange(step, limits.block_threads + 1, step)
+    return counts[(counts <= 384) | (counts % 64 == 0)]
 
 
 def ranked(
     whole: Pass, limits: Limits, rates: Rates, each: int = 1
 ) -> list[tuple[float, Schedule]]:
     """The schedules that fit, cheapest first: the best `each` tiles of every trial."""
-    element_bytes = whole.precision.size * 2
-    is_alone = len(whole.span.core) == 1
-    if (
-        whole.span.line_elements * element_bytes > 2 * limits.tile_bytes * limits.cluster
-        and not is_alone
-    ):
+    line_bytes = whole.span.line_elements * whole.precision.size * 2
+    if line_bytes > limits.tile_bytes * limits.cluster and len(whole.span.core) > 1:
         return []
     found = []
     for staging, work in stagings(whole):

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.algorithms.elementwise import ComplexMap, Conjugate, Invoke, RealPart, Swap
+from fusefft.algorithms.factors import largest_prime_factor
 from fusefft.algorithms.fourstep import Merge, Split, Twiddle, Unmerged
 from fusefft.algorithms.real import Pack, Unfolded, Unpack
-from fusefft.algorithms.stages import Step, keeps_places, spread_dims
+from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims
 from fusefft.ir.node import walk
 from fusefft.model.operations import Dft, Dim, Mix, Operation, Shape, Strides
 from fusefft.model.passes import Pass, Port
 from fusefft.planning.gpu.radices import butterfly_instructions
 
+_NEAR_BYTES = 48 << 10
 _FREE = (Swap, Conjugate, RealPart, Split, Merge, Pack, Unpack)
 
 
@@ -35,6 +37,7 @@ class StepWork:
     lookups: float
     holds_all: bool
     is_fused: bool
+    is_prime: bool
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ class Access:
 
 @dataclass(frozen=True)
 class Sharing:
-    """A step whose digit a cluster could divide, and where that digit is at both ends."""
+    """A step whose digit a cluster could divide, and where that digit is at both ends.
+
+    None is for an end whose own butterflies run along the digit.
+    """
 
     step: int
     radix: int
@@ -66,9 +72,16 @@ class Sharing:
 
 @dataclass(frozen=True)
 class Workload:
+    """The bytes are for one line.
+
+    Attributes:
+        table_bytes: Of tables and parameters that are too large to stay near the core.
+    """
+
     steps: tuple[StepWork, ...]
     lines: Shape
     tile_bytes: int
+    table_bytes: float
     value_bytes: int
     load: Access
     store: Access
@@ -80,15 +93,16 @@ def workload(whole: Pass, steps: Sequence[Step]) -> Workload:
     lines = first.domain if len(steps) == 1 else whole.span.lines
     count, size = math.prod(lines.values()), whole.precision.size
     stored = [math.prod(s.result.shape.values()) * (1 + s.result.is_complex) for s in steps[:-1]]
-    holds_all = [
-        False,
-        *(not keeps_places(*run) for run in zip(steps, steps[1:], steps[2:], strict=False)),
-        False,
-    ]
+    moved = [not keeps_places(*run) for run in zip(steps, steps[1:], steps[2:], strict=False)]
+    works = [_step_work(*each, count) for each in zip(steps, [False, *moved, False], strict=False)]
+    batch = math.prod(extent for dim, extent in lines.items() if dim in whole.batch)
+    looked_up = sum(work.points * work.values * (work.lookups // work.values) for work in works)
+    is_far = looked_up * 2 * size * count // batch > _NEAR_BYTES
     return Workload(
-        tuple(_step_work(step, count, held) for step, held in zip(steps, holds_all, strict=False)),
+        tuple(works),
         lines,
         max(stored, default=0) * size // count,
+        looked_up * 2 * size * is_far,
         2 * size,
         _access(whole.source, first, first.load_strides(whole.source.byte_strides), count),
         _access(whole.target, last, last.store_strides(whole.target.byte_strides), count),
@@ -96,14 +110,17 @@ def workload(whole: Pass, steps: Sequence[Step]) -> Workload:
     )
 
 
-def _step_work(step: Step, lines: int, holds_all: bool) -> StepWork:
+def _step_work(step: Step, holds_all: bool, lines: int) -> StepWork:
     values = step.values
-    operations = step.loading + step.core + step.storing
-    arithmetic, bookkeeping, lookups = (
-        sum(c) for c in zip((0, 0, 0), *(_counts(op, values) for op in operations), strict=True)
-    )
+    arithmetic, bookkeeping, lookups = _total(step.loading + step.core + step.storing, values)
     points = math.prod(step.domain.values()) // lines
-    return StepWork(points, values, arithmetic, bookkeeping, lookups, holds_all, len(step.core) > 1)
+    is_fused, is_prime = len(step.core) > 1, largest_prime_factor(values) == values > 7
+    return StepWork(points, values, arithmetic, bookkeeping, lookups, holds_all, is_fused, is_prime)
+
+
+def _total(operations: Sequence[Operation], values: int) -> tuple[float, float, float]:
+    counts = [_counts(operation, values) for operation in operations]
+    return sum(c[0] for c in counts), sum(c[1] for c in counts), sum(c[2] for c in counts)
 
 
 def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
@@ -118,8 +135,8 @@ def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
         powers = (values - 1).bit_length()
         return 8 * (values - 1) - 4 * powers, 0, powers
     if isinstance(operation, Unmerged | Unfolded):
-        a, b, c = zip(*(_counts(each, values) for each in operation.maps), (0, 0, 0), strict=True)
-        return sum(a), sum(b) + 6 * values * isinstance(operation, Unfolded), sum(c)
+        arithmetic, bookkeeping, lookups = _total(operation.maps, values)
+        return arithmetic, bookkeeping + 6 * values * isinstance(operation, Unfolded), lookups
     if isinstance(operation, Invoke):
         callback = operation.callback
         nodes = list(walk([callback.real, *([] if callback.imag is None else [callback.imag])]))
@@ -146,7 +163,9 @@ def _sharings(steps: Sequence[Step]) -> tuple[Sharing, ...]:
         if (number in (0, len(steps) - 1) or len(step.core) > 1) and (
             holders := spread_dims(steps, number)
         ):
-            at_load = holders[0][0] if number else None
-            at_store = holders[-1][0] if number < len(steps) - 1 else None
+            at_load, at_store = (
+                None if is_remote(steps[end], holders[end][0]) else holders[end][0]
+                for end in (0, -1)
+            )
             found.append(Sharing(number, step.values, at_load, at_store))
     return tuple(found)

@@ -1,0 +1,129 @@
+"""Scratch arrays laid out like a problem's, on which candidate plans are checked and timed."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any, cast
+
+import numpy as np
+
+from fusefft.engine.extremes import largest_difference
+from fusefft.engine.launch import Launch
+from fusefft.engine.workspace import place_regions
+from fusefft.ir.callback import parameter_name
+from fusefft.ir.memory import Scalar
+from fusefft.model.layout import WIDEST_ACCESS, Layout
+from fusefft.model.problem import SCALE, SOURCE, TARGET, Problem, imag_name
+from fusefft.runtime.device import Accelerator, Address, Device, Memory
+
+_NOISE_ELEMENTS = 1_000_003 * 4
+"""The period of the data. Its large prime factor keeps lines from repeating each other."""
+
+_TOLERANCE = {
+    Scalar.FLOAT16: 4e-3,
+    Scalar.BFLOAT16: 3e-2,
+    Scalar.FLOAT32: 1e-5,
+    Scalar.FLOAT64: 2e-14,
+}
+"""For the largest difference between two right results, as a share of their peak."""
+
+_TIMED_SECONDS = 1e-3
+
+
+class ProvingGround:
+    """The first plan that it runs gives the result that the others must match."""
+
+    def __init__(self, problem: Problem, device: Device) -> None:
+        self.problem, self.device = problem, device
+        self.workers = os.cpu_count() or 1
+        self.values: dict[str, Any] = {SCALE: 1 / math.sqrt(math.prod(problem.lengths))}
+        self._inputs = [self._noise(SOURCE, problem.source)]
+        for slot, layout in enumerate(problem.parameters):
+            self.values |= {parameter_name(slot, imag): 1 for imag in (False, True)}
+            self._inputs += [self._noise(parameter_name(slot), layout)] if layout else []
+        self._target_bytes = _extent(problem.target)[1]
+        self._expected: Memory | None = None
+        self._target = device.allocate(self._target_bytes)
+        self._workspace: tuple[Memory | None, int] = None, 0
+
+    def seconds(self, launches: Sequence[Launch], timed: int, regions: Mapping[str, int]) -> float:
+        """The time of launch number `timed`; infinite if the whole plan's result is wrong."""
+        device, values = self.device, self.values
+        offsets, nbytes = place_regions(regions)
+        if nbytes > self._workspace[1]:
+            self._workspace = None, 0
+            self._workspace = device.allocate(nbytes), nbytes
+        if workspace := self._workspace[0]:
+            values |= {name: workspace.address + offset for name, offset in offsets}
+        if self._expected is None:
+            self._expected = device.allocate(self._target_bytes)
+            self._run(launches, self._expected)
+        self._run(launches, self._target)
+        if not self._agrees(self._expected.address):
+            return math.inf
+
+        def timing(repeats: int) -> float:
+            def work() -> None:
+                for _ in range(repeats):
+                    launches[timed](values, None, self.workers)
+
+            return device.time(work) / repeats
+
+        repeats = min(50, max(2, round(_TIMED_SECONDS / max(timing(1), 1e-6))))
+        return min(timing(repeats) for _ in range(2))
+
+    def _run(self, launches: Sequence[Launch], target: Memory) -> None:
+        self.device.zero(target.address, self._target_bytes)
+        self._point(TARGET, self.problem.target, target)
+        for launch in launches:
+            launch(self.values, None, self.workers)
+
+    def _agrees(self, expected: Address) -> bool:
+        scalar = self.problem.target.scalar
+        flat = Layout.contiguous([self._target_bytes // scalar.size], scalar, False)
+        difference, peak = largest_difference(flat, self._target.address, expected, self.device)
+        return difference <= peak * max(_TOLERANCE[scalar], _TOLERANCE[self.problem.precision])
+
+    def _point(self, name: str, layout: Layout, memory: Memory) -> None:
+        for plane, start in zip((name, imag_name(name)), _extent(layout)[0], strict=False):
+            self.values[plane] = memory.address + start
+
+    def _noise(self, name: str, layout: Layout) -> Memory:
+        device, nbytes = self.device, _extent(layout)[1]
+        memory, block = device.allocate(nbytes), _noise_block(layout.scalar)[:nbytes]
+        device.upload(memory.address, block)
+        for start in range(len(block), nbytes, len(block)):
+            count = min(len(block), nbytes - start)
+            if device.limits.is_cpu:
+                device.upload(memory.address + start, block[:count])
+            else:
+                cast(Accelerator, device).copy(memory.address + start, memory.address, count)
+        self._point(name, layout, memory)
+        return memory
+
+
+def _extent(layout: Layout) -> tuple[list[int], int]:
+    """Where each plane's element zero lies in one aligned allocation, and its bytes."""
+    starts, end, size = [], 0, layout.scalar.size
+    for strides in (layout.strides, layout.imag_strides):
+        if strides is not None:
+            spans = [size * step * (n - 1) for step, n in zip(strides, layout.shape, strict=True)]
+            spans.append(size * (layout.imag_offset or 0))
+            starts.append(_aligned(end - sum(span for span in spans if span < 0)))
+            end = _aligned(starts[-1] + sum(span for span in spans if span > 0) + size)
+    return starts, end
+
+
+def _aligned(nbytes: int) -> int:
+    return nbytes + -nbytes % WIDEST_ACCESS
+
+
+@lru_cache(maxsize=2)
+def _noise_block(scalar: Scalar) -> np.ndarray[Any, Any]:
+    numbers = np.random.default_rng(0).random(_NOISE_ELEMENTS, np.float32) - np.float32(0.5)
+    if scalar is Scalar.BFLOAT16:
+        return (numbers.view(np.uint32) >> 16).astype(np.uint16).view(np.uint8)
+    return (numbers if scalar.is_float else numbers * 4 + 2).astype(scalar.value).view(np.uint8)

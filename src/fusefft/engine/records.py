@@ -1,0 +1,115 @@
+"""Tuning records: the winner of a measurement, kept for one problem and one model of device.
+
+A record is a JSON file. Users keep them, so every later release must read each version of the
+format; docs/tuning.md describes it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+from fusefft.ir.callback import Callback
+from fusefft.ir.node import Expr, walk
+from fusefft.model.layout import Layout
+from fusefft.model.problem import Problem
+from fusefft.planning.choices import choices_of, replayed
+from fusefft.planning.outline import Outline
+from fusefft.runtime.device import Device
+
+VERSION = 1
+
+
+def directory() -> Path:
+    if named := os.environ.get("FUSEFFT_TUNING_DIR"):
+        return Path(named)
+    import platformdirs
+
+    return platformdirs.user_data_path("fusefft", appauthor=False) / "tuning"
+
+
+def subject(problem: Problem, device: Device) -> dict[str, Any]:
+    """What a record is about. It names the file, so it is spelt out and must never change."""
+    return {
+        "device": device.model,
+        "dialect": device.dialect,
+        "kind": problem.kind.value,
+        "precision": problem.precision.value,
+        "source": _layout(problem.source),
+        "target": _layout(problem.target),
+        "axes": problem.axes,
+        "lengths": problem.lengths,
+        "inverse": problem.inverse,
+        "trig_type": problem.trig_type,
+        "orthogonalize": problem.orthogonalize,
+        "center": problem.center,
+        "starts": problem.starts,
+        "callbacks": [_digest(each) for each in (problem.load, problem.spectral, problem.store)],
+        "parameters": [layout and _layout(layout) for layout in problem.parameters],
+        "aliasing": problem.aliasing.value,
+    }
+
+
+def _layout(layout: Layout) -> list[Any]:
+    return [
+        layout.scalar.value,
+        layout.shape,
+        layout.strides,
+        layout.imag_offset,
+        layout.imag_strides,
+    ]
+
+
+def _digest(callback: Callback | None) -> str | None:
+    if callback is None:
+        return None
+    roots = [callback.real] + ([] if callback.imag is None else [callback.imag])
+    numbers: dict[Expr, int] = {node: number for number, node in enumerate(walk(roots))}
+    nodes = [[type(n).__name__, n.op, n.data, [numbers[arg] for arg in n.args]] for n in numbers]
+    return hashlib.sha256(json.dumps([nodes, [numbers[r] for r in roots]]).encode()).hexdigest()
+
+
+def path_for(problem: Problem, device: Device) -> Path:
+    name = hashlib.sha256(json.dumps(subject(problem, device), sort_keys=True).encode()).hexdigest()
+    return directory() / f"{name[:32]}.json"
+
+
+def read(problem: Problem, device: Device) -> bytes:
+    """The record's text; empty if there is none."""
+    try:
+        return path_for(problem, device).read_bytes()
+    except OSError:
+        return b""
+
+
+def plan_from(text: bytes, problem: Problem, device: Device) -> Outline | None:
+    """The recorded plan; None, with a warning, if the text cannot give one."""
+    try:
+        record = json.loads(text)
+        if not isinstance(record, dict) or record.get("version") != VERSION:
+            raise ValueError(f"it is not of version {VERSION}; a later release may have written it")
+        return replayed(problem, device.limits, record.get("choices", {}))
+    except ValueError as error:
+        where = path_for(problem, device)
+        warnings.warn(f"the tuning record {where} is ignored: {error}", RuntimeWarning, 2)
+        return None
+
+
+def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> None:
+    record = {
+        "version": VERSION,
+        "subject": subject(problem, device),
+        "seconds": seconds,
+        "choices": choices_of(plan),
+    }
+    path = path_for(problem, device)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        draft.write_text(json.dumps(record))
+        draft.replace(path)

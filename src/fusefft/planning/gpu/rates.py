@@ -1,0 +1,72 @@
+"""The cost model's constants. tools/fit_rates.py fits them to timings on an H100."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Cycles and bytes a cycle are for one core. A `*_run` is in bytes: shorter runs cost more."""
+
+    # Main memory and the cache
+    memory_bytes: float
+    load_run: float
+    store_run: float
+    short_run: float
+    split_sector: float
+    cache_bytes: float
+    cache_load_run: float
+    cache_store_run: float
+    split_load: float
+    split_store: float
+    split_line: float
+    table_traffic: float
+    # Instructions and on-chip memory
+    instruction: float
+    double: float
+    bookkeeping: float
+    point_instructions: float
+    wavefront: float
+    conflict: float
+    lookup: float
+    request: float
+    spill: float
+    # One block's latency
+    latency: float
+    core_load_bytes: float
+    core_store_bytes: float
+    barrier: float
+    serial_instruction: float
+    serial_lookup: float
+    overlap: float
+    # Clusters
+    cluster_latency: float
+    remote_load_bytes: float
+    remote_store_bytes: float
+    remote_run: float
+    cluster_loss: float
+    # Queues
+    ticket: float
+    queue_cache: float
+    queue_lead: float
+    queue_stall: float
+    # The whole
+    launch: float
+    sharpness: float
+    # Registers
+    base_registers: float
+    value_registers: float
+    prime_registers: float
+    lookup_registers: float
+    held_registers: float
+    fused_registers: float
+    round_registers: float
+
+
+@cache
+def fitted_rates() -> Rates:
+    return Rates(**json.loads(files(__package__).joinpath("rates.json").read_text()))

@@ -1,0 +1,100 @@
+"""Measured plans, and the records that keep them."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fusefft.engine import records, tuning
+from fusefft.engine.build import build
+from fusefft.engine.proving import ProvingGround
+from fusefft.planning.choices import choices_of, replayed
+from fusefft.planning.outline import outline
+from fusefft.runtime.discovery import find
+from fusefft.runtime.targets import TARGETS
+
+from .problems import make_case, relative_error, run
+from .test_schedules import TINY_GPU, simulated, variants
+
+RECORDS = Path(__file__).parent / "records"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
+    return tmp_path
+
+
+@dataclasses.dataclass
+class Absent:
+    model: str = "NVIDIA H100 80GB HBM3"
+    dialect: str = "cuda"
+    limits: object = TARGETS["sm_90"][1]
+
+
+def test_a_measured_plan_is_recorded_once_and_used_from_then_on(device, folder, monkeypatch):
+    case, device = make_case("rfft", (12, 96), [1], dtype=np.float32), find(device)
+    measured = build(case.problem, device, "measure")
+    assert relative_error(run(measured, case), case.expected) < 2e-7
+    (path,) = folder.iterdir()
+    assert json.loads(path.read_text())["version"] == 1
+
+    monkeypatch.setattr(tuning, "measure", None)
+    monkeypatch.setattr("fusefft.engine.build.outline", None)
+    monkeypatch.setenv("FUSEFFT_CACHE_DIR", "")
+    for effort in ("estimate", "measure"):
+        assert build(case.problem, device, effort).sources() == measured.sources()
+
+
+def test_a_candidate_with_another_result_cannot_win(device):
+    case, device = make_case("fft", (4, 16), [1], dtype=np.float32), find(device)
+    right = build(case.problem, device).launches
+    wrong = build(dataclasses.replace(case.problem, inverse=True), device).launches
+    ground = ProvingGround(case.problem, device)
+    assert 0 < ground.seconds(right, 0, {}) < np.inf
+    assert ground.seconds(wrong, 0, {}) == np.inf
+    assert ground.seconds([lambda values, stream, workers: None], 0, {}) == np.inf
+
+
+@pytest.mark.parametrize(("name", "shape"), [("fft", (9, 768)), ("real filter", (9, 24, 32))])
+def test_every_kind_of_choice_survives_as_data(name, shape):
+    case = make_case(name, shape, range(1, len(shape)))
+    for _, plan in list(variants(case, TINY_GPU))[::5]:
+        again = replayed(case.problem, TINY_GPU, json.loads(json.dumps(choices_of(plan))))
+        assert [(p.step, p.way) for p in again.pieces] == [(p.step, p.way) for p in plan.pieces]
+
+
+@pytest.mark.parametrize(
+    ("file", "name", "shape"), [("queue", "fft", (9, 331)), ("cluster", "rfft", (9, 24, 48))]
+)
+def test_records_of_version_1_still_open(file, name, shape, folder):
+    """These files stand for what users have stored: they must never be written again."""
+    case, device = make_case(name, shape, range(1, len(shape))), Absent("tiny", limits=TINY_GPU)
+    (stored,) = RECORDS.glob(f"1/{file}/*.json")
+    assert records.path_for(case.problem, device).name == stored.name
+    plan = records.plan_from(stored.read_bytes(), case.problem, device)
+    assert choices_of(plan)["passes"] == json.loads(stored.read_text())["choices"]["passes"]
+    assert relative_error(simulated(case, plan, TINY_GPU), case.expected) < 2e-15
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ('"version": 1', '"version": 2', "later release"),
+        ('"choices"', '"choices', "Expecting"),
+        ('"passes"', '"passing"', "do not make a plan"),
+        ('"radices": [[', '"radices": [[2, ', "radices"),
+        ('"threads": ', '"threads": 99', "size"),
+        ('"dims": ["x0"]', '"dims": []', "groups"),
+        ('"direct", "size": 0', '"bluestein", "size": 1024', "methods"),
+    ],
+)
+def test_a_damaged_record_is_ignored_with_a_warning(before, after, cause):
+    problem, device = make_case("fft", (64, 1024), [1]).problem, Absent()
+    records.write(problem, device, outline(problem, device.limits), 1.0)
+    text = records.read(problem, device).decode()
+    assert before in text
+    with pytest.warns(RuntimeWarning, match=cause):
+        assert records.plan_from(text.replace(before, after).encode(), problem, device) is None

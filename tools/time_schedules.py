@@ -1,0 +1,166 @@
+"""Times many schedules of many passes on a CUDA device, as data for fit_rates.py.
+
+    python tools/time_schedules.py OUT.pickle --seed 1 --problems 120 --seconds 150
+
+It takes the cost model's favourites and some that it likes less, and checks a sample of each result
+against that of the
+first schedule of its pass. It needs CuPy.
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import multiprocessing
+import pickle
+import random
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from shapes import Sizes, batched, drawn
+
+from fusefft.codegen.gpu.kernels import generate
+from fusefft.engine import gpu
+from fusefft.model.limits import Limits
+from fusefft.model.passes import Pass
+from fusefft.model.schedule import Queue, Schedule
+from fusefft.planning.gpu.policy import GpuPolicy
+from fusefft.planning.gpu.queues import queue_of
+from fusefft.planning.outline import outlines
+from fusefft.render.c import render
+from fusefft.runtime.device import Binary
+from fusefft.runtime.nvrtc import compile_for
+
+BUFFER_BYTES = 6 << 30
+
+
+@dataclass
+class Sample:
+    sizes: Sizes
+    step: Pass
+    way: Schedule | Queue
+    limits: Limits
+    registers: int = 0
+    spilled_bytes: int = 0
+    seconds: float = math.nan
+    error: float = math.nan
+
+
+def candidates(task: tuple[Sizes, Limits, int]) -> list[Sample]:
+    sizes, limits, seed = task
+    rng, problem = random.Random(f"{seed}{sizes}"), batched(*sizes)
+    policy = GpuPolicy(limits, problem.precision, breadth=3)
+    plans = outlines(problem, policy, 1.3)
+    near = [plan for plan in plans[1:] if plan.cost < 1.3 * plans[0].cost]
+    samples = []
+    for rank, plan in enumerate([plans[0], *rng.sample(near, min(2, len(near)))]):
+        for step in plan.passes:
+            pieces = policy.ways(step)
+            others = [piece.way for piece in pieces[1:] if piece.cost < 1.3 * pieces[0].cost]
+            ways = [pieces[0].way]
+            if rank == 0:
+                ways += others[:2] + rng.sample(others[2:], min(3, len(others[2:])))
+                ways += [nudged(step, rng.choice(ways[:3]), rng) for _ in range(3)]
+            samples += [Sample(sizes, step, way, limits) for way in dict.fromkeys(ways)]
+    return samples
+
+
+def nudged(step: Pass, way: Schedule | Queue, rng: random.Random) -> Schedule | Queue:
+    """With another lag, or other threads or blocks, than the model would ever choose."""
+    if isinstance(way, Queue):
+        lag = max(1, round(way.lag * rng.choice([0.5, 0.7, 1.5, 2])))
+        parts, schedules = zip(*way.parts, strict=True)
+        return queue_of(step, parts, schedules, lag)
+    threads = way.threads * rng.choice([0.5, 1, 2])
+    if threads != way.threads and threads % 32 == 0 and threads <= 1024:
+        blocks = way.blocks if threads < way.threads else max(1, round(way.blocks * 0.7))
+        return replace(way, threads=int(threads), blocks=min(blocks, int(2048 // threads)))
+    return replace(way, blocks=max(1, round(way.blocks * 0.7 - 0.1)))
+
+
+def prepared(task: tuple[Sample, str]) -> tuple[Sample, gpu.Blueprint, Binary]:
+    sample, architecture = task
+    program = generate(sample.step, sample.way, sample.limits)
+    source = render(program.kernel, "cuda")
+    binary = compile_for(source.text, architecture)
+    sample = replace(sample, registers=binary.registers, spilled_bytes=binary.spilled_bytes)
+    return sample, gpu.blueprint(sample.step, sample.way, program, source, {}), binary
+
+
+class Bench:
+    """Buffers that every sample shares."""
+
+    def __init__(self, device: Any) -> None:
+        import cupy
+
+        self.cupy, self.device = cupy, device
+        self.noise = {
+            size: (cupy.random.random(BUFFER_BYTES // max(size, 4), "f") - 0.5).astype(f"f{size}")
+            for size in (2, 4, 8)
+        }
+        self.output = cupy.empty(BUFFER_BYTES, "u1")
+        self.spare = cupy.empty((5, 128 << 20), "u1")
+        self.firsts: dict[Pass, Any] = {}
+
+    def measure(self, sample: Sample, launch: gpu.GpuLaunch) -> Sample:
+        step = sample.step
+        source, size = self.noise[step.source.layout.scalar.size], step.target.layout.scalar.size
+        output = self.output[: step.target.layout.nbytes].view(f"f{size}")
+        names = ["counters", "ring1", "ring2", "ring3"]
+        values = {name: row.data.ptr for name, row in zip(names, self.spare, strict=False)}
+        values["param0"] = self.noise[step.precision.size].data.ptr
+        values |= {step.source.name: source.data.ptr, step.target.name: output.data.ptr}
+        output[:] = source[: len(output)] if step.is_in_place else math.nan
+        launch(values, None, 1)
+        probe = output[:: len(output) // 100_003 | 1].astype("d")
+        first = self.firsts.setdefault(step, probe)
+        error = float(abs(probe - first).max() / abs(first).max())
+
+        def twice() -> None:
+            launch(values, None, 1)
+            launch(values, None, 1)
+
+        launch(values, None, 1)
+        seconds = self.device.time(twice) / 2
+        return replace(sample, seconds=seconds, error=error)
+
+
+def sweep(all_sizes: Sequence[Sizes], seed: int, seconds: float) -> Iterator[Sample]:
+    from fusefft.runtime.cuda import cuda_device
+
+    deadline = time.monotonic() + seconds
+    with multiprocessing.get_context("spawn").Pool(multiprocessing.cpu_count() - 1) as pool:
+        device = cuda_device(0)
+        lists = pool.map_async(candidates, [(sizes, device.limits, seed) for sizes in all_sizes], 1)
+        bench = Bench(device)
+        tasks = [(sample, device.architecture) for samples in lists.get() for sample in samples]
+        print(len(tasks), "kernels", flush=True)
+        for sample, plan, binary in pool.imap_unordered(prepared, tasks, 3):
+            if time.monotonic() > deadline:
+                return
+            yield bench.measure(sample, gpu.GpuLaunch(plan, binary, device))
+
+
+def record(samples: Iterator[Sample], path: Path) -> None:
+    with path.open("wb") as file:
+        for sample in samples:
+            pickle.dump(vars(sample), file)
+            tolerance = np.finfo(sample.step.target.layout.scalar.value).eps * 50
+            if not sample.error < tolerance:
+                print("WRONG", sample.sizes, sample.error, getattr(sample.way, "lag", sample.way))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--problems", type=int, default=120)
+    parser.add_argument("--seconds", type=float, default=150)
+    options = parser.parse_args()
+    record(
+        sweep(drawn(options.seed, options.problems), options.seed, options.seconds), options.output
+    )
