@@ -7,7 +7,7 @@ import random
 
 import numpy as np
 import pytest
-from support.accuracy import assert_close, assert_within, random_array, reference
+from support.accuracy import assert_close, assert_within, random_array, reference, relative_error
 from support.guarded import Guarded
 from support.resident import to_device, to_host
 
@@ -256,9 +256,9 @@ def check_options_drawn_together(seed, device):
     getattr(fusefft, name)(x, out=out, **options, **keywords)
     source.assert_unchanged()
     target.assert_only_elements_changed()
-    assert_within(
-        real.astype("f8") + 1j * imag.astype("f8"), expected, 5e-4 if stored == "f2" else 1e-6
-    )
+    rounded = expected.real.astype(stored) + 1j * expected.imag.astype(stored).astype("f8")
+    limit = relative_error(rounded, expected) + 2e-6
+    assert_within(real + 1j * imag.astype("f8"), expected, limit)
 
 
 @pytest.mark.parametrize("seed", range(60))

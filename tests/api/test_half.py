@@ -54,6 +54,12 @@ def test_narrowing_rounds_to_nearest_even(stored, dtype, device):
     np.testing.assert_array_equal(actual.astype("f4"), x.astype(narrow(stored)).astype("f4"))
 
 
+def test_a_plan_for_bfloat16_pairs_allocates_pairs():
+    out = Pairs(np.empty((4, 2), narrow("bfloat16")))
+    result = fusefft.plan(fusefft.fft, np.ones(4), out=out)(np.ones(4))
+    assert result.array.dtype == out.array.dtype and joined(result).tolist() == [4, 0, 0, 0]
+
+
 def radar_frame():
     samples, chirps = np.ogrid[:256, :128]
     echo = 4 * np.exp(2j * np.pi * (samples * 20 / 256 + chirps * 9 / 128))
@@ -69,7 +75,7 @@ def test_a_radar_frame_whose_sum_passes_the_range(device):
         fusefft.fft2(x, **keywords)
     error = pickle.loads(pickle.dumps(caught.value))
     assert isinstance(error, OverflowError)
-    assert error.peak == pytest.approx(abs(expected.view("f8")).max(), 1e-5)
+    assert error.peak == pytest.approx(abs(expected.astype("c16").view("f8")).max(), 1e-5)
     fitted = fusefft.fft2(x, scale=error.factor, **keywords)
     assert_within(joined(fitted), expected * error.factor, 5e-4)
     result, factor = fusefft.fft2(x, scale="auto", **keywords)

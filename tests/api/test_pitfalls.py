@@ -157,6 +157,7 @@ def test_memory_is_level_over_many_calls():
     def work(count):
         for step in range(count):
             fusefft.fft(x), fusefft.fft(x, scale=step), fusefft.fft(x, store=lambda z: z * z)
+        gc.collect()
         return tracemalloc.get_traced_memory()[0]
 
     work(1)

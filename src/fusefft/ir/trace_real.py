@@ -94,8 +94,9 @@ def _maximum(a: Real, b: Real) -> Real:
 
 def _log_add(exponential: str, a: Real, b: Real) -> Real:
     unit = 1.0 if exponential == "exp" else 1 / math.log(2)
-    gap = select_real(a.equals(b), 0.0, negative(apply("fabs", subtract(a, b))))
-    return add(_maximum(a, b), multiply(apply("log1p", apply(exponential, gap)), unit))
+    ratio = apply(exponential, negative(apply("fabs", subtract(a, b))))
+    excess = select_real(a.equals(b), math.log(2) * unit, multiply(apply("log1p", ratio), unit))
+    return add(_maximum(a, b), excess)
 
 
 _SAME_NAME = (

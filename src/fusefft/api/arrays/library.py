@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.api.elements import COMPLEX32, Element
+from fusefft.api.elements import Element
 from fusefft.api.overlap import Plane, overlaps_itself, planes_of
 from fusefft.model.layout import WIDEST_ACCESS, Layout, alignment_of
 from fusefft.runtime.device import Address, Device, Stream
@@ -108,7 +108,7 @@ class Library(ABC):
 
     def has_dtype(self, element: Element) -> bool:
         """Whether there are such arrays; complex ones that there are not come as Pairs."""
-        return element != COMPLEX32
+        return not (element.is_complex and element.scalar.is_narrow)
 
     def usual(self, element: Element, form: Form) -> Element:
         """The type of a result that SciPy would give as `element`, for an input of this form."""

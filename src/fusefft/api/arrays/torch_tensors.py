@@ -65,7 +65,7 @@ class TorchTensors(Library):
         return _empty(nbytes, torch.uint8, like.device)
 
     def has_dtype(self, element: Element) -> bool:
-        return True
+        return element == COMPLEX32 or super().has_dtype(element)
 
     def usual(self, element: Element, form: Form) -> Element:
         is_half = form.element == COMPLEX32 and not form.is_view

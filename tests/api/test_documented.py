@@ -1,0 +1,43 @@
+"""The examples in the public docstrings and in the manual's pages on the interface.
+
+A `pycon` block is a doctest. A `python` block needs a GPU and CuPy, and asserts for itself.
+"""
+
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fusefft
+
+PAGES = ["transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
+DOCUMENTED = [name for name in fusefft.__all__ if not name.endswith("Error")]
+
+
+def blocks(page, language):
+    text = (Path(__file__).parents[2] / "docs" / f"{page}.md").read_text(encoding="utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
+
+
+def check_examples(text, name, **known):
+    examples = doctest.DocTestParser().get_doctest(text, known, name, None, 0)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(examples)
+    assert attempted and not failed
+
+
+@pytest.mark.parametrize("name", DOCUMENTED)
+def test_a_public_name_has_examples_that_hold(name):
+    check_examples(getattr(fusefft, name).__doc__, name, np=np, fusefft=fusefft)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_examples_hold(page):
+    check_examples("\n".join(blocks(page, "pycon")), page)
+
+
+@pytest.mark.parametrize("page", ["arrays", "plans"])
+def test_a_pages_examples_hold_on_a_gpu(page, cupy):
+    (block,) = blocks(page, "python")
+    exec(block, {"fusefft": fusefft})
