@@ -16,9 +16,6 @@ from fusefft.ir.real import Real
 
 LANE = "lane"
 
-Input = Buffer | Int | Real
-"""What a routine is told when it runs: a buffer's address, or a variable's value."""
-
 
 def variable(name: str, low: int, high: int) -> Int:
     """It stays a variable even if it has one value, so that the code is alike for all extents."""
@@ -84,9 +81,9 @@ Statement = Loop | Let | Cases | Stores | Peak | Prefetch
 
 @dataclass(frozen=True)
 class Routine:
-    """
+    """Its buffers, and the variables that no statement sets, are its arguments.
+
     Attributes:
-        inputs: Those that come first among its arguments, in this order.
         lifts_constants: Whether lengths, strides and offsets become arguments too, so that one
             compiled routine serves many shapes.
     """
@@ -94,5 +91,4 @@ class Routine:
     precision: Scalar
     lanes: int
     body: Sequence[Statement]
-    inputs: Sequence[Input] = ()
     lifts_constants: bool = False

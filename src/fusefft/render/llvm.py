@@ -26,11 +26,6 @@ class Rendered:
 
 def render(routine: Routine) -> Rendered:
     printer = _Printer(routine)
-    for source in routine.inputs:
-        if isinstance(source, Buffer):
-            printer.base(source)
-        else:
-            printer.value(source)
     printer.body(routine.body)
     printer.report_peak()
     bits = 8 * routine.lanes * routine.precision.size

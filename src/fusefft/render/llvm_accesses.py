@@ -20,7 +20,7 @@ from fusefft.ir.integer import Int
 from fusefft.ir.loops import Routine
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr
-from fusefft.render.llvm_builder import literal, mangled, typed
+from fusefft.render.llvm_builder import Named, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL, Expressions
 from fusefft.render.llvm_storage import stored_type, to_integer, to_real, to_stored
 
@@ -53,8 +53,9 @@ class Accesses(Expressions):
         self._runs: dict[Expr, Run[Expr]] = {}
 
     def base(self, buffer: Buffer) -> str:
-        return self.known.get(buffer) or self.remember(
-            buffer, self.cast("inttoptr", "i64", self.input(buffer), "ptr")
+        source = Named(buffer.name, table=buffer.table)
+        return self.known.get(source) or self.remember(
+            source, self.cast("inttoptr", "i64", self.input(source), "ptr")
         )
 
     def pointer(self, buffer: Buffer, position: Int, lane: int = 0, distance: int = 0) -> str:

@@ -8,12 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
-from fusefft.ir.loops import Input, Routine
-from fusefft.ir.memory import Scalar
+from fusefft.ir.loops import Routine
+from fusefft.ir.memory import ConstantTable, Scalar
 
-Argument = int | Input
-"""An int is a constant, in one word. An Input takes two: a slot of the frame, and an addend."""
+
+class Named(NamedTuple):
+    """An address or a variable, or else the address of `table`."""
+
+    name: str
+    is_real: bool = False
+    table: ConstantTable | None = None
+
+
+Argument = int | Named
+"""An int is a constant, in one word. The others take two: a slot of the frame, and an addend."""
 
 
 def typed(element: str, width: int) -> str:
@@ -137,7 +147,7 @@ class Builder:
         self.arguments.append(value)
         return self._next_word()
 
-    def input(self, source: Input) -> str:
+    def input(self, source: Named) -> str:
         """As a 64-bit integer."""
         self.arguments.append(source)
         place = self.offset("i64", "%frame", self._next_word())

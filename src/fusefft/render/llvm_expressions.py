@@ -9,7 +9,7 @@ from fusefft.ir.integer import Int, Terms
 from fusefft.ir.loops import LANE, Routine
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
-from fusefft.render.llvm_builder import Builder, literal, mangled, typed
+from fusefft.render.llvm_builder import Builder, Named, literal, mangled, typed
 from fusefft.render.llvm_storage import real_literal
 
 ALL = -1
@@ -128,7 +128,7 @@ class Expressions(Builder):
             case "const":
                 return self.number(node.data)
             case "var" if node.data[0] != LANE:
-                return self.input(node)
+                return self.input(Named(node.data[0]))
             case "var":
                 every = ", ".join(f"i64 {number}" for number in range(width))
                 return f"<{every}>" if lane == ALL else str(lane)
@@ -196,7 +196,7 @@ class Expressions(Builder):
                 with np.errstate(over="ignore", under="ignore"):
                     return real_literal(float(np.dtype(self.precision).type(node.value)))
             case "var":
-                number = self.cast("bitcast", "i64", self.input(node), "double")
+                number = self.cast("bitcast", "i64", self.input(Named(node.data, True)), "double")
                 return number if kind == "double" else self.cast("fptrunc", "double", number, kind)
             case "convert":
                 return self._convert(node.args[0], width, operands[0])

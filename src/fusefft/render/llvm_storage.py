@@ -7,6 +7,7 @@ library, which a Python process need not have. So those are done on the bits.
 from __future__ import annotations
 
 import struct
+from functools import cache
 
 from fusefft.ir.memory import Scalar
 from fusefft.render.llvm_builder import Builder, literal, typed
@@ -14,6 +15,7 @@ from fusefft.render.llvm_builder import Builder, literal, typed
 _HAS_HALF_FROM_BYTES = 32  # every processor with vectors this wide converts float16 itself
 
 
+@cache
 def stored_type(scalar: Scalar) -> str:
     return {Scalar.FLOAT32: "float", Scalar.FLOAT64: "double"}.get(scalar, f"i{8 * scalar.size}")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -68,6 +69,10 @@ class Program:
     scratch_bytes: int
     tile_work: int
     explanation: str
+
+    @property
+    def tiles(self) -> int:
+        return math.prod(axis.extent for axis in self.grid)
 
 
 def coordinate_name(axis: int) -> str:

@@ -19,7 +19,7 @@ from fusefft.algorithms.butterflies import butterfly
 from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import Input, Let, Loop, Prefetch, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import Let, Loop, Prefetch, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Scalar, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
@@ -97,9 +97,8 @@ class _Template:
         """The first of a vector's rows or columns. The last vector steps back to fit."""
         return Int.make("min", (number * self.lanes, extent - self.lanes))
 
-    def finish(self, body: Statement, buffers: str, *numbers: Input) -> Routine:
-        inputs = [*map(self.buffer, buffers.split()), *numbers]
-        return Routine(self.precision, self.lanes, [body], inputs)
+    def finish(self, loop: Loop) -> Routine:
+        return Routine(self.precision, self.lanes, [loop])
 
 
 def fetches(radix: int) -> int:
@@ -139,9 +138,9 @@ class Stage(Butterflies):
         writes = [self.put("tile", *each) for each in zip(places, results, strict=True)]
         body = [*self.fetch(_BLOCK * span + place), _stores(writes)]
         if self.is_first:
-            return self.finish(Loop(_BLOCK, BLOCKS, body), "tile", BLOCKS)
+            return self.finish(Loop(_BLOCK, BLOCKS, body))
         loop = Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, body)])
-        return self.finish(loop, "tile twiddles", BLOCKS, SPAN)
+        return self.finish(loop)
 
 
 @dataclass(frozen=True)
@@ -158,8 +157,7 @@ class Entry(Butterflies):
         for group, start in enumerate(range(0, self.radix, self.lanes)):
             start = min(start, self.radix - self.lanes)
             body.append(self.turned(as_int(group), rows[start : start + self.lanes]))
-        numbers = SLOTS, PLANE, COLUMNS, STRIPS
-        return self.finish(Loop(_STRIP, STRIPS, body), "data tile twiddles", *numbers)
+        return self.finish(Loop(_STRIP, STRIPS, body))
 
 
 @dataclass(frozen=True)
@@ -174,8 +172,7 @@ class Strips(_Template):
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
             _stores([self.put("strips", place, self.element(self.form, _ROW))]),
         ]
-        numbers = SLOTS, PLANE, ROWS, COLUMNS, FIRST_STRIP, STRIPS
-        return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]), "data strips", *numbers)
+        return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]))
 
 
 @dataclass(frozen=True)
@@ -193,8 +190,7 @@ class Turn(_Template):
             _GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), self.turned(_GROUP, rows)]
         )
         body = Loop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
-        numbers = SLOTS, ROWS, COLUMNS, GROUPS, GROUP_PITCH, FIRST_STRIP, STRIPS
-        return self.finish(body, "strips tile twiddles", *numbers)
+        return self.finish(body)
 
 
 @dataclass(frozen=True)
@@ -216,7 +212,7 @@ class Exit(Butterflies):
             writes.append([Write(self.buffer("data"), *part) for part in parts])
         places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), _stores(writes)])
         groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), places])
-        return self.finish(groups, "data tile twiddles")
+        return self.finish(groups)
 
 
 def _stores(writes: Sequence[Sequence[Write]]) -> Stores:
