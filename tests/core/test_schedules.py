@@ -6,10 +6,14 @@ import random
 import numpy as np
 import pytest
 
+from fusefft.algorithms.factors import prime_factors
+from fusefft.algorithms.rader import RaderIn
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Aliasing
 from fusefft.model.schedule import RING, Queue
-from fusefft.planning.outline import outlines, policy_for
+from fusefft.planning.chain import Frame
+from fusefft.planning.outline import outline_from, outlines, policy_for
+from fusefft.planning.recipes import Method, Recipes
 
 from .problems import NAMES, make_case, relative_error
 from .simulator import simulate
@@ -94,3 +98,42 @@ def test_more_tiles_than_one_launch_takes():
     limits = dataclasses.replace(TINY_GPU, largest_grid=5)
     check_one_of_each_kind(make_case("fft", (6, 512), [1]), limits)
     check_one_of_each_kind(make_case("fft", (61, 100), [1]), limits)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "axes"),
+    [
+        ("fft", (5, 61), [1]),
+        ("ifft", (2, 73, 9), [1]),
+        ("fft", (3, 3 * 41), [1]),
+        ("filter", (2, 4, 41), [1, 2]),
+        ("rfft", (3, 2 * 67), [1]),
+        ("dct3", (3, 43), [1]),
+    ],
+)
+def test_rader(name, shape, axes):
+    case = make_case(name, shape, axes)
+    frame, policy = Frame(case.problem), policy_for(case.problem, TINY_GPU)
+    prime = max(prime_factors(shape[-1] if name != "ifft" else shape[1]))
+    insisting = Insisting(policy, prime)
+    plan = outline_from(frame, Recipes(insisting, frame.contiguous, {}), policy, np.inf)
+    (step,) = [
+        step for step in plan.passes if any(isinstance(o, RaderIn) for o in step.operations)
+    ][:1]
+    for piece in {kind_of(piece.way): piece for piece in policy.ways(step)}.values():
+        pieces = tuple(piece if each.step == step else each for each in plan.pieces)
+        result = simulated(case, dataclasses.replace(plan, pieces=pieces), TINY_GPU)
+        assert relative_error(result, case.expected) < 2e-15
+
+
+@dataclasses.dataclass
+class Insisting:
+    """Puts Rader first, or the split that leads to it."""
+
+    policy: object
+    prime: int
+
+    def methods(self, question):
+        wanted = Method("rader"), Method("split", self.prime)
+        methods = self.policy.methods(question)
+        return sorted(methods, key=lambda method: question.is_real or method not in wanted)

@@ -47,12 +47,13 @@ class Step:
 
     Attributes:
         core: Anchors that work on the same values, with Maps between; empty for a copy.
-        signal: What `core` is given.
+        given, signal: What `loading` is given, and what `core` is.
     """
 
     loading: Chain
     core: Chain
     storing: Chain
+    given: Signal
     signal: Signal
 
     @property
@@ -171,7 +172,13 @@ def _cut_into_steps(signal: Signal, chain: Sequence[Operation]) -> list[Step]:
             )
         core = tuple(op for op in chain[first : last + 1] if not isinstance(op, Copy))
         steps.append(
-            Step(tuple(chain[start:first]), core, tuple(chain[last + 1 : end]), between[first])
+            Step(
+                tuple(chain[start:first]),
+                core,
+                tuple(chain[last + 1 : end]),
+                between[start],
+                between[first],
+            )
         )
         start = end
     return steps

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots, unit_root
 from fusefft.codegen import memory
+from fusefft.ir.boolean import Bool
 from fusefft.ir.callback import Callback, parameter_name
 from fusefft.ir.integer import Int
 from fusefft.ir.memory import Buffer, ConstantTable, Scalar, load_int, load_real
@@ -14,6 +15,7 @@ from fusefft.ir.node import Expr
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import ZERO
 from fusefft.model.layout import Layout
+from fusefft.model.operations import Index
 
 
 @dataclass
@@ -46,6 +48,16 @@ class TableEnvironment:
     def lookup(self, table: ConstantTable, position: Int) -> Complex:
         buffer = Buffer(self.use, self.precision, 2 * self.precision.size, table=table)
         return Complex(load_real(buffer, position * 2), load_real(buffer, position * 2 + 1))
+
+    def position(self, table: ConstantTable, position: Int, extent: int) -> Int:
+        buffer = Buffer(self.use, Scalar.INT32, 4, table=table, bounds=(0, extent - 1))
+        return load_int(buffer, position)
+
+    def set_aside(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
+        raise NotImplementedError
+
+    def aside(self, slot: int, index: Index) -> Complex:
+        raise NotImplementedError
 
     def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex:
         return callback.apply(value, index, self._fetch)

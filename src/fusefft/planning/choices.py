@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
+from fusefft.algorithms.rader import RaderIn, is_whole
 from fusefft.algorithms.stages import distinct_dfts
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
@@ -130,6 +131,9 @@ def _schedule(step: Pass, data: Data, limits: Limits, items: LineGroup | None) -
     numbers = [schedule.threads, schedule.blocks, schedule.cluster, schedule.width]
     numbers += [group.width for group in schedule.groups] + [r for each in radices for r in each]
     _require(all(isinstance(number, int) and number > 0 for number in numbers), "numbers")
+    _require(is_whole(step.operations), "passes")
+    convolved = {op.prime - 1 for op in step.operations if isinstance(op, RaderIn)}
+    _require(not any((length,) in radices for length in convolved), "radices")
     lengths = [dft.length for dft in distinct_dfts(step.span.core)]
     _require(list(map(math.prod, radices)) == lengths, "radices")
     _require(

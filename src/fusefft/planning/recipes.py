@@ -10,6 +10,7 @@ from fusefft.algorithms import real
 from fusefft.algorithms.bluestein import bluestein, shortest_convolution
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.fourstep import digit_names, four_step
+from fusefft.algorithms.rader import rader
 from fusefft.model.operations import Dft, Dim, Operation
 
 
@@ -28,6 +29,7 @@ class Method(NamedTuple):
     "direct": one Dft; for real data, of the packed pairs if the length is even.
     "split": four-step, with `size` as the second and last of the two lengths.
     "bluestein": a convolution of length `size`. Not for real data.
+    "rader": for a prime, a convolution that is one shorter. Not for real data, and on a GPU only.
     """
 
     name: str
@@ -39,6 +41,8 @@ class Method(NamedTuple):
             return self.size in divisors(question.length)[1:-1]
         if self.name == "bluestein":
             return not question.is_real and self.size >= shortest_convolution(question.length)
+        if self.name == "rader":
+            return not question.is_real and len(divisors(question.length)) == 2
         return self == DIRECT
 
 
@@ -75,7 +79,7 @@ class Recipes:
         if method.name == "bluestein":
             there, back = self.complex(dim, method.size), self.complex(dim, method.size, True)
             return bluestein(dim, length, method.size, there, back)
-        return [Dft(dim, length)]
+        return rader(dim, length) if method.name == "rader" else [Dft(dim, length)]
 
     def real(self, dim: Dim, length: int) -> list[Operation]:
         """Real data to its first length // 2 + 1 bins."""

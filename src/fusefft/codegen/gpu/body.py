@@ -8,13 +8,15 @@ from itertools import groupby
 from typing import NamedTuple
 
 from fusefft.algorithms.fourstep import Merge, Split, natural_order
+from fusefft.algorithms.rader import RaderIn
 from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims, steps_of
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
-from fusefft.codegen.environment import TableEnvironment
+from fusefft.codegen.gpu.asides import Asides, aside_storages
 from fusefft.codegen.gpu.sink import distinct, store_elements, with_peak
 from fusefft.codegen.gpu.storage import Spread, Storage, View
 from fusefft.codegen.gpu.tiling import Tile
+from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.codegen.gpu.work import (
     Dealer,
     Point,
@@ -77,6 +79,9 @@ class Body:
         self.remote = {n for n, h in enumerate(self.holders) if is_remote(self.steps[n], h[0])}
         middle = range(1, len(self.steps) - 1)
         self.in_place = {n for n in middle if keeps_places(*self.steps[n - 1 : n + 2])}
+        self.asides, self.start = aside_storages(
+            self.steps, whole.precision, lambda shape: fastest_first(shape, shape, tile)
+        )
 
         phases = self._phases()
         storages = [p.target.storage for p in phases if p.target and not p.is_in_place]
@@ -111,9 +116,13 @@ class Body:
     def _natural(self, number: int) -> Strides:
         """The source's order, carried along to the core of a step."""
         earlier = [op for step in self.steps[:number] for op in step.loading + step.storing]
-        return natural_order(
-            self.whole.source.byte_strides, [*earlier, *self.steps[number].loading]
-        )
+        order = self.whole.source.byte_strides
+        for operation in [*earlier, *self.steps[number].loading]:
+            # Across lines, a permutation has no bank conflicts.
+            if isinstance(operation, RaderIn):
+                order = operation.strides_after(order)
+            order = natural_order(order, [operation])
+        return order
 
     def _guide(self, number: int) -> Strides:
         """The strides by which a step's points are dealt: those of what it touches in memory."""
@@ -140,7 +149,8 @@ class Body:
         if self.spread:
             shape[holder] //= self.spread.blocks
         shape = {dim: extent for dim, extent in shape.items() if extent > 1}
-        storage = Storage(shape, step.result.is_complex, self.whole.precision, self.spread, holder)
+        is_complex, precision = step.result.is_complex, self.whole.precision
+        storage = Storage(shape, is_complex, precision, self.start, self.spread, holder)
         return View(storage).after([split.undone() for split in reversed(splits)])
 
     def _layout_order(self, reader: int) -> Strides:
@@ -160,7 +170,7 @@ class Body:
     def _note_accesses(self, phase: _Phase) -> None:
         """Tell the storages of one element that each thread reads, and one that it writes."""
         step, threads = phase.step, self.schedule.threads
-        env = TableEnvironment(self.whole.precision, self.whole.parameters)
+        env = PowerEnvironment(self.whole.precision, self.whole.parameters)
         index = sources(step, phase.rounds[0][0].at)[0]
         if source := phase.source:
             moves = [op for op in step.loading if not isinstance(op, Map)]
@@ -173,7 +183,7 @@ class Body:
             pull(moves, note, index, env)
         if phase.target and not phase.is_in_place:
             moves = [op for op in step.storing if not isinstance(op, Map)]
-            for element in push(moves, [Element(index, NOTHING)], env)[:1]:
+            for element in push(moves, [Element(index, NOTHING)], env)[-1:]:
                 phase.target.storage.note(phase.target.stored(element.at), threads)
 
     def _statements(self, phase: _Phase) -> list[Statement]:
@@ -232,19 +242,29 @@ class Body:
             loaded.extend((value.real, value.imag))
             return value
 
+        room = self.asides[phase.number]
+        asides = Asides(room, phase.number) if room else None
         elements = [
             element if phase.target else element._replace(guard=point.exists & element.guard)
             for point in points
-            for element in compute(phase.step, point.at, read, whole, str(phase.number))
+            for element in compute(phase.step, point.at, read, whole, str(phase.number), asides)
         ]
         if view := phase.target:
-            stores: list[Statement] = []
-            for guard, run in groupby(elements, lambda element: element.guard):
-                writes = [w for e in run for w in view.storage.write(view.stored(e.at), e.value)]
-                stores += guarded(guard, [Store(distinct(writes))])
+            stores = _store_on_chip(view, elements)
         else:
             stores = store_elements(whole, tile, elements)
+        if asides:
+            stores += _store_on_chip(View(asides.storage), asides.kept)
+            elements += asides.kept
         return _Round(points[0].is_active, _needed(loaded, elements), stores)
+
+
+def _store_on_chip(view: View, elements: Sequence[Element]) -> list[Statement]:
+    stores: list[Statement] = []
+    for guard, run in groupby(elements, lambda element: element.guard):
+        writes = [w for e in run for w in view.storage.write(view.stored(e.at), e.value)]
+        stores += guarded(guard, [Store(distinct(writes))])
+    return stores
 
 
 def _needed(loaded: Sequence[Expr], elements: Sequence[Element]) -> list[Expr]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import mul
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from fusefft.codegen.gpu.banks import Array, padded_strides
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import Int, weighted
 from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.node import Expr
 from fusefft.ir.pair import Complex
 from fusefft.ir.statements import THREAD, TILE
 from fusefft.model.layout import WIDEST_ACCESS
@@ -48,11 +51,13 @@ class Storage:
 
     Attributes:
         shape: Fastest first. Of `holder`, a block has only its share.
+        start: The scalars of on-chip memory that lie before it.
     """
 
     shape: Shape
     is_complex: bool
     precision: Scalar
+    start: int
     spread: Spread | None = None
     holder: Dim = ""
     strides: list[int] = field(default_factory=list)
@@ -64,7 +69,8 @@ class Storage:
 
     @property
     def nbytes(self) -> int:
-        return self.strides[-1] * self.parts * self.precision.size
+        """Up to its end."""
+        return (self.start + self.strides[-1] * self.parts) * self.precision.size
 
     def locate(self, index: Index) -> tuple[int | None, list[Int]]:
         """The rank of another block that has the element, if one does, and its coordinates."""
@@ -80,9 +86,10 @@ class Storage:
 
     def pad(self, most_bytes: int) -> None:
         extents = list(self.shape.values())
-        if len(extents) < 2:
-            self.strides = [1, *extents]
+        if len(extents) < 2 or not self.samples:
+            self.strides = list(accumulate(extents, mul, initial=1))
             return
+        most_bytes -= self.start * self.precision.size
         accesses = [_by_thread(*sample) for sample in self.samples]
         element_bytes = self.parts * self.precision.size
         self.strides = padded_strides(extents, accesses, element_bytes, most_bytes // element_bytes)
@@ -91,7 +98,7 @@ class Storage:
         owner, coordinates = self.locate(index)
         buffer = Buffer(TILE, self.precision, WIDEST_ACCESS, Space.SHARED, owner=owner)
         position = weighted(zip(coordinates, self.strides, strict=False)) * self.parts
-        return [(buffer, position + part) for part in range(self.parts)]
+        return [(buffer, position + (self.start + part)) for part in range(self.parts)]
 
     def read(self, index: Index, epoch: int) -> Complex:
         return Complex(*(load_real(*place, epoch) for place in self._places(index)))
@@ -125,5 +132,12 @@ class View:
 
 def _by_thread(coordinates: Sequence[Int], threads: int) -> Array:
     thread = np.arange(threads)
-    found = evaluate(coordinates, lambda node, _: thread * (node.data[0] == THREAD))
+
+    def leaf(node: Expr, args: list[Array]) -> Array:
+        if node.op == "load":
+            looked_up: Array = node.data[0].table.values(Scalar.FLOAT32)[args[0]]
+            return looked_up
+        return thread if node.data[0] == THREAD else thread * 0
+
+    found = evaluate(coordinates, leaf)
     return np.array(np.broadcast_arrays(thread, *found)[1:])

@@ -11,8 +11,11 @@ from dataclasses import dataclass, field
 
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots
 from fusefft.codegen.environment import TableEnvironment
+from fusefft.codegen.gpu.asides import Asides
+from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.pair import Complex
+from fusefft.ir.pair import NOTHING, Complex
+from fusefft.model.operations import Index
 
 
 @dataclass
@@ -23,8 +26,13 @@ class _Progression:
 
 @dataclass
 class PowerEnvironment(TableEnvironment):
-    """For one point of one step, whose values must come in rising order."""
+    """For one point of one step, whose values must come in rising order.
 
+    Attributes:
+        asides: None where only the indices matter.
+    """
+
+    asides: Asides | None = None
     _progressions: dict[tuple[int, Int, Int], _Progression] = field(default_factory=dict)
     _powers: dict[tuple[int, Int, Int], Complex] = field(default_factory=dict)
 
@@ -35,6 +43,13 @@ class PowerEnvironment(TableEnvironment):
         if key not in self._powers:
             self._powers[key] = self._power(order, first, second)
         return self._powers[key]
+
+    def set_aside(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
+        if self.asides:
+            self.asides.keep(slot, index, value, guard)
+
+    def aside(self, slot: int, index: Index) -> Complex:
+        return self.asides.read(slot, index) if self.asides else NOTHING
 
     def _power(self, order: int, first: Int, second: Int) -> Complex:
         seen = self._progressions.setdefault(

@@ -16,6 +16,7 @@ from fusefft.algorithms.butterflies import butterfly
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.stages import Step
 from fusefft.codegen.chain import pull, push
+from fusefft.codegen.gpu.asides import Asides
 from fusefft.codegen.gpu.storage import Spread
 from fusefft.codegen.gpu.tiling import Tile, local_dim
 from fusefft.codegen.gpu.twiddles import PowerEnvironment
@@ -100,11 +101,13 @@ def sources(step: Step, at: Index) -> list[Index]:
     return [{**at, anchor.dim: as_int(position)} for position in range(anchor.length)]
 
 
-def compute(step: Step, at: Index, read: Reader, whole: Pass, use: str) -> list[Element]:
+def compute(
+    step: Step, at: Index, read: Reader, whole: Pass, use: str, asides: Asides | None = None
+) -> list[Element]:
     """What one point stores."""
 
     def environment(part: int | str) -> PowerEnvironment:
-        return PowerEnvironment(whole.precision, whole.parameters, f"{use}.{part}")
+        return PowerEnvironment(whole.precision, whole.parameters, f"{use}.{part}", asides)
 
     env = environment("load")
     elements = [Element(index, pull(step.loading, read, index, env)) for index in sources(step, at)]

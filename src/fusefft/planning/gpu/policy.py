@@ -27,6 +27,9 @@ GOOD_PRIME = 31
 LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
 """Beyond this a butterfly's values outgrow a thread's registers."""
 
+_SMALLEST_RADER = 41
+"""From here the convolution takes several steps, with barriers for what is set aside."""
+
 Way = Schedule | Queue
 
 
@@ -72,8 +75,15 @@ class GpuPolicy:
         padded = padded_lengths(shortest_convolution(length))
         fitting = [size for size in padded[:8] if size <= comfortable] or padded
         sizes = dict.fromkeys([*fitting[: 4 if max(padded) <= comfortable else 2], max(padded)])
-        splits = self._splits(length) if min(padded) > comfortable and not methods else []
-        return [*methods, *(Method("bluestein", size) for size in sizes), *splits]
+        methods += [Method("bluestein", size) for size in sizes]
+        suits_rader = _SMALLEST_RADER <= prime < self.capacity - 2
+        suits_rader &= largest_prime_factor(prime - 1) <= GOOD_PRIME
+        if prime == length:
+            return methods + [Method("rader")] * suits_rader
+        splits = [Method("split", size) for size in (prime, length // prime)] * suits_rader
+        if min(padded) > comfortable and DIRECT not in methods:
+            splits += self._splits(length)
+        return list(dict.fromkeys(methods + splits))
 
     def _real_methods(self, question: Question) -> list[Method]:
         length, comfortable = question.length, self._comfortable(question)

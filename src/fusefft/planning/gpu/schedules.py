@@ -9,6 +9,7 @@ from itertools import product
 
 import numpy as np
 
+from fusefft.algorithms.rader import is_whole
 from fusefft.algorithms.stages import distinct_dfts, steps_of
 from fusefft.ir.memory import Scalar
 from fusefft.model.limits import Limits
@@ -48,13 +49,14 @@ def stagings(whole: Pass) -> Iterator[tuple[Staging, Workload]]:
 
 
 def _copies(access: Access, work: Workload) -> Sequence[bool]:
-    """A copy is worth weighing if the threads' accesses break off at a butterfly's own digit."""
+    """A copy is worth weighing if the threads' accesses scatter, or break off at the digit."""
     if access.digit is None:
         return (False,)
     step = access.strides[access.digit]
     others = [s for dim, s in access.strides.items() if s and access.extents[dim] > 1]
     is_broken = 0 < step < CACHE_LINE and (step % 32 != 0 or step <= 64) and len(others) > 1
-    return (False, True) if is_broken else (False,)
+    is_permuted = min(others, default=0) > CACHE_LINE
+    return (False, True) if is_broken or is_permuted else (False,)
 
 
 def _fast_lines(access: Access, lines: Shape) -> list[str]:
@@ -156,6 +158,8 @@ def ranked(
     """The schedules that fit, cheapest first: the best `each` tiles of every trial."""
     line_bytes = whole.span.line_elements * whole.precision.size * 2
     if line_bytes > limits.tile_bytes * limits.cluster and len(whole.span.core) > 1:
+        return []
+    if not is_whole(whole.operations):
         return []
     found = []
     for staging, work in stagings(whole):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fusefft.algorithms.elementwise import ComplexMap, Conjugate, Invoke, RealPart, Swap
 from fusefft.algorithms.factors import largest_prime_factor
 from fusefft.algorithms.fourstep import Merge, Split, Twiddle, Unmerged
+from fusefft.algorithms.rader import ASIDE_SLOTS, RaderIn, RaderOut
 from fusefft.algorithms.real import Pack, Unfolded, Unpack
 from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims
 from fusefft.ir.node import walk
@@ -95,18 +96,24 @@ def workload(whole: Pass, steps: Sequence[Step]) -> Workload:
     stored = [math.prod(s.result.shape.values()) * (1 + s.result.is_complex) for s in steps[:-1]]
     moved = [not keeps_places(*run) for run in zip(steps, steps[1:], steps[2:], strict=False)]
     works = [_step_work(*each, count) for each in zip(steps, [False, *moved, False], strict=False)]
+    aside = sum(
+        2 * len(ASIDE_SLOTS) * math.prod(step.signal.shape.values()) // (operation.prime - 1)
+        for step in steps
+        for operation in step.loading
+        if isinstance(operation, RaderIn)
+    )
     batch = math.prod(extent for dim, extent in lines.items() if dim in whole.batch)
     looked_up = sum(work.points * work.values * (work.lookups // work.values) for work in works)
     is_far = looked_up * 2 * size * count // batch > _NEAR_BYTES
     return Workload(
         tuple(works),
         lines,
-        max(stored, default=0) * size // count,
+        (max(stored, default=0) + aside) * size // count,
         looked_up * 2 * size * is_far,
         2 * size,
         _access(whole.source, first, first.load_strides(whole.source.byte_strides), count),
         _access(whole.target, last, last.store_strides(whole.target.byte_strides), count),
-        _sharings(steps),
+        () if aside else _sharings(steps),
     )
 
 
@@ -129,6 +136,8 @@ def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
         return 0, 0, 0
     if isinstance(operation, Dft):
         return butterfly_instructions(operation.length), 0, 0
+    if isinstance(operation, RaderIn | RaderOut):
+        return 0, 2 * values, 1.5 * values  # with the bank conflicts of a permutation
     if isinstance(operation, Mix):
         return 16, 8, 1
     if isinstance(operation, Twiddle):
