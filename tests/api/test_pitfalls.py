@@ -174,6 +174,7 @@ def test_importing_starts_nothing(python):
 import sys, threading, fusefft
 heavy = "llvmlite torch cupy jax pyopencl cuda hip scipy mpi4py rich".split()
 ours = ("fusefft.engine", "fusefft.planning", "fusefft.codegen", "fusefft.runtime.cpu")
+ours += ("fusefft.api.long_way", "fusefft.ir.tracing")
 print([name for name in sys.modules if name in heavy or name.startswith(ours)])
 print(threading.active_count())
 """

@@ -139,6 +139,19 @@ def test_bad_workspaces(accelerator):
     assert np.array_equal(planned(x, kernel, workspace=block[1:]), planned(x, kernel))
 
 
+def test_a_repeated_call_still_checks_its_workspace():
+    block = random_array(2**14, "c8")
+    x, out = block[:2400].reshape(40, 60), block[4096:6456].view("f4").reshape(40, 118)
+    planned = fusefft.plan(fusefft.irfft2, x, scale=2)
+    count, expected = planned.workspace_bytes // 8, 2 * reference("irfft2", x)
+    for start in (8192, 8192, 8194):
+        out[...] = 0
+        assert_close(planned(x, out, workspace=block[start : start + count]), expected)
+    for start in (2398, 6454):
+        with pytest.raises(ValueError, match="overlaps"):
+            planned(x, out, workspace=block[start : start + count])
+
+
 def passes(name, shape, device, **keywords):
     x = np.empty(shape, "c8" if name.startswith(("irfft", "hfft")) else "f4")
     return fusefft.plan(getattr(fusefft, name), x, device=device, **keywords).passes
@@ -161,10 +174,10 @@ def test_several_axes_take_at_most_a_pass_each(name, device):
 def test_a_repeated_call_is_not_even_prepared_again(monkeypatch, device):
     x, out = (to_device(np.ones((3, 10), "c8"), device) for _ in range(2))
     fusefft.fft(x), fusefft.fft(x, out=out), fusefft.fft(x, scale=2)
-    monkeypatch.setattr("fusefft.api.dispatch.prepare", None)
-    assert to_host(fusefft.fft(x, scale=0.5))[0, 0] == 5
+    monkeypatch.setattr("fusefft.api.long_way.prepare", None)
     if library_of(x).is_direct:
-        monkeypatch.setattr("fusefft.api.dispatch.describe", None)
+        monkeypatch.setattr("fusefft.api.long_way.describe", None)
+    assert to_host(fusefft.fft(x, scale=0.5))[0, 0] == 5
     assert to_host(fusefft.fft(x))[0, 0] == to_host(fusefft.fft(x, out=out))[0, 0] == 10
 
 

@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from sys import modules
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusefft.api import shortcut
-from fusefft.api.arrays import foreign_arrays
-from fusefft.api.arrays.operands import DIRECT, operand_of
+from fusefft.api.arrays.operands import DIRECT
 from fusefft.api.cache import CALLS
-from fusefft.api.call import Call, hand_back, target_of
 from fusefft.api.handover import receiver_of
-from fusefft.api.options import Settings, settle_options
-from fusefft.api.parameters import bind, parameters_of
-from fusefft.api.preparing import prepare
-from fusefft.api.running import run
 from fusefft.api.settling import Request, settle_workers
-from fusefft.api.specification import ROLES, Specification, specify
 
 DESCRIBE_ONLY = "<describe only>"
 """With this option a function returns its Invocation. That is how `plan` reads the arguments."""
 
-_SHORTCUT_OPTIONS = frozenset(("out", "out_dtype", "device", "center", "on_overflow"))
+_SCALED = "<scaled>"
+_SHORTCUT_OPTIONS = frozenset((_SCALED, "out_dtype", "device", "center", "on_overflow"))
 _entries = CALLS.entries
 
 
@@ -49,61 +43,18 @@ def transform(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, o
         if receiver is not None:
             return receiver(request, inputs, workers, options)
     tag: Hashable = request
-    out = None
+    out, scale = None, 1.0
     if options:
-        out = options.get("out")
-        chosen = [item for item in options.items() if item[0] != "out"]
-        tag = (request, *chosen) if options.keys() <= _SHORTCUT_OPTIONS else None
+        chosen = options.copy()
+        out = chosen.pop("out", None)
+        if type(chosen.get("scale")) in (float, int):
+            scale, chosen[_SCALED] = chosen.pop("scale"), True
+        tag = (request, *chosen.items()) if chosen.keys() <= _SHORTCUT_OPTIONS else None
     library = DIRECT.get(type(x))
     if library is not None and tag is not None:
-        result = shortcut.attempt(_entries, tag, library, x, out, workers)
+        result = shortcut.attempt(_entries, tag, library, x, out, workers, scale)
         if result is not None:
             return result
+    from fusefft.api.long_way import the_long_way  # not needed to import the package
+
     return the_long_way(Request(*request), inputs, workers, options, tag)
-
-
-def describe(
-    request: Request, inputs: tuple[Any, ...], options: Mapping[str, Any]
-) -> tuple[Specification, Settings, float, Call]:
-    """Settle and check all that can be without a device. The number is the user's `scale`."""
-    settings, scale = settle_options(request.function, options)
-    sources = tuple([operand_of(value) for value in inputs])
-    parameters = parameters_of(options.get("params"))
-    specification = specify(
-        request,
-        tuple([(source.form.layout.shape, source.form.element) for source in sources]),
-        settings.center,
-        {role: options[role] for role in ROLES if options.get(role) is not None},
-        {name: parameter.type for name, parameter in parameters.items()},
-    )
-    call = Call(sources, target_of(options.get("out")), *bind(specification.bindings, parameters))
-    return specification, settings, scale, call
-
-
-def the_long_way(
-    request: Request,
-    inputs: tuple[Any, ...],
-    workers: int | None,
-    options: Mapping[str, Any],
-    tag: Hashable,
-) -> Any:
-    specification, settings, scale, call = describe(request, inputs, options)
-    if not options and not specification.geometry.axes and len(inputs) == 1:
-        form = call.lead.form
-        if not form.is_view and form.library is not foreign_arrays.LIBRARY:
-            return form.library.copy(call.lead.arrays[0])  # SciPy keeps even an integer dtype
-    aliasing = call.aliasing(specification)
-    key = specification, settings, call.forms(), aliasing
-    prepared = CALLS.get(key)
-    if prepared is None:
-        prepared = prepare(specification, settings, call, aliasing)
-        CALLS.put(key, prepared)
-    result, factor = run(prepared, call, scale, workers)
-    out = options.get("out")
-    if call.target is not None:
-        result = out
-        hand_back(out, call.target)
-    if tag is not None:
-        host = settings.host_device if settings.device is None else None
-        shortcut.leave(CALLS, tag, inputs[0], out, call, prepared, scale, host)
-    return (result, factor) if settings.auto_scale else result

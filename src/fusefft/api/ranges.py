@@ -10,7 +10,6 @@ import numpy as np
 from fusefft.api.arrays.operands import Operand, operand_of
 from fusefft.api.handover import is_compiling, outside_graph
 from fusefft.api.overlap import Plane
-from fusefft.api.running import ordered
 from fusefft.ir.memory import Scalar
 from fusefft.model.problem import SOURCE, imag_name
 
@@ -39,6 +38,7 @@ def value_range(x: Any) -> tuple[float, float]:
     if device is None:
         ends = _host_ends(operand)
     else:
+        from fusefft.api.running import ordered
         from fusefft.engine import extremes
 
         values = dict(zip((SOURCE, imag_name(SOURCE)), operand.addresses, strict=False))

@@ -22,14 +22,17 @@ _NO_MEMORY = -1
 _current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
-def _empty(shape: Any, dtype: torch.dtype, device: torch.device) -> tuple[Any, int]:
-    try:
-        tensor = torch.empty(shape, dtype=dtype, device=device)
-    except RuntimeError as error:
-        if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
-            raise MemoryError(str(error)) from error
-        raise
-    return tensor, tensor.data_ptr()
+def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Allocator:
+    def allocate(like: Any, stream: Stream) -> tuple[Any, int]:
+        try:
+            tensor = torch.empty(size=shape, dtype=dtype, device=device)  # quickest by keyword
+        except RuntimeError as error:
+            if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
+                raise MemoryError(str(error)) from error
+            raise
+        return tensor, tensor.data_ptr()
+
+    return allocate
 
 
 class TorchTensors(Library):
@@ -58,11 +61,11 @@ class TorchTensors(Library):
     def allocator(
         self, shape: tuple[int, ...], element: Element, place: Device | None
     ) -> Allocator:
-        dtype = getattr(torch, str(element))
-        return lambda like, stream: _empty(shape, dtype, like.device)
+        device = torch.device("cpu" if place is None else str(place).replace("hip", "cuda"))
+        return _allocator(shape, getattr(torch, str(element)), device)
 
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
-        return _empty(nbytes, torch.uint8, like.device)
+        return _allocator((nbytes,), torch.uint8, like.device)(like, stream)
 
     def has_dtype(self, element: Element) -> bool:
         return element == COMPLEX32 or super().has_dtype(element)

@@ -14,9 +14,10 @@ import torch
 from fusefft.api.autograd import convolutions, transforms, watching
 from fusefft.api.autograd.kernels import Execution
 from fusefft.api.convolution import convolved_shape
-from fusefft.api.dispatch import the_long_way, transform
+from fusefft.api.dispatch import transform
 from fusefft.api.elements import COMPLEX32, Element, check_storable, parse_dtype, precision_of
 from fusefft.api.frequencies import rolled
+from fusefft.api.long_way import the_long_way
 from fusefft.api.options import settle_options
 from fusefft.api.settling import Request, many_axes
 from fusefft.api.specification import ROLES

@@ -10,7 +10,7 @@ import torch
 from fusefft.api import shortcut
 from fusefft.api.arrays.torch_tensors import LIBRARY
 from fusefft.api.cache import CALLS
-from fusefft.api.dispatch import the_long_way
+from fusefft.api.long_way import the_long_way
 from fusefft.api.settling import Request
 
 EXECUTION_SCHEMA = "float scale, ScalarType dtype, str on_overflow, str? device, int? workers"
@@ -45,7 +45,7 @@ def run(
     scale, dtype, on_overflow, device, workers = execution
     result: torch.Tensor | None = None
     if tag is not None:
-        result = shortcut.attempt(CALLS.entries, tag, LIBRARY, inputs[0], None, workers)
+        result = shortcut.attempt(CALLS.entries, tag, LIBRARY, inputs[0], None, workers, scale)
     if result is None:
         chosen = {"out_dtype": dtype, "on_overflow": on_overflow, "device": device, **options()}
         if scale != 1:

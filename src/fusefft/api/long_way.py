@@ -1,0 +1,65 @@
+"""A call that has no shortcut: it is settled, checked, prepared if it is new, and run."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from fusefft.api import shortcut
+from fusefft.api.arrays import foreign_arrays
+from fusefft.api.arrays.operands import operand_of
+from fusefft.api.cache import CALLS
+from fusefft.api.call import Call, hand_back, target_of
+from fusefft.api.options import Settings, settle_options
+from fusefft.api.parameters import bind, parameters_of
+from fusefft.api.preparing import prepare
+from fusefft.api.running import run
+from fusefft.api.settling import Request
+from fusefft.api.specification import ROLES, Specification, specify
+
+
+def describe(
+    request: Request, inputs: tuple[Any, ...], options: Mapping[str, Any]
+) -> tuple[Specification, Settings, float, Call]:
+    """Settle and check all that can be without a device. The number is the user's `scale`."""
+    settings, scale = settle_options(request.function, options)
+    sources = tuple([operand_of(value) for value in inputs])
+    parameters = parameters_of(options.get("params"))
+    specification = specify(
+        request,
+        tuple([(source.form.layout.shape, source.form.element) for source in sources]),
+        settings.center,
+        {role: options[role] for role in ROLES if options.get(role) is not None},
+        {name: parameter.type for name, parameter in parameters.items()},
+    )
+    call = Call(sources, target_of(options.get("out")), *bind(specification.bindings, parameters))
+    return specification, settings, scale, call
+
+
+def the_long_way(
+    request: Request,
+    inputs: tuple[Any, ...],
+    workers: int | None,
+    options: Mapping[str, Any],
+    tag: Hashable,
+) -> Any:
+    specification, settings, scale, call = describe(request, inputs, options)
+    if not options and not specification.geometry.axes and len(inputs) == 1:
+        form = call.lead.form
+        if not form.is_view and form.library is not foreign_arrays.LIBRARY:
+            return form.library.copy(call.lead.arrays[0])  # SciPy keeps even an integer dtype
+    aliasing = call.aliasing(specification)
+    key = specification, settings, call.forms(), aliasing
+    prepared = CALLS.get(key)
+    if prepared is None:
+        prepared = prepare(specification, settings, call, aliasing)
+        CALLS.put(key, prepared)
+    result, factor = run(prepared, call, scale, workers)
+    out = options.get("out")
+    if call.target is not None:
+        result = out
+        hand_back(out, call.target)
+    if tag is not None:
+        host = settings.host_device if settings.device is None else None
+        shortcut.leave(CALLS, tag, inputs[0], out, call, prepared, host)
+    return (result, factor) if settings.auto_scale else result

@@ -1,0 +1,201 @@
+"""The objects that `plan` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from fusefft.api import shortcut
+from fusefft.api.arrays.gpus import stream_handle
+from fusefft.api.arrays.library import Form, place_name
+from fusefft.api.arrays.operands import DIRECT, Operand, operand_of
+from fusefft.api.cache import Cache
+from fusefft.api.call import Call, hand_back, target_of
+from fusefft.api.dispatch import Invocation
+from fusefft.api.handover import is_compiling, outside_graph, refuse_gradients
+from fusefft.api.long_way import describe
+from fusefft.api.parameters import Parameter, bind, can_stand_for, parameters_of
+from fusefft.api.preparing import prepare
+from fusefft.api.running import run
+from fusefft.ir.tracing import ParameterType
+from fusefft.runtime.device import Stream
+
+_MOST_VARIANTS = 32
+
+
+class _BasePlan:
+    """The examples fix neither alignment nor overlap, so kernels for others are made when met."""
+
+    def __init__(self, invocation: Invocation, effort: str) -> None:
+        request, inputs, self._workers, options = invocation
+        specification, settings, self._scale, call = describe(request, inputs, options)
+        aliasing = call.aliasing(specification)
+        prepared = prepare(specification, settings, call, aliasing, effort)
+        self._name = request.function
+        self._specification, self._prepared = specification, prepared
+        self._settings = settings._replace(
+            device=prepared.device,
+            stored=settings.stored if call.target is None else prepared.result.element,
+        )
+        self._sources = [source.form for source in call.sources]
+        self._arrays = {slot: array.form for slot, array in call.arrays.items()}
+        given = parameters_of(options.get("params")).items()
+        self._scalars = {name: value for name, value in given if value.type.shape is None}
+        self._variants = Cache(_MOST_VARIANTS)
+        self._variants.put((call.forms(), aliasing), prepared)
+
+    def __repr__(self) -> str:
+        return f"<plan of {self._name} on {self._prepared.device}, {self.passes} passes>"
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The scratch that a call needs. With `out` and `workspace`, a call allocates nothing."""
+        return self._prepared.workspace_bytes
+
+    @property
+    def passes(self) -> int:
+        """The trips through the device's main memory."""
+        return sum(built.passes for built in self._prepared.executables)
+
+    def explain(self) -> str:
+        """Each pass, with its algorithm, radices, tile and threads."""
+        prepared = self._prepared
+        if prepared.executable is None:
+            return "no pass: the result is empty"
+        if prepared.spectrum is None:
+            return prepared.executable.explain()
+        first, second = prepared.spectrum.explain(), prepared.executable.explain()
+        return f"one operand's spectrum:\n{first}\nthe filter of the other:\n{second}"
+
+    def sources(self) -> list[str]:
+        """The text of the generated kernels."""
+        return [source for built in self._prepared.executables for source in built.sources()]
+
+    def _stream(self, stream: Any) -> Stream:
+        device = self._prepared.device
+        if device.dialect in ("cuda", "hip"):
+            return stream_handle(stream)
+        if device.dialect == "opencl":
+            from fusefft.api.arrays.opencl_arrays import checked_queue
+
+            return checked_queue(stream, device)
+        raise ValueError("a plan for the CPU takes no stream")
+
+    def _run(
+        self, inputs: tuple[Any, ...], out: Any, params: Any, stream: Stream, workspace: Any
+    ) -> Any:
+        call = self._checked_call(inputs, out, params, stream)
+        aliasing = call.aliasing(self._specification)
+        key = call.forms(), aliasing
+        prepared = self._variants.get(key)
+        if prepared is None:
+            prepared = prepare(self._specification, self._settings, call, aliasing)
+            self._variants.put(key, prepared)
+        scratch = None if workspace is None else operand_of(workspace, stream, is_written=True)
+        result, factor = run(prepared, call, self._scale, self._workers, stream, scratch)
+        if call.target is not None:
+            result = out
+            hand_back(out, call.target)
+        if self._settings.auto_scale:
+            return result, factor
+        if not self._specification.bindings:
+            shortcut.leave(self._variants, None, inputs[0], out, call, prepared, None, scratch)
+        return result
+
+    def _checked_call(self, inputs: tuple[Any, ...], out: Any, params: Any, stream: Stream) -> Call:
+        sources = tuple([operand_of(value, stream) for value in inputs])
+        for source, example in zip(sources, self._sources, strict=True):
+            _check_match("the input", source, example)
+        target = target_of(out, stream)
+        if target is not None:
+            _check_match("out", target, self._prepared.result)
+        parameters = {**self._scalars, **parameters_of(params, stream)}
+        for name, slot, expected in self._specification.bindings:
+            _check_parameter(name, parameters, expected)
+            if slot in self._arrays:
+                _check_match(f"the parameter {name!r}", parameters[name].value, self._arrays[slot])
+        return Call(sources, target, *bind(self._specification.bindings, parameters))
+
+
+class Plan(_BasePlan):
+    """A planned transform or `fftfilter`."""
+
+    def __call__(
+        self,
+        x: Any,
+        out: Any = None,
+        params: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """Run on an array like the example, and return what the function would."""
+        if is_compiling():
+            return outside_graph(self, x, out, params, stream, workspace)
+        if stream is not None:
+            stream = self._stream(stream)
+        refuse_gradients((x,), out, params)
+        library = DIRECT.get(type(x))
+        if library is not None and params is None:
+            entries = self._variants.entries
+            result = shortcut.attempt(
+                entries, None, library, x, out, self._workers, self._scale, stream, workspace
+            )
+            if result is not None:
+                return result
+        return self._run((x,), out, params, stream, workspace)
+
+
+class ConvolutionPlan(_BasePlan):
+    """A planned `fftconvolve`."""
+
+    def __call__(
+        self,
+        in1: Any,
+        in2: Any,
+        out: Any = None,
+        params: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """Run on arrays like the examples, and return what the function would."""
+        if is_compiling():
+            return outside_graph(self, in1, in2, out, params, stream, workspace)
+        if stream is not None:
+            stream = self._stream(stream)
+        refuse_gradients((in1, in2), out, params)
+        return self._run((in1, in2), out, params, stream, workspace)
+
+
+def _check_match(what: str, operand: Operand, example: Form) -> None:
+    form = operand.form
+    if form is not example and (form.outward != example.outward or form.place is not example.place):
+        raise ValueError(
+            f"{what} does not match the plan's example: it is {_told(form)}, not {_told(example)}"
+        )
+
+
+def _told(form: Form) -> str:
+    layout = form.layout
+    strides = tuple(step * layout.scalar.size for step in layout.strides)
+    kind = f"planar {form.element}" if layout.is_planar else form.element
+    return f"{kind} of shape {layout.shape} and strides {strides} on {place_name(form.place)}"
+
+
+def _check_parameter(name: str, given: Mapping[str, Parameter], expected: ParameterType) -> None:
+    if name not in given:
+        raise ValueError(
+            f"the parameter {name!r} is missing: arrays come with every call of a plan"
+        )
+    found = given[name].type
+    both_arrays = None not in (found.shape, expected.shape) and found.is_table == expected.is_table
+    if not both_arrays and not can_stand_for(found, expected):
+        raise ValueError(
+            f"the parameter {name!r} does not match the plan's example: "
+            f"it is {_kind(found)}, not {_kind(expected)}"
+        )
+
+
+def _kind(kind: ParameterType) -> str:
+    if kind.shape is not None:
+        return "a Table" if kind.is_table else "an array"
+    return "a complex number" if kind.is_complex else f"a scalar of {kind.scalar}"
