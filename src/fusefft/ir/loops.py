@@ -86,9 +86,11 @@ class Routine:
     Attributes:
         lifts_constants: Whether lengths, strides and offsets become arguments too, so that one
             compiled routine serves many shapes.
+        is_slight: Whether it does so little that only the time to compile it matters.
     """
 
     precision: Scalar
     lanes: int
     body: Sequence[Statement]
     lifts_constants: bool = False
+    is_slight: bool = False

@@ -29,13 +29,14 @@ def render(routine: Routine) -> Rendered:
     printer.body(routine.body)
     printer.report_peak()
     bits = 8 * routine.lanes * routine.precision.size
+    effort = "noinline optnone " if routine.is_slight else ""
     lines = [
         f"define void @{ENTRY}(ptr %arguments, ptr %frame) #0 {{",
         *printer.lines,
         "ret void",
         "}",
         *printer.declarations,
-        f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" }}\n',
+        f'attributes #0 = {{ {effort}nounwind "min-legal-vector-width"="{bits}" }}\n',
     ]
     return Rendered("\n".join(lines), tuple(printer.arguments))
 

@@ -54,8 +54,9 @@ class Builder:
         self.arguments: list[Argument] = []
         self.declarations: dict[str, None] = {}
         self.known: dict[object, str] = {}
+        self.is_slight = routine.is_slight
         self._lifts = routine.lifts_constants
-        self._structural = {0, 1, -1, 2, -2, 4, -4, 2 * routine.lanes}
+        self._structural = set() if routine.is_slight else {0, 1, -1, 2, -2, 4, -4, 2 * self.lanes}
         self._words = 0
         self._names = 0
         self._depths: dict[str, int] = {}

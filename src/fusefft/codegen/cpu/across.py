@@ -34,6 +34,7 @@ from fusefft.model.passes import Pass
 
 _FAR_BYTES = 256 << 10  # a tile that stays in the second-level cache
 _ROW_GROUPS = 8  # of columns: enough for whole cache lines, and few pages for the bytes
+_SLIGHT_ELEMENTS = 512
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
 
 
@@ -109,23 +110,23 @@ class Across:
         dims = sorted((dim for dim in shape if dim not in self.lines), key=lambda dim: dim == last)
         return {dim: shape[dim] for dim in dims}
 
-    def _position(self, order: Shape, index: Index) -> Int:
+    def _position(self, order: Shape, index: Index, own_lane: Int) -> Int:
         place = self.group
         for dim, extent in order.items():
             place = place * extent + index[dim]
-        return place * (2 * self.lanes) + lane(self.lanes)
+        return place * (2 * self.lanes) + own_lane
 
-    def _reader(self, filler: Transfer) -> Reader:
+    def _reader(self, filler: Transfer, own_lane: Int) -> Reader:
         buffer, order = Buffer("read", self.step.precision, 0), self._order(filler)
 
         def read(index: Index) -> Complex:
-            position = self._position(order, index)
+            position = self._position(order, index, own_lane)
             parts = (0, self.lanes) if filler.result.is_complex else (0,)
             return Complex(*(load_real(buffer, position + part) for part in parts))
 
         return read
 
-    def _writer(self, transfer: Transfer) -> Writer:
+    def _writer(self, transfer: Transfer, own_lane: Int) -> Writer:
         buffer, order = Buffer("written", self.step.precision, 0), self._order(transfer)
 
         def write(elements: list[Element]) -> list[Statement]:
@@ -134,7 +135,7 @@ class Across:
                 if dft := transfer.dft:
                     slots = replace(SLOTS, table=Slots(radices_of(dft.length)))
                     index = {**index, dft.dim: load_int(slots, index[dft.dim])}
-                position = self._position(order, index)
+                position = self._position(order, index, own_lane)
                 writes.append((Write(buffer, position, value.real), guard))
                 if transfer.result.is_complex:
                     writes.append((Write(buffer, position + self.lanes, value.imag), guard))
@@ -145,16 +146,25 @@ class Across:
     def _routine(self, number: int) -> Routine:
         step, lanes, transfer = self.step, self.lanes, self.transfers[number]
         is_first, is_last = number == 0, number == len(self.transfers) - 1
-        read = source_reader(step) if is_first else self._reader(self.transfers[number - 1])
-        write = target_writer(step) if is_last else self._writer(transfer)
+        # Lane by lane, the code depends on no stride, so most small passes find it compiled.
+        is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
+        is_scalar = is_slight or self.extent < lanes
+        own_lane = (
+            variable("own_lane", 0, min(lanes, self.extent) - 1) if is_scalar else lane(lanes)
+        )
+        read = (
+            source_reader(step) if is_first else self._reader(self.transfers[number - 1], own_lane)
+        )
+        write = target_writer(step) if is_last else self._writer(transfer, own_lane)
         strides = step.load_strides if is_first else step.store_strides if is_last else {}
-        has_columns = self._has_columns(strides)
+        strides = {} if is_slight else strides
+        has_columns = not is_scalar and self._has_columns(strides)
 
         domain = transfer.domain
         dims = [dim for dim in domain if dim not in self.lines and domain[dim] > 1]
         dims.sort(key=lambda dim: distance(strides, dim))
         unrolled = 1
-        if dims and strides and not has_columns and self.extent > 1:
+        if dims and strides and not has_columns and not is_scalar:
             scalar = (step.source if is_first else step.target).layout.scalar
             scalars = distance(strides, dims[0]) / scalar.size
             unrolled = max(1, int(_PIECE_BYTES // step.precision.size // scalars))
@@ -167,10 +177,8 @@ class Across:
             index = {**dict.fromkeys(domain, as_int(0)), **starts}
             for axis, dim in enumerate(self.others, 1):
                 index[dim] = coordinate(axis, self.lines[dim])
-            if self.extent >= lanes:
-                index[self.lane_dim] = line + lane(lanes)
-            elif self.extent > 1:  # the spare lanes repeat the last line
-                index[self.lane_dim] = lane(lanes).at_most(self.extent - 1)
+            if self.lane_dim:
+                index[self.lane_dim] = line + own_lane
             points = [index]
             if unrolled > 1:
                 first = starts[dims[0]] if position is None else position
@@ -178,7 +186,7 @@ class Across:
             return transfer.body(read, write, points, self.env)
 
         body = build(line)
-        cases = by_cases(build, line, lanes, body)
+        cases = None if is_scalar else by_cases(build, line, lanes, body)
         if not cases and unrolled > 1:
             cases = by_cases(lambda at: build(line, at), starts[dims[0]], unrolled, body)
         body = [cases] if cases else body
@@ -190,5 +198,7 @@ class Across:
         body = over_groups(body) if has_columns else body
         for dim in dims:
             body = [stepping_loop(starts[dim], steps[dim], domain[dim], body)]
+        if is_scalar:
+            body = [Loop(own_lane, as_int(own_lane.high + 1), body)]
         body = body if has_columns else over_groups(body)
-        return Routine(step.precision, lanes, body, lifts_constants=True)
+        return Routine(step.precision, lanes, body, lifts_constants=True, is_slight=is_slight)

@@ -8,7 +8,7 @@ target. A table says which, so one routine serves rows, columns and any other sh
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -116,7 +116,7 @@ def looking_ahead(
                 NEXT_SOURCE: Relative(NEXT_SOURCE, shift[0]),
                 NEXT_TARGET: Relative(NEXT_TARGET, shift[1]),
             }
-            call = Call(replace(call.routine, looks_ahead=True), bindings, call.butterflies)
+            call = Call(call.routine.looking_ahead(), bindings, call.butterflies)
         result.append(call)
         taken += count
     return result

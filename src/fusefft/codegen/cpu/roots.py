@@ -51,8 +51,8 @@ class Planes:
 
     def values(self, precision: Scalar) -> Array:
         values = self.table.values(precision)
-        planes: Array = np.concatenate([values.real, values.imag])
-        return planes.view(values.dtype)
+        planes: Array = np.concatenate([values.real, values.imag]).view(values.dtype)
+        return planes
 
 
 def in_vectors(exponents: Array, order: int, precision: Scalar) -> Array:

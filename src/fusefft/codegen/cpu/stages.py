@@ -12,8 +12,9 @@ the lanes hold neighbouring rows. The last stage then has neighbouring results i
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Self
 
 from fusefft.algorithms.butterflies import butterfly
 from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET
@@ -110,6 +111,9 @@ def fetches(radix: int) -> int:
 class Butterflies(_Template):
     radix: int
     looks_ahead: bool = field(default=False, kw_only=True)
+
+    def looking_ahead(self) -> Self:
+        return replace(self, looks_ahead=True)
 
     def fetch(self, butterfly: Int) -> list[Statement]:
         """See `lookahead`."""

@@ -74,8 +74,8 @@ class Code:
 
     def __init__(self, binary: Binary, name: str) -> None:
         with _using_llvm:
-            empty = llvm.parse_assembly("")
-            self._engine = llvm.create_mcjit_compiler(empty, _machine(host()))  # owns both
+            empty, machine = llvm.parse_assembly(""), _machine(Target(host().triple, ""))
+            self._engine = llvm.create_mcjit_compiler(empty, machine)  # it owns both
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
             self._engine.finalize_object()
             self.address: int = self._engine.get_function_address(name)
