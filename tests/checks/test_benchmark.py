@@ -1,5 +1,6 @@
 """The benchmark's cases, checks, files and sums. No test here asserts a speed."""
 
+import dataclasses
 import json
 from collections import Counter
 
@@ -86,6 +87,19 @@ def test_a_failing_case_does_not_end_the_run(tmp_path, capsys):
     assert passed.seconds and passed.first_plan_seconds and passed.workspace_bytes == 0
     assert "scipy" in [row.library for row in others]
     assert chart.read_bytes().startswith(b"\x89PNG")
+
+
+def test_both_efforts_in_one_run(device, tmp_path, monkeypatch):
+    monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
+    both = dataclasses.replace(QUICK, efforts=("estimate", "measure"))
+    few = [cases.Case("few", Transform(Kind.FORWARD, (n,), batch=1024)) for n in (4, 6)]
+    measured = list(runner.run(few, discovery.find(device), both, workers=2))
+    assert [(rows[0].effort, rows[0].failure) for rows in measured] == [
+        ("estimate", ""),
+        ("measure", ""),
+    ] * 2
+    assert [row.seconds for row in measured[0][1:]] == [row.seconds for row in measured[1][1:]]
+    assert len(list(tmp_path.glob("*.json"))) == 2
 
 
 def test_the_report_takes_geometric_means_and_shows_losses(tmp_path, capsys):

@@ -1,14 +1,17 @@
 """A case that raises, or kills its process, costs only itself."""
 
 import os
+import time
 
 from fusefft.checks import processes
+from fusefft.engine import tuning
 from fusefft.runtime import discovery
 
 
 def fragile(case, device):
-    if case == "exit":
-        os._exit(7)
+    with tuning.timing_lock:  # which a death must not leave locked
+        if case == "exit":
+            os._exit(7)
     if case == "raise":
         raise MemoryError("no room")
     return f"{case} on {device}, {os.environ['SETTING']}"
@@ -22,3 +25,15 @@ def test_the_run_goes_on():
         ("raise", processes.Failure("MemoryError: no room", out_of_memory=True)),
         ("last", "last on cpu, set"),
     ]
+
+
+def alone(folder, device):
+    with tuning.timing_lock:
+        (folder / "busy").touch(exist_ok=False)
+        time.sleep(0.05)
+        (folder / "busy").unlink()
+
+
+def test_workers_take_turns_at_timing(tmp_path):
+    results = processes.run_each(alone, [tmp_path] * 20, discovery.find("cpu"), 2)
+    assert [result for _, result in results] == [None] * 20

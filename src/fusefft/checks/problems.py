@@ -53,7 +53,7 @@ def problem_of(transform: Transform) -> Problem:
     parameters: tuple[Layout, ...] = ()
     if transform.callbacks:
         weights, functions = source.shape[-1:], transform.call()[1]
-        tracer = Tracer({"weights": ParameterType(precision, shape=weights)})
+        tracer = Tracer({"weights": ParameterType(precision, shape=weights)}, precision)
         for role, side in (("load", source), ("store", target)):
             callbacks[role] = tracer.trace(role, functions[role], side.shape, len(side.starts) > 1)
         parameters = (Layout.contiguous(weights, precision, is_complex=False),)

@@ -8,6 +8,7 @@ import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import TypeVar
@@ -70,8 +71,9 @@ def run_each(
         waiting.put(case)
     setup = (function, str(device), dict(environment or {}))
     stopping = threading.Event()
+    shared = setup, threading.Lock(), waiting, finished, stopping
     threads = [
-        threading.Thread(target=_supervise, args=(setup, waiting, finished, stopping), daemon=True)
+        threading.Thread(target=_supervise, args=shared, daemon=True)
         for _ in range(min(workers, len(cases)))
     ]
     for thread in threads:
@@ -87,6 +89,7 @@ def run_each(
 
 def _supervise(
     setup: tuple[object, ...],
+    timing: threading.Lock,
     waiting: queue.SimpleQueue[Case],
     finished: queue.SimpleQueue[tuple[Case, object]],
     stopping: threading.Event,
@@ -99,15 +102,11 @@ def _supervise(
         worker.start()
         theirs.close()
         usable = True
-        with ours:
+        with ours, suppress(queue.Empty):
             while usable and not stopping.is_set():
+                case = waiting.get_nowait()
                 try:
-                    case = waiting.get_nowait()
-                except queue.Empty:
-                    break
-                try:
-                    ours.send(case)
-                    result, usable = ours.recv()
+                    result, usable = _ask(ours, case, timing)
                 except (EOFError, OSError):
                     worker.join()
                     result, usable = (
@@ -118,24 +117,47 @@ def _supervise(
         worker.join()
 
 
+def _ask(pipe: Connection, case: object, timing: threading.Lock) -> tuple[object, bool]:
+    """The worker's result, and whether it can take another case."""
+    pipe.send(case)
+    while (answer := pipe.recv()) is None:
+        with timing:
+            pipe.send(None)
+            pipe.recv()
+    return answer[0], answer[1]
+
+
+@dataclass(frozen=True)
+class _TimingLock:
+    """Gives one worker at a time the device. Its parent holds the lock, so a crash frees it."""
+
+    pipe: Connection
+
+    def __enter__(self) -> None:
+        self.pipe.send(None)
+        self.pipe.recv()
+
+    def __exit__(self, *error: object) -> None:
+        self.pipe.send(None)
+
+
 def _serve(
     pipe: Connection,
     function: Callable[[Case, Device], Result],
     name: str,
     environment: dict[str, str],
 ) -> None:
+    from fusefft.engine import tuning
+
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers as it exits
     os.environ.update(environment)
-    device = discovery.find(name)
-    while True:
-        try:
-            case = pipe.recv()
-        except EOFError:
-            return
-        result = attempt(function, case, device)
-        try:
-            device.synchronize()
-        except DeviceError:
-            pipe.send((result, False))
-            return
-        pipe.send((result, True))
+    tuning.timing_lock = _TimingLock(pipe)
+    device, usable = discovery.find(name), True
+    with suppress(EOFError):
+        while usable:
+            result = attempt(function, pipe.recv(), device)
+            try:
+                device.synchronize()
+            except DeviceError:
+                usable = False
+            pipe.send((result, usable))

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="add the peers (default in a suite)",
     )
-    add("--effort", choices=["estimate", "measure"], default=_DEFAULTS.effort)
+    add("--effort", choices=["estimate", "measure"], nargs="+", default=_DEFAULTS.efforts)
     add(
         "-N", "--ntrial", type=count, default=_DEFAULTS.trials, help="timed samples of each library"
     )
@@ -112,7 +112,8 @@ def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measu
     chosen = [cases.Case("given", one)] if one else _suites(arguments, device)
     compare = not one if arguments.compare is None else arguments.compare
     seconds = arguments.milliseconds / 1000
-    settings = Settings(arguments.effort, compare, seconds, arguments.ntrial, arguments.threads)
+    efforts = tuple(sorted(set(arguments.effort)))
+    settings = Settings(efforts, compare, seconds, arguments.ntrial, arguments.threads)
     workers = arguments.jobs
     if one and workers is None and not arguments.cold:
         workers = 0

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import importlib.metadata
 import math
+import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -23,15 +25,16 @@ class Settings:
     """How to measure.
 
     Attributes:
+        efforts: Each gives a contender of ours. "estimate" comes first.
         compare: Whether the installed peers take part.
         seconds: Roughly the time to spend on timing one case, all contenders together.
         trials: The timed samples of each contender, of which the median counts.
         threads: For every library on the CPU.
     """
 
-    effort: str = "estimate"
+    efforts: tuple[str, ...] = ("estimate",)
     compare: bool = True
-    seconds: float = 0.1
+    seconds: float = 0.06
     trials: int = 7
     threads: int = 1
 
@@ -51,16 +54,13 @@ class Contender:
     failure: str = ""
 
 
-@dataclass
+@dataclass(frozen=True)
 class Contest:
-    """Ours comes first among the contenders.
+    """Our contenders by effort, the peers, and a copy of as many bytes as each of them moves."""
 
-    Attributes:
-        copy: Moves as many bytes as the input and the output together.
-    """
-
-    contenders: list[Contender] = field(default_factory=list)
-    copy: Callable[[], object] | None = None
+    ours: dict[str, Contender]
+    peers: list[Contender]
+    copy: Callable[[], object]
 
 
 def own_version() -> str:
@@ -70,14 +70,32 @@ def own_version() -> str:
         return ""
 
 
+@contextmanager
+def _without_records() -> Iterator[None]:
+    """Any plan would use a tuning record, and the default effort is what a user has without one."""
+    variable = "FUSEFFT_TUNING_DIR"
+    before = os.environ.get(variable, "")
+    os.environ[variable] = os.devnull
+    try:
+        yield
+    finally:
+        os.environ[variable] = before
+
+
 def planned(
-    function: Callable[..., Any], operand: Any, device: Device, settings: Settings, **options: Any
+    function: Callable[..., Any],
+    operand: Any,
+    device: Device,
+    threads: int,
+    effort: str,
+    **options: Any,
 ) -> Contender:
     """Our contender: a plan bound to its arrays, with a workspace where no pool gives one."""
     if device.limits.is_cpu:
-        options["workers"] = settings.threads
+        options["workers"] = threads
     start = time.perf_counter()
-    plan = fusefft.plan(function, operand, effort=settings.effort, **options)
+    with _without_records() if effort == "estimate" else nullcontext():
+        plan = fusefft.plan(function, operand, effort=effort, **options)
     seconds = time.perf_counter() - start
     arrays: dict[str, Any] = {name: options[name] for name in ("out", "params") if name in options}
     if plan.workspace_bytes and (device.limits.is_cpu or array_library(device) is None):

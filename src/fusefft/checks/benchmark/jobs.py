@@ -6,7 +6,6 @@ taken in place. Both sides allocate their result.
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -53,7 +52,7 @@ class _Stage:
 
     library: Any
     device: Device
-    settings: Settings
+    threads: int
 
     def noise(self, *shape: int) -> Any:
         if self.library.__name__ == "torch":
@@ -68,14 +67,14 @@ class _Stage:
         return self.library.asarray(np.hanning(length).astype(np.float32))
 
     def plan(self, function: Callable[..., Any], operand: Any, **options: Any) -> Contender:
-        return planned(function, operand, self.device, self.settings, **options)
+        return planned(function, operand, self.device, self.threads, **options)
 
     def peer(self, run: Callable[[], Any]) -> Contender:
         return Contender(self.library.__name__, run, self.library.__version__)
 
 
-Entries = tuple[Any, Callable[[], Contender], Contender]
-"""The input, what makes our contender, and the peer."""
+Entries = tuple[Any, Callable[..., Contender], Contender]
+"""The input, what makes our contender of an `effort`, and the peer."""
 
 
 def _radar(job: Job, stage: _Stage) -> Entries:
@@ -181,7 +180,7 @@ def _call(job: Job, stage: _Stage) -> Entries:
 
         peer = Contender("scipy", partial(scipy.fft.fft, x), scipy.__version__)
 
-    def make() -> Contender:
+    def make(effort: str) -> Contender:
         fusefft.fft(x)
         return Contender(OURS, partial(fusefft.fft, x), own_version())
 
@@ -236,30 +235,32 @@ def can_run(job: Job, device: Device) -> bool:
     return job.kind != "planned-call" or device.dialect == "cuda"
 
 
-def _entries(job: Job, device: Device, settings: Settings) -> tuple[_Stage, Entries]:
-    stage = _Stage(array_library(device), device, settings)
+def _entries(job: Job, device: Device, threads: int) -> tuple[Any, Entries]:
+    library = array_library(device)
     if job.uses_torch:
         import torch
 
         torch.manual_seed(0)
-        torch.set_num_threads(settings.threads)
-        stage = dataclasses.replace(stage, library=torch)
-    return stage, WORK[job.kind](job, stage)
+        torch.set_num_threads(threads)
+        library = torch
+    return library, WORK[job.kind](job, _Stage(library, device, threads))
 
 
-def ours(job: Job, device: Device, settings: Settings) -> Contender:
-    return _entries(job, device, settings)[1][1]()
+def ours(job: Job, device: Device, threads: int, effort: str) -> Contender:
+    _, (_, make, _) = _entries(job, device, threads)
+    return make(effort=effort)
 
 
 def contest(job: Job, device: Device, settings: Settings) -> Contest:
-    stage, (source, make, peer) = _entries(job, device, settings)
-    free = footprint.settled_free_bytes(device)
-    contender = make()
-    result = footprint.first_run(contender, device, free)
+    library, (source, make, peer) = _entries(job, device, settings.threads)
     wanted = footprint.first_run(peer, device, footprint.settled_free_bytes(device))
     if wanted is None:  # a bare launch computes nothing
-        wanted = stage.library.fft.fft(source)
-    share = disagreement(stage.library, result, wanted)
-    if share > AGREEMENT[job.precision]:
-        contender.failure = f"it differs from {peer.library} by {share:.2e} of the peak"
-    return Contest([contender, peer], copier(device, source.nbytes + result.nbytes))
+        wanted = library.fft.fft(source)
+    own = {}
+    for effort in settings.efforts:
+        free = footprint.settled_free_bytes(device)
+        own[effort] = contender = make(effort=effort)
+        share = disagreement(library, footprint.first_run(contender, device, free), wanted)
+        if share > AGREEMENT[job.precision]:
+            contender.failure = f"it differs from {peer.library} by {share:.2e} of the peak"
+    return Contest(own, [peer], copier(device, source.nbytes + wanted.nbytes))

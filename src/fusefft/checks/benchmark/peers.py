@@ -7,6 +7,7 @@ if it has no such transform.
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -54,6 +55,7 @@ def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | No
         (None, 1, math.prod(transform.shape(output)[1:]), real.upper() if is_complex else real)
         for output, is_complex in [(side, transform.is_complex(side)) for side in (False, True)]
     )
+    start = time.perf_counter()
     plan = cufft.XtPlanNd(
         lengths,
         *source,
@@ -64,6 +66,7 @@ def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | No
         last_axis=-1,
         last_size=None,
     )
+    seconds = time.perf_counter() - start
     direction = cufft.CUFFT_INVERSE if transform.is_inverse else cufft.CUFFT_FORWARD
     response = cupy.asarray(_unit_response(transform)) if transform.kind is Kind.FILTER else None
 
@@ -75,7 +78,7 @@ def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | No
         return y
 
     workspace = 0 if plan.work_area is None else plan.work_area.mem.size
-    return Contender("cufft", run, str(cufft.getVersion()), workspace)
+    return Contender("cufft", run, str(cufft.getVersion()), workspace, plan_seconds=seconds)
 
 
 def _scipy_like(fft: Any, library: Any, transform: Transform, x: Any, **options: Any) -> Any:
@@ -125,13 +128,14 @@ def _pyfftw(transform: Transform, x: Any, y: Any, threads: int) -> Contender | N
     direction: Any = "FFTW_BACKWARD" if transform.is_inverse else "FFTW_FORWARD"
     if transform.kind is Kind.DCT:
         direction = ["FFTW_REDFT10"] * len(transform.axes)
+    start = time.perf_counter()
     plan = pyfftw.FFTW(x, y, transform.axes, direction, ["FFTW_MEASURE"], threads)
 
     def run() -> Any:
         plan.execute()
         return y
 
-    return Contender("pyfftw", run, pyfftw.__version__)
+    return Contender("pyfftw", run, pyfftw.__version__, plan_seconds=time.perf_counter() - start)
 
 
 def _ducc(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:

@@ -24,6 +24,7 @@ Table = list[list[str]]
 class Summary:
     """One family against one peer, over the cases that both ran. Means are geometric."""
 
+    effort: str
     family: str
     peer: str
     cases: int
@@ -38,45 +39,44 @@ def _by_case(rows: Iterable[Measurement]) -> list[dict[str, Measurement]]:
     """Of two measurements of one thing, the later counts."""
     cases: dict[object, dict[str, Measurement]] = defaultdict(dict)
     for row in rows:
-        cases[row.case][row.library] = row
+        cases[row.case, row.effort][row.library] = row
     return [case for case in cases.values() if OURS in case]
 
 
-def _pairs(rows: Iterable[Measurement]) -> dict[tuple[str, str], list[tuple[float, float]]]:
-    """By family and peer, our copies and the peer's in each case."""
+def _pairs(rows: Iterable[Measurement]) -> dict[tuple[str, str, str], list[tuple[float, float]]]:
+    """By effort, family and peer, our copies and the peer's in each case."""
     pairs = defaultdict(list)
-    for case in _by_case(rows):
+    for case in sorted(_by_case(rows), key=lambda case: case[OURS].effort):
         ours = case.pop(OURS)
         theirs = {name: row.copies for name, row in case.items()} | {_VKFFT: ours.vkfft_h100_copies}
         for peer, copies in theirs.items():
             if ours.copies and copies:
-                pairs[ours.family, peer].append((ours.copies, copies))
+                pairs[ours.effort, ours.family, peer].append((ours.copies, copies))
     return pairs
 
 
 def summarise(rows: Iterable[Measurement]) -> list[Summary]:
     pairs = _pairs(rows)
-    plain = [key for key in pairs if key[0] not in _NOT_PLAIN and key[1] != _VKFFT]
-    if len({family for family, _ in plain}) > 1:
-        for family, peer in plain:
-            pairs[PLAIN, peer] += pairs[family, peer]
+    plain = [key for key in pairs if key[1] not in _NOT_PLAIN and key[2] != _VKFFT]
+    if len({family for _, family, _ in plain}) > 1:
+        for effort, family, peer in plain:
+            pairs[effort, PLAIN, peer] += pairs[effort, family, peer]
     summaries = []
-    for (family, peer), figures in pairs.items():
+    for key, figures in pairs.items():
         ours, theirs = (statistics.geometric_mean(side) for side in zip(*figures, strict=True))
         ratios = [peer_copies / copies for copies, peer_copies in figures]
-        summaries.append(
-            Summary(
-                family, peer, len(figures), ours, theirs, theirs / ours, min(ratios), max(ratios)
-            )
-        )
+        means = ours, theirs, theirs / ours
+        summaries.append(Summary(*key, len(figures), *means, min(ratios), max(ratios)))
     return summaries
 
 
 def summary_table(rows: Sequence[Measurement]) -> Table:
-    table = [["family", "peer", "cases", "our copies", "its copies", "speed-up", "worst", "best"]]
+    table = [["effort", "family", "peer", "cases", "our copies", "its copies", "speed-up"]]
+    table[0] += ["worst", "best"]
     for each in summarise(rows):
         figures = each.copies, each.peer_copies, each.speedup, each.worst, each.best
-        table.append([each.family, each.peer, str(each.cases), *(f"{x:.2f}" for x in figures)])
+        names = each.effort, each.family, each.peer, str(each.cases)
+        table.append([*names, *(f"{figure:.2f}" for figure in figures)])
     return table
 
 
@@ -86,11 +86,14 @@ def _shown(figure: float | None, spec: str, unit: float = 1) -> str:
 
 def case_table(rows: Sequence[Measurement]) -> Table:
     peers = list(dict.fromkeys(row.library for row in rows if row.library != OURS))
-    table = [["family", "kind", "precision", "lengths", "batch", "passes", "µs", "copies"]]
+    table = [
+        ["family", "kind", "precision", "lengths", "batch", "effort", "passes", "µs", "copies"]
+    ]
     table[0] += [title for peer in peers for title in (f"{peer} copies", "speed-up")]
     for case in _by_case(rows):
         ours = case[OURS]
-        line = [*map(str, ours.case), str(ours.passes or ""), _shown(ours.seconds, ".1f", 1e-6)]
+        line = [*map(str, ours.case), ours.effort, str(ours.passes or "")]
+        line.append(_shown(ours.seconds, ".1f", 1e-6))
         line.append("failed" if ours.failure else _shown(ours.copies, ".2f"))
         for row in map(case.get, peers):
             line += [_shown(row.copies, ".2f"), _shown(row.speedup, ".2f")] if row else ["", ""]
@@ -110,10 +113,18 @@ def library_table(rows: Sequence[Measurement]) -> Table:
         "workspace, B": ("workspace_bytes", ".0f", 1),
         "error": ("error", ".1e", 1),
     }
-    return [["library", *columns]] + [
-        [row.library, *(_shown(getattr(row, n), spec, unit) for n, spec, unit in columns.values())]
+    return [["library", "effort", *columns]] + [
+        [
+            row.library,
+            row.effort,
+            *(_shown(getattr(row, n), spec, unit) for n, spec, unit in columns.values()),
+        ]
         for row in rows
     ]
+
+
+def _label(row: Measurement) -> str:
+    return f"{row.library} ({row.effort})" if row.library == OURS else row.library
 
 
 def cost_table(rows: Sequence[Measurement]) -> Table:
@@ -125,10 +136,10 @@ def cost_table(rows: Sequence[Measurement]) -> Table:
         "workspace_bytes": ("workspace, MiB", 1 << 20),
         "peak_bytes": ("peak memory, MiB", 1 << 20),
     }
-    latest = [row for case in _by_case(rows) for row in case.values()]
-    for library in dict.fromkeys(row.library for row in latest):
+    latest = {(row.case, _label(row)): row for row in rows}.values()
+    for library in dict.fromkeys(map(_label, latest)):
         for name, (title, unit) in columns.items():
-            figures = [getattr(row, name) for row in latest if row.library == library]
+            figures = [getattr(row, name) for row in latest if _label(row) == library]
             if known := [figure / unit for figure in figures if figure is not None]:
                 cells = statistics.median(known), statistics.mean(known), max(known)
                 table.append([library, title, str(len(known)), *(f"{x:.1f}" for x in cells)])
@@ -138,7 +149,7 @@ def cost_table(rows: Sequence[Measurement]) -> Table:
 def line(rows: Sequence[Measurement]) -> str:
     """One case, as it finishes."""
     ours, *peers = rows
-    text = "{:9} {:6} {:6} {:>11} x {:<8}".format(*ours.case)
+    text = "{:9} {:6} {:6} {:>11} x {:<8} {:8}".format(*ours.case, ours.effort)
     if ours.failure:
         return f"{text} FAILED: {ours.failure}"
     text += f" {_shown(ours.seconds, '9.1f', 1e-6)} µs {ours.copies:5.2f} copies"
@@ -159,16 +170,21 @@ def markdown(table: Table) -> str:
 
 
 def draw(rows: Sequence[Measurement], path: Path) -> None:
-    """Every case as a dot, by family and peer, with each geometric mean as a bar."""
+    """Every case as a dot, by family and peer, with each geometric mean as a bar.
+
+    Of two efforts, it shows "measure".
+    """
     from matplotlib.figure import Figure
 
-    pairs = {key: figures for key, figures in _pairs(rows).items() if key[1] != _VKFFT}
+    pairs = {key: figures for key, figures in _pairs(rows).items() if key[2] != _VKFFT}
     if not pairs:
         raise ValueError("there is nothing to chart: no peer was measured")
-    peers = list(dict.fromkeys(peer for _, peer in pairs))
+    last = max(effort for effort, _, _ in pairs)
+    pairs = {key: figures for key, figures in pairs.items() if key[0] == last}
+    peers = list(dict.fromkeys(peer for _, _, peer in pairs))
     figure = Figure(figsize=(8, 1.3 + 0.34 * len(pairs)), layout="constrained")
     axes = figure.subplots()
-    for place, ((_, peer), figures) in enumerate(pairs.items()):
+    for place, ((_, _, peer), figures) in enumerate(pairs.items()):
         ratios = [theirs / ours for ours, theirs in figures]
         mean, colour = statistics.geometric_mean(ratios), f"C{peers.index(peer)}"
         heights = [place + (number * 0.618 % 1 - 0.5) / 2 for number in range(len(ratios))]
@@ -178,8 +194,8 @@ def draw(rows: Sequence[Measurement], path: Path) -> None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_yticks(range(len(pairs)), [f"{family}, against {peer}" for family, peer in pairs])
+    axes.set_yticks(range(len(pairs)), [f"{family}, against {peer}" for _, family, peer in pairs])
     axes.invert_yaxis()
     axes.set_xlabel("the peer's time over ours: a dot a case, and a bar for the geometric mean")
-    axes.set_title(rows[0].device)
+    axes.set_title(f'{rows[0].device}, effort="{last}"')
     figure.savefig(path, dpi=130)

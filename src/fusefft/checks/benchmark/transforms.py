@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -22,7 +21,7 @@ from fusefft.runtime.device import Device
 NOISE_VALUES = 4194301
 """The input repeats after so many numbers: a prime, so that no two rows are alike."""
 
-LONGEST_CHECKED_ROW = 1 << 17
+LONGEST_CHECKED_ROW = 1 << 16
 """Where a peer can vouch for the whole result, longer rows get no reference on the host."""
 
 AGREEMENT = 50
@@ -59,13 +58,17 @@ def _fill(transform: Transform, operands: Operands, device: Device) -> None:
             bare(operands.source)[(slice(None),) * len(transform.lengths) + (end,)] = 0
 
 
-def ours(transform: Transform, operands: Operands, device: Device, settings: Settings) -> Contender:
+def ours(
+    transform: Transform, operands: Operands, device: Device, threads: int, effort: str
+) -> Contender:
     function, options = transform.call()
     if arrays := transform.parameters():
         options["params"] = {name: to_device(array, device) for name, array in arrays.items()}
     if transform.precision is Precision.HALF:
         options["on_overflow"] = "ignore"
-    return planned(function, operands.source, device, settings, out=operands.target, **options)
+    return planned(
+        function, operands.source, device, threads, effort, out=operands.target, **options
+    )
 
 
 def _rows(transform: Transform) -> list[int]:
@@ -100,11 +103,10 @@ def _enter(
     """Plan, run once, and check some rows against the reference."""
     operands = Operands(transform, device)
     _noise(transform.precision, operands.sources[0].block.device)  # made now, so as not to count
-    free, start = footprint.settled_free_bytes(device), time.perf_counter()
+    free = footprint.settled_free_bytes(device)
     contender = make(operands)
     if contender is None:
         return None
-    contender.plan_seconds = contender.plan_seconds or time.perf_counter() - start
     _fill(transform, operands, device)
     inputs = {row: operands.sources[0].read_row(row) for row in _rows(transform) if check_rows}
     result = footprint.first_run(contender, device, free)
@@ -124,7 +126,7 @@ def _enter(
 def contest(transform: Transform, device: Device, settings: Settings) -> Contest:
     if transform.is_distributed:
         raise ValueError("the benchmark times transforms on one device")
-    packed, result = transform.packed, Contest()
+    packed, others, own = transform.packed, [], {}
     is_short = math.prod(transform.lengths) <= LONGEST_CHECKED_ROW
     witness: Any = None
     for name, peer in peers.installed(device).items() if settings.compare else ():
@@ -136,23 +138,22 @@ def contest(transform: Transform, device: Device, settings: Settings) -> Contest
             entry = _enter(packed, make, device, is_short)
         except (RuntimeError, ValueError, MemoryError) as error:
             entry = None
-            result.contenders.append(Contender(name, lambda: None, failure=repr(error)))
+            others.append(Contender(name, lambda: None, failure=repr(error)))
         if entry:
-            result.contenders.append(entry[0])
+            others.append(entry[0])
             if witness is None and transform == packed and not entry[0].failure:
                 witness = name, bare(entry[1].target)
 
-    make_ours = partial(ours, transform, device=device, settings=settings)
-    entry = _enter(transform, make_ours, device, is_short or witness is None)
-    assert entry
-    contender, operands = entry
-    if witness is not None:
-        share = disagreement(array_library(device), bare(operands.target), witness[1])
-        if share > AGREEMENT * reference.gate(transform):
-            contender.failure = f"it differs from {witness[0]} by {share:.2e} of the peak"
-    result.contenders.insert(0, contender)
-    result.copy = copier(device, transform.nbytes(False) + transform.nbytes(True))
-    return result
+    for effort in settings.efforts:
+        make_ours = partial(ours, transform, device=device, threads=settings.threads, effort=effort)
+        entry = _enter(transform, make_ours, device, is_short or witness is None)
+        assert entry
+        own[effort], operands = entry
+        if witness is not None:
+            share = disagreement(array_library(device), bare(operands.target), witness[1])
+            if share > AGREEMENT * reference.gate(transform):
+                own[effort].failure = f"it differs from {witness[0]} by {share:.2e} of the peak"
+    return Contest(own, others, copier(device, transform.nbytes(False) + transform.nbytes(True)))
 
 
 def copier(device: Device, nbytes: int) -> Callable[[], object]:
