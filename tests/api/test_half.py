@@ -60,6 +60,14 @@ def test_a_plan_for_bfloat16_pairs_allocates_pairs():
     assert result.array.dtype == out.array.dtype and joined(result).tolist() == [4, 0, 0, 0]
 
 
+@pytest.mark.parametrize("name", ["complex32", "bcomplex32"])
+def test_numpys_added_complex_types_keep_their_imaginary_parts(name):
+    dtype = getattr(pytest.importorskip("ml_dtypes"), name, None)
+    if dtype is None:
+        pytest.skip(f"this ml_dtypes has no {name}")
+    assert fusefft.fft(np.array([1 + 2j, 3j]).astype(dtype)).tolist() == [1 + 5j, 1 - 1j]
+
+
 def radar_frame():
     samples, chirps = np.ogrid[:256, :128]
     echo = 4 * np.exp(2j * np.pi * (samples * 20 / 256 + chirps * 9 / 128))

@@ -205,7 +205,7 @@ def test_the_cache_is_bounded_by_the_bytes_of_its_tables(builds, monkeypatch):
 def test_a_measured_plan_replaces_what_plain_calls_had(builds, device, monkeypatch, tmp_path):
     monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
     x = random_array((9, 20), "c8")
-    fusefft.fft(x, device=device)
+    fusefft.fft(x, device=device, norm="ortho")
     measured = fusefft.plan(fusefft.fft, x, device=device, effort="measure")
     assert len(builds) == 2 and not cache.CALLS.entries
     assert fusefft.plan(fusefft.fft, x, device=device).sources() == measured.sources()

@@ -53,6 +53,7 @@ def test_sixteen_bit_tensors(x, torch):
         assert result.dtype == torch.complex32
         actual = host(torch.view_as_real(result).double()) @ [1, 1j]
         assert_within(actual, reference("fft", values), 2 * NARROW_GATES["float16"])
+    assert fusefft.fftconvolve(half, x).dtype == torch.complex64
     assert fusefft.irfft(half).dtype == torch.float16
     assert fusefft.fft(Pairs(torch.view_as_real(half))).dtype == torch.complex64
     brain = x.real.bfloat16()

@@ -58,7 +58,9 @@ def ufuncs(names):
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_real_ufuncs_keep_zeros_infinities_and_nan(dtype, device):
-    check(ufuncs([*trace_real.REAL, *trace_real.LOGICAL]), REALS.astype(dtype), device, 16)
+    functions = ufuncs([*trace_real.REAL, *trace_real.LOGICAL])
+    functions["nan_to_num"] = lambda a, b: np.nan_to_num(a, neginf=-7)
+    check(functions, REALS.astype(dtype), device, 16)
 
 
 @pytest.mark.parametrize("half", [0, 1])
@@ -117,6 +119,7 @@ def test_functions_methods_and_constants(device):
         "powers": lambda a, b: a**2 + abs(a) ** 0.5 + b**3 + (abs(b) + 1) ** -1,
         "numpy scalars": lambda a, b: np.float32(-2) * a - np.array(-0.5) / np.int8(4),
         "infinity": lambda a, b: np.where(a > 0, np.inf, np.where(b > 0, -np.inf, np.nan)),
+        "polynomial": lambda a, b: np.polyval([2, 0, 30.5], a) + (a > b).astype(a.dtype),
         "in place": in_place,
     }
     check(functions, REALS[len(SPECIAL) :], device, 256)

@@ -30,6 +30,11 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from an
     )
 
 
+def may_share_tuning(first: Problem, second: Problem) -> bool:
+    """One tuning record serves problems that differ in scale, alignment and the like."""
+    return (first.lengths, first.source.shape) == (second.lengths, second.source.shape)
+
+
 class Entry(Protocol):
     last_used: int
 
@@ -72,7 +77,7 @@ class Cache:
         return self.table_bytes > max(MOST_TABLE_BYTES, sum(entry.tables.values()))
 
     def drop(self, problem: Problem | None = None) -> None:
-        """Forget what runs this problem, or everything."""
+        """Forget what a new tuning record for this problem could change, or everything."""
         with _storing:
             for key, entry in list(self.entries.items()):
                 if problem is None or entry.holds(problem):
@@ -99,7 +104,7 @@ def executable_for(
         if effort == "estimate":
             return _executables.setdefault((problem, device), executable)
         CALLS.drop(problem)
-        for key in [key for key in _executables if key[0] == problem]:
+        for key in [key for key in _executables if may_share_tuning(key[0], problem)]:
             _executables.pop(key, None)
         _executables[problem, device] = executable
     return executable

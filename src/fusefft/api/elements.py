@@ -34,6 +34,7 @@ _COMPLEX_NAMES = {
 BY_NAME = {
     **{scalar.value: Element(scalar, False) for scalar in Scalar},
     **{name: Element(scalar, True) for scalar, name in _COMPLEX_NAMES.items()},
+    "bcomplex32": Element(Scalar.BFLOAT16, True),
 }
 """NumPy, CuPy, PyTorch and JAX agree on these names."""
 

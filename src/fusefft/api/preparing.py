@@ -74,7 +74,7 @@ class Prepared:
         return not self.device.limits.is_cpu or lines * math.prod(geometry.lengths) < _SERIAL_BELOW
 
     def holds(self, problem: Problem) -> bool:
-        return any(built.problem == problem for built in self.executables)
+        return any(cache.may_share_tuning(built.problem, problem) for built in self.executables)
 
     def out_of_memory(self) -> MemoryError:
         needed = self.buffer_bytes + self.workspace_bytes
@@ -135,7 +135,9 @@ def _result(
     lead = call.lead.form
     library = lead.library
     if stored is None:
-        stored = library.usual(Element(specification.precision, specification.is_complex), lead)
+        computed = Element(specification.precision, specification.is_complex)
+        usual = [library.usual(computed, source.form) for source in call.sources]
+        stored = max(usual, key=lambda element: element.size)
     check_storable(stored, specification.is_complex)
     layout = Layout.contiguous(shape, *stored)
     if library.has_dtype(stored):

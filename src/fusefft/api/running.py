@@ -37,11 +37,19 @@ def run(
         operands.append(workspace)
     residents = [operand for operand in operands if operand.form.place is not None]
     workers = 1 if prepared.is_serial else workers or default_workers()
+    device = prepared.device
     try:
-        if not residents:
-            return _run(prepared, call, scale, workers, stream, scratch, None)
-        with ordered(prepared.device, residents, stream) as queue:
-            return _run(prepared, call, scale, workers, queue, scratch, residents[0])
+        with ordered(device, residents, stream) if residents else nullcontext(stream) as queue:
+            result, target = _target(prepared, call, queue)
+            if prepared.executable is None:
+                return result, 1.0
+            if scratch is None and prepared.workspace_bytes:
+                _owner, scratch = _scratch(prepared, residents, queue)
+            factor = _launch(prepared, call, target, scale, workers, queue, scratch)
+            if result is not None and target.form.place is not None:
+                library = target.form.library
+                library.release(library.adopt(target.arrays[0], queue), device, queue)
+            return result, factor
     except MemoryError as error:
         raise prepared.out_of_memory() from error
 
@@ -73,35 +81,20 @@ def ordered(device: Device, residents: Sequence[Operand], named: Stream) -> Iter
             owner.release(array, device, stream)
 
 
-def _run(
-    prepared: Prepared,
-    call: Call,
-    scale: float,
-    workers: int,
-    stream: Stream,
-    scratch: Address,
-    resident: Operand | None,
-) -> tuple[Any, float]:
-    target, result, form = call.target, None, prepared.result
-    if target is None:
-        assert prepared.allocate is not None
-        array, address = prepared.allocate(call.lead.arrays[0], stream)
-        target = Operand(form, (array,), (address,))
-        result = Pairs(array) if form.is_view else array
-    if prepared.executable is None:
-        return result, 1.0
-    if scratch is None and prepared.workspace_bytes:
-        _owner, scratch = _scratch(prepared, resident, stream)
-    factor = _launch(prepared, call, target, scale, workers, stream, scratch)
-    if result is not None and form.place is not None:
-        form.library.release(form.library.adopt(array, stream), prepared.device, stream)
-    return result, factor
+def _target(prepared: Prepared, call: Call, stream: Stream) -> tuple[Any, Operand]:
+    """The new result, unless the call has an `out`, and where to write."""
+    if call.target is not None:
+        return None, call.target
+    assert prepared.allocate is not None
+    array, address = prepared.allocate(call.lead.arrays[0], stream)
+    form = prepared.result
+    return Pairs(array) if form.is_view else array, Operand(form, (array,), (address,))
 
 
-def _scratch(prepared: Prepared, resident: Operand | None, stream: Stream) -> tuple[Any, Address]:
+def _scratch(prepared: Prepared, residents: list[Operand], stream: Stream) -> tuple[Any, Address]:
     nbytes = prepared.workspace_bytes
-    if resident is not None:
-        return resident.form.library.scratch(nbytes, resident.arrays[0], stream)
+    if residents:
+        return residents[0].form.library.scratch(nbytes, residents[0].arrays[0], stream)
     if prepared.device.limits.is_cpu:
         return numpy_arrays.LIBRARY.scratch(nbytes, None, None)
     memory = prepared.device.allocate(nbytes, stream)

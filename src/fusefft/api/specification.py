@@ -62,7 +62,8 @@ def _specify(
     callbacks: Mapping[str, Any],
     parameters: Mapping[str, ParameterType],
 ) -> Specification:
-    tracer = Tracer(parameters)
+    precision = max((precision_of(element) for _, element in inputs), key=lambda s: s.size)
+    tracer = Tracer(parameters, precision)
     shape = inputs[0][0]
     is_complex = any(element.is_complex for _, element in inputs)
     load = spectral = store = convolution = None
@@ -83,7 +84,7 @@ def _specify(
         load, spectral = (None, product) if geometry.axes else (product, None)
     return Specification(
         geometry,
-        max((precision_of(element) for _, element in inputs), key=lambda scalar: scalar.size),
+        precision,
         geometry.is_complex if store is None else store.imag is not None,
         load,
         spectral,

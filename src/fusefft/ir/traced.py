@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from fusefft.ir import trace_complex, trace_values
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int
+from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
 from fusefft.ir.trace_values import Value
 
@@ -22,7 +24,8 @@ MOST_OPERATIONS = 2048
 class Trace:
     """One run of a callback. It counts operations, so that a runaway loop is soon refused."""
 
-    def __init__(self) -> None:
+    def __init__(self, precision: Scalar) -> None:
+        self.precision = precision
         self._operations = 0
 
     def record(self, value: Value) -> Traced:
@@ -76,6 +79,13 @@ class Traced(NDArrayOperatorsMixin):
         if function not in _FUNCTIONS:
             _refuse(f"np.{function.__name__}")
         return _FUNCTIONS[function](*arguments, **keywords)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if isinstance(self.value, Bool | Int):
+            return np.dtype(bool if isinstance(self.value, Bool) else np.int64)
+        narrowest = np.complex64 if isinstance(self.value, Complex) else np.float32
+        return np.promote_types(self.trace.precision.value, narrowest)
 
     @property
     def real(self) -> Traced:
@@ -156,6 +166,23 @@ def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     return default
 
 
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if isinstance(x.value, Complex):
+        real, imag = (_nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag))
+        return x.trace.record(Complex(real.value, imag.value))
+    if isinstance(x.value, Int | Bool):
+        return x
+    largest = np.finfo(x.dtype).max
+    above, below = largest if posinf is None else posinf, -largest if neginf is None else neginf
+    return _select([np.isnan(x), x == math.inf, x == -math.inf], [nan, above, below], x)
+
+
+def _polyval(p: Sequence[Any], x: Any) -> Any:
+    return reduce(lambda value, coefficient: value * x + coefficient, p, np.zeros_like(x))
+
+
 def _full_like(a: Traced, fill_value: Any) -> Traced:
     return a.trace.run(trace_values.filled, a, fill_value)
 
@@ -169,6 +196,8 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.around: _round,
     np.sinc: _sinc,
     np.select: _select,
+    np.nan_to_num: _nan_to_num,
+    np.polyval: _polyval,
     np.full_like: _full_like,
     np.zeros_like: lambda a: _full_like(a, False),
     np.ones_like: lambda a: _full_like(a, True),

@@ -57,10 +57,10 @@ class Binding(NamedTuple):
 class Tracer:
     """Traces the callbacks of one transform, which share their parameters' slots."""
 
-    def __init__(self, parameters: Mapping[str, ParameterType]) -> None:
+    def __init__(self, parameters: Mapping[str, ParameterType], precision: Scalar) -> None:
         if INDEX in parameters:
             raise ValueError(f"params cannot hold {INDEX!r}: that name is for the coordinates")
-        self._parameters = parameters
+        self._parameters, self._precision = parameters, precision
         self._slots: dict[str, int] = {}
         self._as_real: dict[Expr, Real] = {}
         self._used: set[Expr] = set()
@@ -81,7 +81,7 @@ class Tracer:
         """`function` of the elements of an array of `shape`; `role` names it in errors."""
         if not callable(function):
             raise TypeError(f"{role} must be a function, not {type(function).__name__}")
-        trace = Trace()
+        trace = Trace(self._precision)
         positional: list[Any] = [Traced(trace, ELEMENT if is_complex else ELEMENT.real)]
         named = {}
         for argument in _later_arguments(function):

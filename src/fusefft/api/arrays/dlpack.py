@@ -10,7 +10,7 @@ from fusefft.api.elements import Element, element_named
 CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, CUDA_MANAGED = 1, 2, 3, 10, 11, 13
 
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
-_BOOL = 6
+_BFLOAT, _BOOL = 4, 6
 _READ_ONLY, _COPIED = 1, 2
 
 
@@ -57,6 +57,19 @@ class Export(NamedTuple):
     strides: tuple[int, ...] | None
     element: Element
     is_writable: bool
+
+
+def relabel(capsule: Any, device: tuple[int, int], as_bfloat: bool) -> None:
+    """Changes where a capsule says that its memory lies, and its 16-bit integers to bfloat16."""
+    name = _capsule_name(capsule)
+    pointer = _capsule_pointer(capsule, name)
+    is_versioned = name == b"dltensor_versioned"
+    tensor = (
+        _Versioned.from_address(pointer).tensor if is_versioned else _Tensor.from_address(pointer)
+    )
+    tensor.device_type, tensor.device_id = device
+    if as_bfloat:
+        tensor.code = _BFLOAT
 
 
 def export(array: Any, stream: int | None) -> Export:

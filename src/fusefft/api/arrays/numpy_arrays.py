@@ -35,7 +35,7 @@ def addressable_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 class NumPyArrays(Library):
     def __init__(self) -> None:
-        self._plain = {np.dtype(name) for name in BY_NAME.keys() - {"bfloat16", "complex32"}}
+        self._plain = {np.dtype(code) for code in "?bBhHiIqQefdFD"}
 
     def adopt(self, array: Any, stream: Stream) -> Any:
         array = np.asarray(array)
