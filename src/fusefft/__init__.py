@@ -6,6 +6,7 @@ The module is also a back end for SciPy: ``scipy.fft.set_backend(fusefft)``.
 from fusefft.api import scipy_backend as _scipy_backend
 from fusefft.api.complex_transforms import fft, fft2, fftn, ifft, ifft2, ifftn
 from fusefft.api.devices import devices
+from fusefft.api.distributed.arrays import Brick, DistributedArray, distribute
 from fusefft.api.fast_lengths import next_fast_len, prev_fast_len
 from fusefft.api.filters import fftconvolve, fftfilter
 from fusefft.api.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
@@ -30,7 +31,9 @@ from fusefft.api.views import Pairs, Planar, Table
 from fusefft.errors import DeviceError, RangeError
 
 __all__ = [
+    "Brick",
     "DeviceError",
+    "DistributedArray",
     "Pairs",
     "Planar",
     "RangeError",
@@ -38,6 +41,7 @@ __all__ = [
     "dct",
     "dctn",
     "devices",
+    "distribute",
     "dst",
     "dstn",
     "fft",

@@ -8,12 +8,18 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from fusefft.api.distributed.arrays import DistributedArray
+
 Receiver = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]], Any]
 """`receive(request, inputs, workers, options)` returns what the user's call returns."""
 
 
 def receiver_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> Receiver | None:
     """None for the plain path. A bare call on a NumPy array asks only if it could be compiled."""
+    if isinstance(inputs[0], DistributedArray) and not is_compiling():
+        from fusefft.api.distributed import calls
+
+        return calls.receive
     if "torch" not in sys.modules:
         return None
     if is_compiling() or _watching().is_watched(inputs, options.get("out"), options.get("params")):
@@ -35,10 +41,10 @@ def outside_graph(function: Callable[..., Any], *arguments: Any) -> Any:
     return calls.outside_graph(function, *arguments)
 
 
-def refuse_gradients(inputs: tuple[Any, ...], out: Any, params: Any) -> None:
+def refuse_gradients(inputs: tuple[Any, ...], out: Any, params: Any, what: str = "a plan") -> None:
     """A plan tells PyTorch nothing, and must not drop a gradient silently."""
     if "torch" in sys.modules and _watching().is_watched(inputs, out, params):
-        _watching().refuse_loss("a plan", inputs, out, params)
+        _watching().refuse_loss(what, inputs, out, params)
 
 
 @cache

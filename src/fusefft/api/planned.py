@@ -18,9 +18,9 @@ from fusefft.api.parameters import Parameter, bind, can_stand_for, parameters_of
 from fusefft.api.preparing import prepare
 from fusefft.api.running import run
 from fusefft.ir.tracing import ParameterType
-from fusefft.runtime.device import Stream
+from fusefft.runtime.device import Device, Stream
 
-_MOST_VARIANTS = 32
+MOST_VARIANTS = 32
 
 
 class _BasePlan:
@@ -41,7 +41,7 @@ class _BasePlan:
         self._arrays = {slot: array.form for slot, array in call.arrays.items()}
         given = parameters_of(options.get("params")).items()
         self._scalars = {name: value for name, value in given if value.type.shape is None}
-        self._variants = Cache(_MOST_VARIANTS)
+        self._variants = Cache(MOST_VARIANTS)
         self._variants.put((call.forms(), aliasing), prepared)
 
     def __repr__(self) -> str:
@@ -57,6 +57,11 @@ class _BasePlan:
         """The trips through the device's main memory."""
         return sum(built.passes for built in self._prepared.executables)
 
+    @property
+    def exchanges(self) -> int:
+        """Only a distributed plan has any."""
+        return 0
+
     def explain(self) -> str:
         """Each pass, with its algorithm, radices, tile and threads."""
         prepared = self._prepared
@@ -70,16 +75,6 @@ class _BasePlan:
     def sources(self) -> list[str]:
         """The text of the generated kernels."""
         return [source for built in self._prepared.executables for source in built.sources()]
-
-    def _stream(self, stream: Any) -> Stream:
-        device = self._prepared.device
-        if device.dialect in ("cuda", "hip"):
-            return stream_handle(stream)
-        if device.dialect == "opencl":
-            from fusefft.api.arrays.opencl_arrays import checked_queue
-
-            return checked_queue(stream, device)
-        raise ValueError("a plan for the CPU takes no stream")
 
     def _run(
         self, inputs: tuple[Any, ...], out: Any, params: Any, stream: Stream, workspace: Any
@@ -105,15 +100,15 @@ class _BasePlan:
     def _checked_call(self, inputs: tuple[Any, ...], out: Any, params: Any, stream: Stream) -> Call:
         sources = tuple([operand_of(value, stream) for value in inputs])
         for source, example in zip(sources, self._sources, strict=True):
-            _check_match("the input", source, example)
+            check_match("the input", source, example)
         target = target_of(out, stream)
         if target is not None:
-            _check_match("out", target, self._prepared.result)
+            check_match("out", target, self._prepared.result)
         parameters = {**self._scalars, **parameters_of(params, stream)}
         for name, slot, expected in self._specification.bindings:
-            _check_parameter(name, parameters, expected)
+            check_parameter(name, parameters, expected)
             if slot in self._arrays:
-                _check_match(f"the parameter {name!r}", parameters[name].value, self._arrays[slot])
+                check_match(f"the parameter {name!r}", parameters[name].value, self._arrays[slot])
         return Call(sources, target, *bind(self._specification.bindings, parameters))
 
 
@@ -132,7 +127,7 @@ class Plan(_BasePlan):
         if is_compiling():
             return outside_graph(self, x, out, params, stream, workspace)
         if stream is not None:
-            stream = self._stream(stream)
+            stream = stream_on(self._prepared.device, stream)
         refuse_gradients((x,), out, params)
         library = DIRECT.get(type(x))
         if library is not None and params is None:
@@ -161,12 +156,22 @@ class ConvolutionPlan(_BasePlan):
         if is_compiling():
             return outside_graph(self, in1, in2, out, params, stream, workspace)
         if stream is not None:
-            stream = self._stream(stream)
+            stream = stream_on(self._prepared.device, stream)
         refuse_gradients((in1, in2), out, params)
         return self._run((in1, in2), out, params, stream, workspace)
 
 
-def _check_match(what: str, operand: Operand, example: Form) -> None:
+def stream_on(device: Device, stream: Any) -> Stream:
+    if device.dialect in ("cuda", "hip"):
+        return stream_handle(stream)
+    if device.dialect == "opencl":
+        from fusefft.api.arrays.opencl_arrays import checked_queue
+
+        return checked_queue(stream, device)
+    raise ValueError("a plan for the CPU takes no stream")
+
+
+def check_match(what: str, operand: Operand, example: Form) -> None:
     form = operand.form
     if form is not example and (form.outward != example.outward or form.place is not example.place):
         raise ValueError(
@@ -181,7 +186,7 @@ def _told(form: Form) -> str:
     return f"{kind} of shape {layout.shape} and strides {strides} on {place_name(form.place)}"
 
 
-def _check_parameter(name: str, given: Mapping[str, Parameter], expected: ParameterType) -> None:
+def check_parameter(name: str, given: Mapping[str, Parameter], expected: ParameterType) -> None:
     if name not in given:
         raise ValueError(
             f"the parameter {name!r} is missing: arrays come with every call of a plan"

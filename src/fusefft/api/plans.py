@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fusefft.api.dispatch import DESCRIBE_ONLY, Invocation
+from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.entries import TRANSFORMS
 
 
@@ -32,6 +33,7 @@ def plan(
           keep the example's values unless given.
         - ``p.workspace_bytes`` is the scratch that a call needs.
         - ``p.passes`` counts its trips through the device's main memory.
+        - ``p.exchanges`` counts how often a distributed array's data is redistributed.
         - ``p.explain()`` describes each pass, and ``p.sources()`` lists the generated kernels.
 
     Examples:
@@ -49,4 +51,8 @@ def plan(
     if effort not in ("estimate", "measure"):
         raise ValueError(f'effort must be "estimate" or "measure", not {effort!r}')
     invocation: Invocation = function(*args, **kwargs, **{DESCRIBE_ONLY: True})
+    if isinstance(invocation.inputs[0], DistributedArray):
+        from fusefft.api.distributed.plans import DistributedPlan
+
+        return DistributedPlan(invocation, effort)
     return (Plan if len(invocation.inputs) == 1 else ConvolutionPlan)(invocation, effort)

@@ -1,0 +1,200 @@
+"""From a distributed call's intent and the forms of its arrays to this rank's compiled steps."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+
+from fusefft.api import cache
+from fusefft.api.distributed.arguments import Arrays, Intent
+from fusefft.api.distributed.parameters import Supplies
+from fusefft.api.distributed.placing import HOST, local_device
+from fusefft.api.distributed.spreads import Held, Spread
+from fusefft.api.elements import Element, check_storable
+from fusefft.api.preparing import LONGEST, overflow_of, problem_of, store_into
+from fusefft.api.staging import layout_on
+from fusefft.distributed.boxes import Distribution
+from fusefft.distributed.execution import Execution
+from fusefft.distributed.grids import named_layout
+from fusefft.distributed.regions import Region
+from fusefft.distributed.route import route
+from fusefft.distributed.schedule import Holdings, schedule
+from fusefft.distributed.stage import Stage
+from fusefft.engine.executable import Executable
+from fusefft.ir.memory import Scalar
+from fusefft.model.layout import Layout
+from fusefft.model.problem import Aliasing, Problem
+from fusefft.runtime.device import Device
+from fusefft.runtime.discovery import is_gpu
+
+INPUT, OUTPUT = "input", "output"
+
+_measuring = threading.Lock()
+
+
+@dataclass(eq=False)
+class Prepared:
+    """Everything about a call but its addresses and numbers. It holds no communicator.
+
+    Attributes:
+        distribution, element: The result's.
+        stages: None at all if the result is empty.
+    """
+
+    intent: Intent
+    distribution: Distribution
+    element: Element
+    stages: Sequence[Stage]
+    supplies: Supplies
+    execution: Execution
+    last_used: int = field(default=0, repr=False)
+
+    @cached_property
+    def tables(self) -> dict[int, int]:
+        return {id(built): built.table_bytes for built in self.execution.executables.values()}
+
+    def holds(self, problem: Problem) -> bool:
+        return any(built.problem == problem for built in self.execution.executables.values())
+
+
+def prepare(
+    intent: Intent,
+    arrays: Arrays,
+    aliasing: tuple[Aliasing, frozenset[int]],
+    result: Spread | None = None,
+    effort: str = "estimate",
+) -> Prepared:
+    """Without a word to the other ranks. A new result is like `result`, if that is given."""
+    specification, source = intent.specification, arrays.source.spread
+    rank, shape = source.team.rank, specification.geometry.shape
+    if max(specification.geometry.lengths, default=0) > LONGEST:
+        raise ValueError("a transform may be at most 2**40 long")
+    result = arrays.target.spread if arrays.target else result
+    element = _stored(intent, source, result)
+    target = result.distribution if result else _named_target(intent, source.distribution)
+    devices = _devices(intent, arrays, {**source.devices, **(result.devices if result else {})})
+    stages = (
+        [] if 0 in shape else route(_problem(intent, source, element), source.distribution, target)
+    )
+    if target is None:
+        target = (
+            stages[-1].results if stages else named_layout("slab", shape, source.distribution.sites)
+        )
+    if arrays.target:
+        outputs = _regions(OUTPUT, arrays.target, devices)
+    else:
+        outputs = {
+            n: Region.of(
+                box, Layout.contiguous(box.shape, *element), target.places[n].device, (OUTPUT, n)
+            )
+            for n in target.on_rank(rank)
+            if (box := target.boxes[n]).size
+        }
+    needed: Counter[Device] = Counter()
+    for region in () if arrays.target else outputs.values():
+        needed[devices[region.device]] += region.layout.nbytes
+
+    def admit(device: Device, nbytes: int) -> None:
+        _check_room(device, needed[device] + nbytes, arrays)
+
+    def build(problem: Problem, device: Device) -> Executable:
+        with _measuring if effort == "measure" else nullcontext():
+            return cache.executable_for(problem, device, effort, partial(admit, device))
+
+    for device in needed:
+        admit(device, 0)
+    tables = frozenset(binding.slot for binding in specification.bindings if binding.type.is_table)
+    supplies = Supplies(stages, arrays.parameters, tables, aliasing[1], devices, rank)
+    holdings = Holdings(
+        rank,
+        source.distribution,
+        _regions(INPUT, arrays.source, devices),
+        outputs,
+        supplies.regions,
+        aliasing[0],
+        result is None or result.is_gapless,
+    )
+    steps = schedule(stages, holdings) if stages else []
+    execution = Execution(steps, devices, list(outputs.values()), build)
+    for number, nbytes in execution.workspace_bytes.items():
+        admit(devices[number], nbytes)
+    return Prepared(intent, target, element, stages, supplies, execution)
+
+
+def _stored(intent: Intent, source: Spread, result: Spread | None) -> Element:
+    specification, stored = intent.specification, intent.settings.stored
+    if result is not None:
+        shape, wanted = result.distribution.shape, specification.geometry.shape
+        if shape != wanted:
+            raise ValueError(f"out has the shape {shape}, but the result has {wanted}")
+        if stored not in (None, result.element):
+            raise ValueError(f"out_dtype is {stored}, but out holds {result.element}")
+        stored = result.element
+    if stored is None:
+        scalar = Scalar.FLOAT16 if source.stays_half else specification.precision
+        stored = Element(scalar, specification.is_complex)
+    check_storable(stored, specification.is_complex)
+    return stored
+
+
+def _named_target(intent: Intent, source: Distribution) -> Distribution | None:
+    shape, layout = intent.specification.geometry.shape, intent.out_layout
+    if layout == "same" and 0 not in source.shape:
+        return source.resized(shape)
+    return None if layout in ("transposed", "same") else named_layout(layout, shape, source.sites)
+
+
+def _problem(intent: Intent, source: Spread, stored: Element) -> Problem:
+    specification, settings, _ = intent
+    geometry = specification.geometry
+    target = Layout.contiguous(geometry.shape, *stored)
+    given = Layout.contiguous(source.distribution.shape, *source.element)
+    return replace(
+        problem_of(geometry, given, target, specification.precision),
+        scaled=settings.scaled or geometry.factor != 1,
+        load=specification.load,
+        spectral=specification.spectral,
+        store=store_into(specification, target),
+        parameters=(None,) * specification.slot_count,
+        overflow=overflow_of(settings, stored.scalar),
+    )
+
+
+def _devices(intent: Intent, arrays: Arrays, holding: dict[int, Device]) -> dict[int, Device]:
+    """Where the work on each place's boxes is done. Only the host's are ever copied elsewhere."""
+    wanted, team = intent.settings.device, arrays.source.spread.team
+    accelerators = [device for number, device in holding.items() if number != HOST]
+    for device in accelerators:
+        loose_names = (None, device.dialect, "gpu" if is_gpu(device) else None)
+        if wanted not in loose_names and str(local_device(wanted, team)) != str(device):
+            raise ValueError(
+                f"a brick lies on {device}, not on the device {wanted} that was asked for; "
+                "only host arrays are copied to a device"
+            )
+    if HOST not in holding:
+        return holding
+    device = local_device(intent.settings.host_device if wanted is None else wanted, team)
+    return {**holding, HOST: next((d for d in accelerators if str(d) == str(device)), device)}
+
+
+def _regions(role: str, array: Held, devices: Mapping[int, Device]) -> dict[int, Region]:
+    distribution, found = array.spread.distribution, {}
+    for number, brick in array.filled.items():
+        device = distribution.places[number].device
+        layout = layout_on(devices[device], brick.form)
+        found[number] = Region.of(distribution.boxes[number], layout, device, (role, number))
+    return found
+
+
+def _check_room(device: Device, needed: int, arrays: Arrays) -> None:
+    """An allocation on the host can succeed and yet find no memory when it is written."""
+    if needed <= 2**20:  # asking costs more than a small call
+        return
+    residents = [o for o in arrays.operands if o.form.place is device]
+    free = device.free_bytes() + sum(o.form.library.idle_bytes(o.arrays[0]) for o in residents[:1])
+    if needed > free:
+        raise MemoryError(f"this transform needs {needed} bytes on {device}, and {free} are free")

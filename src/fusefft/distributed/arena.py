@@ -1,0 +1,65 @@
+"""Gives each block of scratch a place, so that blocks that are never alive together share memory.
+
+All of a device's scratch is then one allocation, which can fail only before any rank has begun.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from fusefft.distributed.steps import Block, Step, holders
+
+_ALIGNMENT = 64
+
+
+class Arena(NamedTuple):
+    """One device's blocks with their offsets, in the workspace or in the memory that was lent."""
+
+    nbytes: int
+    own: dict[Block, int]
+    borrowed: dict[Block, int]
+
+
+class _Life(NamedTuple):
+    first: int
+    last: int
+    nbytes: int
+
+
+def arena(steps: Sequence[Step], device: int, lent_bytes: int) -> Arena:
+    lives: dict[Block, _Life] = {}
+    for number, step in enumerate(steps):
+        for block in holders(step):
+            if isinstance(block, Block) and block.device == device and block.nbytes:
+                first = lives[block].first if block in lives else number
+                lives[block] = _Life(first, number, -(-block.nbytes // _ALIGNMENT) * _ALIGNMENT)
+    candidates = {block: life for block, life in lives.items() if block.may_borrow}
+    borrowed = _placed(candidates, lent_bytes // _ALIGNMENT * _ALIGNMENT)
+    lives = {block: life for block, life in lives.items() if block not in borrowed}
+    room = max((_alive(lives, life.first) for life in lives.values()), default=0)
+    while len(own := _placed(lives, room)) < len(lives):
+        room += -(-room // (64 * _ALIGNMENT)) * _ALIGNMENT
+    return Arena(room, own, borrowed)
+
+
+def _alive(lives: dict[Block, _Life], moment: int) -> int:
+    return sum(life.nbytes for life in lives.values() if life.first <= moment <= life.last)
+
+
+def _placed(lives: dict[Block, _Life], room: int) -> dict[Block, int]:
+    """Those that fit. Each leans on the neighbour that lasts longer, so free space stays joined."""
+    offsets: dict[Block, int] = {}
+    forever = max((life.last for life in lives.values()), default=0) + 1
+    taken = [(0, 0, forever), (room, room, forever)]
+    for block, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].last)):
+        taken = sorted(span for span in taken if span[2] >= life.first)
+        spots = []
+        for (_, start, below_lasts), (end, _, above_lasts) in pairwise(taken):
+            if end - start >= life.nbytes:
+                spots += [(-below_lasts, start), (-above_lasts, end - life.nbytes)]
+        if spots:
+            offsets[block] = offset = min(spots)[1]
+            taken.append((offset, offset + life.nbytes, life.last))
+    return offsets

@@ -1,0 +1,90 @@
+"""Who sends what to whom in an exchange, and in which round. Each rank works out only its own part.
+
+A stage's boxes are cut into pieces of whole lines. Round r brings every box its piece r, which is
+then transformed while the next round is under way.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cache
+from typing import NamedTuple
+
+from fusefft.distributed.boxes import Box, Distribution
+from fusefft.distributed.stage import Stage
+from fusefft.distributed.views import View, views_of
+
+ROUNDS = 16
+SMALLEST_MESSAGE = 1 << 15
+"""Bytes. Rather than send shorter ones, an exchange takes half the rounds, or just one."""
+
+
+class Move(NamedTuple):
+    """Elements go from box `sender` of one distribution to box `receiver` of the next.
+
+    Attributes:
+        given, taken: The same box of the exchange's space, as the sender and the receiver see it.
+    """
+
+    round: int
+    receiver: int
+    sender: int
+    given: View
+    taken: View
+
+
+def worthwhile_rounds(held: Distribution, stage: Stage) -> int:
+    """Never only a few: the two under way would then take more memory than a single one."""
+    parts, exchange = stage.parts, stage.exchange
+    assert exchange is not None
+    largest = max(parts.boxes, key=lambda box: box.size)
+    senders = held.filled if exchange.given or exchange.taken else held.meeting(largest)
+    message = largest.size * stage.problem.source.element_bytes // max(1, len(senders))
+    for rounds in (ROUNDS, ROUNDS // 2):
+        if message >= rounds * SMALLEST_MESSAGE and len(pieces(stage, largest, rounds)) > 6:
+            return rounds
+    return 1
+
+
+def pieces(stage: Stage, box: Box, rounds: int) -> list[Box]:
+    """At most `rounds` of them, all alike but the last, cut along the slowest axis that will do."""
+    assert stage.exchange is not None
+    order = range(len(box.lower)) if stage.exchange.taken else stage.exchange.order
+    lines = [axis for axis in order if axis not in stage.problem.axes]
+    if rounds == 1 or not lines:
+        return [box]
+    shape = box.shape
+    axis = max(lines, key=lambda axis: min(shape[axis], rounds))
+    step, end = -(-shape[axis] // rounds), box.upper[axis]
+    return [box.along(axis, at, min(at + step, end)) for at in range(box.lower[axis], end, step)]
+
+
+def moves(held: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move]:
+    """Those that start or end on `rank`. Two ranks list the moves between them in one order."""
+    parts, exchange = stage.parts, stage.exchange
+    assert exchange is not None
+    is_plain = exchange.given is None and exchange.taken is None
+
+    def partners(own: Distribution, other: Distribution) -> Iterable[tuple[int, int]]:
+        for number in own.on_rank(rank):
+            if (box := own.boxes[number]).size:
+                for partner in other.meeting(box) if is_plain else other.filled:
+                    yield number, partner
+
+    @cache
+    def offered(sender: int) -> list[View]:
+        return views_of(held.boxes[sender], exchange.given)
+
+    @cache
+    def wanted(receiver: int) -> list[tuple[int, View]]:
+        cut = enumerate(pieces(stage, parts.boxes[receiver], rounds))
+        return [(round, view) for round, piece in cut for view in views_of(piece, exchange.taken)]
+
+    pairs = {*partners(parts, held), *((to, own) for own, to in partners(held, parts))}
+    return [
+        Move(round, receiver, sender, given.cut(shared), taken.cut(shared))
+        for receiver, sender in sorted(pairs)
+        for round, taken in wanted(receiver)
+        for given in offered(sender)
+        if (shared := given.box.meet(taken.box))
+    ]

@@ -1,0 +1,128 @@
+"""A team of MPI ranks, through mpi4py.
+
+It talks on one duplicate of the user's communicator, so that no message of theirs can be taken for
+one of ours. That is kept as an attribute of the original: all arrays and plans share it, and MPI
+frees it with the original.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import hashlib
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from fusefft.distributed.team import Team, Terms
+from fusefft.runtime.device import Accelerator, Device
+
+LONGEST_MESSAGE = 1 << 30
+"""Bytes. Before MPI 4 a count is a 32-bit integer."""
+
+GPU_AWARE_VARIABLE = "FUSEFFT_GPU_AWARE_MPI"
+_SUPPORT_QUERIES = {
+    "cuda": ("MPIX_Query_cuda_support",),
+    "hip": ("MPIX_Query_hip_support", "MPIX_Query_rocm_support"),
+}
+
+
+def team_of(comm: Any) -> MpiTeam:
+    """Collective, the first time."""
+    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+        raise TypeError(f"comm must be an mpi4py intracommunicator, not {type(comm).__name__}")
+    team: MpiTeam | None = comm.Get_attr(_attribute_key())  # type: ignore[assignment]
+    if team is None:
+        team = MpiTeam(comm.Dup())
+        comm.Set_attr(_attribute_key(), team)
+    return team
+
+
+@cache
+def _attribute_key() -> int:
+    return MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, team: team.close())
+
+
+@cache
+def _claims_support(dialect: str) -> bool:
+    library = ctypes.CDLL(MPI.__file__)  # a symbol is sought in the libraries it needs too
+    names = _SUPPORT_QUERIES[dialect]
+    return any(getattr(library, name)() == 1 for name in names if hasattr(library, name))
+
+
+class MpiTeam(Team):
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._open_comm: MPI.Intracomm | None = comm
+        self.rank, self.size = comm.Get_rank(), comm.Get_size()
+        neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self._local_rank = neighbours.Get_rank()
+        own = (
+            os.sched_getaffinity(0)
+            if hasattr(os, "sched_getaffinity")
+            else set(range(os.cpu_count() or 1))
+        )
+        self._cores = len(own) // sum(bool(own & cores) for cores in neighbours.allgather(own))
+        neighbours.Free()
+        self._staging: np.ndarray[Any, Any] = np.empty(0, np.uint8)
+
+    def close(self) -> None:
+        comm, self._open_comm, self._staging = self._comm, None, np.empty(0, np.uint8)
+        if not MPI.Is_finalized():
+            comm.Free()
+
+    @property
+    def _comm(self) -> MPI.Intracomm:
+        if self._open_comm is None:
+            raise ValueError("the communicator of this distributed array has been freed")
+        return self._open_comm
+
+    @property
+    def local_rank(self) -> int:
+        return self._local_rank
+
+    def share_of_cores(self, cores: int) -> int:
+        """Ranks that may run on the same cores share them out."""
+        return max(1, min(cores, self._cores))
+
+    def everyones(self, value: Any) -> list[Any]:
+        return self._comm.allgather(value)
+
+    def is_unanimous(self, terms: Terms | None) -> bool:
+        digest = hashlib.blake2b(repr(terms).encode(), digest_size=7).digest()
+        number = int.from_bytes(digest, "little")
+        extremes = np.array([terms is None, number, -number], np.int64)
+        self._comm.Allreduce(MPI.IN_PLACE, extremes, MPI.MAX)
+        return bool(not extremes[0] and extremes[1] == -extremes[2])
+
+    def can_send_from(self, device: Device) -> bool:
+        if device.dialect not in _SUPPORT_QUERIES:
+            return device.limits.is_cpu
+        told = os.environ.get(GPU_AWARE_VARIABLE)
+        return told != "0" if told else _claims_support(device.dialect)
+
+    def staging(self, device: Accelerator, nbytes: int) -> np.ndarray[Any, Any]:
+        """Locking pages is slow, so the largest is kept. Calls on one communicator take turns."""
+        if len(self._staging) < nbytes:
+            self._staging = np.empty(0, np.uint8)
+            self._staging = device.allocate_host(nbytes)
+        return self._staging[:nbytes]
+
+    def send(self, address: int, nbytes: int, rank: int) -> list[Any]:
+        return _in_pieces(self._comm.Isend, address, nbytes, rank)
+
+    def receive(self, address: int, nbytes: int, rank: int) -> list[Any]:
+        return _in_pieces(self._comm.Irecv, address, nbytes, rank)
+
+    def wait(self, requests: Sequence[Any]) -> None:
+        MPI.Request.Waitall(requests)
+
+
+def _in_pieces(post: Callable[..., Any], address: int, nbytes: int, rank: int) -> list[Any]:
+    buffers = [
+        MPI.buffer.fromaddress(address + at, min(LONGEST_MESSAGE, nbytes - at))
+        for at in range(0, nbytes, LONGEST_MESSAGE)
+    ]
+    return [post([buffer, MPI.BYTE], rank, 0) for buffer in buffers]

@@ -1,0 +1,88 @@
+"""Where a box's elements lie, relative to memory that gets its address only when a call runs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from operator import mul, sub
+from typing import NamedTuple
+
+from fusefft.distributed.boxes import Box, Shape
+from fusefft.distributed.views import View
+from fusefft.model.layout import Layout
+
+
+class Region(NamedTuple):
+    """A box in memory.
+
+    Attributes:
+        holder: The name of a user's array, of a table or of a block of scratch.
+        offsets: For each plane, the bytes from the holder's address to the element at `box.lower`.
+    """
+
+    box: Box
+    layout: Layout
+    device: int
+    holder: Hashable
+    offsets: Shape
+
+    @classmethod
+    def of(cls, box: Box, layout: Layout, device: int, holder: Hashable) -> Region:
+        """A whole array."""
+        return cls(box, layout, device, holder, (0, 0) if layout.is_planar else (0,))
+
+    def within(self, box: Box) -> Region:
+        return self if box == self.box else self.through(View.plain(box))
+
+    def through(self, view: View) -> Region:
+        """The elements that a view shows, in the view's own order."""
+        old, size = self.layout, self.layout.scalar.size
+        planes = [old.strides] if old.imag_strides is None else [old.strides, old.imag_strides]
+        corner = tuple(map(sub, view.origin, self.box.lower))
+        shifts = [size * sum(map(mul, corner, strides)) for strides in planes]
+        planes = [tuple(strides[axis] * step for axis, step in view.steps) for strides in planes]
+        layout = Layout(
+            view.box.shape,
+            planes[0],
+            old.scalar,
+            math.gcd(old.alignment, *shifts),
+            old.imag_offset,
+            planes[1] if old.is_planar else None,
+            old.conjugated != view.conjugated,
+            old.negated != view.negated,
+        )
+        offsets = tuple(map(sum, zip(self.offsets, shifts, strict=True)))
+        return Region(view.box, layout, self.device, self.holder, offsets)
+
+
+def packed(shape: Shape, order: Sequence[int], like: Layout) -> Layout:
+    """Without gaps, with the axes in `order`, slowest first, and with elements as in `like`."""
+    strides, step = [0] * len(shape), 2 if like.is_complex else 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= shape[axis]
+    return Layout(shape, tuple(strides), like.scalar, imag_offset=1 if like.is_complex else None)
+
+
+def same_elements(first: Layout, second: Layout) -> bool:
+    """Whether an element's bytes mean the same in both, and lie next to each other."""
+    ours, theirs = (
+        (layout.scalar, layout.imag_offset, layout.conjugated, layout.negated)
+        for layout in (first, second)
+    )
+    is_planar = first.is_planar or second.is_planar
+    return ours == theirs and first.imag_offset in (None, 1) and not is_planar
+
+
+def same_bytes(first: Layout, second: Layout) -> bool:
+    """Whether two layouts of one shape store the same values in the same way."""
+    axes = zip(first.shape, first.strides, second.strides, strict=True)
+    return all(n == 1 or ours == theirs for n, ours, theirs in axes) and same_elements(
+        first, second
+    )
+
+
+def is_block(layout: Layout) -> bool:
+    """Whether it fills the bytes from its first element on, and no others."""
+    order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
+    return same_bytes(layout, packed(layout.shape, order, layout))

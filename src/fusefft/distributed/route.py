@@ -1,0 +1,206 @@
+"""From a transform and the distributions of its input and output to its stages."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusefft.distributed import fourstep
+from fusefft.distributed.boxes import Distribution, Shape, replaced
+from fusefft.distributed.grids import slabs
+from fusefft.distributed.search import Agenda, Axes, Leg, legs
+from fusefft.distributed.stage import Exchange, Stage
+from fusefft.model.layout import Layout
+from fusefft.model.problem import Kind, Problem
+
+_FORWARD = {Kind.FILTER: Kind.COMPLEX, Kind.REAL_FILTER: Kind.REAL}
+_BACKWARD = {Kind.FILTER: Kind.COMPLEX, Kind.REAL_FILTER: Kind.HERMITIAN}
+_NONE: Axes = frozenset()
+
+
+def route(problem: Problem, source: Distribution, target: Distribution | None) -> list[Stage]:
+    """The first stage lies where the input does, and the last one's results are the output.
+
+    Args:
+        problem: The whole transform. Of its layouts only shapes and types count.
+        target: None to leave the output wherever the last axis is transformed.
+    """
+    builder = _Builder(problem, source)
+    if 0 in problem.source.shape:  # all of it is padding
+        builder.add_zeros(target or slabs(problem.target.shape, 0, source.sites))
+    elif problem.kind in _FORWARD:
+        _there_and_back(builder, problem, source, target)
+    else:
+        for leg in _legs(problem, problem.kind, source, target):
+            builder.add(leg, problem.kind, problem.inverse)
+    return builder.finished(target)
+
+
+def _legs(
+    problem: Problem, kind: Kind, source: Distribution, target: Distribution | None
+) -> list[Leg]:
+    phases: tuple[Axes, ...] = (frozenset(problem.axes),)
+    if kind in (Kind.REAL, Kind.HERMITIAN):
+        phases = frozenset(problem.axes[-1:]), frozenset(problem.axes[:-1])
+        phases = phases if kind is Kind.REAL else phases[::-1]
+    agenda = Agenda(phases, source.shape, _shape_after(problem, kind, source.shape, phases))
+    long = fourstep.long_axis(problem, source, target)
+    if long is None:
+        return legs(agenda, source, target)
+    # In slabs along the long axis all others are whole, so they need no search.
+    others, sites = agenda.axes - {long}, source.sites
+    done = agenda.advanced(_NONE, source.whole_axes)
+    found = [Leg(source, done)]
+    if long not in agenda.ready(done):
+        parts = slabs(agenda.shape(done), long, sites)
+        found.append(Leg(parts, agenda.advanced(done, others) - done))
+        done |= found[-1].axes
+    shape, rest = agenda.shape(done | {long}), others - done
+    is_direct = target is not None and rest <= target.whole_axes
+    parts = target.resized(shape) if target and is_direct else slabs(shape, long, sites)
+    return [*found, Leg(None, frozenset([long])), Leg(parts, rest)]
+
+
+def _shape_after(problem: Problem, kind: Kind, shape: Shape, groups: Sequence[Axes]) -> Shape:
+    for axis, length in zip(problem.axes, problem.lengths, strict=True):
+        if any(axis in group for group in groups):
+            is_halved = kind is Kind.REAL and axis == problem.axes[-1]
+            shape = replaced(shape, axis, length // 2 + 1 if is_halved else length)
+    return shape
+
+
+def _there_and_back(
+    builder: _Builder, problem: Problem, source: Distribution, target: Distribution | None
+) -> None:
+    """A filter retraces its steps, and transforms both ways in the distribution where it turns."""
+    there, back, kept = _FORWARD[problem.kind], _BACKWARD[problem.kind], problem.target.shape
+    *outward, middle = _legs(problem, there, source, None)
+    shapes = []
+    for leg in outward:
+        builder.add(leg, there, False)
+        shapes.append(builder.shape)
+    builder.add_middle(middle)
+    restored = middle.axes
+    for number, (parts, axes) in reversed(list(enumerate(outward))):
+        shape = tuple(kept[a] if a in restored else n for a, n in enumerate(shapes[number]))
+        if parts is not None:
+            parts = parts.resized(shapes[number]).clipped(shape)
+            if target is not None and not any(leg.axes for leg in outward[:number]):
+                parts = target.resized(shape) if axes <= target.whole_axes else parts
+        if axes or builder.is_in_digits:
+            builder.add(Leg(parts, axes), back, True)
+        restored |= axes
+
+
+class _Builder:
+    """Collects the stages, and keeps track of the array between them."""
+
+    def __init__(self, problem: Problem, source: Distribution) -> None:
+        self._whole, self._sites = problem, source.sites
+        self._stages: list[Stage] = []
+        self._way_out: Exchange | None = None
+        self._held: Distribution = source
+        self.shape = source.shape
+        load = problem.load
+        self._is_complex = problem.source.is_complex if load is None else load.imag is not None
+
+    @property
+    def is_in_digits(self) -> bool:
+        return self._way_out is not None
+
+    def add(self, leg: Leg, kind: Kind, inverse: bool) -> None:
+        problem = self._problem(leg, kind, inverse)
+        if leg.parts is None:
+            stages, self._way_out = fourstep.stages(problem, self._sites)
+            self._stages += stages
+        else:
+            self._append(problem, leg.parts)
+        self.shape, self._is_complex = problem.target.shape, problem.target.is_complex
+
+    def add_middle(self, leg: Leg) -> None:
+        whole = self._whole
+        assert leg.parts is not None
+        problem = self._problem(leg, Kind.COMPLEX, False)
+        if not leg.axes:
+            self._append(replace(problem, store=whole.spectral), leg.parts)
+            return
+        kind = whole.kind if whole.axes[-1] in leg.axes else Kind.FILTER
+        self.shape = tuple(
+            whole.target.shape[axis] if axis in leg.axes else extent
+            for axis, extent in enumerate(leg.parts.shape)
+        )
+        self._is_complex = kind is Kind.FILTER
+        target = Layout.contiguous(self.shape, whole.precision, self._is_complex)
+        starts = (0,) * len(leg.axes)
+        filtered = replace(problem, kind=kind, target=target, starts=starts)
+        self._append(replace(filtered, spectral=whole.spectral), leg.parts)
+
+    def add_zeros(self, parts: Distribution) -> None:
+        kind = self._whole.kind
+        self._is_complex = self._is_complex and kind is not Kind.HERMITIAN
+        self._is_complex |= kind in (Kind.COMPLEX, Kind.REAL)
+        self._way_out = Exchange(tuple(range(len(parts.shape))), has_gaps=True)
+        self.add(Leg(parts, _NONE), kind, False)
+
+    def _problem(self, leg: Leg, kind: Kind, inverse: bool) -> Problem:
+        whole = self._whole
+        shape = self.shape if leg.parts is None else leg.parts.shape
+        lengths = {a: n for a, n in zip(whole.axes, whole.lengths, strict=True) if a in leg.axes}
+        after = _shape_after(whole, kind, shape, [leg.axes])
+        is_trigonometric = kind in (Kind.COSINE, Kind.SINE) and bool(lengths)
+        if not is_trigonometric and leg.axes.isdisjoint(whole.axes[-1:]):
+            kind = Kind.COMPLEX
+        keeps_type = is_trigonometric or not lengths
+        is_complex = self._is_complex if keeps_type else kind is not Kind.HERMITIAN
+        return Problem(
+            kind,
+            Layout.contiguous(shape, whole.precision, self._is_complex),
+            Layout.contiguous(after, whole.precision, is_complex),
+            whole.precision,
+            tuple(lengths),
+            tuple(lengths.values()),
+            inverse and bool(lengths),
+            whole.trig_type if is_trigonometric else 0,
+            whole.orthogonalize and is_trigonometric,
+            whole.center and bool(lengths),
+            parameters=whole.parameters,
+        )
+
+    def _append(self, problem: Problem, parts: Distribution) -> None:
+        exchange, self._way_out = self._way_out, None
+        if exchange is None and not self._held.clipped(parts.shape).matches(parts):
+            exchange = Exchange(_message_order(self._held, parts))
+        self._stages.append(Stage(problem, parts, exchange))
+        self._held = self._stages[-1].results
+
+    def finished(self, target: Distribution | None) -> list[Stage]:
+        """With the move to the target, and with the scale and each callback in just one stage."""
+        whole, stages = self._whole, self._stages
+        target = target or self._held.clipped(whole.target.shape)
+        if self._held.shape == target.shape and self._held.matches(target):
+            stages[-1] = replace(stages[-1], parts=target.resized(stages[-1].parts.shape))
+        else:
+            self.add(Leg(target, _NONE), Kind.COMPLEX, False)
+
+        def change(number: int, **fields: object) -> None:
+            problem = replace(stages[number].problem, **fields)  # type: ignore[arg-type]
+            stages[number] = replace(stages[number], problem=problem)
+
+        if 0 not in whole.source.shape:
+            change(0, load=whole.load)
+        last = max((n for n, stage in enumerate(stages) if stage.problem.axes), default=-1)
+        change(last, scaled=whole.scaled)
+        change(-1, store=whole.store, overflow=whole.overflow, target=whole.target)
+        return stages
+
+
+def _message_order(held: Distribution, parts: Distribution) -> Shape:
+    """With the axis that becomes whole slowest, messages land side by side and need no unpacking.
+
+    If that is the last axis, which should stay the fastest, the one that is cut goes first
+    instead, and they need no packing.
+    """
+    axes = range(len(parts.shape))
+    joined, cut = parts.whole_axes - held.whole_axes, held.whole_axes - parts.whole_axes
+    slowest = min(joined - {axes[-1]} or cut - {axes[-1]}, default=0)
+    return slowest, *(axis for axis in axes if axis != slowest)

@@ -1,0 +1,241 @@
+"""From the stages to the steps of one rank. It is the same for peer copies and for MPI.
+
+Between two stages the results rest in one buffer, from which the next stage pulls a piece a round.
+In one round that takes two buffers at any time: results and outbox, outbox and inbox, inbox and
+source, source and next results. In many it takes the two stages' results and a few pieces. Those
+lie in the output while it is still unused, and the last stage's results are the output.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fusefft.distributed.boxes import Box, Distribution, Shape
+from fusefft.distributed.moves import Move, moves, pieces, worthwhile_rounds
+from fusefft.distributed.regions import Region, packed, same_bytes
+from fusefft.distributed.stage import Exchange, Stage
+from fusefft.distributed.steps import Block, Copy, Finish, Message, Run, Settle, Start, Step, Zero
+from fusefft.distributed.tasks import Parameter, task
+from fusefft.model.layout import WIDEST_ACCESS, Layout
+from fusefft.model.problem import Aliasing, Overflow
+
+Regions = Mapping[int, Region]
+"""By their numbers in a distribution, where this rank's boxes lie that are not empty."""
+
+
+@dataclass(frozen=True)
+class Holdings:
+    """A rank's arrays.
+
+    Attributes:
+        parameters: By the numbers of a stage and of a box in it, what that reads in each slot.
+        aliasing: How the output's memory relates to the input's. SAME_START if each brick shares
+            memory only with the one of the same number, and starts where that does.
+        may_lend: Whether the output's bricks are blocks without gaps, on all ranks.
+    """
+
+    rank: int
+    source: Distribution
+    inputs: Regions
+    outputs: Regions
+    parameters: Mapping[tuple[int, int], Mapping[int, Parameter]] = field(default_factory=dict)
+    aliasing: Aliasing = Aliasing.NONE
+    may_lend: bool = True
+
+
+def schedule(stages: Sequence[Stage], holdings: Holdings) -> list[Step]:
+    return _Scheduler(stages, holdings).steps
+
+
+class _Scratch:
+    """Buffers that live and die together: one block on each device."""
+
+    def __init__(self, may_borrow: bool = False) -> None:
+        self._may_borrow = may_borrow
+        self._blocks: dict[int, Block] = {}
+
+    def take(self, box: Box, layout: Layout, device: int) -> Region:
+        if device not in self._blocks:
+            self._blocks[device] = Block(device, may_borrow=self._may_borrow)
+        block = self._blocks[device]
+        offset = block.nbytes
+        block.nbytes += -(-layout.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
+        return Region(box, layout, device, block, (offset,))
+
+
+class _Round(NamedTuple):
+    sending: list[Step]
+    receiving: list[Step]
+
+
+class _Scheduler:
+    def __init__(self, stages: Sequence[Stage], holdings: Holdings) -> None:
+        self._stages, self._holdings = stages, holdings
+        self.steps: list[Step] = []
+        self._held, self._regions = holdings.source, holdings.inputs
+        if self._must_copy_input():
+            self._copy_input()
+        for number, stage in enumerate(stages):
+            is_last = number == len(stages) - 1
+            if stage.exchange is None and stage.is_idle and not is_last:
+                continue
+            first_step = len(self.steps)
+            results = holdings.outputs if is_last else self._results(stage, stages[number + 1])
+            if stage.exchange is None:
+                self._stay(number, results)
+            else:
+                self._pull(number, stage.exchange, results)
+            self._held, self._regions = stage.results, results
+            if stage.problem.overflow is not Overflow.IGNORE:
+                runs = tuple(step for step in self.steps[first_step:] if isinstance(step, Run))
+                is_rerun = stage.problem.overflow is Overflow.RESCALE
+                self.steps.append(Settle(stage.problem, runs if is_rerun else ()))
+
+    def _must_copy_input(self) -> bool:
+        """Whether the output, or scratch within it, could be written before the input is read."""
+        first, holdings = self._stages[0], self._holdings
+        if len(self._stages) > 1 or first.exchange:
+            return holdings.aliasing is not Aliasing.NONE and first.is_idle
+        corners = [
+            {number: region.box.lower for number, region in regions.items()}
+            for regions in (holdings.inputs, holdings.outputs)
+        ]
+        is_paired = holdings.aliasing is Aliasing.SAME_START and corners[0] == corners[1]
+        return holdings.aliasing is not Aliasing.NONE and not is_paired
+
+    def _copy_input(self) -> None:
+        scratch, copies = _Scratch(), {}
+        for number, region in self._regions.items():
+            shape, precision = region.box.shape, self._stages[0].problem.precision
+            layout = Layout.contiguous(shape, precision, region.layout.is_complex)
+            copies[number] = scratch.take(region.box, layout, region.device)
+            self.steps.append(Copy(region, copies[number]))
+        self._regions = copies
+
+    def _own(self, parts: Distribution) -> dict[int, Box]:
+        """The host's come last: it works as it is told, so the others should be told first."""
+        numbers = sorted(
+            parts.on_rank(self._holdings.rank), key=lambda n: not parts.places[n].device
+        )
+        return {number: parts.boxes[number] for number in numbers if parts.boxes[number].size}
+
+    def _results(self, stage: Stage, following: Stage) -> Regions:
+        """In the order of the messages that they will be cut into."""
+        exchange, scratch, found = following.exchange, _Scratch(), {}
+        order = _order(stage.parts.shape, exchange)
+        for number, box in self._own(stage.results).items():
+            layout = packed(box.shape, order, stage.problem.target)
+            found[number] = scratch.take(box, layout, stage.parts.places[number].device)
+        return found
+
+    def _work(self, stage_number: int, number: int, source: Region, results: Regions) -> Step:
+        stage, holdings = self._stages[stage_number], self._holdings
+        target = results[number].within(stage.result_of(source.box))
+        is_direct = self._regions is holdings.inputs and results is holdings.outputs
+        aliasing = holdings.aliasing if is_direct else Aliasing.NONE
+        if stage.is_idle and aliasing is Aliasing.NONE:
+            return Copy(source, target)
+        parameters = holdings.parameters.get((stage_number, number), {})
+        may_borrow = stage.exchange is not None and results is not holdings.outputs
+        workspace = Block(source.device, may_borrow=may_borrow)
+        return task(stage, source, target, parameters, workspace, aliasing)
+
+    def _stay(self, stage_number: int, results: Regions) -> None:
+        by_corner = {region.box.lower: region for region in self._regions.values()}
+        for number, box in self._own(self._stages[stage_number].parts).items():
+            source = by_corner[box.lower].within(box)
+            self.steps.append(self._work(stage_number, number, source, results))
+
+    def _pull(self, stage_number: int, exchange: Exchange, results: Regions) -> None:
+        stage, is_last = self._stages[stage_number], results is self._holdings.outputs
+        count = self._round_count(stage, is_last)
+        by_round: defaultdict[int, list[Move]] = defaultdict(list)
+        for move in moves(self._held, stage, count, self._holdings.rank):
+            by_round[move.round].append(move)
+        cuts = {number: pieces(stage, box, count) for number, box in self._own(stage.parts).items()}
+        order = _order(stage.parts.shape, exchange)
+        lands_in_results = stage.is_idle and not exchange.has_gaps
+        rounds = []
+        for round in range(count):
+            may_borrow = count > 1 and not is_last
+            scratch, sources = _Scratch(may_borrow), {}
+            for number, cut in cuts.items():
+                for piece in cut[round : round + 1]:
+                    if lands_in_results:
+                        sources[number] = results[number].within(piece)
+                    else:
+                        layout = packed(piece.shape, order, stage.problem.source)
+                        sources[number] = scratch.take(piece, layout, results[number].device)
+            rounds.append(self._round(stage, by_round[round], sources, count == 1, may_borrow))
+            if not lands_in_results:
+                for number, source in sources.items():
+                    rounds[-1].receiving.append(self._work(stage_number, number, source, results))
+        self.steps += rounds[0].sending
+        for current, following in zip(rounds, [*rounds[1:], _Round([], [])], strict=True):
+            self.steps += following.sending + current.receiving
+
+    def _round_count(self, stage: Stage, is_last: bool) -> int:
+        """Alike on all ranks. Many, if there is room for their pieces."""
+        if is_last:  # a result that is rescaled is stored twice from the same source
+            has_room = stage.problem.overflow is not Overflow.RESCALE
+        else:
+            output = self._stages[-1].problem.target.nbytes
+            has_room = self._holdings.may_lend and 3 * output >= 2 * stage.problem.source.nbytes
+        return worthwhile_rounds(self._held, stage) if has_room else 1
+
+    def _round(
+        self, stage: Stage, moved: list[Move], sources: Regions, is_only: bool, may_borrow: bool
+    ) -> _Round:
+        """Messages leave from the results and land in the sources, if they are contiguous there.
+
+        On each side that holds for all or for none, or a third buffer would be alive. For the same
+        reason a single round sends even what stays on a device as a message, if anything leaves.
+        """
+        exchange, held, rank = stage.exchange, self._held, self._holdings.rank
+        assert exchange is not None
+        messages, layouts = [], []
+        for move in moved:
+            sender, receiver = held.places[move.sender], stage.parts.places[move.receiver]
+            given = self._regions[move.sender].through(move.given) if sender.rank == rank else None
+            taken = sources[move.receiver].through(move.taken) if receiver.rank == rank else None
+            layouts.append(packed(move.given.box.shape, exchange.order, stage.problem.source))
+            messages.append(Message(sender, receiver, layouts[-1].nbytes, given, taken))
+        sends_all = is_only and any(message.sender != message.receiver for message in messages)
+        travelling, staying = [], []
+        for message, layout in zip(messages, layouts, strict=True):
+            stays = message.sender == message.receiver and not sends_all
+            if stays and message.source and message.target:
+                staying.append(Copy(message.source, message.target))
+            else:
+                travelling.append((message, layout))
+        packs = any(m.source and not same_bytes(m.source.layout, to) for m, to in travelling)
+        unpacks = exchange.has_gaps or any(
+            m.target and not same_bytes(m.target.layout, to) for m, to in travelling
+        )
+        outbox, inbox, start = _Scratch(may_borrow), _Scratch(may_borrow), Start(stage)
+        packing: list[Step] = []
+        unpacking: list[Step] = []
+        for message, layout in travelling:
+            *_, source, target = message
+            if source and packs:
+                packing.append(
+                    Copy(source, source := outbox.take(source.box, layout, source.device))
+                )
+            if target and unpacks:
+                landing = inbox.take(target.box, layout, target.device)
+                unpacking.append(Copy(landing, target))
+                target = landing
+            start.messages.append(message._replace(source=source, target=target))
+        zeroing = [Zero(source) for source in sources.values() if exchange.has_gaps]
+        if not start.messages:
+            return _Round([], [*zeroing, *staying])
+        return _Round([*packing, start], [Finish(start), *zeroing, *staying, *unpacking])
+
+
+def _order(shape: Shape, exchange: Exchange | None) -> Shape:
+    """That of the exchange's messages, if they have the same axes."""
+    is_alike = exchange is not None and len(exchange.order) == len(shape)
+    return exchange.order if exchange and is_alike else tuple(range(len(shape)))

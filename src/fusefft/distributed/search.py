@@ -1,0 +1,159 @@
+"""Finds the distributions that let every axis be transformed whole, in the fewest exchanges.
+
+Each distribution transforms all the axes that are whole in it. The search runs over the counts of
+a grid's parts, so it takes the same time for 4096 ranks as for 4.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from operator import add
+from typing import NamedTuple
+
+from fusefft.distributed.boxes import Distribution, Shape, replaced
+from fusefft.distributed.grids import Grid, largest_box, spread
+
+Axes = frozenset[int]
+
+_MOST_CUT_AXES = 6
+_NEGLIGIBLE = 4096
+"""Elements. No site is overloaded by so few."""
+
+
+@dataclass(frozen=True)
+class Agenda:
+    """The axes to transform, in phases that must follow each other, and the extents they change."""
+
+    phases: tuple[Axes, ...]
+    before: Shape
+    after: Shape
+
+    @property
+    def axes(self) -> Axes:
+        return frozenset().union(*self.phases)
+
+    def ready(self, done: Axes) -> Axes:
+        return next((phase - done for phase in self.phases if phase - done), frozenset())
+
+    def advanced(self, done: Axes, whole: Axes) -> Axes:
+        """What is done after a stay in a distribution that has these axes whole."""
+        while now := self.ready(done) & whole:
+            done |= now
+        return done
+
+    def shape(self, done: Axes) -> Shape:
+        return tuple(self.after[a] if a in done else n for a, n in enumerate(self.before))
+
+
+class Leg(NamedTuple):
+    """A stay in one distribution. One without `parts` transforms its one axis by four-step."""
+
+    parts: Distribution | None
+    axes: Axes
+
+
+class _Cost(NamedTuple):
+    """In order of weight. The last two make the choice among equals the customary one."""
+
+    gross_overload: float = 0
+    exchanges: float = 0
+    overload: float = 0
+    partners: float = 0
+    distance: float = 0
+    depth: float = 0
+
+
+class _Hop(NamedTuple):
+    """To a new grid, by making the axis `freed` whole, or else from scratch; or to the target."""
+
+    counts: Shape | None
+    freed: int | None = None
+
+
+def legs(agenda: Agenda, source: Distribution, target: Distribution | None) -> list[Leg]:
+    """The first is in `source`. The last is in `target` only if that saves an exchange."""
+    done = agenda.advanced(frozenset(), source.whole_axes)
+    found = [Leg(source, done)]
+    if done == agenda.axes:
+        return found
+    grid, sites = Grid.of(source), source.sites
+    from_slabs = len(source.shape) - len(source.whole_axes) == 1
+    for counts, freed in _best_hops(agenda, source, grid, target, done):
+        shape = agenda.shape(done)
+        if counts is None:
+            assert target is not None
+            return [*found, Leg(target.resized(shape), agenda.axes - done)]
+        if grid is None or freed is None:
+            grid = Grid.even(shape, counts, sites)
+        else:
+            grid = grid.freed(freed, counts, shape)
+        parts = replace(grid.distribution(sites), from_slabs=from_slabs)
+        found.append(Leg(parts, agenda.advanced(done, _whole(counts, shape)) - done))
+        done |= found[-1].axes
+    return found
+
+
+def _whole(counts: Shape, shape: Shape) -> Axes:
+    return frozenset(axis for axis, count in enumerate(counts) if 1 in (count, shape[axis]))
+
+
+def _best_hops(
+    agenda: Agenda, source: Distribution, grid: Grid | None, target: Distribution | None, done: Axes
+) -> Sequence[_Hop]:
+    sites = len(source.sites)
+
+    @cache
+    def best(counts: Shape | None, done: Axes) -> tuple[_Cost, tuple[_Hop, ...]]:
+        if done == agenda.axes:
+            return _Cost(exchanges=target is not None), ()
+        if target is not None and agenda.axes - done <= target.whole_axes:
+            return _Cost(exchanges=1), (_Hop(None),)
+        shape, options = agenda.shape(done), []
+        for hop in _hops(agenda, counts, done, sites, source.from_slabs):
+            assert hop.counts is not None
+            after = agenda.advanced(done, _whole(hop.counts, shape))
+            if after != done:
+                later, hops = best(hop.counts, after)
+                cost = _Cost(*map(add, _cost(counts, hop, shape, sites), later))
+                options.append((cost, (hop, *hops)))
+        return min(options, key=lambda option: option[0])
+
+    return best(grid and grid.counts, done)[1]
+
+
+def _hops(
+    agenda: Agenda, counts: Shape | None, done: Axes, sites: int, from_slabs: bool
+) -> Iterator[_Hop]:
+    shape = agenda.shape(done)
+    ones = (1,) * len(shape)
+    longest = sorted(sorted(range(len(shape)), key=lambda axis: -shape[axis])[:_MOST_CUT_AXES])
+    waiting = [axis for axis in sorted(agenda.ready(done)) if counts is None or counts[axis] > 1]
+    if counts is not None:
+        for axis in waiting:
+            others = [other for other in longest if other != axis]
+            for cut in filter(None, [*([other] for other in others), others]):
+                yield _Hop(spread(replaced(counts, axis, 1), counts[axis], cut, shape), axis)
+    if len(shape) == 1:
+        yield _Hop(ones)  # one site gathers the line
+    cuts = [[axis for axis in longest if axis not in agenda.axes]]
+    # Pencils stay pencils: two exchanges in rows and columns scale where one among all does not.
+    if counts is None or len(counts) - counts.count(1) != 2 or not done or from_slabs:
+        cuts += [[axis] for axis in longest]
+        cuts += [[other for other in longest if other != axis] for axis in waiting]
+    for cut in filter(None, cuts):
+        yield _Hop(spread(ones, sites, cut, shape))
+
+
+def _cost(counts: Shape | None, hop: _Hop, shape: Shape, sites: int) -> _Cost:
+    assert hop.counts is not None
+    load = (largest_box(shape, hop.counts) - _NEGLIGIBLE) * sites / math.prod(shape)
+    if counts is None or hop.freed is None:
+        cut = [axis for axis, count in enumerate(hop.counts) if count > 1]
+        partners, distance = sites, len(shape) * len(cut)
+    else:
+        cut = [axis for axis, count in enumerate(hop.counts) if count > counts[axis]]
+        partners, distance = counts[hop.freed], sum(abs(axis - hop.freed) for axis in cut)
+    return _Cost(max(0, load - 2), 1, max(0, load - 1.25), partners, distance, sum(cut))

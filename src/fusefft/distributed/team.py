@@ -1,0 +1,110 @@
+"""The processes that share an array, and how they come to fail together or not at all."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from fusefft.errors import DeviceError
+from fusefft.runtime.device import Accelerator, Device
+
+Terms = dict[str, str]
+"""What the ranks must have alike, each under the words that name it in an error."""
+
+_SHARED_ERRORS = (
+    MemoryError,
+    DeviceError,
+    IndexError,
+    OverflowError,
+    NotImplementedError,
+    TypeError,
+    ValueError,
+    RuntimeError,
+)
+
+
+class Team:
+    """One process alone. `mpi.MpiTeam` is several."""
+
+    rank = 0
+    size = 1
+
+    @property
+    def local_rank(self) -> int:
+        """Among the ranks on this machine."""
+        return 0
+
+    def share_of_cores(self, cores: int) -> int:
+        """How many threads to use by default, where a process alone would use `cores`."""
+        return cores
+
+    def everyones(self, value: Any) -> list[Any]:
+        return [value]
+
+    def is_unanimous(self, terms: Terms | None) -> bool:
+        """Whether all ranks have the same terms. None, for a failure, is like no other."""
+        return terms is not None
+
+    def can_send_from(self, device: Device) -> bool:
+        return device.limits.is_cpu
+
+    def staging(self, device: Accelerator, nbytes: int) -> np.ndarray[Any, Any]:
+        """Page-locked memory for the messages of the call that is under way."""
+        raise NotImplementedError
+
+    def send(self, address: int, nbytes: int, rank: int) -> list[Any]:
+        """Returns requests. Messages between two ranks arrive in the order in which they left."""
+        raise NotImplementedError
+
+    def receive(self, address: int, nbytes: int, rank: int) -> list[Any]:
+        raise NotImplementedError
+
+    def wait(self, requests: Sequence[Any]) -> None:
+        pass
+
+    @contextmanager
+    def agreement(self, call: str) -> Iterator[Terms]:
+        """Round all that may fail on one rank alone. The body adds the terms to agree on."""
+        terms = {"the call": call}
+        failure = None
+        try:
+            yield terms
+        except Exception as error:
+            if self.size == 1:
+                raise
+            failure = error
+        if self.size == 1 or self.is_unanimous(None if failure else terms):
+            return
+        reports = self.everyones(_report(failure) if failure else terms)
+        if failure and reports.count(reports[0]) == len(reports):
+            raise failure
+        raise _shared_error(reports) from failure
+
+
+def _report(error: Exception) -> tuple[type[Exception], str]:
+    """A user's own class of error may not exist on other ranks, so it goes by name."""
+    for kind in _SHARED_ERRORS:
+        if isinstance(error, kind):
+            return kind, str(error)
+    return RuntimeError, f"{type(error).__name__}: {error}"
+
+
+def _shared_error(reports: Sequence[Any]) -> Exception:
+    for rank, report in enumerate(reports):
+        if not isinstance(report, Mapping):
+            kind, message = report
+            error: Exception = kind(f"on rank {rank}: {message}")
+            return error
+    first = reports[0]
+    rank, other = next((rank, terms) for rank, terms in enumerate(reports) if terms != first)
+    name = next(name for name in {**first, **other} if first.get(name) != other.get(name))
+    return ValueError(
+        f"the ranks disagree on {name}: rank 0 has {first.get(name)}, "
+        f"and rank {rank} has {other.get(name)}"
+    )
+
+
+ALONE = Team()

@@ -1,0 +1,166 @@
+"""Moves contiguous bytes: between the devices of a process, and through the team between ranks.
+
+Devices that reach each other copy on a stream of their own, held and awaited by events, so the
+host never waits for them. All else passes through the host's memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache, lru_cache, partial
+from types import SimpleNamespace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from fusefft.distributed.regions import Region
+from fusefft.distributed.steps import Finish, Message, Start, Step
+from fusefft.distributed.team import Team
+from fusefft.runtime.device import Accelerator, Address, Device, Event, Stream
+
+
+class Lane(NamedTuple):
+    """A device, and the stream on which a call works there."""
+
+    device: Device
+    stream: Stream
+
+    @property
+    def accelerator(self) -> Accelerator:
+        return cast(Accelerator, self.device)
+
+
+def host_array(
+    address: int, shape: Iterable[int], strides: Iterable[int], itemsize: int
+) -> np.ndarray[Any, Any]:
+    """Opaque elements in memory that somebody else keeps alive. The strides are in bytes."""
+    interface = {
+        "version": 3,
+        "data": (address, False),
+        "shape": tuple(shape),
+        "strides": tuple(strides),
+        "typestr": "c16" if itemsize == 16 else f"u{itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+
+def _host_bytes(address: int, nbytes: int) -> np.ndarray[Any, Any]:
+    return host_array(address, [nbytes], [1], 1)
+
+
+def copy_bytes(to: Lane, target: Address, origin: Lane, source: Address, nbytes: int) -> None:
+    """In the order of both lanes, of which one is the host's or both are one."""
+    if origin.device.limits.is_cpu:
+        to.device.upload(target, _host_bytes(source, nbytes), to.stream)
+    elif to.device.limits.is_cpu:
+        origin.device.download(_host_bytes(target, nbytes), source, origin.stream)
+    elif to.device is origin.device:
+        to.accelerator.copy(target, source, nbytes, to.stream)
+    else:
+        passing = np.empty(nbytes, np.uint8)
+        origin.device.download(passing, source, origin.stream)
+        to.device.upload(target, passing, to.stream)
+
+
+@lru_cache(maxsize=64)
+def _copy_stream(device: Accelerator) -> Stream:
+    return device.new_stream()
+
+
+def _own_end(message: Message) -> Region | None:
+    """That of a message between two ranks."""
+    return None if message.source and message.target else message.source or message.target
+
+
+def staging_need(
+    steps: Iterable[Step], devices: Mapping[int, Device], team: Team
+) -> tuple[Accelerator | None, int]:
+    """A device whose memory MPI cannot reach, and the most bytes that are ever staged at once."""
+    staged, now, most = None, 0, 0
+    for step in steps:
+        if isinstance(step, Start | Finish):
+            for message in (step if isinstance(step, Start) else step.start).messages:
+                end = _own_end(message)
+                if end and not team.can_send_from(devices[end.device]):
+                    staged = cast(Accelerator, devices[end.device])
+                    now += message.nbytes if isinstance(step, Start) else -message.nbytes
+                    most = max(most, now)
+    return staged, most
+
+
+class Transport:
+    """For one call. At most two rounds are under way, and they use the two ends of `staging`."""
+
+    def __init__(
+        self,
+        team: Team,
+        lanes: Mapping[int, Lane],
+        locate: Callable[[Region], Address],
+        staging: np.ndarray[Any, Any] | None,
+    ) -> None:
+        self._team, self._lanes, self._locate, self._staging = team, lanes, locate, staging
+        self._finishing: dict[Start, list[Callable[[], None]]] = {}
+        self._is_odd = False
+
+    def start(self, step: Start) -> None:
+        self._is_odd = not self._is_odd
+        self._finishing[step] = [
+            *self._between_ranks([m for m in step.messages if _own_end(m)]),
+            *self._within_process([m for m in step.messages if not _own_end(m)]),
+        ]
+
+    def finish(self, step: Start) -> None:
+        for action in self._finishing.pop(step):
+            action()
+
+    def _within_process(self, messages: list[Message]) -> list[Callable[[], None]]:
+        @cache
+        def reached(lane: Lane) -> Event:
+            return lane.accelerator.mark(lane.stream)
+
+        joined: dict[Lane, set[Lane]] = {}
+        for *_, nbytes, source, target in messages:
+            assert source and target
+            origin, to = self._lanes[source.device], self._lanes[target.device]
+            start, end = self._locate(source), self._locate(target)
+            is_peer = to.device is not origin.device and not to.device.limits.is_cpu
+            if not (is_peer and to.accelerator.reach(origin.device)):
+                copy_bytes(to, end, origin, start, nbytes)
+                continue
+            stream = _copy_stream(to.accelerator)
+            for lane in {origin, to} - joined.setdefault(to, set()):
+                to.accelerator.wait(reached(lane), stream)
+                joined[to].add(lane)
+            to.accelerator.copy(end, start, nbytes, stream)
+        actions: list[Callable[[], None]] = []
+        for to, lanes in joined.items():
+            done = to.accelerator.mark(_copy_stream(to.accelerator))
+            actions += [partial(lane.accelerator.wait, done, lane.stream) for lane in lanes]
+        return actions
+
+    def _between_ranks(self, messages: list[Message]) -> list[Callable[[], None]]:
+        team, room = self._team, self._staging
+        requests: list[Any] = []
+        uploads: list[Callable[[], None]] = []
+        idle: set[Lane] = set()
+        for message in sorted(messages, key=lambda message: message.target is None):
+            end, nbytes = _own_end(message), message.nbytes
+            assert end
+            (device, stream), address = self._lanes[end.device], self._locate(end)
+            if not team.can_send_from(device):
+                assert room is not None
+                at = nbytes if self._is_odd else len(room) - nbytes
+                held, room = (room[:at], room[at:]) if self._is_odd else (room[at:], room[:at])
+                if message.source:
+                    device.download(held, address, stream)
+                else:
+                    uploads.append(partial(device.upload, address, held, stream))
+                address = held.ctypes.data
+            elif Lane(device, stream) not in idle:  # MPI knows nothing of streams
+                device.synchronize(stream)
+                idle.add(Lane(device, stream))
+            if message.source:
+                requests += team.send(address, nbytes, message.receiver.rank)
+            else:
+                requests += team.receive(address, nbytes, message.sender.rank)
+        return [partial(team.wait, requests), *uploads]
