@@ -1,0 +1,1 @@
+"""Turns a pass into a kernel, without ever learning which transform it serves."""
