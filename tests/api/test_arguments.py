@@ -94,6 +94,11 @@ def test_long_double_is_refused(dtype):
         fusefft.fft(LINE.astype(dtype))
 
 
+@pytest.mark.parametrize("scale", [2, 2.0, np.float32(2), np.array(2.0)])
+def test_scale_is_any_real_number(scale):
+    assert fusefft.fft(LINE, scale=scale)[0] == 12
+
+
 def test_the_stated_limits():
     deepest = LINE.reshape((1,) * 63 + (4,))
     assert_close(fusefft.fft(deepest).reshape(4), reference("fft", LINE))

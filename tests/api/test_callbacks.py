@@ -146,6 +146,11 @@ def test_parameters_of_every_kind_on_the_host_and_on_the_device(device):
     assert_close(to_host(fusefft.fft(to_device(x, device), store=store, params=params)), expected)
 
 
+def test_the_largest_unsigned_parameters_do_not_wrap():
+    params = {"w": np.array([2**63 + 2**20], "u8")}
+    assert fusefft.fft([1.0], load=lambda v, w: v * w * (w > 0), params=params) == 2**63 + 2**20
+
+
 def test_tables(device):
     x = np.array([[-3.0, -1, 0, 1.9, 2, 3, 1e30, np.nan]] * 2, "f4")
     params = {"t": Table(random_array((2, 3), "c8")), "order": Table([2, 0]), "none": Table([])}

@@ -139,6 +139,7 @@ def test_planes_in_place(crossed, device):
         (lambda: Pairs([1.0, 2.0, 3.0]), ValueError, "last axis of length 2"),
         (lambda: Pairs(np.ones((4, 2), "c8")), TypeError, "not complex"),
         (lambda: Pairs(np.ones((4, 2), "u1")), TypeError, "not uint8"),
+        (lambda: fusefft.Table(np.ones(3)), TypeError, "not a Table"),
         (lambda: Planar(np.ones(3), np.ones(4)), ValueError, "one shape"),
         (lambda: Planar(np.ones(3), np.ones(3, "f4")), TypeError, "one dtype"),
     ],

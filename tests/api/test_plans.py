@@ -1,6 +1,8 @@
 """Plans, their passes, and the cache behind the functions."""
 
+import copy
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -97,6 +99,13 @@ def test_bad_requests_for_plans():
         fusefft.plan(fusefft.fft, np.ones(4), effort="patient")
     with pytest.raises(ValueError, match="takes no stream"):
         fusefft.plan(fusefft.fft, np.ones(4))(np.ones(4), stream=object())
+
+
+def test_a_plan_is_its_own_copy():
+    planned = fusefft.plan(fusefft.fft, np.ones(4))
+    assert copy.copy(planned) is planned is copy.deepcopy([planned])[0]
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(planned)
 
 
 def test_an_empty_plan():

@@ -28,6 +28,10 @@ def test_a_tensor_gives_a_tensor_on_its_device(x, torch):
         assert_close(host(result), reference("fft", host(part)))
 
 
+def test_a_tensors_own_device_object_names_its_device(x):
+    assert_close(host(fusefft.fft(x, device=x.device)), reference("fft", VALUES))
+
+
 def test_the_lazy_conjugate_and_negative_bits(x, torch):
     for part in (x, x.conj(), x.imag, x.conj().imag, x.conj()):
         assert_close(host(fusefft.ifft(part)), reference("ifft", host(part)))

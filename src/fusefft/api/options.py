@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, Literal, NamedTuple, TypedDict
 
+import numpy as np
+
 from fusefft.api.elements import Element, parse_dtype
 
 DEVICE_VARIABLE = "FUSEFFT_DEVICE"
@@ -84,7 +86,7 @@ def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings,
         raise ValueError(f'scale must be a real number or "auto", not {scale!r}')
     factor = 1.0 if scale is None or is_auto else _real_number(scale)
     settings = Settings(
-        device=options.get("device"),
+        device=_device(options.get("device")),
         host_device=host_device(),
         stored=None if out_dtype is None else parse_dtype(out_dtype),
         center=bool(options.get("center")),
@@ -95,7 +97,14 @@ def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings,
     return settings, factor
 
 
+def _device(device: Any) -> Any:
+    """PyTorch's device objects have names like ours."""
+    return str(device) if type(device).__module__ == "torch" else device
+
+
 def _real_number(scale: Any) -> float:
+    if isinstance(scale, np.ndarray):
+        scale = scale[()]
     if not isinstance(scale, float | Real):
         raise TypeError(f'scale must be a real number or "auto", not {type(scale).__name__}')
     return float(scale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NoReturn, Self
 
 from fusefft.api import shortcut
 from fusefft.api.arrays.gpus import stream_handle
@@ -46,6 +46,15 @@ class _BasePlan:
 
     def __repr__(self) -> str:
         return f"<plan of {self._name} on {self._prepared.device}, {self.passes} passes>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a plan holds loaded code and cannot be pickled; make it again instead")
 
     @property
     def workspace_bytes(self) -> int:

@@ -159,7 +159,7 @@ def _overflows(node: Int) -> bool:
 def _element(slot: int, kind: ParameterType, index: Sequence[Int]) -> Value:
     if kind.is_complex:
         return Complex(parameter_real(slot, index), parameter_real(slot, index, imag=True))
-    if kind.scalar.is_float:
+    if kind.scalar.is_float or kind.scalar is Scalar.UINT64:  # which a signed integer cannot hold
         return parameter_real(slot, index)
     integer = parameter_int(slot, index)
     return ~integer.equals(0) if kind.scalar is Scalar.BOOL else integer

@@ -13,7 +13,7 @@ import numpy as np
 from fusefft.api.arrays import foreign_arrays, numpy_arrays
 from fusefft.api.arrays.library import Form, Library, place_name
 from fusefft.api.overlap import Placed
-from fusefft.api.views import Pairs, Planar, check_pairs_shape, check_planar_shapes
+from fusefft.api.views import Pairs, Planar, Table, check_pairs_shape, check_planar_shapes
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
 from fusefft.runtime.device import Address, Stream
@@ -64,6 +64,8 @@ def library_of(array: Any, is_written: bool = False) -> Library:
             return foreign_arrays.LIBRARY
     elif hasattr(array, "__cuda_array_interface__"):
         return foreign_arrays.LIBRARY
+    if isinstance(array, Pairs | Planar | Table):
+        raise TypeError(f"an array is needed here, not a {type(array).__name__}")
     if is_written:
         raise TypeError(f"an array that can be written to is needed, not {type(array).__name__}")
     return numpy_arrays.LIBRARY
