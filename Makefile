@@ -12,7 +12,7 @@ GPU_EXTRA ?= $(or $(CUDA),opencl)
 export FUSEFFT_TEST_INSTALL = 1
 export FUSEFFT_TEST_OCLGRIND = $(abspath $(VENV))/oclgrind
 
-.PHONY: demo test test-full test-huge test-scipy lint clean
+.PHONY: demo test test-full test-huge test-scipy lint docs clean
 
 demo: $(VENV)/.demo
 	$(BIN)/fusefft demo
@@ -35,6 +35,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
 clean:
 	rm -rf $(VENV) build dist site
 
@@ -43,6 +46,10 @@ $(BIN)/python:
 
 $(VENV)/.demo: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$(GPU_EXTRA)]"
+	touch $@
+
+$(VENV)/.docs: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[docs]"
 	touch $@
 
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
