@@ -25,10 +25,11 @@ __all__ = ["describe", "launch_for"]
 IDLE_ROUTINES = 256
 """How many compiled routines stay loaded when no plan uses them."""
 
-# Work is counted in complex vectors moved once, which take a nanosecond or two each.
+# Nanoseconds of work: that pay for waking a thread, that it takes at a time, and between two
+# looks at the signals.
 _THREAD_WORK = 60_000
 _CLAIM_WORK = 20_000
-_SIGNAL_WORK = 10_000_000
+_SIGNAL_WORK = 20_000_000
 
 _Driver = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, ctypes.c_ssize_t)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int
@@ -26,6 +27,14 @@ def lane(width: int) -> Int:
     return variable(LANE, 0, width - 1)
 
 
+class Carried(NamedTuple):
+    """A variable that each lane takes from one turn of a loop to the next, and past its end."""
+
+    variable: Real
+    initial: Real
+    following: Real
+
+
 @dataclass(frozen=True)
 class Loop:
     """`counter` runs from zero to below `count`, which is at least one."""
@@ -33,6 +42,7 @@ class Loop:
     counter: Int
     count: Int
     body: Sequence[Statement]
+    carried: Sequence[Carried] = ()
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,10 @@ from fusefft.planning.cutting import Piece
 from fusefft.planning.lengths import effort
 from fusefft.planning.recipes import DIRECT, Method, Question
 
-LARGEST_PRIME = 31
+LARGEST_PRIME = 127
 
 _TINY = 64  # elements of a line that is taken whole, even with every lane but one idle
+_IDLE_PRODUCTS = 20_000  # of a prime stage, that may leave lanes idle for a few microseconds
 _WHOLE_VECTORS = 16  # lengths that are multiples of this leave no lane idle, at any width
 
 
@@ -39,13 +40,19 @@ class CpuPolicy:
     def methods(self, question: Question) -> list[Method]:
         length, capacity = question.length, self.capacity(question.strided)
         on_chip = length // 2 + 1 if question.is_real and length % 2 == 0 else length
-        is_rough = largest_prime_factor(length) > LARGEST_PRIME
+        is_rough = self._is_rough(length)
         if is_rough and not question.is_real:
             return [Method("bluestein", _padded(shortest_convolution(length)))]
         fitting = [n for n in divisors(length)[1:-1] if n <= self.capacity(strided=True)]
         if on_chip <= capacity or is_rough or not fitting:
             return [DIRECT]
         return [Method("split", min(fitting, key=lambda n: abs(math.log(n * n / length))))]
+
+    def _is_rough(self, length: int) -> bool:
+        """Whether a convolution is quicker than a stage for the largest prime factor."""
+        prime = largest_prime_factor(length)
+        fills_lanes = length >= prime * self.lanes
+        return prime > LARGEST_PRIME or (not fills_lanes and length * prime > _IDLE_PRODUCTS)
 
     def floor(self, step: Pass) -> float:
         return step.source.layout.nbytes + step.target.layout.nbytes

@@ -14,6 +14,7 @@ from fusefft.ir.real import Real
 from fusefft.render.llvm_accesses import Accesses
 from fusefft.render.llvm_builder import Argument, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL
+from fusefft.render.llvm_order import Order
 
 ENTRY = "routine"
 
@@ -44,25 +45,30 @@ def render(routine: Routine) -> Rendered:
 class _Printer(Accesses):
     _peak: tuple[Buffer, str] | None = None
 
-    def body(self, statements: Sequence[Statement]) -> None:
-        roots: list[Expr] = []
+    def body(self, statements: Sequence[Statement], results: Sequence[Real] = ()) -> list[str]:
+        """Returns the vectors of `results`, as they are after the statements."""
+        roots: list[Expr] = [*results]
         for statement in statements:
             if isinstance(statement, Stores):
                 for write, guard in statement.writes:
                     roots += write.value, write.position, guard
             elif isinstance(statement, Peak):
                 roots += statement.value, statement.guard
+            elif isinstance(statement, Loop):
+                self.declare_varying(each.variable for each in statement.carried)
+                roots += (each.initial for each in statement.carried)
         nodes = list(walk(roots))
         for node in nodes:  # arguments first, or a long callback would exhaust the stack
             self.stride(node)
-        self.plan_loads(node for node in nodes if node.op == "load" and isinstance(node, Real))
-        pending = [node for node in nodes if isinstance(node, Real)]
+        loads = [node for node in nodes if node.op == "load" and isinstance(node, Real)]
+        self.plan_loads(loads)
+        outer = self.order, self.unread
+        self.order, self.unread = Order(roots, nodes), [n for n in loads if not n.data[0].table]
         for statement in statements:
-            if isinstance(statement, Stores | Peak):
-                for node in pending:
-                    self.value(node, 0 if self.stride(node) == 0 else ALL)
-                pending.clear()
             self._statement(statement)
+        self.compute(results)
+        self.order, self.unread = outer
+        return [self.value(result, ALL) for result in results]
 
     def _statement(self, statement: Statement) -> None:
         match statement:
@@ -72,13 +78,14 @@ class _Printer(Accesses):
                     by_guard[guard].append(write)
                 for guard, guarded in by_guard.items():
                     self.store(guarded, guard)
-            case Let(variable, value):
-                self.remember((variable, 0), self.value(value))
+            case Let(variable, number):
+                self.remember((variable, 0), self.value(number))
             case Loop():
                 self._loop(statement)
             case Cases():
                 self._cases(statement, 0)
-            case Peak():
+            case Peak(_, value, guard):
+                self.compute([value, guard])
                 self._raise_peak(statement)
             case Prefetch(buffer, position):
                 hints = [("i32", "0"), ("i32", "2"), ("i32", "1")]  # to read, into the outer caches
@@ -86,18 +93,27 @@ class _Printer(Accesses):
                 self.lines.append(self.calling("void", "llvm.prefetch.p0", operands))
 
     def _loop(self, loop: Loop) -> None:
-        count = self.value(loop.count)
+        count, carried = self.value(loop.count), loop.carried
         before, head, tail, after = (self.label() for _ in range(4))
+        initial = [self.value(each.initial, ALL) for each in carried]
         with self.scope() as lines:
             counter, following, goes_on = self.name(), self.name(), self.name()
             self.remember((loop.counter, 0), counter)
-            self.body(loop.body)
+            current = [self.remember((each.variable, ALL), self.name()) for each in carried]
+            final = self.body(loop.body, [each.following for each in carried])
         self.lines.extend((f"br label %{before}", f"{before}:", f"br label %{head}", f"{head}:"))
-        self.lines.append(f"{counter} = phi i64 [0, %{before}], [{following}, %{tail}]")
+        kinds = ["i64", *[typed(self.real, self.lanes)] * len(carried)]
+        for name, kind, first, later in zip(
+            [counter, *current], kinds, ["0", *initial], [following, *final], strict=True
+        ):
+            self.lines.append(f"{name} = phi {kind} [{first}, %{before}], [{later}, %{tail}]")
         self.lines.extend((*lines, f"br label %{tail}", f"{tail}:"))
         self.lines.append(f"{following} = add nuw nsw i64 {counter}, 1")
         self.lines.append(f"{goes_on} = icmp ne i64 {following}, {count}")
         self.lines.extend((f"br i1 {goes_on}, label %{head}, label %{after}", f"{after}:"))
+        for each, value in zip(carried, final, strict=True):
+            past = self.here(f"phi {kinds[-1]} [{value}, %{tail}]")
+            self.remember((each.variable, ALL), past)
 
     def _cases(self, statement: Cases, first: int) -> None:
         if first == len(statement.cases):

@@ -20,6 +20,7 @@ from fusefft.ir.integer import Int
 from fusefft.ir.loops import Routine
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr
+from fusefft.ir.real import Real
 from fusefft.render.llvm_builder import Named, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL, Expressions
 from fusefft.render.llvm_storage import stored_type, to_integer, to_real, to_stored
@@ -45,11 +46,13 @@ class Accesses(Expressions):
     """
     Attributes:
         is_rare: Whether the code being written seldom runs, so that it had better be short.
+        unread: The present body's loads that must come before its first store.
     """
 
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
         self.is_rare = False
+        self.unread: list[Real] = []
         self._runs: dict[Expr, Run[Expr]] = {}
 
     def base(self, buffer: Buffer) -> str:
@@ -140,24 +143,36 @@ class Accesses(Expressions):
         kind = f"<{count} x {stored_type(run.buffer.scalar)}>"
         return self.here(f"load {kind}, ptr {pointer}, align 1")
 
+    def _window_block(self, run: Run[Item]) -> int:
+        """The lanes to treat at a time. Two halves cost less than shuffles between them."""
+        size = self.precision.size
+        has_halves = self.lanes * size == 2 * _BLOCK_BYTES and run.buffer.scalar.size == size
+        return self.lanes // 2 if has_halves and abs(run.stride or 0) > 1 else self.lanes
+
     def _load_window(self, run: Run[Expr]) -> list[str]:
         """Reads the gaps between elements too, but nothing before the first or past the last."""
-        lanes, stride = self.lanes, run.stride or 0
-        reach = (lanes - 1) * stride
+        lanes, block, stride = self.lanes, self._window_block(run), run.stride or 0
+        reach = (block - 1) * stride
         low, high = min(run.items) + min(reach, 0), max(run.items) + max(reach, 0)
-        starts = [min(start, high + 1 - lanes) for start in range(low, high + 1, lanes)]
-        vectors = [self._widen(run, self._read(run, 0, start, lanes)) for start in starts]
+        starts = [min(start, high + 1 - block) for start in range(low, high + 1, block)]
+        firsts, vectors = range(0, lanes, block), []
+        for start in starts:
+            vector, *rest = (self._read(run, 0, start + lane * stride, block) for lane in firsts)
+            if rest:
+                vector = self.pick(
+                    stored_type(run.buffer.scalar), block, [vector, *rest], range(lanes)
+                )
+            vectors.append(self._widen(run, vector))
         if stride == 1:
             return vectors
 
-        def place(distance: int) -> int:
-            number = (distance - low) // lanes
-            return number * lanes + distance - starts[number]
+        def picks(distance: int) -> list[int]:
+            wanted = [distance + lane * stride for lane in range(block)]
+            numbers = [(at - low) // block for at in wanted]
+            places = [n * lanes + at - starts[n] for n, at in zip(numbers, wanted, strict=True)]
+            return [first + place for first in firsts for place in places]
 
-        return [
-            self.pick(self.real, lanes, vectors, [place(at + n * stride) for n in range(lanes)])
-            for at in run.items
-        ]
+        return [self.pick(self.real, lanes, vectors, picks(at)) for at in run.items]
 
     def _load_transposed(self, run: Run[Expr]) -> list[str]:
         lanes, element = self.lanes, stored_type(run.buffer.scalar)
@@ -230,6 +245,7 @@ class Accesses(Expressions):
         if guard is TRUE:
             self._store_runs(writes)
             return
+        self.compute([guard, *(write.value for write in writes), *self.unread])
         if self.stride(guard) == 0:
             with self.scope() as whole:
                 self._store_runs(writes)
@@ -251,6 +267,8 @@ class Accesses(Expressions):
         accesses = [(write.buffer, write.position, write) for write in writes]
         for run in self._find_runs(accesses, allow_gaps=False):
             buffer, position, value = next(iter(run.items.values()))
+            self.compute([*(write.value for write in run.items.values()), *self.unread])
+            self.unread = []
             if run.stride == 0:
                 scalar = to_stored(self, buffer.scalar, 1, self.value(value))
                 self._write(run, 0, min(run.items), stored_type(buffer.scalar), scalar)
@@ -268,16 +286,21 @@ class Accesses(Expressions):
         self.lines.append(f"store {kind} {value}, ptr {pointer}, align 1")
 
     def _store_window(self, run: Run[Write], vectors: list[str]) -> None:
-        lanes, stride, scalar = self.lanes, run.stride or 0, run.buffer.scalar
-        order = range(lanes) if stride > 0 else range(lanes - 1, -1, -1)
-        picks = [item * lanes + lane for lane in order for item in range(len(vectors))]
-        low = min(run.items) + order[0] * stride
-        for start in range(0, len(picks), lanes):
-            vector = vectors[0]
-            if stride != 1:
-                vector = self.pick(self.real, lanes, vectors, picks[start : start + lanes])
+        lanes, block, stride = self.lanes, self._window_block(run), run.stride or 0
+        scalar, firsts = run.buffer.scalar, range(0, lanes, block)
+        element, order = stored_type(scalar), range(block)[:: 1 if stride > 0 else -1]
+        places = [item * lanes + lane for lane in order for item in range(len(vectors))]
+        low, pieces = min(run.items) + order[0] * stride, {}
+        for start in range(0, len(places), block):
+            picks = [first + place for first in firsts for place in places[start : start + block]]
+            vector = vectors[0] if stride == 1 else self.pick(self.real, lanes, vectors, picks)
             stored = to_stored(self, scalar, lanes, vector)
-            self._write(run, 0, low + start, typed(stored_type(scalar), lanes), stored)
+            for first in firsts:
+                half = range(first, first + block)
+                piece = stored if block == lanes else self.pick(element, lanes, [stored], half)
+                pieces[low + start + first * stride] = piece
+        for distance in sorted(pieces):
+            self._write(run, 0, distance, typed(element, block), pieces[distance])
 
     def _store_transposed(self, run: Run[Write], vectors: list[str]) -> None:
         lanes, scalar, count = self.lanes, run.buffer.scalar, len(vectors)

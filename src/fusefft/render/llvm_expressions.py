@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int, Terms
 from fusefft.ir.loops import LANE, Routine
 from fusefft.ir.node import Expr
-from fusefft.ir.real import Real
+from fusefft.ir.real import Real, as_real
 from fusefft.render.llvm_builder import Builder, Named, literal, mangled, typed
+from fusefft.render.llvm_order import Order, fused_parts
 from fusefft.render.llvm_storage import real_literal
 
 ALL = -1
@@ -38,6 +41,7 @@ _INTRINSICS = {
 class Expressions(Builder):
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
+        self.order = Order([], [])
         self._strides: dict[Expr, int | None] = {}
         self._numbers: dict[tuple[Expr, int], str] = {}
 
@@ -56,6 +60,9 @@ class Expressions(Builder):
                 stride = 0 if all(s == 0 for s in strides) else None
             self._strides[node] = stride
         return self._strides[node]
+
+    def declare_varying(self, variables: Iterable[Real]) -> None:
+        self._strides.update(dict.fromkeys(variables))
 
     def element(self, node: Expr) -> str:
         return self.real if isinstance(node, Real) else "i64" if isinstance(node, Int) else "i1"
@@ -83,6 +90,11 @@ class Expressions(Builder):
             assert isinstance(node, Bool)
             result = self._truth(node, lane)
         return self.remember((node, lane), result)
+
+    def compute(self, wanted: Iterable[Expr]) -> None:
+        """Write the reals that `wanted` needs. Unlike `value`, this does not recurse."""
+        for node in self.order.up_to(wanted):
+            self.value(node, 0 if self.stride(node) == 0 else ALL)
 
     def width(self, lane: int) -> int:
         return self.lanes if lane == ALL else 1
@@ -186,6 +198,8 @@ class Expressions(Builder):
     def _real(self, node: Real, lane: int) -> str:
         width = self.width(lane)
         kind = typed(self.real, width)
+        if fused := fused_parts(node):
+            return self._fused(node, *fused, lane)
         operands = [self.value(arg, lane) for arg in node.args]
         match node.op:
             case "add" | "sub" | "mul" | "div":
@@ -201,6 +215,17 @@ class Expressions(Builder):
             case "convert":
                 return self._convert(node.args[0], width, operands[0])
         return self._call(node.data, width, operands)
+
+    def _fused(self, node: Real, place: int, other: Expr, lane: int) -> str:
+        """LLVM would not fuse a product that has two uses, as a butterfly's have."""
+        width, (varying, constant) = self.width(lane), node.args[place].args
+        addend = self.value(other, lane)
+        if node.op == "sub" and place == 1:
+            constant = as_real(-constant.value)
+        elif node.op == "sub":
+            addend = self.pure(f"fneg {typed(self.real, width)} {addend}", addend)
+        factors = self.value(varying, lane), self.value(constant, lane)
+        return self.intrinsic("fmuladd", self.real, width, *factors, addend)
 
     def _convert(self, source: Int, width: int, value: str) -> str:
         kind = typed("i64", width)

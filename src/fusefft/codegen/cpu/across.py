@@ -13,7 +13,7 @@ from dataclasses import replace
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.lookahead import looking_ahead, sides_of
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Call, Program, Relative, coordinate
-from fusefft.codegen.cpu.radices import NEAR_BYTES, Slots, radices_of, stage_calls
+from fusefft.codegen.cpu.radices import NEAR_BYTES, WORK_BYTES, Slots, radices_of, stage_calls
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS
 from fusefft.codegen.cpu.transfers import (
@@ -22,8 +22,8 @@ from fusefft.codegen.cpu.transfers import (
     source_reader,
     stepped,
     stepping_loop,
-    sweeps,
     target_writer,
+    work_of,
 )
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Routine, Statement, Stores, lane, variable
@@ -83,7 +83,9 @@ class Across:
         step, size = self.step, self.groups * self.group_bytes
         calls, notes = [], []
         for number, transfer in enumerate(self.transfers):
-            read, written = (Relative(SCRATCH, size * (n % 2)) for n in (number - 1, number))
+            read, written = (
+                Relative(SCRATCH, WORK_BYTES + size * (n % 2)) for n in (number - 1, number)
+            )
             calls.append(Call(self._routine(number), {"read": read, "written": written}))
             if dft := transfer.dft:
                 radices = radices_of(dft.length)
@@ -99,8 +101,8 @@ class Across:
         return Program(
             grid,
             looking_ahead(step, calls, {self.lane_dim: lines}, shift),
-            size * min(2, len(self.transfers) - 1),
-            self.groups * step.span.line_elements * sweeps(self.transfers),
+            WORK_BYTES + size * min(2, len(self.transfers) - 1),
+            self.groups * step.span.line_elements * work_of(self.transfers),
             ", ".join([*notes, f"{self.lanes} lanes across lines", f"{lines} lines a tile"]),
         )
 

@@ -23,15 +23,15 @@ from fusefft.codegen.cpu.program import (
     Relative,
     coordinate,
 )
-from fusefft.codegen.cpu.radices import rows_of
+from fusefft.codegen.cpu.radices import WORK_BYTES, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import Form
 from fusefft.codegen.cpu.transfers import (
     Transfer,
     source_reader,
     stepping_loop,
-    sweeps,
     target_writer,
+    work_of,
 )
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
@@ -74,19 +74,21 @@ class Along:
         }
         calls = []
         for number in range(len(transfers)):
-            other, own = (Relative(SCRATCH, half * (n % 2)) for n in (number - 1, number))
+            other, own = (
+                Relative(SCRATCH, WORK_BYTES + half * (n % 2)) for n in (number - 1, number)
+            )
             if not plain.get(number):
                 calls.append(Call(self._routine(number), {"read": other, "written": own}))
             if number in dfts:
                 line = Line(Form.PLANES, own, self.plane)
                 source, target = (plain.get(n) or line for n in (number, number + 1))
-                calls += dfts[number].calls(source, target, other.addend, 2 * half)
+                calls += dfts[number].calls(source, target, other.addend, WORK_BYTES + 2 * half)
         notes = [dft.describe() for dft in dfts.values()]
         return Program(
             self.grid or [Axis(1)],
             looking_ahead(self.step, calls, {}),
-            2 * half + max((dft.strip_bytes for dft in dfts.values()), default=0),
-            -(-self.step.span.line_elements // self.lanes) * sweeps(transfers),
+            WORK_BYTES + 2 * half + max((dft.strip_bytes for dft in dfts.values()), default=0),
+            -(-self.step.span.line_elements // self.lanes) * work_of(transfers),
             ", ".join([*notes, f"{self.lanes} lanes along the line"]),
         )
 

@@ -21,7 +21,7 @@ from fusefft.codegen.cpu.roots import in_vectors
 from fusefft.codegen.cpu.stages import Entry, Exit, Form, Strips, Turn
 from fusefft.ir.memory import Scalar
 
-_LARGEST_EXIT = 8
+_LARGEST_EXIT = 10
 _CONFLICT_BYTES = 2048  # places a multiple of this apart crowd into a few sets of the cache
 
 

@@ -61,7 +61,7 @@ class Program:
     """
     Attributes:
         grid: Fastest first, and never empty.
-        tile_work: A measure of a tile's time, in complex vectors moved once.
+        tile_work: Roughly the nanoseconds that a tile takes.
     """
 
     grid: Sequence[Axis]

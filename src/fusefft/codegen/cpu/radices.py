@@ -11,6 +11,7 @@ import numpy as np
 
 from fusefft.algorithms.factors import divisors, prime_factors
 from fusefft.algorithms.roots import Array, unit_roots
+from fusefft.codegen.cpu.primes import PrimeRoots, PrimeStage
 from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Relative
 from fusefft.codegen.cpu.stages import Stage
 from fusefft.ir.memory import Scalar
@@ -18,12 +19,27 @@ from fusefft.ir.memory import Scalar
 NEAR_BYTES = 16 << 10
 """Data that stays in the first-level cache, with room left for tables and streams."""
 
-_CYCLES = {2: 3.0, 3: 3.2, 4: 3.2, 5: 3.8, 6: 4.0, 7: 4.6, 8: 4.4, 9: 5.2, 10: 5.4}
+WORK_BYTES = (16 << 10) + 320
+"""The start of the scratch, where a prime stage keeps one butterfly's vectors."""
+
+_NANOSECONDS = {
+    2: 1.1,
+    3: 1.2,
+    4: 1.15,
+    5: 1.6,
+    6: 1.5,
+    7: 2.15,
+    8: 1.65,
+    9: 2.4,
+    10: 2.1,
+    11: 3.5,
+    13: 4.5,
+}
+"""The radices that are written out, with what a stage spends on a complex vector (Zen 3)."""
 
 
-def cycles(radices: Sequence[int]) -> float:
-    """Roughly what these stages spend on one complex vector."""
-    return sum(_CYCLES.get(radix, 0.6 * radix) for radix in radices)
+def effort(radices: Sequence[int]) -> float:
+    return sum(_NANOSECONDS.get(radix, 2 + 0.18 * radix) for radix in radices)
 
 
 @lru_cache(maxsize=4096)
@@ -32,8 +48,8 @@ def radices_of(length: int) -> tuple[int, ...]:
     if length == 1:
         return ()
     largest = prime_factors(length)[-1]
-    options = [r for r in _CYCLES if r % largest == 0 and length % r == 0] or [largest]
-    best = min(((radix, *radices_of(length // radix)) for radix in options), key=cycles)
+    options = [r for r in _NANOSECONDS if r % largest == 0 and length % r == 0] or [largest]
+    best = min(((radix, *radices_of(length // radix)) for radix in options), key=effort)
     return tuple(sorted(best, reverse=True))
 
 
@@ -50,9 +66,9 @@ def rows_of(length: int, lanes: int) -> int | None:
 
     def cost(rows: int) -> float:
         columns = length // rows
-        moving = 3 if fits_one_butterfly(rows, lanes) else 8
-        entering = (moving + cycles(radices_of(rows))) * filled(columns)
-        return entering + cycles(radices_of(columns)) * filled(rows) + rows / 1000
+        moving = 2.2 if fits_one_butterfly(rows, lanes) else 3.6
+        entering = (moving + effort(radices_of(rows))) * filled(columns)
+        return entering + (0.8 + effort(radices_of(columns))) * filled(rows) + rows / 250
 
     options = [rows for rows in divisors(length) if lanes <= rows <= length // lanes]
     return min(options, key=cost, default=None)
@@ -110,7 +126,12 @@ def stage_calls(
         count, start = min(at_once, blocks - first), offset + first * block_bytes
         calls += stage_calls(precision, lanes, earlier, count * radix, start)
         bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, start), "blocks": count}
-        if earlier:
-            bindings.update(span=span, twiddles=Twiddles(radix, span))
-        calls.append(Call(Stage(precision, lanes, radix, not earlier), bindings, count * span))
+        bindings.update(span=span, twiddles=Twiddles(radix, span))
+        if radix in _NANOSECONDS:
+            calls.append(Call(Stage(precision, lanes, radix, not earlier), bindings, count * span))
+            continue
+        assert radix * 2 * lanes * precision.size <= WORK_BYTES
+        roots = PrimeRoots(radix)
+        bindings.update(half=radix // 2, rounds=roots.rounds, roots=roots, work=Relative(SCRATCH))
+        calls.append(Call(PrimeStage(precision, lanes), bindings, count * span * (radix // 2)))
     return calls

@@ -34,20 +34,20 @@ class Form(StrEnum):
     SWAPPED_PAIRS = "swapped pairs"
 
 
-def _number(name: str) -> Int:
+def number(name: str) -> Int:
     return variable(name, 0, 1 << 40)
 
 
-BLOCKS, SPAN, ROWS, COLUMNS = map(_number, ("blocks", "span", "rows", "columns"))
-GROUPS, STRIPS, FIRST_STRIP, PLANE = map(_number, ("groups", "strip_count", "first_strip", "plane"))
+BLOCKS, SPAN, ROWS, COLUMNS = map(number, ("blocks", "span", "rows", "columns"))
+GROUPS, STRIPS, FIRST_STRIP, PLANE = map(number, ("groups", "strip_count", "first_strip", "plane"))
 PITCH, PLACES, FIRST_PLACE, FIRST_TURN = map(
-    _number, ("pitch", "places", "first_place", "first_turn")
+    number, ("pitch", "places", "first_place", "first_turn")
 )
-GROUP_PITCH = _number("group_pitch")
+GROUP_PITCH = number("group_pitch")
 GAIN = real_variable("gain")
 SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
-_BLOCK, _PLACE, _STRIP, _GROUP = map(_number, ("block", "place", "strip", "group"))
-_ROW, _COLUMN = map(_number, ("row", "column"))
+_BLOCK, _PLACE, _STRIP, _GROUP = map(number, ("block", "place", "strip", "group"))
+_ROW, _COLUMN = map(number, ("row", "column"))
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,9 @@ class _Template:
         buffer, position = self.buffer(name), place * (2 * self.lanes) + lane(self.lanes)
         return Complex(load_real(buffer, position), load_real(buffer, position + self.lanes))
 
+    def scalar(self, name: str, place: Int) -> Complex:
+        return Complex(*(load_real(self.buffer(name), place * 2 + part) for part in (0, 1)))
+
     def put(self, name: str, place: Int, value: Complex, at: Int | None = None) -> list[Write]:
         position = place * (2 * self.lanes) + (lane(self.lanes) if at is None else at)
         buffer = self.buffer(name)
@@ -72,10 +75,10 @@ class _Template:
 
     def twiddled(self, values: Sequence[Complex], place: Int) -> list[Complex]:
         """The table has a row for each place in the span."""
-        buffer, row = self.buffer("twiddles"), place * (2 * len(values) - 2)
-        return [values[0]] + [
-            value * Complex(load_real(buffer, row + 2 * r), load_real(buffer, row + 2 * r + 1))
-            for r, value in enumerate(values[1:])
+        row = place * (len(values) - 1)
+        return [
+            values[0],
+            *(v * self.scalar("twiddles", row + r) for r, v in enumerate(values[1:])),
         ]
 
     def parts(self, form: Form, position: Int) -> list[Int]:
@@ -92,11 +95,11 @@ class _Template:
     def turned(self, group: Int, rows: Sequence[Complex]) -> Stores:
         """Makes `rows` the lanes of a group, and the present lanes its elements."""
         place = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
-        return _stores([self.put("tile", place, row, as_int(r)) for r, row in enumerate(rows)])
+        return stores([self.put("tile", place, row, as_int(r)) for r, row in enumerate(rows)])
 
-    def first_of(self, number: Int, extent: Int) -> Int:
+    def first_of(self, count: Int, extent: Int) -> Int:
         """The first of a vector's rows or columns. The last vector steps back to fit."""
-        return Int.make("min", (number * self.lanes, extent - self.lanes))
+        return Int.make("min", (count * self.lanes, extent - self.lanes))
 
     def finish(self, loop: Loop) -> Routine:
         return Routine(self.precision, self.lanes, [loop])
@@ -122,8 +125,8 @@ class Butterflies(_Template):
         itinerary, count = Buffer("itinerary", Scalar.INT32, 4), fetches(self.radix)
         start = (FIRST_TURN + butterfly * count) * 2
         return [
-            Prefetch(Buffer(name, Scalar.INT64, 1), load_int(itinerary, start + number))
-            for number, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * count)
+            Prefetch(Buffer(name, Scalar.INT64, 1), load_int(itinerary, start + turn))
+            for turn, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * count)
         ]
 
 
@@ -140,7 +143,7 @@ class Stage(Butterflies):
         values = [self.vector("tile", at) for at in places]
         results = butterfly(values if self.is_first else self.twiddled(values, place))
         writes = [self.put("tile", *each) for each in zip(places, results, strict=True)]
-        body = [*self.fetch(_BLOCK * span + place), _stores(writes)]
+        body = [*self.fetch(_BLOCK * span + place), stores(writes)]
         if self.is_first:
             return self.finish(Loop(_BLOCK, BLOCKS, body))
         loop = Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, body)])
@@ -174,7 +177,7 @@ class Strips(_Template):
         place = _STRIP * ROWS + load_int(SLOTS, _ROW)
         body: list[Statement] = [
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
-            _stores([self.put("strips", place, self.element(self.form, _ROW))]),
+            stores([self.put("strips", place, self.element(self.form, _ROW))]),
         ]
         return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]))
 
@@ -214,10 +217,10 @@ class Exit(Butterflies):
             position = place * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
             parts = zip(self.parts(self.form, position), (value.real, value.imag), strict=True)
             writes.append([Write(self.buffer("data"), *part) for part in parts])
-        places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), _stores(writes)])
+        places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), stores(writes)])
         groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), places])
         return self.finish(groups)
 
 
-def _stores(writes: Sequence[Sequence[Write]]) -> Stores:
+def stores(writes: Sequence[Sequence[Write]]) -> Stores:
     return Stores([(write, TRUE) for each in writes for write in each])

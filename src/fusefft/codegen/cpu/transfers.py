@@ -13,6 +13,7 @@ from functools import cached_property, partial
 
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
+from fusefft.codegen.cpu.radices import effort, radices_of
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Peak, Statement, Stores, variable
 from fusefft.ir.memory import Buffer, Scalar, Write
@@ -110,9 +111,9 @@ def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transf
     return found
 
 
-def sweeps(transfers: Sequence[Transfer]) -> int:
-    """Roughly how often the data is moved, with a stage to every factor of five."""
-    return sum(2 + (t.dft.length.bit_length() * 3 // 7 if t.dft else 0) for t in transfers)
+def work_of(transfers: Sequence[Transfer]) -> int:
+    """Roughly the nanoseconds that a complex vector takes."""
+    return sum(2 + (round(effort(radices_of(t.dft.length))) if t.dft else 0) for t in transfers)
 
 
 def source_reader(step: Pass) -> Reader:

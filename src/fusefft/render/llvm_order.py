@@ -1,0 +1,67 @@
+"""The order in which a body's arithmetic is written, chosen to keep few values alive.
+
+A butterfly's values fill the registers. LLVM keeps close to the order that it is given, and
+depth-first order would leave a - b for long after a + b, with both operands spilled meanwhile.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from fusefft.ir.node import Expr, walk
+from fusefft.ir.real import Real
+
+
+def fused_parts(node: Expr) -> tuple[int, Expr] | None:
+    """For a sum with a constant multiple in it: which argument that is, and the other one."""
+    if node.op in ("add", "sub"):
+        for place in (1, 0):
+            product = node.args[place]
+            if product.op == "mul" and product.args[1].op == "const":
+                return place, node.args[1 - place]
+    return None
+
+
+def operands(node: Expr) -> Sequence[Expr]:
+    """The reals that its instruction reads."""
+    if fused := fused_parts(node):
+        return node.args[fused[0]].args[0], fused[1]
+    return [arg for arg in node.args if isinstance(arg, Real) and arg.op != "const"]
+
+
+class Order:
+    """Hands out the reals under `roots`, each once, and after its operands."""
+
+    def __init__(self, roots: Sequence[Expr], nodes: Sequence[Expr]) -> None:
+        """`nodes` is `walk(roots)`."""
+        needed = {*roots, *(arg for n in nodes if not isinstance(n, Real) for arg in n.args)}
+        self._operands: dict[Expr, Sequence[Expr]] = {}
+        self._waiting: dict[Expr, list[Expr]] = defaultdict(list)
+        self._done: set[Expr] = set()
+        for node in reversed(nodes):
+            if isinstance(node, Real) and (node in needed or node in self._waiting):
+                self._operands[node] = list(dict.fromkeys(operands(node)))
+                for operand in self._operands[node]:
+                    self._waiting[operand].append(node)
+
+    def up_to(self, wanted: Iterable[Expr]) -> Iterator[Expr]:
+        """All that `wanted` needs, and with it whatever is the last use of a value."""
+        for node in walk(wanted, self._done.__contains__):
+            if node in self._operands:
+                yield from self._with_last_uses(node)
+
+    def _with_last_uses(self, first: Expr) -> Iterator[Expr]:
+        stack = [first]
+        while stack:
+            node = stack.pop()
+            if node in self._done:
+                continue
+            self._done.add(node)
+            yield node
+            for operand in self._operands[node]:
+                self._waiting[operand].remove(node)
+            for value in (node, *self._operands[node]):
+                users = self._waiting[value]
+                if len(users) == 1 and self._done.issuperset(self._operands[users[0]]):
+                    stack.append(users[0])
