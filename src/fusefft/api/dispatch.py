@@ -11,7 +11,7 @@ import numpy as np
 from fusefft.api import shortcut
 from fusefft.api.arrays.operands import DIRECT
 from fusefft.api.cache import CALLS
-from fusefft.api.handover import receiver_of
+from fusefft.api.handover import receiver_of, refuse
 from fusefft.api.settling import Request, settle_workers
 
 DESCRIBE_ONLY = "<describe only>"
@@ -35,7 +35,10 @@ def transform(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, o
     """`request` has the leading fields of a Request, which takes longer to make than a tuple."""
     x = inputs[0]
     if workers is not None:
-        workers = settle_workers(workers)
+        try:
+            workers = settle_workers(workers)
+        except (TypeError, ValueError) as error:
+            refuse(x, error)
     if options and options.pop(DESCRIBE_ONLY, False):
         return Invocation(Request(*request), inputs, workers, options)
     if options or type(x) is not np.ndarray or len(inputs) > 1 or "torch._dynamo" in modules:

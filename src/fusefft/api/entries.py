@@ -8,6 +8,7 @@ from operator import index
 from typing import Any, Literal, TypeVar
 
 from fusefft.api.dispatch import transform
+from fusefft.api.handover import refuse
 from fusefft.api.options import DEFAULTS
 from fusefft.api.settling import integer, integers
 
@@ -42,8 +43,11 @@ def along_one(
     function: str, x: Any, n: Any, axis: Any, norm: Any, workers: Any, plan: Any, options: Any
 ) -> Any:
     if plan is not None:
-        raise NotImplementedError(_NO_PLANS)
-    request = function, n if n is None else integer(n), index(axis), norm
+        refuse(x, NotImplementedError(_NO_PLANS))
+    try:
+        request = function, n if n is None else integer(n), index(axis), norm
+    except (TypeError, ValueError) as error:
+        refuse(x, error)
     return transform(request, (x,), workers, options)
 
 
@@ -51,8 +55,11 @@ def along_many(
     function: str, x: Any, s: Any, axes: Any, norm: Any, workers: Any, plan: Any, options: Any
 ) -> Any:
     if plan is not None:
-        raise NotImplementedError(_NO_PLANS)
-    request = function, integers(s, "shape"), integers(axes, "axes"), norm
+        refuse(x, NotImplementedError(_NO_PLANS))
+    try:
+        request = function, integers(s, "shape"), integers(axes, "axes"), norm
+    except (TypeError, ValueError) as error:
+        refuse(x, error)
     return transform(request, (x,), workers, options)
 
 
@@ -67,9 +74,12 @@ def trigonometric(
     orthogonalize: Any,
     options: Any,
 ) -> Any:
-    if function.endswith("n"):
-        lengths, axes = integers(lengths, "shape"), integers(axes, "axes")
-    else:
-        lengths, axes = lengths if lengths is None else integer(lengths), index(axes)
-    request = function, lengths, axes, norm, index(trig_type), orthogonalize
+    try:
+        if function.endswith("n"):
+            lengths, axes = integers(lengths, "shape"), integers(axes, "axes")
+        else:
+            lengths, axes = lengths if lengths is None else integer(lengths), index(axes)
+        request = function, lengths, axes, norm, index(trig_type), orthogonalize
+    except (TypeError, ValueError) as error:
+        refuse(x, error)
     return transform(request, (x,), workers, options)

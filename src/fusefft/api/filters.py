@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack
 
 from fusefft.api.dispatch import transform
 from fusefft.api.entries import public_transform
+from fusefft.api.handover import refuse
 from fusefft.api.options import ConvolutionOptions, FilterOptions
 from fusefft.api.settling import Request, integers
 
@@ -39,9 +40,12 @@ def fftfilter(
         array([-1.,  1., -1.,  1.])
     """
     if spectral is None:
-        raise TypeError("spectral must be a function, not None")
-    is_real = real if real is None else bool(real)
-    request = Request("fftfilter", integers(s, "shape"), integers(axes, "axes"), real=is_real)
+        refuse(x, TypeError("spectral must be a function, not None"))
+    try:
+        is_real = real if real is None else bool(real)
+        request = Request("fftfilter", integers(s, "shape"), integers(axes, "axes"), real=is_real)
+    except (TypeError, ValueError) as error:
+        refuse(x, error)
     return transform(request, (x,), workers, {**options, "spectral": spectral})
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from fusefft.api.distributed.arrays import DistributedArray
 
@@ -27,6 +27,16 @@ def receiver_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> Receiver
 
         return receive
     return None
+
+
+def refuse(x: Any, error: Exception) -> NoReturn:
+    """Raises for a bad argument. If `x` is distributed, the other ranks raise too, and not wait."""
+    if isinstance(x, DistributedArray):
+        from fusefft.api.distributed.spreads import spread_of
+
+        with spread_of(x).team.agreement("a transform"):
+            raise error
+    raise error
 
 
 def is_compiling() -> bool:

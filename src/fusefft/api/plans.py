@@ -8,6 +8,7 @@ from typing import Any
 from fusefft.api.dispatch import DESCRIBE_ONLY, Invocation
 from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.entries import TRANSFORMS
+from fusefft.api.handover import refuse
 
 
 def plan(
@@ -46,12 +47,13 @@ def plan(
     """
     from fusefft.api.planned import ConvolutionPlan, Plan
 
+    x = args[0] if args else kwargs.get("x")
     if TRANSFORMS.get(getattr(function, "__name__", "")) is not function:
-        raise TypeError(f"plan takes one of fusefft's transforms or filters, not {function!r}")
+        refuse(x, TypeError(f"plan takes one of fusefft's transforms or filters, not {function!r}"))
     if effort not in ("estimate", "measure"):
-        raise ValueError(f'effort must be "estimate" or "measure", not {effort!r}')
+        refuse(x, ValueError(f'effort must be "estimate" or "measure", not {effort!r}'))
     invocation: Invocation = function(*args, **kwargs, **{DESCRIBE_ONLY: True})
-    if isinstance(invocation.inputs[0], DistributedArray):
+    if isinstance(x, DistributedArray):
         from fusefft.api.distributed.plans import DistributedPlan
 
         return DistributedPlan(invocation, effort)
