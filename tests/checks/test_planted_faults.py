@@ -86,7 +86,7 @@ def stuck_memory(device):
 
 
 def idle_lane(device):
-    edit_sources(device, r"real least = .*;", "real least = 0;")
+    edit_sources(device, r"(real maximum\d) = .*;", r"\1 = 0;")
 
 
 def missing_barrier(device):

@@ -78,8 +78,8 @@ def test_a_printed_command_gives_the_same_case():
         ("complex_forward_len_8_single_op_batch_1_ioffset_1_2_3", "at most two offsets"),
         ("complex_forward_len_8_single_op_batch_1_fast", "found 'fast'"),
         (
-            "complex_forward_len_8_single_op_batch_1_ifield_brick_lower_0_0_upper_1_9_stride_9_1_dev_0",
-            "is not in the input",
+            "complex_forward_len_8_single_op_batch_1_ifield_brick_lower_0_0_upper_1_8_stride_1_dev_0",
+            "must have 2 entries",
         ),
     ],
 )

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from fusefft.checks import blocks
 from fusefft.checks.transform import TRANSFORM_TYPES, Kind, Precision, Transform
 from fusefft.checks.verify import runner, suite, trial
 from fusefft.cli.main import main
@@ -84,6 +85,12 @@ def test_one_transform(words, capsys):
     if "fftw" in words:
         pytest.importorskip("pyfftw")
     status, summary = verify(capsys, "--device", "cpu", *words.split())
+    assert (status, summary["passed"]) == (0, 1), summary
+
+
+def test_a_gpu_needs_no_cupy(accelerator, capsys, monkeypatch):
+    monkeypatch.setattr(blocks, "is_installed", lambda package: False)
+    status, summary = verify(capsys, "--device", accelerator, "--token", FIELDS)
     assert (status, summary["passed"]) == (0, 1), summary
 
 

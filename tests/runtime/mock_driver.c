@@ -44,6 +44,7 @@ int cuCtxSynchronize(void) { ENTER; unfinished = 0; return 0; }
 int cuDeviceCanAccessPeer(int* can, int device, int peer) { *can = device != peer; return 0; }
 int cuCtxEnablePeerAccess(intptr_t peer) { ENTER; mock_paths += peer != contexts[depth]; return 0; }
 
+int cuPointerGetAttribute(int* device) { *device = 1; return 0; }
 int cuMemGetInfo(size_t* free, size_t* total) { ENTER; *free = *total = 1 << 30; return 0; }
 int cuMemAlloc(void** address, size_t size) {
   ENTER;

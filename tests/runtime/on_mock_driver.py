@@ -5,6 +5,8 @@ import ctypes
 import pytest
 from test_accelerators import DATA, filled, mirror
 
+from fusefft.api.arrays.operands import operand_of
+from fusefft.checks import blocks
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery, driver
 
@@ -42,6 +44,14 @@ def test_a_path_to_a_peer_is_opened_once(gpu, mock):
     peer = discovery.find(f"{gpu.dialect}:0")
     assert gpu.reach(peer) and gpu.reach(peer) and gpu.reach(gpu)
     assert ctypes.c_int.in_dll(mock, "mock_paths").value == 1
+
+
+def test_the_checks_can_make_arrays_without_cupy(gpu, monkeypatch):
+    monkeypatch.setattr(blocks, "is_installed", lambda package: False)
+    block = blocks.Block(gpu, 4096)
+    operand = operand_of(block.view((3, 5), "complex64", (160, 16), 8), is_written=True)
+    assert operand.form.place is gpu and operand.addresses == (block.address + 8,)
+    assert (operand.form.layout.shape, operand.form.layout.strides) == ((3, 5), (40, 4))
 
 
 def test_a_wrecked_context_says_so(gpu):

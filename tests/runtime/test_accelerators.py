@@ -142,6 +142,12 @@ def test_too_many_threads_are_refused_at_load(gpu):
         mirror(gpu, threads=2**16)
 
 
+def test_too_many_arguments_are_refused():
+    driver.packer("f" * 512)
+    with pytest.raises(DeviceError, match=r"too many params.*512"):
+        driver.packer("f" * 513)
+
+
 def test_a_compile_error_shows_the_log(gpu):
     with pytest.raises(DeviceError, match="no_such_type"):
         gpu.load(gpu.compile("no_such_type mirror;"), ENTRY)

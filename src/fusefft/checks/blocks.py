@@ -6,11 +6,13 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from fusefft.api.arrays import dlpack
 from fusefft.runtime.device import Device
 
 
@@ -34,6 +36,22 @@ def array_library(device: Device) -> Any:
 class _CudaView:
     __cuda_array_interface__: dict[str, Any]
     owner: object
+
+
+@dataclass(frozen=True)
+class _HipView:
+    """`array` lies over the device's addresses. NumPy only describes it, and never reads it."""
+
+    array: NDArray[Any]
+    ordinal: int
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.ROCM, self.ordinal
+
+    def __dlpack__(self, stream: object = None, **options: Any) -> Any:
+        capsule = self.array.__dlpack__(**options)
+        dlpack.relabel(capsule, self.__dlpack_device__(), as_bfloat=False)
+        return capsule
 
 
 class Block:
@@ -74,6 +92,9 @@ class Block:
         if library is None:
             data = (self.address + offset, False)
             interface = {"shape": shape, "strides": strides, "typestr": dtype.str, "data": data}
+            if self.device.dialect == "hip":
+                owner = SimpleNamespace(__array_interface__=interface, block=self)
+                return _HipView(np.asarray(owner), self.device.ordinal)
             return _CudaView(interface | {"version": 3, "stream": 1}, self)
         memory = library.cuda.UnownedMemory(self.address, self.nbytes, self, self.device.ordinal)
         with library.cuda.Device(self.device.ordinal):

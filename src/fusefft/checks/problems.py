@@ -5,6 +5,7 @@ from __future__ import annotations
 from fusefft.api.overlap import overlaps_itself, planes_of
 from fusefft.checks.operands import Storage, storages
 from fusefft.checks.transform import Kind, Transform
+from fusefft.distributed import boxes
 from fusefft.ir.memory import Scalar
 from fusefft.ir.tracing import ParameterType, Tracer
 from fusefft.model import problem
@@ -34,8 +35,12 @@ def _layout(storage: Storage) -> Layout:
     )
 
 
-def check_output(transform: Transform) -> None:
-    """Refuse a layout that no library could write, so that it is not taken for a failure."""
+def check_layouts(transform: Transform) -> None:
+    """Refuse a layout that no library could take, so that it is not counted as a failure."""
+    for output, side in ((False, transform.source), (True, transform.target)):
+        if corners := tuple(boxes.Box(box.lower, box.upper) for box in side.boxes):
+            distribution = boxes.Distribution(transform.shape(output), corners, (), ())
+            boxes.check_tiling(distribution, "brick {}".format)
     for storage in storages(transform, output=True):
         if any(map(overlaps_itself, planes_of(_layout(storage)))):
             raise ValueError("the output's strides and distance make its elements overlap")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -63,18 +62,6 @@ class Side:
     boxes: tuple[Box, ...] = ()
 
 
-def _volume(lower: Iterable[int], upper: Iterable[int]) -> int:
-    return math.prod(max(0, stop - start) for start, stop in zip(lower, upper, strict=True))
-
-
-def _tile(boxes: Sequence[Box], shape: Sequence[int]) -> bool:
-    """Whether boxes that lie inside the shape cover it exactly once."""
-    return sum(_volume(box.lower, box.upper) for box in boxes) == math.prod(shape) and not any(
-        _volume(map(max, a.lower, b.lower), map(min, a.upper, b.upper))
-        for a, b in combinations(boxes, 2)
-    )
-
-
 def _weighted(value: Any, weights: Any) -> Any:
     return value * weights
 
@@ -126,13 +113,6 @@ class Transform:
             for box in side.boxes:
                 if {len(box.lower), len(box.upper), len(box.strides)} != {rank + 1}:
                     raise ValueError(f"each vector of a brick must have {rank + 1} entries")
-                corners = zip(box.lower, box.upper, self.shape(bool(output)), strict=True)
-                if not all(lower <= upper <= extent for lower, upper, extent in corners):
-                    raise ValueError(
-                        f"a brick from {box.lower} to {box.upper} is not in the {name}"
-                    )
-            if side.boxes and not _tile(side.boxes, self.shape(bool(output))):
-                raise ValueError(f"the {name}'s bricks overlap or leave a gap")
 
     def is_complex(self, output: bool) -> bool:
         return self.kind not in (Kind.DCT, Kind.REAL_INVERSE if output else Kind.REAL_FORWARD)

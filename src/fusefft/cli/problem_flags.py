@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fusefft.checks import tokens
-from fusefft.checks.problems import check_output
+from fusefft.checks.problems import check_layouts
 from fusefft.checks.transform import TRANSFORM_TYPES, Precision, Side, Transform
 from fusefft.cli.common import at_least
 
@@ -114,5 +114,5 @@ def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> Tra
         return None
     if arguments.scalefactor is not None:
         transform = dataclasses.replace(transform, scale=arguments.scalefactor)
-    check_output(transform)
+    check_layouts(transform)
     return transform

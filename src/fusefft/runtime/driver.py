@@ -106,7 +106,10 @@ SLOTS = _ArgumentSlots()
 def packer(signature: str) -> Callable[..., None]:
     """`pack(values, 0, *arguments)` fills the slots."""
     if len(signature) > MOST_ARGUMENTS:
-        raise DeviceError(f"a kernel takes at most {MOST_ARGUMENTS} arguments")
+        raise DeviceError(
+            f"the callbacks have too many params: a kernel takes at most {MOST_ARGUMENTS} "
+            "arguments. A fusefft.Table holds many numbers in one"
+        )
     return struct.Struct("".join(_SLOT_FORMATS[letter] for letter in signature)).pack_into
 
 

@@ -18,7 +18,7 @@ class Verdict(StrEnum):
     BAD_MEMORY = "memory does not keep what is written: suspect the device"
     WRONG = "always wrong: suspect the compiler or this library"
     UNSTEADY = "differs from run to run: suspect the device"
-    BROKEN = "cannot run: suspect the driver or the installation"
+    BROKEN = "cannot run: suspect the driver, the compiler or this library"
     HEALTHY = "healthy"
 
 
