@@ -114,6 +114,11 @@ def test_vmap(random, axes):
     assert_same_with_gradients(torch.vmap(a_little_of_everything, axes), loop, *inputs)
 
 
+def test_vmap_over_nothing(random):
+    function = torch.vmap(lambda x, y: fusefft.rfft(fusefft.fftconvolve(x, y)), (0, None))
+    assert function(random((0, 4)), random(3)).shape == (0, 4)
+
+
 def test_nested_vmap_in_a_graph(random, compiled):
     function = compiled(torch.vmap(torch.vmap(fusefft.dctn), 1, 1))
     assert_same_with_gradients(function, partial(fusefft.dct, axis=2), random((2, 3, 4)))
@@ -134,7 +139,7 @@ def test_hessians_and_per_sample_gradients(random):
 
 class Layer(torch.nn.Module):
     def forward(self, x):
-        return fusefft.dct(x + 1)
+        return fusefft.dct(x + 1, n=2 * x.shape[-1])
 
 
 TRACERS = {
@@ -155,6 +160,14 @@ def test_a_callback_refuses_to_be_batched_or_traced(random):
         torch.vmap(function)(x)
     with pytest.raises(RuntimeError, match="a callback cannot be traced"):
         make_fx(function)(x)
+
+
+def test_an_exported_length_stays_dynamic(random):
+    x, other = (random(shape, requires_grad=False) for shape in [(2, 4), (3, 6)])
+    free = [[torch.export.Dim.DYNAMIC] * 2]
+    assert_close(
+        torch.export.export(Layer(), (x,), dynamic_shapes=free).module()(other), Layer()(other)
+    )
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -75,8 +75,9 @@ FAMILIES = {
 
 
 def integer(value: Any) -> int:
-    """`operator.index`, except that this does not pin a symbolic length in `torch.compile`."""
-    return value if type(value) is int else operator.index(value)
+    """`operator.index`, except that this does not pin a length that PyTorch keeps symbolic."""
+    kind = type(value)
+    return value if kind is int or kind.__name__ == "SymInt" else operator.index(value)
 
 
 def integers(value: Any, name: str) -> Shape | None:
@@ -169,7 +170,7 @@ def many_axes(shape: Shape, lengths: Shape | None, axes: Shape | None) -> tuple[
     if len(lengths) != len(axes):
         raise ValueError("when given, axes and shape arguments have to be of the same length")
     settled = [shape[axis] if n == -1 else n for axis, n in zip(axes, lengths, strict=True)]
-    if min(settled, default=1) < 1:
+    if any(length < 1 for length in settled):
         raise ValueError(f"invalid number of data points ({settled}) specified")
     return axes, tuple(settled)
 

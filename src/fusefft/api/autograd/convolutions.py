@@ -44,16 +44,19 @@ def _fake(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: 
     return in1.new_empty(shape, dtype=Execution(*arguments).dtype)
 
 
-def _batched(
-    info: Any, batch_axes: Sequence[Any], in1: Tensor, in2: Tensor, mode: str, *arguments: Any
-) -> Any:
+def _batched(info: Any, batch_axes: Sequence[Any], *inputs: Any) -> Any:
+    in1, in2, mode, axes, *arguments = inputs
     in1, in2 = (
         operand.unsqueeze(0) if axis is None else operand.movedim(axis, 0)
         for operand, axis in zip((in1, in2), batch_axes, strict=False)
     )
+    execution = Execution(*arguments)
+    if not info.batch_size:  # a convolution of nothing has the shape (0,), whatever its operands'
+        _, shape = convolved_shape(_request(mode, axes), (in1.shape[1:], in2.shape[1:]))
+        return (in1.sum() + in2.sum()).to(execution.dtype).expand(0, *shape), 0
     if mode == "same":  # the result has the shape of in1
         in1 = in1.expand(info.batch_size, *in1.shape[1:])
-    return apply(in1, in2, mode, [axis + 1 for axis in arguments[0]], Execution(*arguments[1:])), 0
+    return apply(in1, in2, mode, [axis + 1 for axis in axes], execution), 0
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
