@@ -31,7 +31,7 @@ CYCLES_A_SECOND = 1.755e9
 KEPT = ("launch", "spill")
 """What batches of 512 MiB, and kernels that hardly spill, say nothing about."""
 
-PULL = 0.5
+PULL = 0.25
 """Towards the starting values, for the rates that the samples leave open."""
 
 
@@ -129,7 +129,8 @@ def main(paths: Sequence[str]) -> None:
     guess = fit(guess, registers, lambda g: [sample.register_error(g) for sample in samples])
     by_pass = defaultdict(list)
     for sample in samples:
-        if sample.spilled_bytes <= 64:
+        # Far slower than even a rough model says: the host was held up while it was timed.
+        if sample.spilled_bytes <= 64 and sample.time_error(guess) > -0.55:
             by_pass[sample.step].append(sample)
     passes = list(by_pass.values())
     print(len(samples), "samples; before:", report(passes, guess))

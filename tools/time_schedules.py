@@ -125,7 +125,7 @@ class Bench:
             launch(values, None, 1)
 
         launch(values, None, 1)
-        seconds = self.device.time(twice) / 2
+        seconds = min(self.device.time(twice) for _ in range(3)) / 2
         return replace(sample, seconds=seconds, error=error)
 
 

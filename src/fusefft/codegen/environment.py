@@ -67,6 +67,6 @@ class TableEnvironment:
         layout = self.parameters[slot]
         assert layout is not None
         if isinstance(node, Int):
-            return load_int(*memory.places(parameter_name(slot), layout, index)[0])
+            return memory.read_integer(parameter_name(slot), layout, index)
         value = memory.read_element(parameter_name(slot), layout, index)
         return value.imag if imag else value.real

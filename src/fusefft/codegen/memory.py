@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fusefft.ir.integer import Int, weighted
-from fusefft.ir.memory import Buffer, Write, load_real
+from fusefft.ir.integer import Int, select_int, weighted
+from fusefft.ir.memory import Buffer, Scalar, Write, load_int, load_real
 from fusefft.ir.pair import Complex
+from fusefft.ir.real import select_real
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Index
 from fusefft.model.passes import Port
@@ -32,8 +33,15 @@ def places(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> 
 
 
 def read_element(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> Complex:
-    value = Complex(*(load_real(*place) for place in places(name, layout, index, cache)))
-    return _with_signs(value, layout)
+    parts = [load_real(*place) for place in places(name, layout, index, cache)]
+    if layout.scalar is Scalar.BOOL:  # any byte but zero is true: images often hold 255
+        parts = [select_real(part.equals(0), 0, 1) for part in parts]
+    return _with_signs(Complex(*parts), layout)
+
+
+def read_integer(name: str, layout: Layout, index: Sequence[Int]) -> Int:
+    value = load_int(*places(name, layout, index)[0])
+    return select_int(value.equals(0), 0, 1) if layout.scalar is Scalar.BOOL else value
 
 
 def read(port: Port, index: Index, cache: str = "") -> Complex:

@@ -1,43 +1,57 @@
-"""Keeps a GPU plan's blueprints in the disk cache, so that a later process need not plan at all."""
+"""A GPU plan's launches, from blueprints that the disk cache keeps, to plan only once."""
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
-from functools import cache
-from pathlib import Path
 
+from fusefft.engine import gpu
+from fusefft.engine.fingerprint import generator_digest
 from fusefft.engine.gpu import Blueprint
+from fusefft.engine.launch import Launch
+from fusefft.engine.workspace import place_regions
+from fusefft.planning.outline import Outline
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Binary, Entry
+from fusefft.runtime.device import Binary, Device, Entry
 
 Drawn = tuple[Sequence[Blueprint], Mapping[str, int]]
 """A plan's launches, and its workspace's regions."""
 
 _MOST_TABLE_BYTES = 6 << 20
-_PLANNER = ("algorithms", "codegen", "engine", "ir", "model", "planning", "render")
 
 
-@cache
-def _planner_digest() -> str:
-    """Of the code that draws blueprints: a version number would miss a checkout's edits."""
-    root, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(p for name in _PLANNER for p in (root / name).rglob("*.*")):
-        if path.suffix in (".py", ".json"):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+def launches(
+    plan: Callable[[], Outline], key: Sequence[str], device: Device, admit: Callable[[int], None]
+) -> tuple[Sequence[Launch], Mapping[str, int]]:
+    binaries: dict[str, Binary] = {}
+
+    def draw() -> Drawn:
+        chosen = plan()
+        tables: gpu.Tables = {}
+        with ThreadPoolExecutor(len(chosen.pieces)) as pool:
+            jobs = [pool.submit(gpu.compiled, p.step, p.way, device, tables) for p in chosen.pieces]
+        kernels = [job.result()[1:] for job in jobs]
+        binaries.update({drawn.text: binary for drawn, binary in kernels})
+        return [drawn for drawn, _ in kernels], chosen.regions
+
+    plans, regions = _fetch(key, draw)
+    admit(place_regions(regions)[1] + sum(len(each.tables) for each in plans))
+    return [
+        gpu.GpuLaunch(each, binaries.get(each.text) or device.compile(each.text), device)
+        for each in plans
+    ], regions
 
 
-def fetch(key_parts: Sequence[str], draw: Callable[[], Drawn]) -> Drawn:
+def _fetch(key_parts: Sequence[str], draw: Callable[[], Drawn]) -> Drawn:
     fresh: list[Drawn] = []
 
     def produce() -> Binary:
         fresh.append(draw())
         return Binary(_packed(*fresh[0]))
 
-    packed = disk_cache.fetch(["blueprints", _planner_digest(), *key_parts], produce).code
+    packed = disk_cache.fetch(["blueprints", generator_digest(), *key_parts], produce).code
     return fresh[0] if fresh else _unpacked(packed) if packed else draw()
 
 

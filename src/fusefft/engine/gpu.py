@@ -12,9 +12,9 @@ from fusefft.codegen.gpu.kernels import FIRST_TILE, Program, generate
 from fusefft.engine.explanation import explain_way
 from fusefft.engine.launch import Values
 from fusefft.ir.memory import ConstantTable
+from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
-from fusefft.planning.gpu.queues import queue_regions
 from fusefft.render.c import Source, render
 from fusefft.render.c_expressions import TABLES
 from fusefft.runtime.device import Binary, Device, Entry, Stream
@@ -59,7 +59,7 @@ def blueprint(
         program.arguments,
         program.tiles,
         bytes(tables),
-        queue_regions(step, way)[COUNTERS] if isinstance(way, Queue) else 0,
+        way.regions(step)[COUNTERS] if isinstance(way, Queue) else 0,
         explain_way(step, way, kernel.shared_bytes),
     )
 
@@ -77,6 +77,13 @@ def compiled(
             return way, blueprint(step, way, program, source, tables), binary
         needed = binary.registers + binary.spilled_bytes / 6
         way = _with_blocks(way, max(1, min(blocks - 1, int(blocks * binary.registers / needed))))
+
+
+def describe(
+    step: Pass, way: Schedule | Queue, limits: Limits, dialect: str
+) -> tuple[str, list[str]]:
+    kernel = generate(step, way, limits).kernel
+    return explain_way(step, way, kernel.shared_bytes), [render(kernel, dialect).text]
 
 
 def _with_blocks(way: Schedule | Queue, blocks: int) -> Schedule | Queue:

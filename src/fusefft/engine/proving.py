@@ -73,7 +73,7 @@ class ProvingGround:
             return device.time(work) / repeats
 
         repeats = min(50, max(2, round(_TIMED_SECONDS / max(timing(1), 1e-6))))
-        return min(timing(repeats) for _ in range(2))
+        return min(timing(repeats) for _ in range(3))
 
     def _run(self, launches: Sequence[Launch], target: Memory) -> None:
         self.device.zero(target.address, self._target_bytes)

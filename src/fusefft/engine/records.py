@@ -18,7 +18,6 @@ from fusefft.ir.callback import Callback
 from fusefft.ir.node import Expr, walk
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Problem
-from fusefft.planning.choices import choices_of, replayed
 from fusefft.planning.outline import Outline
 from fusefft.runtime.device import Device
 
@@ -89,6 +88,8 @@ def read(problem: Problem, device: Device) -> bytes:
 
 def plan_from(text: bytes, problem: Problem, device: Device) -> Outline | None:
     """The recorded plan; None, with a warning, if the text cannot give one."""
+    from fusefft.planning.choices import replayed  # most processes never meet a record
+
     try:
         record = json.loads(text)
         if not isinstance(record, dict) or record.get("version") != VERSION:
@@ -101,6 +102,8 @@ def plan_from(text: bytes, problem: Problem, device: Device) -> Outline | None:
 
 
 def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> None:
+    from fusefft.planning.choices import choices_of
+
     record = {
         "version": VERSION,
         "subject": subject(problem, device),

@@ -96,3 +96,10 @@ class Queue:
     items: LineGroup
     lag: int
     slots: int
+
+    def regions(self, whole: Pass) -> dict[str, int]:
+        """The bytes of the workspace that it needs to run `whole`, by name."""
+        items = -(-whole.span.line_count // self.items.width)
+        rings = [step.source for step, _ in self.parts if step.source.name.startswith(RING)]
+        counters = {COUNTERS: 4 * (1 + items * len(self.parts))}
+        return counters | {ring.name: ring.layout.nbytes for ring in rings}

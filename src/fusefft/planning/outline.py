@@ -17,12 +17,19 @@ from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, Frame
 from fusefft.planning.cpu import CpuPolicy
 from fusefft.planning.cutting import Piece, cut, packed_port
-from fusefft.planning.gpu.policy import GpuPolicy
-from fusefft.planning.gpu.queues import queue_regions
 from fusefft.planning.recipes import Method, Methods, Question, Recipes
+
+_PRICE_OF_SCRATCH = 0.05
+"""The share of time that it is worth to do without scratch as large as the result."""
+
+_MOST_QUESTIONS = 4
+"""The decisions that are weighed, outermost first. The rest take their likeliest answers."""
 
 
 class Policy(Methods, Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
     def ways(self, step: Pass) -> list[Piece[Any]]:
         """How a trial pass could run, cheapest first; empty if it does not fit."""
 
@@ -51,7 +58,7 @@ class Outline:
         regions = dict(self.scratch)
         for piece in self.pieces:
             if isinstance(piece.way, Queue):
-                for name, nbytes in queue_regions(piece.step, piece.way).items():
+                for name, nbytes in piece.way.regions(piece.step).items():
                     regions[name] = max(nbytes, regions.get(name, 0))
         return regions
 
@@ -61,12 +68,15 @@ class Outline:
 
     @property
     def cost(self) -> float:
-        return sum(piece.cost for piece in self.pieces)
+        arrays = sum(self.scratch.values()) / self.pieces[-1].step.target.layout.nbytes
+        return sum(piece.cost for piece in self.pieces) * (1 + _PRICE_OF_SCRATCH * min(arrays, 1))
 
 
 def policy_for(problem: Problem, limits: Limits) -> Policy:
     if limits.is_cpu:
         return CpuPolicy(limits, problem.precision)
+    from fusefft.planning.gpu.policy import GpuPolicy  # a first CPU call need not wait for it
+
     return GpuPolicy(limits, problem.precision)
 
 
@@ -91,16 +101,22 @@ def outlines(problem: Problem, policy: Policy, slack: float = 1.0) -> list[Outli
 
     first = Frame(problem)
     # On a GPU the order of the axes decides whether a tile's first and last steps are coalesced.
-    turns = range(1, min(len(first.axes), 3)) if isinstance(policy, GpuPolicy) else ()
+    turns = range(1, min(len(first.axes), 3)) if not policy.limits.is_cpu else ()
     frames = [first, *(Frame(problem, turn) for turn in turns)]
     best = min((attempt(frame, {}) for frame in frames), key=itemgetter(0))
     settled: set[Question] = set()
-    while question := next((q for q in best[2].options if q not in settled), None):
+    while question := next((q for q in _open_questions(best[2]) if q not in settled), None):
+        if found and len(settled) >= _MOST_QUESTIONS:
+            break
         settled.add(question)
         _, frame, recipes = best
         choices = [{**recipes.decisions, question: m} for m in recipes.options[question][1:]]
         best = min([best, *(attempt(frame, each) for each in choices)], key=itemgetter(0))
     return sorted(found, key=lambda result: result.cost)
+
+
+def _open_questions(recipes: Recipes) -> list[Question]:
+    return [question for question, methods in recipes.options.items() if len(methods) > 1]
 
 
 def whole_pass(frame: Frame, recipes: Recipes) -> Pass:

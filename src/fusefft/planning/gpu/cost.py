@@ -58,14 +58,15 @@ def registers_needed(trial: Trial, rates: Rates) -> Array:
     """The fewest with which the compiler is expected not to spill."""
     words, needed = trial.work.value_bytes / 4, 0.0
     for number, (step, rounds) in enumerate(zip(trial.work.steps, trial.rounds, strict=True)):
-        own = step.values * words
+        together = trial.width if number in (0, len(trial.rounds) - 1) else 1
+        own, turns = step.values * words * together, rounds / together
         working = own * (rates.value_registers + rates.prime_registers * step.is_prime)
         working = working + step.lookups * words * rates.lookup_registers
         working = working + own * rates.fused_registers * step.is_fused
-        working = working + np.minimum(rounds - 1, 3) * rates.round_registers
-        waiting = (rounds - 1) * own * step.holds_all
+        working = working + np.minimum(turns - 1, 3) * rates.round_registers
+        waiting = (turns - 1) * own * step.holds_all
         if number == 0:
-            waiting = np.minimum(rounds - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0)) * own
+            waiting = np.minimum(turns - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0)) * own
         needed = np.maximum(needed, working + waiting * rates.held_registers)
     return needed + rates.base_registers
 
@@ -88,12 +89,12 @@ def _computing(trial: Trial, limits: Limits, rates: Rates) -> tuple[Array, Array
     """One block's cycles of instruction issue, of on-chip memory, and of both if it were alone."""
     work, lanes = trial.work, limits.subgroup
     words, last = work.value_bytes / 4, len(work.steps) - 1
-    issue = on_chip = alone = longest = 0.0
+    issue = on_chip = alone = longest = code = 0.0
     for number, (step, rounds) in enumerate(zip(work.steps, trial.rounds, strict=True)):
         warps = np.ceil(step.points * trial.share / lanes) * lanes / 32
         instructions = step.arithmetic * (rates.double if words > 2 else 1) + step.lookups
         instructions = instructions + (step.bookkeeping + 2 * step.values) * rates.bookkeeping
-        instructions = instructions + rates.point_instructions
+        instructions = instructions + rates.point_instructions * min(step.values, 3) / 3
         conflicts = 1 + rates.conflict * bool(step.values & (step.values - 1))
         accesses = ((number > 0) + (number < last)) * step.values * conflicts
         own_issue = warps * (instructions * rates.instruction)
@@ -105,7 +106,9 @@ def _computing(trial: Trial, limits: Limits, rates: Rates) -> tuple[Array, Array
             alone + own_alone + rates.barrier,
             np.maximum(longest, rounds * step.values),
         )
-    return issue, on_chip, alone * np.maximum(longest / _MOST_VALUES, 1) ** 3
+        code = code + rounds * instructions
+    fetching = 1 + rates.long_code * code / 4096
+    return issue * fetching, on_chip, alone * fetching * np.maximum(longest / _MOST_VALUES, 1) ** 3
 
 
 def _remote(trial: Trial, rates: Rates) -> Array:
@@ -150,17 +153,23 @@ def estimate(trial: Trial, limits: Limits, rates: Rates) -> Estimate:
     spilled = np.maximum(registers - register_cap(threads, blocks, limits), 0)
     detours = rates.spill * spilled * len(work.steps) * threads / 16 + _remote(trial, rates)
 
+    # The first level of cache is what on-chip memory leaves, and loads under way wait in it.
+    crowding = np.minimum(shared * blocks / max(limits.core_tile_bytes, limits.tile_bytes), 1) ** 6
     first_bytes = trial.rounds[0] * work.steps[0].values * work.value_bytes
     waits = np.minimum(np.ceil(first_bytes / EARLY_LOAD_BYTES), trial.rounds[0])
     latency = alone + detours + rates.latency * waits + rates.ticket * is_queued
     latency = latency + loaded / rates.core_load_bytes + stored / rates.core_store_bytes
     latency = latency + rates.cluster_latency * np.log2(trial.cluster)
+    latency = latency * (1 + rates.crowded_latency * crowding)
     cached = loaded * _in_cache(load, rates.cache_load_run, rates.split_load, rates)
     cached = cached + stored * _in_cache(store, rates.cache_store_run, rates.split_store, rates)
     cached = cached + work.table_bytes * trial.share * rates.table_traffic
+    cached = cached * (1 + rates.crowded_traffic * crowding)
 
     count = trial.tiles * trial.cluster * (trial.items or 1)
-    turns = np.maximum(count / limits.cores * (1 + rates.cluster_loss * (trial.cluster - 1)), 1)
+    # A cluster must find room on neighbouring cores, which come in groups of about sixteen.
+    stranded = rates.cluster_loss + rates.odd_cluster_loss * (16 % trial.cluster != 0)
+    turns = np.maximum(count / limits.cores * (1 + stranded * (trial.cluster - 1) / blocks), 1)
     used = math.prod(trial.lines.values()) / (trial.tiles * trial.cluster * trial.share)
     memory = count * used / limits.cores / rates.memory_bytes
     waves = turns / blocks

@@ -12,7 +12,7 @@ import numpy as np
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
-from fusefft.model.schedule import COUNTERS, RING, LineGroup, Queue, Schedule
+from fusefft.model.schedule import RING, LineGroup, Queue, Schedule
 from fusefft.planning import buffers
 from fusefft.planning.cutting import packed_port
 from fusefft.planning.gpu.cost import Demand, estimate
@@ -76,13 +76,6 @@ def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) 
         settled[number] = replace(settled[number], source=port)
         settled[number - 1] = replace(settled[number - 1], target=port)
     return settled
-
-
-def queue_regions(whole: Pass, queue: Queue) -> dict[str, int]:
-    """The workspace that a queue needs, by name."""
-    items = item_count(whole, queue.items)
-    rings = (step.source for step, _ in queue.parts if step.source.name.startswith(RING))
-    return {COUNTERS: 4 * (1 + items * len(queue.parts))} | {p.name: p.layout.nbytes for p in rings}
 
 
 @dataclass
@@ -153,7 +146,8 @@ def queue_time(
         stores=stores + (total.stores - stores) * missed,
         latency=total.latency * (1 + rates.queue_stall * np.maximum(rates.queue_lead - lead, 0)),
     ).time(rates)
-    return time * (1 + (len(parts) - 1) * lag / item_count(whole, items) / 4)
+    filling = (len(parts) - 1) * lag / item_count(whole, items) / 4
+    return time * (1 + filling + rates.queue_part * (len(parts) - 2))
 
 
 def ranked(

@@ -25,11 +25,13 @@ class Rates:
     split_store: float
     split_line: float
     table_traffic: float
+    crowded_traffic: float
     # Instructions and on-chip memory
     instruction: float
     double: float
     bookkeeping: float
     point_instructions: float
+    long_code: float
     wavefront: float
     conflict: float
     lookup: float
@@ -43,17 +45,20 @@ class Rates:
     serial_instruction: float
     serial_lookup: float
     overlap: float
+    crowded_latency: float
     # Clusters
     cluster_latency: float
     remote_load_bytes: float
     remote_store_bytes: float
     remote_run: float
     cluster_loss: float
+    odd_cluster_loss: float
     # Queues
     ticket: float
     queue_cache: float
     queue_lead: float
     queue_stall: float
+    queue_part: float
     # The whole
     launch: float
     sharpness: float

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fusefft.algorithms import trig
 from fusefft.algorithms.elementwise import ComplexMap, Conjugate, Invoke, RealPart, Swap
 from fusefft.algorithms.factors import largest_prime_factor
 from fusefft.algorithms.fourstep import Merge, Split, Twiddle, Unmerged
@@ -18,6 +19,7 @@ from fusefft.model.passes import Pass, Port
 from fusefft.planning.gpu.radices import butterfly_instructions
 
 _NEAR_BYTES = 48 << 10
+_ROTATING = (trig.ToCosines, trig.FromCosines, trig.PairEnds, trig.UnpairEnds)
 _FREE = (Swap, Conjugate, RealPart, Split, Merge, Pack, Unpack)
 
 
@@ -137,7 +139,7 @@ def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
     if isinstance(operation, Dft):
         return butterfly_instructions(operation.length), 0, 0
     if isinstance(operation, RaderIn | RaderOut):
-        return 0, 2 * values, 1.5 * values  # with the bank conflicts of a permutation
+        return 0, 2 * values, values / 2  # with the bank conflicts of a permutation
     if isinstance(operation, Mix):
         return 16, 8, 1
     if isinstance(operation, Twiddle):
@@ -151,6 +153,8 @@ def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
         nodes = list(walk([callback.real, *([] if callback.imag is None else [callback.imag])]))
         lookups = sum(node.op == "parameter" for node in nodes) / 2
         return values * sum(bool(node.args) for node in nodes) / 2, 0, values * lookups
+    if isinstance(operation, _ROTATING):
+        return 6 * values, 6 * values, 2 * values
     return (4 * values, 0, values) if isinstance(operation, ComplexMap) else (values, 3 * values, 0)
 
 

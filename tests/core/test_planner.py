@@ -1,0 +1,90 @@
+"""The planner is total, keeps within a device's limits, and spends the passes that it should."""
+
+import dataclasses
+import math
+import random
+
+import pytest
+
+from fusefft.codegen.gpu.kernels import generate
+from fusefft.engine.build import describe
+from fusefft.ir.memory import Scalar
+from fusefft.model.layout import Layout
+from fusefft.model.problem import Aliasing, Kind, Problem
+from fusefft.model.schedule import Queue
+from fusefft.planning.outline import outline
+from fusefft.runtime.targets import TARGETS
+
+H100, SMALL = TARGETS["sm_90"][1], TARGETS["opencl-small"][1]
+
+
+def batch_of(lengths, kind=Kind.COMPLEX, scalar=Scalar.FLOAT32, elements=2**26, **options):
+    shape = (max(1, elements // math.prod(lengths)), *lengths)
+    source = target = Layout.contiguous(shape, scalar, kind in (Kind.COMPLEX, Kind.FILTER))
+    if kind is Kind.REAL:
+        target = Layout.contiguous((*shape[:-1], shape[-1] // 2 + 1), scalar, True)
+    return Problem(kind, source, target, scalar, tuple(range(1, len(shape))), lengths, **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_length_fits_a_small_device(seed):
+    draw = random.Random(seed)
+    length = int(2 ** draw.uniform(9, 23))
+    problem = batch_of((length,), draw.choice([Kind.COMPLEX, Kind.REAL]), elements=2**22)
+    for piece in outline(problem, SMALL).pieces:
+        kernel = generate(piece.step, piece.way, SMALL).kernel
+        assert kernel.shared_bytes <= SMALL.tile_bytes and kernel.threads <= SMALL.block_threads
+        assert kernel.cluster == 1 and not isinstance(piece.way, Queue)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "kind", "passes"),
+    [
+        ((16384,), Kind.COMPLEX, 1),
+        ((2**18,), Kind.COMPLEX, 1),
+        ((8191,), Kind.COMPLEX, 1),
+        ((256, 256), Kind.COMPLEX, 1),
+        ((512, 512), Kind.COMPLEX, 1),
+        ((32, 32, 32), Kind.COMPLEX, 1),
+        ((256, 256, 256), Kind.COMPLEX, 2),
+        ((1001,), Kind.REAL, 1),
+        ((2**23,), Kind.REAL, 2),
+        ((4096,), Kind.FILTER, 1),
+        ((4096, 4096), Kind.FILTER, 3),
+    ],
+)
+def test_trips_through_memory_on_an_h100(lengths, kind, passes):
+    assert len(outline(batch_of(lengths, kind), H100).pieces) == passes
+
+
+@pytest.mark.parametrize("lengths", [(2**24,), (3**15,), (2048, 2048), (200, 200, 200)])
+def test_the_target_serves_as_scratch(lengths):
+    assert not outline(batch_of(lengths), H100).scratch
+
+
+def test_in_place_takes_scratch_only_where_a_pass_transposes():
+    in_place = {"aliasing": Aliasing.SAME_START}
+    assert not outline(batch_of((2048, 2048), **in_place), H100).scratch
+    assert outline(batch_of((2**24,), **in_place), H100).scratch == {"scratch0": 2**29}
+
+
+def test_a_kernel_serves_other_batch_counts():
+    sources = [describe(batch_of((1024,), elements=n), H100, "cuda")[1] for n in (2**26, 3 * 2**25)]
+    assert sources[0] == sources[1]
+
+
+def test_wide_accesses_need_proof_of_alignment():
+    problem = batch_of((1024,), Kind.REAL)
+    odd = dataclasses.replace(problem, source=dataclasses.replace(problem.source, alignment=4))
+    wide = "(const float2*)(source"
+    assert wide in describe(problem, H100, "cuda")[1][0]
+    assert wide not in describe(odd, H100, "cuda")[1][0]
+
+
+def test_source_is_the_same_in_every_process(python):
+    program = (
+        "from fusefft.cli.main import main;"
+        "main(['explain', '--length', '61', '90', '-b', '50', '--target', 'sm_90', '--source'])"
+    )
+    first, second = (python("-c", program, PYTHONHASHSEED=seed).stdout for seed in (1, 2))
+    assert "__global__" in first and first == second
