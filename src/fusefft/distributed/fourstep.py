@@ -12,12 +12,11 @@ Real data needs only the rows up to the middle, and a real result only such colu
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.roots import Roots
-from fusefft.distributed.boxes import Distribution, Place, replaced
+from fusefft.distributed.boxes import Place, replaced
 from fusefft.distributed.grids import slabs
 from fusefft.distributed.stage import Exchange, Stage
 from fusefft.distributed.views import Digits, Mirrored, Window
@@ -28,25 +27,11 @@ from fusefft.ir.real import select_real
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 
-_SHORTEST = 64
-
 
 def factors(length: int) -> tuple[int, int]:
     """The rows and the columns, as near each other as can be."""
     rows = max(divisor for divisor in divisors(length) if divisor * divisor <= length)
     return rows, length // rows
-
-
-def long_axis(problem: Problem, source: Distribution, target: Distribution | None) -> int | None:
-    """The axis, if any, with so few lines that half the sites would get none of them."""
-    if not problem.axes or problem.kind in (Kind.COSINE, Kind.SINE):
-        return None
-    length, axis = max(zip(problem.lengths, problem.axes, strict=True))
-    lines = math.prod(replaced(source.shape, axis, 1))
-    if axis in source.whole_axes or (target is not None and axis in target.whole_axes):
-        return None
-    is_long = length >= _SHORTEST * lines and 2 * lines <= len(source.sites)
-    return axis if is_long and factors(length)[0] > 2 * lines else None
 
 
 def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exchange]:

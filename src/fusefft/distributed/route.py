@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fusefft.distributed import fourstep
+from fusefft.distributed import fourstep, trig
 from fusefft.distributed.boxes import Distribution, Shape, replaced
 from fusefft.distributed.grids import slabs
 from fusefft.distributed.search import Agenda, Axes, Leg, legs
@@ -15,7 +16,9 @@ from fusefft.model.problem import Kind, Problem
 
 _FORWARD = {Kind.FILTER: Kind.COMPLEX, Kind.REAL_FILTER: Kind.REAL}
 _BACKWARD = {Kind.FILTER: Kind.COMPLEX, Kind.REAL_FILTER: Kind.HERMITIAN}
+_TRIGONOMETRIC = (Kind.COSINE, Kind.SINE)
 _NONE: Axes = frozenset()
+_SHORTEST_LONG = 64
 
 
 def route(problem: Problem, source: Distribution, target: Distribution | None) -> list[Stage]:
@@ -44,7 +47,7 @@ def _legs(
         phases = frozenset(problem.axes[-1:]), frozenset(problem.axes[:-1])
         phases = phases if kind is Kind.REAL else phases[::-1]
     agenda = Agenda(phases, source.shape, _shape_after(problem, kind, source.shape, phases))
-    long = fourstep.long_axis(problem, source, target)
+    long = _long_axis(problem, source, target)
     if long is None:
         return legs(agenda, source, target)
     # In slabs along the long axis all others are whole, so they need no search.
@@ -59,6 +62,25 @@ def _legs(
     is_direct = target is not None and rest <= target.whole_axes
     parts = target.resized(shape) if target and is_direct else slabs(shape, long, sites)
     return [*found, Leg(None, frozenset([long])), Leg(parts, rest)]
+
+
+def _is_complex(problem: Problem) -> bool:
+    """Whether the input is, after any `load`."""
+    return problem.source.is_complex if problem.load is None else problem.load.imag is not None
+
+
+def _long_axis(problem: Problem, source: Distribution, target: Distribution | None) -> int | None:
+    """The axis, if any, with so few lines that half the sites would get none of them."""
+    if not problem.axes or (problem.kind in _TRIGONOMETRIC and _is_complex(problem)):
+        return None
+    length, axis = max(zip(problem.lengths, problem.axes, strict=True))
+    lines = math.prod(replaced(source.shape, axis, 1))
+    if axis in source.whole_axes or (target is not None and axis in target.whole_axes):
+        return None
+    if length < _SHORTEST_LONG * lines or 2 * lines > len(source.sites):
+        return None
+    rows, _ = fourstep.factors(trig.period(problem, length))
+    return axis if rows > 2 * lines else None
 
 
 def _shape_after(problem: Problem, kind: Kind, shape: Shape, groups: Sequence[Axes]) -> Shape:
@@ -101,8 +123,7 @@ class _Builder:
         self._way_out: Exchange | None = None
         self._held: Distribution = source
         self.shape = source.shape
-        load = problem.load
-        self._is_complex = problem.source.is_complex if load is None else load.imag is not None
+        self._is_complex = _is_complex(problem)
 
     @property
     def is_in_digits(self) -> bool:
@@ -111,7 +132,8 @@ class _Builder:
     def add(self, leg: Leg, kind: Kind, inverse: bool) -> None:
         problem = self._problem(leg, kind, inverse)
         if leg.parts is None:
-            stages, self._way_out = fourstep.stages(problem, self._sites)
+            split = trig.stages if kind in _TRIGONOMETRIC else fourstep.stages
+            stages, self._way_out = split(problem, self._sites)
             self._stages += stages
         else:
             self._append(problem, leg.parts)
@@ -147,7 +169,7 @@ class _Builder:
         shape = self.shape if leg.parts is None else leg.parts.shape
         lengths = {a: n for a, n in zip(whole.axes, whole.lengths, strict=True) if a in leg.axes}
         after = _shape_after(whole, kind, shape, [leg.axes])
-        is_trigonometric = kind in (Kind.COSINE, Kind.SINE) and bool(lengths)
+        is_trigonometric = kind in _TRIGONOMETRIC and bool(lengths)
         if not is_trigonometric and leg.axes.isdisjoint(whole.axes[-1:]):
             kind = Kind.COMPLEX
         keeps_type = is_trigonometric or not lengths
