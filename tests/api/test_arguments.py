@@ -79,6 +79,7 @@ def test_a_bad_argument_is_refused_even_after_its_equal_was_accepted():
         ({"on_overflow": "warn"}, ValueError, "on_overflow"),
         ({"out_dtype": np.int32}, TypeError, "floating-point"),
         ({"out_dtype": "no such type"}, TypeError, "no such type"),
+        ({"device": ["cpu", "cpu"]}, TypeError, "distribute"),
         ({"device": "abacus"}, fusefft.DeviceError, "cpu"),
     ],
 )
@@ -97,6 +98,18 @@ def test_long_double_is_refused(dtype):
 @pytest.mark.parametrize("scale", [2, 2.0, np.float32(2), np.array(2.0)])
 def test_scale_is_any_real_number(scale):
     assert fusefft.fft(LINE, scale=scale)[0] == 12
+
+
+@pytest.mark.parametrize("scale", [1e45, -1e-50, 2e-38])
+def test_a_scale_that_the_precision_cannot_hold_is_refused(scale):
+    fusefft.ifft(LINE.astype("f4"), scale=2.0)
+    with pytest.raises(ValueError, match="single precision cannot hold"):
+        fusefft.ifft(LINE.astype("f4"), scale=scale)
+    assert fusefft.ifft(LINE, scale=scale)[0] == 1.5 * scale
+
+
+def test_any_byte_but_zero_is_true(device):
+    assert fusefft.fft(np.frombuffer(b"\x02\x00\xff", bool), device=device)[0] == 2
 
 
 def test_the_stated_limits():

@@ -151,6 +151,11 @@ def test_the_largest_unsigned_parameters_do_not_wrap():
     assert fusefft.fft([1.0], load=lambda v, w: v * w * (w > 0), params=params) == 2**63 + 2**20
 
 
+def test_an_integer_to_a_power_that_might_be_negative_is_real():
+    halving = fusefft.fftn(np.ones(3), axes=(), load=lambda v, index: 2 ** -index[0])
+    assert halving.tolist() == [1, 0.5, 0.25]
+
+
 def test_tables(device):
     x = np.array([[-3.0, -1, 0, 1.9, 2, 3, 1e30, np.nan]] * 2, "f4")
     params = {"t": Table(random_array((2, 3), "c8")), "order": Table([2, 0]), "none": Table([])}
@@ -189,6 +194,9 @@ WINDOW = np.ones(4)
         (lambda v: np.add.accumulate(v), TypeError, "np.add.accumulate"),
         (lambda v: np.spacing(v), TypeError, "np.spacing of real numbers"),
         (lambda v: v * 1j > 0, TypeError, "np.greater of complex numbers"),
+        (lambda v, index: np.where(index == 0, 0, v), TypeError, r"use index\[0\]"),
+        (lambda v, index: v * index, TypeError, r"use index\[0\]"),
+        (lambda v: v.abs(), AttributeError, "NumPy's functions"),
         (lambda v: None, TypeError, "must return one value"),
         (lambda v, index: index[0] * 2**62 * 8, OverflowError, "64 bits"),
         (lambda v, windw: v, TypeError, "'windw', which is missing from params"),

@@ -23,7 +23,7 @@ def blocks(page, language):
 
 def check_examples(text, name, **known):
     examples = doctest.DocTestParser().get_doctest(text, known, name, None, 0)
-    failed, attempted = doctest.DocTestRunner(verbose=False).run(examples)
+    failed, attempted = doctest.DocTestRunner(verbose=False).run(examples, clear_globs=False)
     assert attempted and not failed
 
 

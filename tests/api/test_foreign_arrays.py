@@ -95,6 +95,17 @@ def test_jax_types(jax):
     assert fusefft.fft(whole, out_dtype="complex32").array.shape == (8, 2)
 
 
+def test_a_sharded_jax_array_is_refused(jax, python):
+    script = """
+import jax, numpy as np, pytest, fusefft
+mesh = jax.sharding.Mesh(jax.devices("cpu"), "rows")
+x = jax.device_put(np.ones((4, 4)), jax.NamedSharding(mesh, jax.sharding.PartitionSpec("rows")))
+with pytest.raises(ValueError, match="sharded"):
+    fusefft.fft(x)
+"""
+    python("-c", script, XLA_FLAGS="--xla_force_host_platform_device_count=2", JAX_PLATFORMS="cpu")
+
+
 def test_jax_refusals(jax):
     x = jax.numpy.ones((2, 4))
     for transformation in (jax.jit, jax.vmap, jax.jacfwd):

@@ -50,9 +50,11 @@ def transform(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, o
     if options:
         chosen = options.copy()
         out = chosen.pop("out", None)
-        if type(chosen.get("scale")) in (float, int):
+        # Whether an extreme scale fits the precision is for the long way to say.
+        if type(chosen.get("scale")) in (float, int) and 1e-18 < abs(chosen["scale"]) < 1e18:
             scale, chosen[_SCALED] = chosen.pop("scale"), True
-        tag = (request, *chosen.items()) if chosen.keys() <= _SHORTCUT_OPTIONS else None
+        is_plain = chosen.keys() <= _SHORTCUT_OPTIONS and type(chosen.get("device")) is not list
+        tag = (request, *chosen.items()) if is_plain else None
     library = DIRECT.get(type(x))
     if library is not None and tag is not None:
         result = shortcut.attempt(_entries, tag, library, x, out, workers, scale)

@@ -10,7 +10,7 @@ from fusefft.api.arrays import foreign_arrays
 from fusefft.api.arrays.operands import operand_of
 from fusefft.api.cache import CALLS
 from fusefft.api.call import Call, hand_back, target_of
-from fusefft.api.options import Settings, settle_options
+from fusefft.api.options import Settings, check_scale, settle_options
 from fusefft.api.parameters import bind, parameters_of
 from fusefft.api.preparing import prepare
 from fusefft.api.running import run
@@ -32,6 +32,8 @@ def describe(
         {role: options[role] for role in ROLES if options.get(role) is not None},
         {name: parameter.type for name, parameter in parameters.items()},
     )
+    if settings.scaled:
+        check_scale(scale * specification.geometry.factor, specification.precision)
     call = Call(sources, target_of(options.get("out")), *bind(specification.bindings, parameters))
     return specification, settings, scale, call
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from numbers import Real
@@ -10,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 
 from fusefft.api.elements import Element, parse_dtype
+from fusefft.ir.memory import Scalar
 
 DEVICE_VARIABLE = "FUSEFFT_DEVICE"
 
@@ -97,8 +99,21 @@ def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings,
     return settings, factor
 
 
+def check_scale(factor: float, precision: Scalar) -> None:
+    """That `scale` times the norm would not turn into zero or infinity on its way to a kernel."""
+    if precision is Scalar.FLOAT32 and 0 < abs(factor) < math.inf:
+        single = np.finfo(np.float32)
+        if not float(single.smallest_normal) <= abs(factor) <= float(single.max):
+            raise ValueError(
+                f"scale times the norm is {factor:.3g}, which single precision cannot hold; "
+                "use double precision, or move part of it into a load callback"
+            )
+
+
 def _device(device: Any) -> Any:
     """PyTorch's device objects have names like ours."""
+    if isinstance(device, list | tuple):
+        raise TypeError("device takes one device; to use several, see fusefft.distribute")
     return str(device) if type(device).__module__ == "torch" else device
 
 

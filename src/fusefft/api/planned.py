@@ -41,6 +41,7 @@ class _BasePlan:
         self._arrays = {slot: array.form for slot, array in call.arrays.items()}
         given = parameters_of(options.get("params")).items()
         self._scalars = {name: value for name, value in given if value.type.shape is None}
+        self._names = frozenset(name for name, _ in given)
         self._variants = Cache(MOST_VARIANTS)
         self._variants.put((call.forms(), aliasing), prepared)
 
@@ -114,6 +115,8 @@ class _BasePlan:
         if target is not None:
             check_match("out", target, self._prepared.result)
         parameters = {**self._scalars, **parameters_of(params, stream)}
+        if unknown := parameters.keys() - self._names:
+            raise ValueError(f"the plan was made without a parameter {unknown.pop()!r}")
         for name, slot, expected in self._specification.bindings:
             check_parameter(name, parameters, expected)
             if slot in self._arrays:

@@ -30,8 +30,8 @@ def plan(
         An immutable plan ``p``, which any threads and streams may share:
 
         - ``p(x, out=None, params=None, stream=None, workspace=None)`` runs it, and
-          ``p(in1, in2, ...)`` that of `fftconvolve`. Array parameters come with every call; scalars
-          keep the example's values unless given.
+            ``p(in1, in2, ...)`` that of `fftconvolve`. Array parameters come with every call;
+            scalars keep the example's values unless given.
         - ``p.workspace_bytes`` is the scratch that a call needs.
         - ``p.passes`` counts its trips through the device's main memory.
         - ``p.exchanges`` counts how often a distributed array's data is redistributed.

@@ -162,14 +162,16 @@ def _shift_right(a: Int, count: Int) -> Int:
     return bitwise("shr", a, select_int(count < 0, 63, count.clamp(64)))
 
 
-def _integer_power(base: Int, exponent: Int) -> Int:
-    if exponent.op == "const":
-        if exponent.offset < 0:
-            raise ValueError("Integers to negative integer powers are not allowed.")
-        count = min(exponent.offset, 62 + exponent.offset % 2)  # beyond, only 0, 1 and -1 fit
-        return repeated(Int.__mul__, base, count) if count else as_int(1)
+def _integer_power(base: Int, exponent: Int) -> Int | Real:
+    """A real, as in Python, if the exponent might be negative."""
     if base is as_int(-1):
         return 1 - exponent % 2 * 2
+    if exponent.low < 0:
+        return apply("pow", as_real(base), as_real(exponent))
+    if exponent.op == "const":
+        count = min(exponent.offset, 62 + exponent.offset % 2)  # beyond, only 0, 1 and -1 fit
+        power: Int = repeated(Int.__mul__, base, count) if count else as_int(1)
+        return power
     count_now = exponent.at_most(exponent % 2 + 62)
     power, square = as_int(1), base
     for bit in range(6):
@@ -179,7 +181,7 @@ def _integer_power(base: Int, exponent: Int) -> Int:
 
 
 def _absolute(x: Int) -> Int:
-    return select_int(x < 0, -x, x)
+    return select_int(x < 0, -x, x).at_least(0)  # so that its bounds say so
 
 
 INTEGER: dict[str, Callable[..., Any]] = {

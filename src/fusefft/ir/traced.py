@@ -132,7 +132,10 @@ class Traced(NDArrayOperatorsMixin):
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("_") and callable(getattr(np.ndarray, name, None)):
             _refuse(f".{name}()")
-        raise AttributeError(f"an element in a callback has no attribute {name!r}")
+        raise AttributeError(
+            f"an element in a callback has no attribute {name!r}; "
+            "callbacks use NumPy's functions, whatever the kind of array"
+        )
 
 
 def _refuse(what: str) -> NoReturn:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
 
 from fusefft.ir import trace_values
@@ -86,7 +86,9 @@ class Tracer:
         named = {}
         for argument in _later_arguments(function):
             if argument.name == INDEX:
-                given: Any = tuple(Traced(trace, coordinate(axis)) for axis in range(len(shape)))
+                given: Any = Coordinates(
+                    Traced(trace, coordinate(axis)) for axis in range(len(shape))
+                )
             elif argument.name in self._parameters:
                 given = self._stand_in(argument.name, trace, role, shape)
             elif argument.default is argument.empty:
@@ -163,6 +165,18 @@ def _element(slot: int, kind: ParameterType, index: Sequence[Int]) -> Value:
         return parameter_real(slot, index)
     integer = parameter_int(slot, index)
     return ~integer.equals(0) if kind.scalar is Scalar.BOOL else integer
+
+
+class Coordinates(tuple[Traced, ...]):
+    """`index`. A plain tuple would pass for a number in `index == 0` or `2 * index`, silently."""
+
+    __array_ufunc__ = None
+
+    def _no_number(self, other: Any) -> NoReturn:
+        raise TypeError("index is a tuple with a coordinate for each axis; use index[0] and so on")
+
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __mul__ = __rmul__ = _no_number
+    __sub__ = __rsub__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _no_number
 
 
 class TracedTable:
