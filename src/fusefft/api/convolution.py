@@ -104,7 +104,7 @@ def _convolved_axes(request: Request, first: Shape, second: Shape) -> Shape:
         if axis not in axes and 1 not in extents and extents[0] != extents[1]:
             raise ValueError(f"incompatible shapes for in1 and in2: {first} and {second}")
     differences = [first[axis] - second[axis] for axis in axes]
-    if request.mode == "valid" and min(differences, default=0) < 0 < max(differences, default=0):
+    if request.mode == "valid" and any(a < 0 and b > 0 for a in differences for b in differences):
         raise ValueError(
             "For 'valid' mode, one must be at least as large as the other in every dimension"
         )

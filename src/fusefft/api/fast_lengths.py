@@ -6,6 +6,8 @@ import operator
 import sys
 from functools import lru_cache
 
+from fusefft.api.handover import is_compiling
+
 
 def next_fast_len(target: int, real: bool = False) -> int:
     """The smallest length from `target` up with no prime factor over 11, or over 5 if `real`.
@@ -38,8 +40,12 @@ def _checked(target: int) -> int:
     return target
 
 
-@lru_cache(maxsize=256)
 def _nearest(target: int, real: bool, upwards: bool) -> int:
+    """`torch.compile` warns of every cache that it meets."""
+    return (_search if is_compiling() else _remembered)(target, real, upwards)
+
+
+def _search(target: int, real: bool, upwards: bool) -> int:
     """Every odd part is tried, with the power of two that brings it closest."""
     if target == 0:
         return 0
@@ -52,3 +58,6 @@ def _nearest(target: int, real: bool, upwards: bool) -> int:
     if upwards:
         return min(part << (-(-target // part) - 1).bit_length() for part in odd_parts)
     return max(part << (target // part).bit_length() - 1 for part in odd_parts)
+
+
+_remembered = lru_cache(maxsize=256)(_search)
