@@ -55,11 +55,6 @@ class _Cluster:
                 case ir.If():
                     if (active & found[0]).any():
                         self._run(statement.body, active & found[0])
-                case ir.Loop(variable):
-                    for turn in range(statement.stop.offset):
-                        self.values[_name(variable)], loaded = turn, dict(self.loaded)
-                        self._run(statement.body, active)
-                        self.loaded = loaded
                 case ir.Store(writes):
                     for write, where, what in zip(writes, found[::2], found[1::2], strict=True):
                         array, where = self._place(write.buffer, where, active, is_write=True)

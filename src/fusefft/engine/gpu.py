@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
 
 import numpy as np
 
@@ -103,9 +102,13 @@ class GpuLaunch:
             self._tables = device.allocate(len(plan.tables))
             self._constants[TABLES] = self._tables.address
             device.upload(self._tables.address, np.frombuffer(plan.tables, np.uint8))
-        self._pick = itemgetter(*plan.arguments, FIRST_TILE)  # a tuple even for one argument
+        self._template = [self._constants.get(name) for name in plan.arguments]
+        self._open = [(at, n) for at, n in enumerate(plan.arguments) if n not in self._constants]
         self._blocks = plan.tiles * self._cluster
         self._most_blocks = device.limits.largest_grid // self._cluster * self._cluster
+        self._first_tile = (
+            list(plan.arguments).index(FIRST_TILE) if FIRST_TILE in plan.arguments else None
+        )
 
     def sources(self) -> list[str]:
         return [self._text]
@@ -116,11 +119,12 @@ class GpuLaunch:
     def __call__(self, values: Values, stream: Stream, workers: int) -> None:
         if self._counter_bytes:
             self._device.zero(values[COUNTERS], self._counter_bytes, stream)
-        known = {**values, **self._constants}
-        if self._blocks <= self._most_blocks:
-            self._start(self._blocks, self._pick(known)[:-1], stream)
+        arguments = self._template.copy()
+        for place, name in self._open:
+            arguments[place] = values[name]
+        if self._first_tile is None:
+            self._start(self._blocks, arguments, stream)
             return
         for first in range(0, self._blocks, self._most_blocks):
-            known[FIRST_TILE] = first // self._cluster
-            blocks = min(self._most_blocks, self._blocks - first)
-            self._start(blocks, self._pick(known)[:-1], stream)
+            arguments[self._first_tile] = first // self._cluster
+            self._start(min(self._most_blocks, self._blocks - first), arguments, stream)

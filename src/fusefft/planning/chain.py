@@ -22,6 +22,9 @@ something for a plain copy to be anchored on."""
 
 COPY = Dft(UNIT, 1)
 
+_ALWAYS_CACHED_BYTES = 1 << 16
+"""Up to here the order of the axes costs nothing, so every layout takes C's, and rounds alike."""
+
 _ENDS_IN_REAL_AXIS = (Kind.REAL, Kind.HERMITIAN, Kind.REAL_FILTER)
 
 
@@ -61,7 +64,10 @@ class Frame:
         ]
         self.real_axis = axes.pop() if problem.kind in _ENDS_IN_REAL_AXIS else None
         strides = self.source.byte_strides
-        axes.sort(key=lambda axis: abs(strides[axis.dim]))
+        if source.nbytes <= _ALWAYS_CACHED_BYTES:
+            axes.sort(key=lambda axis: -names.index(axis.dim))
+        else:
+            axes.sort(key=lambda axis: abs(strides[axis.dim]))
         self.axes = axes[len(axes) - turn :] + axes[: len(axes) - turn]
         self.contiguous = frozenset(_fastest(self.source)) & frozenset(_fastest(self.target))
 

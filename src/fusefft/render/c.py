@@ -134,7 +134,6 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
                     _statements(printer, inner)
             case ir.Loop(variable, start, stop, step, inner):
                 name = name_of(variable)
-                emit("#pragma unroll 1")
                 first = f"{type_of(variable)} {name} = {value(start)}"
                 with printer.scope(
                     f"for ({first}; {name} < {value(stop)}; {name} += {value(step)})"

@@ -20,24 +20,20 @@ from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.codegen.gpu.work import (
     Dealer,
     Point,
-    Rounds,
     compute,
     fastest_first,
     parameter_strides,
     sources,
 )
 from fusefft.ir.boolean import TRUE, Bool
-from fusefft.ir.integer import as_int, int_variable
+from fusefft.ir.integer import int_variable
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.pair import NOTHING, Complex
-from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Loop, Statement, Store, guarded
+from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Dim, Element, Index, Map, Strides
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import EARLY_LOAD_BYTES, Schedule
-
-SHORTEST_LOOPED = 6
-"""From this length on butterflies repeat in a loop: unrolled, they outgrow the instruction cache."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +42,7 @@ class _Phase:
 
     number: int
     step: Step
-    rounds: Rounds
+    rounds: Sequence[Sequence[Point]]
     source: View | None
     target: View | None
     is_in_place: bool
@@ -106,7 +102,6 @@ class Body:
                 fastest_first(step.domain, self._guide(number), self.tile),
                 self.holders[number][0] if self.spread and number not in self.remote else None,
                 self.schedule.width if number in (0, last) else 1,
-                f"turn{number}" * (self._is_free(number) and step.values >= SHORTEST_LOOPED),
             )
             if source and number in self.in_place:
                 target = source.after(step.loading + step.storing)
@@ -181,7 +176,7 @@ class Body:
         """Tell the storages of one element that each thread reads, and one that it writes."""
         step, threads = phase.step, self.schedule.threads
         env = PowerEnvironment(self.whole.precision, self.whole.parameters)
-        index = sources(step, phase.rounds.points[0][0].at)[0]
+        index = sources(step, phase.rounds[0][0].at)[0]
         if source := phase.source:
             moves = [op for op in step.loading if not isinstance(op, Map)]
 
@@ -197,17 +192,16 @@ class Body:
                 phase.target.storage.note(phase.target.stored(element.at), threads)
 
     def _statements(self, phase: _Phase) -> list[Statement]:
-        rounds = [self._round(phase, points) for points in phase.rounds.points]
+        rounds = [self._round(phase, points) for points in phase.rounds]
         statements: list[Statement] = []
         if phase.source is None:
             statements += [Barrier("start")] * phase.is_remote
         else:
             statements += self._exchange(phase)
         if self._is_free(phase.number):
-            body = [s for r in rounds for s in guarded(r.is_active, [Evaluate(r.loads), *r.stores])]
-            if turns := phase.rounds.turn.high:
-                body = [Loop(phase.rounds.turn, as_int(0), as_int(turns + 1), as_int(1), body)]
-            return statements + body
+            for is_active, loads, stores in rounds:
+                statements += guarded(is_active, [Evaluate(loads), *stores])
+            return statements
         batches = [rounds] if phase.source or not phase.target else self._batches(rounds)
         for batch in batches:
             statements.append(Evaluate([load for _, loads, _ in batch for load in loads]))
@@ -234,9 +228,7 @@ class Body:
         if phase.source:
             return [Barrier()]
         # In place, a thread that repeats another's point must have loaded before that one stores.
-        repeats = any(
-            (p.is_active & p.exists) is not TRUE for run in phase.rounds.points for p in run
-        )
+        repeats = any((p.is_active & p.exists) is not TRUE for run in phase.rounds for p in run)
         return [Barrier()] * (repeats and phase.target is None)
 
     def _batches(self, rounds: list[_Round]) -> list[list[_Round]]:

@@ -47,13 +47,6 @@ class Point(NamedTuple):
     exists: Bool
 
 
-class Rounds(NamedTuple):
-    """All of them are repeated for each value of `turn`, which is a variable or zero."""
-
-    points: list[list[Point]]
-    turn: Int
-
-
 def fastest_first(shape: Shape, strides: Strides, tile: Tile) -> dict[Dim, int]:
     """The tile's part of `shape`, with the lines of each group as one dimension."""
     lines = tile.tiling.lines.keys() | (tile.item.tiling.lines.keys() if tile.item else ())
@@ -70,12 +63,11 @@ class Dealer:
     thread: Int
     spread: Spread | None
 
-    def rounds(self, domain: Shape, holder: Dim | None, width: int, loop: str = "") -> Rounds:
+    def rounds(self, domain: Shape, holder: Dim | None, width: int) -> list[list[Point]]:
         """Each thread's points of `domain`, `width` at a time. The first dimension runs fastest.
 
-        Args:
-            holder: In a cluster a block takes its own part of this; without one, any even share.
-            loop: A name for the variable of a loop, if one round is to stand for all.
+        In a cluster a block takes its own part of `holder`; without one, any even share. Rounds
+        are unrolled: as a loop they compile faster, but ran up to 15% slower on an H100.
         """
         extents, threads, spread = dict(domain), self.thread.high + 1, self.spread
         worker = self.thread
@@ -87,10 +79,8 @@ class Dealer:
         if count % width:
             width = 1
         rounds = []
-        starts = range(0, count // width, threads)
-        turn = int_variable(loop, 0, len(starts) - 1 if loop else 0)
-        for start in starts[:1] if loop else starts:
-            number, points = worker + turn * threads + start, []
+        for start in range(0, count // width, threads):
+            number, points = worker + start, []
             for neighbour in range(width):
                 clamped = number.at_most(count // width - 1) * width + neighbour
                 local = dict(zip(extents, digits(clamped, extents.values()), strict=True))
@@ -99,7 +89,7 @@ class Dealer:
                 index, exists = self.tile.place(local)
                 points.append(Point({**local, **index}, number < count // width, exists))
             rounds.append(points)
-        return Rounds(rounds, turn)
+        return rounds
 
 
 def sources(step: Step, at: Index) -> list[Index]:
