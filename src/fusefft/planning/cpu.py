@@ -35,7 +35,7 @@ class CpuPolicy:
     def capacity(self, strided: bool = False) -> int:
         """The complex elements of the longest line. A strided one shares its tile with others."""
         alone = self.limits.tile_bytes // (2 * self.precision.size)
-        return max(alone // self.lanes, min(alone, _TINY)) if strided else alone
+        return max(alone // (2 * self.lanes), min(alone, _TINY)) if strided else alone
 
     def methods(self, question: Question) -> list[Method]:
         length, capacity = question.length, self.capacity(question.strided)

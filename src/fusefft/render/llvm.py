@@ -63,7 +63,8 @@ class _Printer(Accesses):
         loads = [node for node in nodes if node.op == "load" and isinstance(node, Real)]
         self.plan_loads(loads)
         outer = self.order, self.unread
-        self.order, self.unread = Order(roots, nodes), [n for n in loads if not n.data[0].table]
+        self.order = Order(roots, nodes, self.fuses)
+        self.unread = [node for node in loads if not node.data[0].table]
         for statement in statements:
             self._statement(statement)
         self.compute(results)

@@ -260,8 +260,7 @@ class Accesses(Expressions):
             return
         with self.scope() as whole:
             self._store_runs(writes)
-        bits = self.cast("bitcast", typed("i1", self.lanes), mask, f"i{self.lanes}")
-        self.branch(self.binary("icmp eq", f"i{self.lanes}", bits, "-1"), whole, partial)
+        self.branch(self.in_all_lanes(mask), whole, partial)
 
     def _store_runs(self, writes: Sequence[Write]) -> None:
         accesses = [(write.buffer, write.position, write) for write in writes]

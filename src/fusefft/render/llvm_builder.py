@@ -198,7 +198,13 @@ class Builder:
             vector = self.pure(instruction, vector, value)
         return vector
 
-    def branch(self, condition: str, then: list[str], otherwise: Sequence[str] = ()) -> None:
+    def in_all_lanes(self, mask: str) -> str:
+        bits = self.cast("bitcast", typed("i1", self.lanes), mask, f"i{self.lanes}")
+        return self.binary("icmp eq", f"i{self.lanes}", bits, "-1")
+
+    def branch(self, condition: str, then: list[str], otherwise: Sequence[str] = ()) -> list[str]:
+        """Returns the labels at which the two sides begin."""
         yes, no, end = self.label(), self.label(), self.label()
         self.lines.extend((f"br i1 {condition}, label %{yes}, label %{no}", f"{yes}:", *then))
         self.lines.extend((f"br label %{end}", f"{no}:", *otherwise, f"br label %{end}", f"{end}:"))
+        return [yes, no]

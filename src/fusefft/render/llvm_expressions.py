@@ -12,6 +12,7 @@ from fusefft.ir.loops import LANE, Routine
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real, as_real
 from fusefft.render.llvm_builder import Builder, Named, literal, mangled, typed
+from fusefft.render.llvm_functions import call
 from fusefft.render.llvm_order import Order, fused_parts
 from fusefft.render.llvm_storage import real_literal
 
@@ -31,17 +32,14 @@ _COMPARISONS = {
     "and": "and",
     "or": "or",
 }
-_INTRINSICS = {
-    **{name: name for name in ("fabs", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")},
-    "fmin": "minnum",
-    "fmax": "maxnum",
-}
 
 
 class Expressions(Builder):
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
-        self.order = Order([], [])
+        self.order = Order([], [], False)
+        # A callback's t - floor(t) must see one t, so only the library's own routines do this.
+        self.fuses = not routine.lifts_constants
         self._strides: dict[Expr, int | None] = {}
         self._numbers: dict[tuple[Expr, int], str] = {}
 
@@ -159,8 +157,8 @@ class Expressions(Builder):
                 return self._floored(width, *operands)[node.op == "floormod"]
             case "truncate":
                 function = f"llvm.fptosi.sat.{mangled('i64', width)}.{mangled(self.real, width)}"
-                call = self.calling(kind, function, [(typed(self.real, width), operands[0])])
-                return self.pure(call, *operands)
+                instruction = self.calling(kind, function, [(typed(self.real, width), operands[0])])
+                return self.pure(instruction, *operands)
         return self.binary(_INTEGER[node.op], kind, *operands)
 
     def _floored(self, width: int, dividend: str, divisor: str) -> tuple[str, str]:
@@ -198,7 +196,7 @@ class Expressions(Builder):
     def _real(self, node: Real, lane: int) -> str:
         width = self.width(lane)
         kind = typed(self.real, width)
-        if fused := fused_parts(node):
+        if self.fuses and (fused := fused_parts(node)):
             return self._fused(node, *fused, lane)
         operands = [self.value(arg, lane) for arg in node.args]
         match node.op:
@@ -214,7 +212,7 @@ class Expressions(Builder):
                 return number if kind == "double" else self.cast("fptrunc", "double", number, kind)
             case "convert":
                 return self._convert(node.args[0], width, operands[0])
-        return self._call(node.data, width, operands)
+        return call(self, node.data, width, operands)
 
     def _fused(self, node: Real, place: int, other: Expr, lane: int) -> str:
         """LLVM would not fuse a product that has two uses, as a butterfly's have."""
@@ -232,18 +230,6 @@ class Expressions(Builder):
         if source.low >= -(2**31) and source.high < 2**31:  # few processors convert 64-bit lanes
             value, kind = self.cast("trunc", kind, value, typed("i32", width)), typed("i32", width)
         return self.cast("sitofp", kind, value, typed(self.real, width))
-
-    def _call(self, function: str, width: int, operands: list[str]) -> str:
-        if function in _INTRINSICS:
-            return self.intrinsic(_INTRINSICS[function], self.real, width, *operands)
-        if width > 1:
-            by_lane = [
-                [self.extract(self.real, v, lane) for v in operands] for lane in range(width)
-            ]
-            return self.assemble(self.real, [self._call(function, 1, each) for each in by_lane])
-        function += "f" if self.real == "float" else ""
-        call = self.calling(self.real, function, [(self.real, v) for v in operands])
-        return self.pure(call, *operands)
 
 
 def _rank(term: tuple[Int, int]) -> str:

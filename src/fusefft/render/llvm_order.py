@@ -23,25 +23,22 @@ def fused_parts(node: Expr) -> tuple[int, Expr] | None:
     return None
 
 
-def operands(node: Expr) -> Sequence[Expr]:
-    """The reals that its instruction reads."""
-    if fused := fused_parts(node):
-        return node.args[fused[0]].args[0], fused[1]
-    return [arg for arg in node.args if isinstance(arg, Real) and arg.op != "const"]
-
-
 class Order:
     """Hands out the reals under `roots`, each once, and after its operands."""
 
-    def __init__(self, roots: Sequence[Expr], nodes: Sequence[Expr]) -> None:
-        """`nodes` is `walk(roots)`."""
+    def __init__(self, roots: Sequence[Expr], nodes: Sequence[Expr], fuses: bool) -> None:
+        """`nodes` is `walk(roots)`. If it `fuses`, the products in `fused_parts` are left out."""
         needed = {*roots, *(arg for n in nodes if not isinstance(n, Real) for arg in n.args)}
         self._operands: dict[Expr, Sequence[Expr]] = {}
         self._waiting: dict[Expr, list[Expr]] = defaultdict(list)
         self._done: set[Expr] = set()
         for node in reversed(nodes):
             if isinstance(node, Real) and (node in needed or node in self._waiting):
-                self._operands[node] = list(dict.fromkeys(operands(node)))
+                args = node.args
+                if fuses and (fused := fused_parts(node)):
+                    args = args[fused[0]].args[0], fused[1]
+                reals = (arg for arg in args if isinstance(arg, Real) and arg.op != "const")
+                self._operands[node] = list(dict.fromkeys(reals))
                 for operand in self._operands[node]:
                     self._waiting[operand].append(node)
 

@@ -32,8 +32,8 @@ from fusefft.ir.pair import Complex
 from fusefft.model.operations import Dim, Element, Index, Reader, Shape, Strides
 from fusefft.model.passes import Pass
 
-_FAR_BYTES = 256 << 10  # a tile that stays in the second-level cache
-_ROW_GROUPS = 8  # of columns: enough for whole cache lines, and few pages for the bytes
+_FAR_BYTES = 128 << 10  # a tile that stays in the second-level cache
+_ROW_GROUPS = 4  # of columns: enough for whole cache lines, and few pages for the bytes
 _SLIGHT_ELEMENTS = 512
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
 
@@ -62,7 +62,7 @@ class Across:
         vectors = -(-self.extent // lanes)
         wanted = max(1, NEAR_BYTES // self.group_bytes)
         if self._has_columns(step.load_strides) or self._has_columns(step.store_strides):
-            wanted = max(wanted, min(_ROW_GROUPS, _FAR_BYTES // self.group_bytes))
+            wanted = max(wanted, 2, min(_ROW_GROUPS, _FAR_BYTES // self.group_bytes))
         # A last vector that steps back must share a tile with the one it overlaps, as the pass
         # may be in place. So it is the first tile that is short.
         least = 2 if self.extent % lanes and vectors > 1 else 1

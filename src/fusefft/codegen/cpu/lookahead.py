@@ -22,7 +22,7 @@ from fusefft.model.passes import Pass
 
 _CACHE_LINE = 64
 _CACHED_BYTES = 1 << 20  # a pass this small finds its data near anyway
-_LARGEST_TILE_LINES = 4096  # a longer one would push the present tile out of the cache
+_LARGEST_TILE_LINES = 16384  # a longer one would push the present tile out of the cache
 
 Box = tuple[tuple[int, int], ...]
 """Extents with their strides in bytes, closest first."""

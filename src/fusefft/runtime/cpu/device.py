@@ -18,7 +18,7 @@ from fusefft.runtime.cpu.compiler import Code, Target, compile_source, host
 from fusefft.runtime.device import Address, Binary, Entry, Launcher, Stream
 
 _ALIGNMENT = 256
-_LINE_BYTES = 1 << 20
+_LINE_BYTES = 2 << 20
 _ARGUMENT_TYPES = {
     "P": ctypes.c_void_p,
     "q": ctypes.c_int64,

@@ -1,0 +1,139 @@
+"""Every way in which the CPU lays a pass out, against SciPy in higher precision."""
+
+import numpy as np
+import pytest
+from core.problems import NAMES, make_case, relative_error, run
+from support.accuracy import assert_within, gate, random_array, reference
+
+import fusefft
+from cpu.processors import WIDTHS, processor
+from fusefft.engine.build import build, describe
+from fusefft.runtime.cpu.compiler import Target, compile_source
+from fusefft.runtime.cpu.device import cpu_limits
+
+LAYOUTS = {
+    "lane by lane": ((3, 30), (1,)),
+    "rows, with a last vector that steps back": ((37, 30), (1,)),
+    "columns": ((30, 37), (0,)),
+    "along a line": ((2, 1024), (1,)),
+    "along a line, with no factor that fills a vector": ((2, 1155), (1,)),
+}
+
+
+def check(device, name, shape, axes=None, lengths=None, dtype=np.float32):
+    case = make_case(name, shape, axes, lengths, dtype)
+    executable = build(case.problem, device)
+    error = relative_error(run(executable, case), case.expected)
+    assert error < 4 * np.finfo(dtype).eps, executable.explain()
+    return executable.explain()
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_transform_in_each_layout(name, layout):
+    dtype = (np.float32, np.float64)[(NAMES.index(name) + list(LAYOUTS).index(layout)) % 2]
+    check(processor(), name, *LAYOUTS[layout], dtype=dtype)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_vector_width(width, dtype):
+    device, lanes = processor(width), width // np.dtype(dtype).itemsize
+    assert f"{lanes} lanes across" in check(device, "rfft", (37, 20), (1,), dtype=dtype)
+    assert f"{lanes} lanes across" in check(device, "dct3", (26, 37), (0,), dtype=dtype)
+    assert f"{lanes} lanes along" in check(device, "ifft", (2, 1024), (1,), dtype=dtype)
+    assert f"{lanes} lanes along" in check(device, "dct2", (2, 2 * 25 * 27), (1,), dtype=dtype)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("name", NAMES)
+def test_each_transform_at_each_width(width, name):
+    for dtype in (np.float32, np.float64):
+        for layout in LAYOUTS.values():
+            check(processor(width), name, *layout, dtype=dtype)
+        check(processor(width, 8192), name, (2, 4200), (1,), dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("target", "width", "machine"),
+    [
+        (Target("aarch64-unknown-linux-gnu", "neoverse-n1"), 16, b"\xb7\x00"),
+        (Target("x86_64-unknown-linux-gnu", "skylake-avx512"), 64, b"\x3e\x00"),
+    ],
+)
+def test_other_processors_compile(target, width, machine):
+    for name, shape, axes in [("rfft", (37, 26), (1,)), ("fft", (2, 521), (1,))]:
+        problem = make_case(name, shape, axes, dtype=np.float32).problem
+        for source in describe(problem, cpu_limits(width), "llvm")[1]:
+            assert compile_source(source, target).code[18:20] == machine  # in the ELF header
+
+
+@pytest.mark.parametrize("name", ["fft", "centered", "rfft", "irfft", "dct2", "real filter"])
+def test_lines_longer_than_the_cache(name):
+    assert "pass 2" in check(processor(None, 8192), name, (2, 4200), (1,), dtype=np.float64)
+
+
+@pytest.mark.parametrize("name", ["rfft", "irfft"])
+def test_a_mix_longer_than_the_cache_is_streamed(name):
+    assert "streamed" in check(processor(None, 16384), name, (2, 2 * 10007), (1,))
+
+
+@pytest.mark.parametrize("length", [1000, 1023, 1024, 1025, 1031, 2048])
+def test_padding_that_ends_anywhere_in_a_vector(length):
+    check(processor(), "centered", (2, length), (1,), (1600,))
+    check(processor(), "centered", (19, length // 32), (1,), (48,))
+
+
+def test_several_axes_in_one_tile():
+    assert "pass 2" not in check(processor(), "fft", (19, 6, 10), (1, 2))
+
+
+@pytest.mark.parametrize("prime", [2, 3, 5, 7, 11, 13, 17, 19, 23, 31, 61, 127])
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_a_prime_as_first_and_as_later_stage(prime, dtype):
+    x = random_array((prime * prime, 1 + 4096 // prime**2), dtype)
+    assert "chirp" not in fusefft.plan(fusefft.fft, x, axis=0).explain()
+    assert_within(fusefft.fft(x, axis=0), reference("fft", x, axis=0), gate(dtype, [prime**2]))
+
+
+@pytest.mark.parametrize("shape", [(300, 512), (515, 301), (40, 50, 70)])
+def test_looking_ahead_in_place(shape):
+    x = random_array(shape, np.complex64)
+    expected = reference("fftn", x)
+    assert any("prefetch" in text for text in fusefft.plan(fusefft.fftn, x, out=x).sources())
+    assert_within(fusefft.fftn(x, out=x), expected, gate(x.dtype, shape))
+
+
+AT_THE_EDGE = """
+import ctypes, mmap
+import numpy as np, scipy.fft
+import fusefft
+
+def fenced(values, at_end):
+    pages = -(-values.nbytes // mmap.PAGESIZE)
+    block = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
+    for page in (0, pages + 1):
+        address = ctypes.c_void_p(block.ctypes.data + page * mmap.PAGESIZE)
+        assert ctypes.CDLL(None).mprotect(address, mmap.PAGESIZE, 0) == 0
+    start = (pages + 1) * mmap.PAGESIZE - values.nbytes if at_end else mmap.PAGESIZE
+    array = np.ndarray(values.shape, values.dtype, block, start)
+    array[...] = values
+    return array
+
+for name, dtype, shape, axis, step in [
+    ("fft", "F", (37, 30), 1, 1), ("fft", "F", (30, 37), 0, -1), ("fft", "F", (1155,), 0, 1),
+    ("fft", "f", (2047,), 0, 2), ("rfft", "f", (3070,), 0, -3), ("dct", "f", (1024,), 0, 1),
+    ("irfft", "D", (513,), 0, 1), ("fft", "D", (521,), 0, 1), ("idst", "d", (37, 30), 1, 1),
+]:
+    values = np.random.default_rng(0).random(shape).astype(dtype)
+    expected = getattr(scipy.fft, name)(values[..., ::step], axis=axis)
+    for at_end in (False, True):
+        out = fenced(np.zeros_like(expected), at_end)
+        getattr(fusefft, name)(fenced(values, at_end)[..., ::step], axis=axis, out=out)
+        assert np.linalg.norm(out - expected) < 1e-6 * np.linalg.norm(expected)
+"""
+
+
+def test_no_access_passes_either_end_of_an_array(python):
+    python("-c", AT_THE_EDGE)
