@@ -28,6 +28,7 @@ class ConvolutionOptions(TypedDict, total=False):
 
 class FilterOptions(ConvolutionOptions, total=False):
     load: Callable[..., Any] | None
+    out_layout: Literal["transposed", "same", "slab", "pencil"]
 
 
 class Options(FilterOptions, total=False):
@@ -79,6 +80,8 @@ def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings,
     unknown = options.keys() - _ACCEPTED.get(function, Options.__optional_keys__)
     if unknown:
         raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
+    if "out_layout" in options:
+        raise TypeError("out_layout is for a DistributedArray; see fusefft.distribute")
     on_overflow = options.get("on_overflow", "raise")
     if on_overflow not in ("raise", "ignore"):
         raise ValueError(f'on_overflow must be "raise" or "ignore", not {on_overflow!r}')

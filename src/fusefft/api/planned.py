@@ -23,7 +23,20 @@ from fusefft.runtime.device import Device, Stream
 MOST_VARIANTS = 32
 
 
-class _BasePlan:
+class Immutable:
+    """What all plans share."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a plan holds loaded code and cannot be pickled; make it again instead")
+
+
+class _BasePlan(Immutable):
     """The examples fix neither alignment nor overlap, so kernels for others are made when met."""
 
     def __init__(self, invocation: Invocation, effort: str) -> None:
@@ -47,15 +60,6 @@ class _BasePlan:
 
     def __repr__(self) -> str:
         return f"<plan of {self._name} on {self._prepared.device}, {self.passes} passes>"
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a plan holds loaded code and cannot be pickled; make it again instead")
 
     @property
     def workspace_bytes(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from fusefft.api.arrays.operands import Operand, operand_of
+from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.handover import is_compiling, outside_graph
 from fusefft.api.overlap import Plane
 from fusefft.ir.memory import Scalar
@@ -31,6 +32,10 @@ def value_range(x: Any) -> tuple[float, float]:
     """
     if is_compiling():
         return cast(tuple[float, float], outside_graph(value_range, x))
+    if isinstance(x, DistributedArray):
+        from fusefft.api.distributed.making import range_of
+
+        return range_of(x, value_range)
     operand = operand_of(x)
     layout, device = operand.form.layout, operand.form.place
     if 0 in layout.shape:

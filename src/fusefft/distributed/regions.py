@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from operator import mul, sub
 from typing import NamedTuple
 
-from fusefft.distributed.boxes import Box, Shape
+from fusefft.distributed.boxes import Box, Distribution, Shape
 from fusefft.distributed.views import View
 from fusefft.model.layout import Layout
 
@@ -62,6 +62,20 @@ def packed(shape: Shape, order: Sequence[int], like: Layout) -> Layout:
         strides[axis] = step
         step *= shape[axis]
     return Layout(shape, tuple(strides), like.scalar, imag_offset=1 if like.is_complex else None)
+
+
+def dense_regions(role: str, parts: Distribution, like: Layout, rank: int) -> dict[int, Region]:
+    """A rank's boxes, each in a C-contiguous array of its own with elements as in `like`."""
+    return {
+        number: Region.of(
+            box,
+            Layout.contiguous(box.shape, like.scalar, like.is_complex),
+            parts.places[number].device,
+            (role, number),
+        )
+        for number in parts.on_rank(rank)
+        if (box := parts.boxes[number]).size
+    }
 
 
 def same_elements(first: Layout, second: Layout) -> bool:

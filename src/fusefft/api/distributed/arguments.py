@@ -13,7 +13,7 @@ from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.distributed.parameters import given_parameters
 from fusefft.api.distributed.spreads import Held, described, held, spread_of
 from fusefft.api.handover import refuse_gradients
-from fusefft.api.options import Settings, settle_options
+from fusefft.api.options import Settings, check_scale, settle_options
 from fusefft.api.overlap import aliasing_of, any_shared
 from fusefft.api.parameters import Parameter, bind
 from fusefft.api.settling import Request
@@ -135,6 +135,8 @@ def describe(
         {role: options[role] for role in ROLES if options.get(role) is not None},
         {name: parameter.type for name, parameter in given.items()},
     )
+    if settings.scaled:
+        check_scale(scale * specification.geometry.factor, specification.precision)
     intent = Intent(specification, settings, out_layout or "transposed")
     return intent, scale, bound(specification, source, target, given), given
 

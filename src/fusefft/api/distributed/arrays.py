@@ -115,7 +115,7 @@ class DistributedArray:
 
     def __array__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError(
-            "a DistributedArray is only the input of a transform or of fftfilter, or such a "
+            "a DistributedArray serves as the input of a transform or of fftfilter, and as that "
             "call's out or parameter; for anything else use its bricks, or gather() it"
         )
 

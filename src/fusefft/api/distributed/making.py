@@ -6,7 +6,7 @@ All of it is collective, and fails on every rank or on none.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from operator import add, index
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from fusefft.api.distributed.arrays import Brick, DistributedArray
 from fusefft.api.distributed.placing import local_device, number_of
 from fusefft.api.distributed.spreads import Spread, described, held, new_distributed, spread_of
 from fusefft.api.elements import COMPLEX32, Element, parse_dtype
+from fusefft.api.handover import refuse_gradients
 from fusefft.api.options import host_device
 from fusefft.distributed.boxes import Box, Distribution, Place, Shape, check_tiling
 from fusefft.distributed.grids import check_layout, named_layout
@@ -56,6 +57,7 @@ def unset(
 def cut_up(x: Any, comm: Any, layout: str, device: Any, devices: Any) -> DistributedArray:
     team = _team_of(comm)
     with team.agreement("distribute") as terms:
+        refuse_gradients((x,), None, None, "distribute")
         whole = operand_of(x)
         shape, element = _shape(whole.form.layout.shape), whole.form.element
         chosen = _chosen_devices(devices, device, whole.form.place, team)
@@ -76,6 +78,20 @@ def gathered(array: DistributedArray) -> np.ndarray[Any, Any]:
         errands = hosting.errands_to_all(distribution, team)
         fetch = hosting.Fetch(team, distribution, bricks, element, {None: whole}, errands)
     return hosting.values_of(fetch.complete()[None], element)
+
+
+def range_of(
+    array: DistributedArray, value_range: Callable[[Any], tuple[float, float]]
+) -> tuple[float, float]:
+    spread = spread_of(array)
+    with spread.team.agreement("value_range") as terms:
+        terms["the array"] = described(spread)
+        if 0 in array.shape:
+            raise ValueError("an empty array has no smallest and no largest value")
+        filled = [brick for brick in array.bricks if all(s.stop > s.start for s in brick.slices)]
+        own = [end for brick in filled for end in value_range(brick.array)]
+    ends = np.concatenate(spread.team.everyones(own))
+    return float(ends.min()), float(ends.max())
 
 
 class _Summary(NamedTuple):

@@ -14,7 +14,7 @@ from fusefft.api.distributed.arguments import Arrays, adopt_all, bound, describe
 from fusefft.api.distributed.preparing import prepare
 from fusefft.api.distributed.running import Launch, workspace_needs
 from fusefft.api.distributed.spreads import Held, Spread, spread_of
-from fusefft.api.planned import MOST_VARIANTS, check_match, check_parameter, stream_on
+from fusefft.api.planned import MOST_VARIANTS, Immutable, check_match, check_parameter, stream_on
 from fusefft.distributed.stage import Stage
 from fusefft.distributed.steps import Run, traffic
 from fusefft.engine.executable import Executable
@@ -42,7 +42,7 @@ class _Example(NamedTuple):
             check_match(f"a brick of {what}", array.bricks[number], form)
 
 
-class DistributedPlan:
+class DistributedPlan(Immutable):
     """A planned transform or `fftfilter` of a DistributedArray. Its figures are this process's."""
 
     def __init__(self, invocation: Invocation, effort: str) -> None:
@@ -56,6 +56,7 @@ class DistributedPlan:
         self._source = _Example.of(arrays.source)
         self._parameters = {slot: _Example.of(array) for slot, array in arrays.parameters.items()}
         self._scalars = {name: value for name, value in given.items() if value.type.shape is None}
+        self._names = frozenset(given)
         if arrays.target:
             self._result = _Example.of(arrays.target)
         else:
@@ -110,6 +111,8 @@ class DistributedPlan:
         self._source.check("the input", source)
         if target is not None:
             self._result.check("out", target)
+        if unknown := given.keys() - self._names:
+            raise ValueError(f"the plan was made without a parameter {unknown.pop()!r}")
         given, specification = {**self._scalars, **given}, self._intent.specification
         for name, slot, expected in specification.bindings:
             check_parameter(name, given, expected)

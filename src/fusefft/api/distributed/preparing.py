@@ -20,7 +20,7 @@ from fusefft.api.staging import layout_on
 from fusefft.distributed.boxes import Distribution
 from fusefft.distributed.execution import Execution
 from fusefft.distributed.grids import named_layout
-from fusefft.distributed.regions import Region
+from fusefft.distributed.regions import Region, dense_regions
 from fusefft.distributed.route import route
 from fusefft.distributed.schedule import Holdings, schedule
 from fusefft.distributed.stage import Stage
@@ -87,13 +87,7 @@ def prepare(
     if arrays.target:
         outputs = _regions(OUTPUT, arrays.target, devices)
     else:
-        outputs = {
-            n: Region.of(
-                box, Layout.contiguous(box.shape, *element), target.places[n].device, (OUTPUT, n)
-            )
-            for n in target.on_rank(rank)
-            if (box := target.boxes[n]).size
-        }
+        outputs = dense_regions(OUTPUT, target, Layout.contiguous(shape, *element), rank)
     needed: Counter[Device] = Counter()
     for region in () if arrays.target else outputs.values():
         needed[devices[region.device]] += region.layout.nbytes
