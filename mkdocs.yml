@@ -53,6 +53,7 @@ nav:
       - command-line.md
       - verification.md
       - benchmark.md
+      - tuning.md
   - Look-up:
       - reference.md
       - limits.md

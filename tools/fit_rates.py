@@ -41,7 +41,9 @@ class Sample:
         step, way = self.step, self.way
         if isinstance(way, Queue):
             count = queues.item_count(step, way.items)
-            self.trials = [trial_of(*part, way.items, count) for part in way.parts]
+            parts, schedules = zip(*way.parts, strict=True)
+            unwound = zip(queues.unwound(step, parts, way.items), schedules, strict=True)
+            self.trials = [trial_of(*part, way.items, count) for part in unwound]
         else:
             self.trials = [trial_of(step, way)]
 
@@ -92,7 +94,7 @@ def fit(start: Rates, names: Sequence[str], errors: Callable[[Rates], list[Any]]
         lambda logs: (table(logs)[:, 1:] - table(logs)[:, :1]) / nudge,
         loss="soft_l1",
         f_scale=0.05,
-        max_nfev=25,
+        max_nfev=16,
     )
     return replace(
         start, **{n: float(f"{v:.4g}") for n, v in zip(names, np.exp(result.x), strict=True)}

@@ -96,7 +96,7 @@ class Merge(Digits, Scatter):
 
 @dataclass(frozen=True)
 class Twiddle(ComplexMap):
-    """Multiplies by w(order)^(first * second). A butterfly's values should differ in `first`."""
+    """Multiplies by w(order)^(first * second). A butterfly's values differ in `first`."""
 
     first: Dim
     second: Dim
@@ -104,6 +104,16 @@ class Twiddle(ComplexMap):
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         return value * env.root(self.order, index[self.first], index[self.second])
+
+
+@dataclass(frozen=True)
+class LeadingTwiddle(Twiddle):
+    """For when `first` is what the next Dft runs along, not the last."""
+
+    leads = True
+
+    def describe(self) -> str:
+        return "twiddle"
 
 
 @dataclass(frozen=True)

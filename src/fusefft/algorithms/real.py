@@ -20,7 +20,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.algorithms.elementwise import RealPart, inverted
-from fusefft.algorithms.fourstep import Digits, Merge, Split, Twiddle, digit_names
+from fusefft.algorithms.fourstep import Digits, LeadingTwiddle, Merge, Split, Twiddle, digit_names
 from fusefft.algorithms.roots import Roots
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int
@@ -238,7 +238,7 @@ def folded(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[
     return [
         Split(dim, first, second, lengths[1]),
         *real,
-        Twiddle(first, second, length),
+        LeadingTwiddle(second, first, length),
         *dft,
         Fold(dim, second, first, lengths[0], length),
     ]

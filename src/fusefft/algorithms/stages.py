@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fusefft.algorithms.filters import filtered
-from fusefft.algorithms.fourstep import Digits, Merge, Split, Twiddle, digit_names
+from fusefft.algorithms.fourstep import Digits, LeadingTwiddle, Merge, Split, Twiddle, digit_names
 from fusefft.algorithms.real import Pack, Unpack
 from fusefft.model.operations import (
     Dft,
@@ -39,6 +39,8 @@ Chain = tuple[Operation, ...]
 @dataclass(frozen=True)
 class Copy(Operation):
     """Marks a step that only moves data."""
+
+    leads = True
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ def butterflies(dim: Dim, radices: Sequence[int], backwards: bool = False) -> li
     if not earlier:
         return [Dft(dim, last)]
     (first, second), rest = digit_names(dim), math.prod(earlier)
-    inner, twiddle = butterflies(first, earlier, backwards), Twiddle(second, first, rest * last)
+    inner = butterflies(first, earlier, backwards)
+    twiddle = (Twiddle if backwards else LeadingTwiddle)(second, first, rest * last)
     if backwards:
         chain = [Split(dim, second, first, rest), Dft(second, last), twiddle, *inner]
         return [*chain, Merge(dim, first, second, last)]
@@ -166,10 +169,7 @@ def _cut_into_steps(signal: Signal, chain: Sequence[Operation]) -> list[Step]:
     for number, (first, last) in enumerate(cores):
         end = len(chain)
         if number + 1 < len(cores):
-            following = cores[number + 1][0]
-            end = next(
-                at for at in range(last + 1, following + 1) if _is_loaded(chain, at, following)
-            )
+            end = next(at for at in range(last + 1, len(chain)) if chain[at].leads)
         core = tuple(op for op in chain[first : last + 1] if not isinstance(op, Copy))
         steps.append(
             Step(
@@ -182,14 +182,6 @@ def _cut_into_steps(signal: Signal, chain: Sequence[Operation]) -> list[Step]:
         )
         start = end
     return steps
-
-
-def _is_loaded(chain: Sequence[Operation], place: int, anchor_place: int) -> bool:
-    """Whether the operation at `place` belongs to the step that follows it."""
-    operation = chain[place]
-    if isinstance(operation, Twiddle):
-        return operation.first in chain[anchor_place].dims
-    return place == anchor_place or isinstance(operation, Gather)
 
 
 def _shares_values(run: Sequence[Operation]) -> bool:

@@ -77,6 +77,11 @@ class Operation:
         """The dimensions along which it moves data, under their names before and after."""
         return ()
 
+    @property
+    def leads(self) -> bool:
+        """Whether it, and all that follows, rides on the next anchor and not on the last."""
+        return isinstance(self, Gather | Mix | Dft)
+
     def after(self, signal: Signal) -> Signal:
         return signal
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Generic, TypeVar
 
 from fusefft.algorithms.fourstep import natural_order
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import (
-    Gather,
     Operation,
     Signal,
     Strides,
@@ -37,16 +36,9 @@ class Piece(Generic[Way]):
 
 
 def cut_points(chain: Sequence[Operation]) -> list[int]:
-    """Both ends, and between two anchors the place of the first Gather, or else of the second."""
+    """Both ends, and between two anchors the first operation that rides on the second."""
     anchors = [place for place, operation in enumerate(chain) if is_anchor(operation)]
-    points = [
-        next(
-            at
-            for at in range(before + 1, after + 1)
-            if at == after or isinstance(chain[at], Gather)
-        )
-        for before, after in pairwise(anchors)
-    ]
+    points = [next(at for at in count(after + 1) if chain[at].leads) for after in anchors[:-1]]
     return [0, *points, len(chain)]
 
 

@@ -202,10 +202,10 @@ class Body:
             for is_active, loads, stores in rounds:
                 statements += guarded(is_active, [Evaluate(loads), *stores])
             return statements
-        batches = [rounds] if phase.source or not phase.target else self._batches(rounds)
+        batches = [rounds] if phase.source else self._batches(rounds)
         for batch in batches:
             statements.append(Evaluate([load for _, loads, _ in batch for load in loads]))
-            if batch is batches[0]:
+            if batch is batches[0] or not phase.target:
                 statements += self._before_stores(phase)
             for is_active, _, stores in batch:
                 statements += guarded(is_active, stores)

@@ -20,6 +20,9 @@ from fusefft.planning.gpu.trial import CACHE_LINE, Array, Runs, Trial
 
 _MOST_REGISTERS = 255
 _MOST_BLOCKS = 16
+_ADDRESS_REGISTERS = 6
+"""What a point keeps from its loads to its stores, if no barrier parts them."""
+
 _SCHEDULERS = 4
 """A core's registers are split evenly among these, and a subgroup lives in one."""
 
@@ -66,7 +69,8 @@ def registers_needed(trial: Trial, rates: Rates) -> Array:
         working = working + np.minimum(turns - 1, 3) * rates.round_registers
         waiting = (turns - 1) * own * step.holds_all
         if number == 0:
-            waiting = np.minimum(turns - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0)) * own
+            waiting = np.minimum(turns - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0))
+            waiting = waiting * (own + _ADDRESS_REGISTERS * (len(trial.rounds) == 1))
         needed = np.maximum(needed, working + waiting * rates.held_registers)
     return needed + rates.base_registers
 
@@ -165,6 +169,7 @@ def estimate(trial: Trial, limits: Limits, rates: Rates) -> Estimate:
     cached = cached + stored * _in_cache(store, rates.cache_store_run, rates.split_store, rates)
     cached = cached + work.table_bytes * trial.share * rates.table_traffic
     cached = cached * (1 + rates.crowded_traffic * crowding)
+    cached = cached + (loaded + stored) * rates.queue_traffic * is_queued
 
     count = trial.tiles * trial.cluster * (trial.items or 1)
     # A cluster must find room on neighbouring cores, which come in groups of about sixteen.

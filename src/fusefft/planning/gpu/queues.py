@@ -78,6 +78,11 @@ def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) 
     return settled
 
 
+def unwound(whole: Pass, parts: Sequence[Pass], items: LineGroup) -> list[Pass]:
+    """The parts as the cost model must see them: with rings that are as long as the data."""
+    return connected(whole, parts, items, item_count(whole, items))
+
+
 @dataclass
 class _Best:
     """For each count of threads and of blocks, a part's cheapest schedule so far."""
@@ -156,7 +161,7 @@ def ranked(
     """Queues of `parts`, a cut of `whole`, cheapest first. All parts share threads and blocks."""
     items = item_group(whole)
     assert items is not None
-    count, sketch = item_count(whole, items), connected(whole, parts, items, 1)
+    count, sketch = item_count(whole, items), unwound(whole, parts, items)
     bests = [_best_of(step, items, count, limits, rates) for step in sketch]
     tiles, resident = sum(best.tiles for best in bests), limits.cores * _BLOCKS
     lags = np.ceil(_LEADS * resident / tiles)

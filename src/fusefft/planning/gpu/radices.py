@@ -41,12 +41,19 @@ def factorings(length: int, largest: int) -> tuple[tuple[int, ...], ...]:
     return (shortest[0], *longer[:1], *shortest[1:3], *longer[1:2])
 
 
+def _is_offered(radix: int, largest: int) -> bool:
+    """A prime's square may be a little larger, as nothing lies between it and the prime."""
+    primes = prime_factors(radix)
+    is_square = len(primes) == 2 and primes[0] == primes[1]
+    return len(primes) == 1 or radix <= largest * (1.4 if is_square else 1)
+
+
 def _factorings(length: int, at_most: int, largest: int) -> list[tuple[int, ...]]:
     if length == 1:
         return [()]
     return [
         (radix, *rest)
         for radix in divisors(length)[1:]
-        if radix <= at_most and (radix <= largest or len(prime_factors(radix)) == 1)
+        if radix <= at_most and _is_offered(radix, largest)
         for rest in _factorings(length // radix, radix, largest)
     ]

@@ -58,6 +58,7 @@ class Rates:
     queue_cache: float
     queue_lead: float
     queue_stall: float
+    queue_traffic: float
     queue_part: float
     # The whole
     launch: float
