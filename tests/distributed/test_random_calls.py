@@ -64,7 +64,7 @@ def draw_call(generator):
 
 def strided(values, device):
     order = np.random.default_rng(values.size).permutation(values.ndim)
-    return Guarded(values, order, [1 if values.size % 2 else -2] * values.ndim).array
+    return Guarded(values, order, [-2 if values.size % 3 else 1] * values.ndim).array
 
 
 def run_one(seed):

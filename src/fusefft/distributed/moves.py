@@ -16,8 +16,9 @@ from fusefft.distributed.views import View, views_of
 
 ROUNDS = 16
 FEWEST_PIECES = 7
-SMALLEST_MESSAGE = 1 << 15
-"""Bytes. Rather than send shorter ones, an exchange takes half the rounds, or just one."""
+SMALLEST_MESSAGE = 1 << 16
+MOST_MESSAGES = 4096
+"""To one box. Rather than more, or shorter ones, an exchange takes half the rounds or just one."""
 
 
 class Move(NamedTuple):
@@ -42,10 +43,8 @@ def worthwhile_rounds(held: Distribution, stage: Stage) -> int:
     senders = held.filled if exchange.given or exchange.taken else held.meeting(largest)
     message = largest.size * stage.problem.source.element_bytes // max(1, len(senders))
     for rounds in (ROUNDS, ROUNDS // 2):
-        if (
-            message >= rounds * SMALLEST_MESSAGE
-            and len(pieces(stage, largest, rounds)) >= FEWEST_PIECES
-        ):
+        is_cheap = message >= rounds * SMALLEST_MESSAGE and rounds * len(senders) <= MOST_MESSAGES
+        if is_cheap and len(pieces(stage, largest, rounds)) >= FEWEST_PIECES:
             return rounds
     return 1
 

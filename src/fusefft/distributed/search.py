@@ -103,14 +103,20 @@ def _whole(counts: Shape, shape: Shape) -> Axes:
 def _best_hops(
     agenda: Agenda, source: Distribution, grid: Grid | None, target: Distribution | None, done: Axes
 ) -> Sequence[_Hop]:
-    sites = len(source.sites)
+    sites, goal = len(source.sites), target and Grid.of(target)
+
+    def to_target(counts: Shape | None) -> _Cost:
+        if counts is None or goal is None:
+            return _Cost(exchanges=1, partners=sites)
+        partners = (-(-new // old) for new, old in zip(goal.counts, counts, strict=True))
+        return _Cost(exchanges=1, partners=math.prod(partners))
 
     @cache
     def best(counts: Shape | None, done: Axes) -> tuple[_Cost, tuple[_Hop, ...]]:
         if done == agenda.axes:
-            return _Cost(exchanges=target is not None), ()
+            return _Cost() if target is None else to_target(counts), ()
         if target is not None and agenda.axes - done <= target.whole_axes:
-            return _Cost(exchanges=1), (_Hop(None),)
+            return to_target(counts), (_Hop(None),)
         shape, options = agenda.shape(done), []
         for hop in _hops(agenda, counts, done, sites, source.from_slabs):
             assert hop.counts is not None

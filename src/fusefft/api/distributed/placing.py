@@ -52,7 +52,7 @@ def new_array(
     """C-contiguous, and from the library of the `relatives` where that can be."""
     like = None if device.limits.is_cpu else _array_on(device, relatives)
     library = numpy_arrays.LIBRARY if like is None else like.form.library
-    if not library.has_dtype(element):
+    if element.is_complex and not (element.scalar.is_float and library.has_dtype(element)):
         parts = Element(element.scalar, is_complex=False)
         return Pairs(new_array((*shape, 2), parts, device, relatives, stream))
     if device.limits.is_cpu:

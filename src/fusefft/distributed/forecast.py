@@ -1,0 +1,45 @@
+"""What one rank would send and hold, from its real schedule, with no array, device or MPI."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from fusefft.distributed.arena import arena
+from fusefft.distributed.boxes import Distribution
+from fusefft.distributed.regions import dense_regions
+from fusefft.distributed.route import route
+from fusefft.distributed.schedule import Holdings, schedule
+from fusefft.distributed.steps import Start, Step, traffic
+from fusefft.model.problem import Problem
+
+
+class Forecast(NamedTuple):
+    """`buffer_bytes` leaves out the local transforms' own scratch, which depends on the device."""
+
+    exchanges: int
+    partners: int
+    messages: int
+    sent_bytes: int
+    buffer_bytes: int
+    result: Distribution
+    steps: list[Step]
+
+
+def forecast(
+    problem: Problem, source: Distribution, target: Distribution | None = None, rank: int = 0
+) -> Forecast:
+    """For a rank with one C-contiguous brick, on device 0, and no array parameters."""
+    stages = route(problem, source, target)
+    result = stages[-1].results
+    inputs = dense_regions("input", source, problem.source, rank)
+    outputs = dense_regions("output", result, problem.target, rank)
+    steps = schedule(stages, Holdings(rank, source, inputs, outputs))
+    starts = [step for step in steps if isinstance(step, Start)]
+    return Forecast(
+        sum(stage.exchange is not None for stage in stages),
+        len({message.receiver.rank for start in starts for message in start.messages} - {rank}),
+        *traffic(steps, rank),
+        arena(steps, 0, sum(region.layout.nbytes for region in outputs.values())).nbytes,
+        result,
+        steps,
+    )
