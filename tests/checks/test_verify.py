@@ -61,7 +61,7 @@ def test_smoke_passes(device, capsys, tmp_path):
     assert [case for case in summary["cases"] if case["status"] != "passed"] == []
     assert status == 0 and summary["passed"] == (6 if is_slow else 42)
     assert all(0 < each["max_share_of_gate"] <= 1 for each in summary["precisions"].values())
-    assert device != "cpu" or any(case["peer_errors"] for case in summary["cases"])
+    assert device != "cpu" or 0 < summary["peers"][0]["peer_median_error"] < 1e-15
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 

@@ -15,6 +15,7 @@ static __thread intptr_t contexts[16]; /* a stack; a context is its device's num
 static __thread int depth;
 static int wrecked, unfinished;
 int mock_modules, mock_allocations, mock_paths;
+void* mock_stream;
 
 #define ENTER if (wrecked) return ILLEGAL_ADDRESS; if (!contexts[depth]) return INVALID_CONTEXT
 #define ALSO(name, other) int other() __attribute__((alias(#name)));
@@ -113,6 +114,7 @@ int cuLaunchKernel(Module* function, unsigned blocks, unsigned rows, unsigned pl
     for (int i = 0; i < 64; i++) y[i] = tile[63 - i] * factor + addend;
   }
   unfinished = 1;
+  mock_stream = stream;
   return 0;
 }
 

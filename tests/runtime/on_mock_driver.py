@@ -30,6 +30,13 @@ def test_the_current_device_is_left_as_it_was(gpu, mock, context):
     assert after.value == (context or gpu.dialect == "hip")
 
 
+@pytest.mark.parametrize("stream", [None, 0, 0x7F0012345678])
+def test_a_launch_goes_to_its_stream(gpu, mock, stream):
+    x = filled(gpu, DATA)
+    mirror(gpu)(4, [x.address, 1.0, 0, x.address], stream)
+    assert ctypes.c_uint64.in_dll(mock, "mock_stream").value == (stream or 0)
+
+
 def test_memory_and_modules_are_given_back(gpu, mock):
     allocations = ctypes.c_int.in_dll(mock, "mock_allocations")
     before = allocations.value

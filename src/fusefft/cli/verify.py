@@ -41,12 +41,19 @@ def _suite(arguments: argparse.Namespace) -> list[Transform]:
     return cases
 
 
+def _cells(figures: dict[str, Any]) -> list[str]:
+    return [
+        "not finite" if figure is None else format(figure, ".3g" * isinstance(figure, float))
+        for figure in figures.values()
+    ]
+
+
 def _print_summary(summary: dict[str, Any]) -> None:
-    table = [["precision", "cases", "max l-inf epsilon", "max L2 error", "max share of the gate"]]
-    for precision, figures in summary["precisions"].items():
-        cells = ["not finite" if figure is None else f"{figure:.3g}" for figure in figures.values()]
-        table.append([precision, str(figures["cases"]), *cells[1:]])
-    common.print_table(table)
+    header = ["precision", "cases", "max l-inf epsilon", "max L2 error", "max share of the gate"]
+    rows = [[precision, *_cells(figures)] for precision, figures in summary["precisions"].items()]
+    common.print_table([header, *rows])
+    header = ["precision", "peer", "cases", "our median", "its median", "its max", "over the gate"]
+    common.print_table([header, *map(_cells, summary["peers"])])
     print(
         "{device} ({model}): {passed} passed, {skipped} skipped, {failed} failed".format(**summary)
     )

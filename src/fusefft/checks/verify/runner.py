@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -95,6 +97,27 @@ def _finite(figure: float | None) -> float | None:
     return figure if figure is None or math.isfinite(figure) else None
 
 
+def _comparisons(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    """By precision and peer, both libraries' errors over the cases that both ran."""
+    groups = defaultdict(list)
+    for each in outcomes:
+        for peer, error in each.peer_errors.items():
+            figures = each.error or 0, error, reference.gate(each.transform)
+            groups[each.transform.precision, peer].append(figures)
+    return [
+        {
+            "precision": precision,
+            "peer": peer,
+            "cases": len(figures),
+            "median_error": _finite(statistics.median(ours for ours, _, _ in figures)),
+            "peer_median_error": _finite(statistics.median(theirs for _, theirs, _ in figures)),
+            "peer_max_error": _finite(max(theirs for _, theirs, _ in figures)),
+            "peer_over_gate": sum(theirs > gate for _, theirs, gate in figures),
+        }
+        for (precision, peer), figures in sorted(groups.items())
+    ]
+
+
 def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str, Any]:
     """What `--json` prints."""
     counts = {s: sum(each.status == s for each in outcomes) for s in (PASSED, SKIPPED, FAILED)}
@@ -124,7 +147,13 @@ def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str,
         for each in outcomes
     ]
     about = {"device": str(device), "model": device.model, "seed": seed}
-    return {**about, **counts, "precisions": precisions, "cases": cases}
+    return {
+        **about,
+        **counts,
+        "precisions": precisions,
+        "peers": _comparisons(outcomes),
+        "cases": cases,
+    }
 
 
 def draw(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
