@@ -137,3 +137,12 @@ for name, dtype, shape, axis, step in [
 
 def test_no_access_passes_either_end_of_an_array(python):
     python("-c", AT_THE_EDGE)
+
+
+@pytest.mark.parametrize("name", ["fft", "rfft", "irfft"])
+def test_a_large_prime_factor_is_convolved_apart(name):
+    assert "pad to 288," in check(processor(), name, (139 * 126,))
+
+
+def test_a_long_convolution_in_columns_is_not_one_tile():
+    assert "pass 2" in check(processor(None, 1 << 16), "fft", (2003, 2), (0,))

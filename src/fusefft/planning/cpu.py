@@ -41,6 +41,9 @@ class CpuPolicy:
         length, capacity = question.length, self.capacity(question.strided)
         on_chip = length // 2 + 1 if question.is_real and length % 2 == 0 else length
         is_rough = self._is_rough(length)
+        prime = largest_prime_factor(length)
+        if is_rough and self._is_convolved_apart(length, prime):
+            return [Method("split", prime)]
         if is_rough and not question.is_real:
             return [Method("bluestein", _padded(shortest_convolution(length)))]
         fitting = [n for n in divisors(length)[1:-1] if n <= self.capacity(strided=True)]
@@ -54,6 +57,11 @@ class CpuPolicy:
         fills_lanes = length >= prime * self.lanes
         return prime > LARGEST_PRIME or (not fills_lanes and length * prime > _IDLE_PRODUCTS)
 
+    def _is_convolved_apart(self, length: int, prime: int) -> bool:
+        """Whether short convolutions for the prime alone beat one that outgrows the near caches."""
+        fits = 4 * prime <= self.capacity(strided=True)
+        return fits and length >= max(2 * self.lanes * prime, self.capacity() // 16)
+
     def floor(self, step: Pass) -> float:
         return step.source.layout.nbytes + step.target.layout.nbytes
 
@@ -63,8 +71,8 @@ class CpuPolicy:
         return [Piece(step, None, step.source.layout.nbytes + step.target.layout.nbytes)]
 
     def _fits(self, span: Span) -> bool:
-        longest = max(n for s in span.signals for d, n in s.shape.items() if d not in span.lines)
-        if span.line_elements == longest or span.line_elements <= _TINY:
+        moved = {d for s in span.signals for d, n in s.shape.items() if n > 1} - set(span.lines)
+        if len(moved) <= 1 or span.line_elements <= _TINY:
             return span.line_elements <= self.capacity()
         # Several dimensions at once need other lines to fill the lanes, and room for them all.
         return span.line_count >= self.lanes and span.line_elements <= self.capacity(True) // 16

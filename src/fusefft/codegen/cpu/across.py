@@ -34,7 +34,7 @@ from fusefft.model.passes import Pass
 
 _FAR_BYTES = 128 << 10  # a tile that stays in the second-level cache
 _ROW_GROUPS = 4  # of columns: enough for whole cache lines, and few pages for the bytes
-_SLIGHT_ELEMENTS = 512
+_SLIGHT_ELEMENTS = 128
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.stages import BLOCKS, SPAN, Butterflies, number, stores
 from fusefft.ir.integer import Int
-from fusefft.ir.loops import Carried, Let, Loop, Routine
+from fusefft.ir.loops import Carried, Let, Loop, Routine, Statement
 from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import NOTHING, Complex
 from fusefft.ir.real import real_variable
@@ -46,9 +46,8 @@ class PrimeRoots:
         half = self.prime // 2
         firsts = np.minimum(np.arange(0, half, BINS), half - BINS) + 1
         exponents = (firsts[:, None, None] + np.arange(BINS)) * np.arange(1, half + 1)[:, None]
-        return unit_roots(np.arange(self.prime), self.prime, precision)[
-            exponents.ravel() % self.prime
-        ]
+        roots = unit_roots(np.arange(self.prime), self.prime, precision)
+        return roots.take(exponents.ravel() % self.prime)
 
 
 def _sum(name: str) -> Complex:
@@ -107,5 +106,5 @@ class PrimeStage(Butterflies):
         # Bin zero comes last, as every round starts from the element that it replaces.
         total = _sum("total")
         adding = Loop(_TERM, _HALF, [], _carrying(total, first, sums))
-        body = [folding, rounds, adding, stores([self.put("tile", start, total)])]
+        body: list[Statement] = [folding, rounds, adding, stores([self.put("tile", start, total)])]
         return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, body)]))
