@@ -8,7 +8,7 @@ from cpu.processors import WIDTHS, processor
 from fusefft.engine.build import build
 from fusefft.errors import RangeError
 from fusefft.ir.callback import ELEMENT, Callback, coordinate
-from fusefft.ir.integer import Int
+from fusefft.ir.integer import Int, as_int
 from fusefft.ir.memory import Scalar
 from fusefft.ir.real import FUNCTIONS, Real, as_real, call
 from fusefft.model.layout import Layout
@@ -115,3 +115,11 @@ def test_a_long_callback_does_not_exhaust_the_stack():
     x = np.arange(600.0)
     result = copied(processor(), x, Scalar.FLOAT64, Scalar.FLOAT64, load=Callback(value, None))
     np.testing.assert_array_equal(result, x * 1501)
+
+
+def test_constants_beyond_64_bits_wrap():
+    x = np.arange(600.0)
+    load = Callback(as_real(Int.make("shr", (coordinate(0) * 3**41 + 5**30, as_int(40)))), None)
+    result = copied(processor(), x, Scalar.FLOAT64, Scalar.FLOAT64, load=load)
+    expected = [((n * 3**41 + 5**30 + 2**63) % 2**64 - 2**63) >> 40 for n in range(600)]
+    np.testing.assert_array_equal(result, expected)

@@ -143,6 +143,7 @@ class Builder:
 
     def number(self, value: int) -> str:
         """An integer constant. Unless it is one that shapes the code, it may become an argument."""
+        value = (value + 2**63) % 2**64 - 2**63  # a callback's sums wrap, as NumPy's do
         if value in self._structural or not self._lifts:
             return str(value)
         self.arguments.append(value)
