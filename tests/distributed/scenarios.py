@@ -100,7 +100,7 @@ def any_boxes(world):
 
 
 def redistribution(world):
-    x = indices((64, 48, 96))
+    x = indices((14, 9, 5))
     moved = fusefft.fftn(world.distribute(x), axes=(), out=world.empty(x.shape, x.dtype, "pencil"))
     assert np.array_equal(moved.gather(), x)
 
@@ -130,7 +130,7 @@ def exchange_counts(world):
 
 def large_in_rounds(world):
     """Large enough to overlap exchanges with transforms, unaided."""
-    x = random_array((96 * math.isqrt(world.sites), 128, 128), np.float64)
+    x = random_array((64 * world.sites, 128, 128), np.float64)
     xd = world.distribute(x, "pencil")
     spectrum = fusefft.rfftn(xd)
     limit = gate(x.dtype, x.shape) * math.sqrt(2)  # SciPy's error in doubles is as large as ours

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import scenarios
 
+from fusefft.checks.benchmark.ranks import measure
 from fusefft.runtime import discovery
 
 PROGRAM = Path(__file__).with_name("on_ranks.py")
@@ -66,3 +67,10 @@ def test_the_vortex_has_the_same_energy_on_one_and_four_ranks(mpiexec):
     assert four == pytest.approx(one, rel=1e-13)
     # At first the energy decays from 1/8 at six times the viscosity; enstrophy has hardly grown.
     assert 0.125 - one == pytest.approx(0.125 * 6 / 1600 * 0.1, rel=1e-3)
+
+
+def test_the_benchmark_checks_what_it_times(mpiexec):
+    cases = measure(2, [16], trials=1)
+    assert [rows[0].kind for rows in cases] == ["r2c", "c2r"]
+    for row in (row for rows in cases for row in rows):
+        assert row.seconds > 0 and 0 < row.error < 1e-15 and not row.failure

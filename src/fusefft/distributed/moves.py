@@ -16,9 +16,9 @@ from fusefft.distributed.views import View, views_of
 
 ROUNDS = 16
 FEWEST_PIECES = 7
-SMALLEST_MESSAGE = 1 << 16
+SMALLEST_PIECE, SMALLEST_MESSAGE = 1 << 20, 1 << 16
 MOST_MESSAGES = 4096
-"""To one box. Rather than more, or shorter ones, an exchange takes half the rounds or just one."""
+"""To one box. Rather than pass these bounds, an exchange takes half the rounds, or just one."""
 
 
 class Move(NamedTuple):
@@ -41,9 +41,10 @@ def worthwhile_rounds(held: Distribution, stage: Stage) -> int:
     assert exchange is not None
     largest = max(parts.boxes, key=lambda box: box.size)
     senders = held.filled if exchange.given or exchange.taken else held.meeting(largest)
-    message = largest.size * stage.problem.source.element_bytes // max(1, len(senders))
+    nbytes = largest.size * stage.problem.source.element_bytes
+    smallest = max(SMALLEST_PIECE, SMALLEST_MESSAGE * len(senders))
     for rounds in (ROUNDS, ROUNDS // 2):
-        is_cheap = message >= rounds * SMALLEST_MESSAGE and rounds * len(senders) <= MOST_MESSAGES
+        is_cheap = nbytes >= rounds * smallest and rounds * len(senders) <= MOST_MESSAGES
         if is_cheap and len(pieces(stage, largest, rounds)) >= FEWEST_PIECES:
             return rounds
     return 1

@@ -25,6 +25,9 @@ from fusefft.model.problem import Aliasing, Overflow
 Regions = Mapping[int, Region]
 """By their numbers in a distribution, where this rank's boxes lie that are not empty."""
 
+_PIECES_ALIVE = 5
+"""An outbox and a source for each of two rounds, and a transform's own scratch."""
+
 
 @dataclass(frozen=True)
 class Holdings:
@@ -179,12 +182,11 @@ class _Scheduler:
 
     def _round_count(self, stage: Stage, is_last: bool) -> int:
         """Alike on all ranks. Many, if there is room for their pieces."""
+        count = worthwhile_rounds(self._held, stage)
         if is_last:  # a result that is rescaled is stored twice from the same source
-            has_room = stage.problem.overflow is not Overflow.RESCALE
-        else:
-            output = self._stages[-1].problem.target.nbytes
-            has_room = self._holdings.may_lend and 3 * output >= 2 * stage.problem.source.nbytes
-        return worthwhile_rounds(self._held, stage) if has_room else 1
+            return 1 if stage.problem.overflow is Overflow.RESCALE else count
+        output = self._stages[-1].problem.target.nbytes if self._holdings.may_lend else 0
+        return count if _PIECES_ALIVE * stage.problem.source.nbytes <= count * output else 1
 
     def _round(
         self, stage: Stage, moved: list[Move], sources: Regions, is_only: bool, may_borrow: bool

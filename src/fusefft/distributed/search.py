@@ -103,7 +103,7 @@ def _whole(counts: Shape, shape: Shape) -> Axes:
 def _best_hops(
     agenda: Agenda, source: Distribution, grid: Grid | None, target: Distribution | None, done: Axes
 ) -> Sequence[_Hop]:
-    sites, goal = len(source.sites), target and Grid.of(target)
+    sites, goal = len(source.sites), None if target is None else Grid.of(target)
 
     def to_target(counts: Shape | None) -> _Cost:
         if counts is None or goal is None:

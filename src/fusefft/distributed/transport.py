@@ -104,10 +104,10 @@ class Transport:
 
     def start(self, step: Start) -> None:
         self._is_odd = not self._is_odd
-        self._finishing[step] = [
-            *self._between_ranks([m for m in step.messages if _own_end(m)]),
-            *self._within_process([m for m in step.messages if not _own_end(m)]),
-        ]
+        local = [message for message in step.messages if _own_end(message) is None]
+        self._finishing[step] = self._between_ranks(list(filter(_own_end, step.messages)))
+        if local:
+            self._finishing[step] += self._within_process(local)
 
     def finish(self, step: Start) -> None:
         for action in self._finishing.pop(step):

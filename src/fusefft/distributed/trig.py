@@ -18,12 +18,12 @@ from dataclasses import replace
 from fusefft.distributed import fourstep
 from fusefft.distributed.boxes import Place
 from fusefft.distributed.stage import Exchange, Stage
-from fusefft.distributed.views import Digits, Window
+from fusefft.distributed.views import Digits, Mirrored, Window
 from fusefft.ir.boolean import FALSE, Bool
 from fusefft.ir.callback import ELEMENT, Callback, coordinate
 from fusefft.ir.integer import Int
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import Real, select_real
+from fusefft.ir.real import ZERO, Real, select_real
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 
@@ -42,7 +42,8 @@ def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exc
     (axis,), (length,), precision = problem.axes, problem.lengths, problem.precision
     size = period(problem, length)
     spectrum = Layout.contiguous(problem.target.shape, precision, is_complex=True)
-    dft = replace(problem, kind=Kind.COMPLEX, target=spectrum, lengths=(size,))
+    kind = Kind.REAL if problem.trig_type == 1 else Kind.COMPLEX
+    dft = replace(problem, kind=kind, target=spectrum, lengths=(size,))
     (down, across), way_out = fourstep.stages(replace(dft, trig_type=0, orthogonalize=False), sites)
     rows, columns = fourstep.factors(size)
     first, second = coordinate(axis), coordinate(axis + 1)
@@ -54,7 +55,9 @@ def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exc
     has_gaps = problem.source.shape[axis] < length or size > 2 * length
     assert down.exchange is not None
     down = Stage(
-        replace(down.problem, load=Callback(loaded.real, loaded.imag)),
+        replace(
+            down.problem, load=Callback(loaded.real, None if loaded.imag is ZERO else loaded.imag)
+        ),
         down.parts,
         replace(down.exchange, given=Digits(axis, columns, given), has_gaps=has_gaps),
         {**down.tables, **before.tables},
@@ -62,6 +65,8 @@ def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exc
     reals = Layout.contiguous(across.problem.target.shape, precision, is_complex=False)
     real_part = replace(across.problem, target=reals, store=Callback(stored, None))
     across = replace(across, problem=real_part, tables=after.tables)
+    if kind is Kind.REAL:
+        way_out = replace(way_out, given=Mirrored(axis, rows, columns, problem.kind is Kind.SINE))
     return [down, across], replace(way_out, taken=Digits(axis, rows, taken, fine_first=True))
 
 

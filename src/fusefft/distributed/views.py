@@ -106,12 +106,14 @@ def _blocks(positions: range, base: int) -> Iterator[Box]:
 class Mirrored:
     """Completes a spectrum of real data, in the digits of k = row + rows * column.
 
-    Rows 0 to rows // 2 are there, along `axis`. X[k] is the conjugate of X[rows * columns - k].
+    Rows 0 to rows // 2 are there, along `axis`. X[k] is the conjugate of X[rows * columns - k],
+    and so the negative of it where only the imaginary parts were kept.
     """
 
     axis: int
     rows: int
     columns: int
+    negated: bool = False
 
     def views(self, box: Box) -> list[View]:
         axis, plain = self.axis, View.plain(box)
@@ -123,4 +125,4 @@ class Mirrored:
         seen = seen.along(axis + 1, self.columns - right, self.columns - left)
         origin = replaced(replaced(box.lower, axis, last), axis + 1, right - 1)
         steps = tuple((own, -1 if own in (axis, axis + 1) else 1) for own, _ in plain.steps)
-        return [plain, View(seen, origin, steps, conjugated=True)]
+        return [plain, View(seen, origin, steps, conjugated=True, negated=self.negated)]

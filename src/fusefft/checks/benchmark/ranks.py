@@ -11,7 +11,6 @@ import dataclasses
 import importlib.metadata
 import json
 import math
-import statistics
 import subprocess
 import sys
 import time
@@ -26,10 +25,12 @@ from fusefft.checks.benchmark.contest import OURS, own_version
 from fusefft.checks.benchmark.launcher import local_launch
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.blocks import is_installed
+from fusefft.checks.reference import gate
+from fusefft.checks.transform import Kind, Precision, Transform
 from fusefft.runtime import discovery
 
 PEER = "mpi4py-fft"
-KINDS = ("r2c", "c2r")
+KINDS = (Kind.REAL_FORWARD, Kind.REAL_INVERSE)
 POINTS = (128, 256)
 """Along each side of the cube."""
 
@@ -66,7 +67,7 @@ def _ours(shape: tuple[int, ...], comm: Any) -> _Entrant:
     field = fusefft.DistributedArray.empty(shape, np.float64, comm, device="cpu")
     field.bricks[0].array[...] = 0
     spectrum = fusefft.rfftn(field, workers=1, device="cpu")
-    options = {"workers": 1, "device": "cpu"}
+    options: dict[str, Any] = {"workers": 1, "device": "cpu"}
     forward = fusefft.plan(fusefft.rfftn, field, out=spectrum, **options)
     inverse = fusefft.plan(fusefft.irfftn, spectrum, shape, norm="forward", out=field, **options)
     workspace = np.empty(max(forward.workspace_bytes, inverse.workspace_bytes), np.uint8)
@@ -94,64 +95,71 @@ def _peers(shape: tuple[int, ...], comm: Any) -> Iterator[_Entrant]:
         yield _Entrant(PEER, importlib.metadata.version(PEER), runs, *field, *spectrum)
 
 
-def _contest(points: int, trials: int, comm: Any) -> list[list[Measurement]]:
-    """The input is a product of three random lines, so its spectrum is known in long double."""
-    shape = (points,) * 3
-    lines = np.random.default_rng(0).standard_normal((3, points))
-    bins = np.fft.fft(lines.astype(np.longdouble))
-    entrants = [_ours(shape, comm), *_peers(shape, comm)]
+def _product(lines: Any, slices: Sequence[slice]) -> Any:
+    return math.prod(np.ix_(*(line[part] for line, part in zip(lines, slices, strict=True))))
 
-    def product(factors: Any, slices: Sequence[slice]) -> Any:
-        return math.prod(np.ix_(*(line[part] for line, part in zip(factors, slices, strict=True))))
+
+def _errors(entrant: _Entrant, lines: np.ndarray[Any, Any], comm: Any) -> list[float]:
+    """The field is a product of three random lines, so its spectrum is known in long double."""
 
     def error(actual: Any, expected: Any) -> float:
         sums = np.array([np.sum(abs(actual - expected) ** 2), np.sum(abs(expected) ** 2)], float)
         wrong, whole = comm.allreduce(sums)
         return math.sqrt(wrong / whole)
 
-    def seconds(run: Callable[[], object]) -> float:
-        comm.Barrier()
-        start = time.perf_counter()
-        run()
-        return float(max(comm.allgather(time.perf_counter() - start)))
+    wide = lines.astype(np.longdouble)
+    field, bins = (
+        _product(wide, entrant.field_slices),
+        _product(np.fft.fft(wide), entrant.spectrum_slices),
+    )
+    entrant.field[...] = field
+    entrant.runs[0]()
+    forward = error(entrant.spectrum, bins)
+    entrant.spectrum[...] = bins
+    entrant.runs[1]()
+    return [forward, error(entrant.field, field * lines.shape[1] ** 3)]
 
-    errors, fields = [], [product(lines, entrant.field_slices) for entrant in entrants]
-    for entrant, field in zip(entrants, fields, strict=True):
-        entrant.field[...] = field
-        entrant.runs[0]()
-        forward = error(entrant.spectrum, product(bins, entrant.spectrum_slices))
-        entrant.runs[1]()
-        errors.append((forward, error(entrant.field / points**3, field)))
-    samples: list[list[list[float]]] = [[] for _ in entrants]
-    for _ in range(trials):
-        for entrant, field, own in zip(entrants, fields, samples, strict=True):
-            entrant.field[...] = field
-            own.append([seconds(run) for run in entrant.runs])
-    cases = []
-    for direction, kind in enumerate(KINDS):
-        medians = [statistics.median(pair[direction] for pair in own) for own in samples]
+
+def _seconds(run: Callable[[], object], comm: Any) -> float:
+    comm.Barrier()
+    start = time.perf_counter()
+    run()
+    return float(max(comm.allgather(time.perf_counter() - start)))
+
+
+def _contest(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]:
+    shape, lines = (points,) * 3, np.random.default_rng(0).standard_normal((3, points))
+    entrants = [_ours(shape, comm), *_peers(shape, comm)]
+    errors = [_errors(entrant, lines, comm) for entrant in entrants]
+    fields = [_product(lines, entrant.field_slices) for entrant in entrants]
+    samples = np.empty((trials, len(entrants), 1 + len(KINDS)))
+    for trial in samples:
+        for entrant, field, times in zip(entrants, fields, trial, strict=True):
+            refill = partial(np.copyto, entrant.field, field)  # it is also the yardstick
+            times[:] = [_seconds(refill, comm), *(_seconds(run, comm) for run in entrant.runs)]
+    copy, *by_kind = np.median(samples, axis=0).T.tolist()
+    for direction, (kind, medians) in enumerate(zip(KINDS, by_kind, strict=True)):
+        work = Transform(kind, shape, Precision.DOUBLE)
+        case = f"{comm.size} ranks", str(kind), str(work.precision), "x".join(map(str, shape)), 1
         ours, *peers = (
             Measurement(
-                f"{comm.size} ranks",
-                kind,
-                "double",
-                "x".join(map(str, shape)),
-                1,
+                *case,
                 entrant.library,
                 seconds=median,
+                copies=median / copy[0],
                 speedup=None if entrant.library == OURS else median / medians[0],
-                gflops=2.5e-9 * points**3 * math.log2(points**3) / median,
+                gflops=1e-9 * work.operations / median,
                 error=both[direction],
                 workspace_bytes=entrant.workspace_bytes,
                 effort="estimate",
                 threads=1,
                 version=entrant.version,
                 device=discovery.find("cpu").model,
+                failure="" if both[direction] <= gate(work) else "its result is wrong",
             )
             for entrant, median, both in zip(entrants, medians, errors, strict=True)
         )
-        cases.append([ours, *sorted(peers, key=lambda row: row.seconds or 0)[:1]])
-    return cases
+        yield [ours, *sorted(peers, key=lambda row: row.seconds or 0)[:1]]
 
 
 def _main() -> None:
