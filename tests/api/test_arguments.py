@@ -11,7 +11,6 @@ from support.accuracy import assert_close, random_array, reference
 import fusefft
 from api.functions import ALL, FROM_REAL, with_types
 from fusefft.api.settling import default_workers, normalisation
-from fusefft.engine.executable import Executable
 
 LINE, IMAGE = np.arange(4.0), np.arange(6.0).reshape(2, 3)
 
@@ -269,8 +268,9 @@ def test_the_orthonormal_factor_is_rounded_once():
 
 
 def test_workers(monkeypatch):
-    counts, run = [], Executable.run
-    monkeypatch.setattr(Executable, "run", lambda *a: counts.append(a[-1]) or run(*a))
+    launch = type(fusefft.plan(fusefft.fft, LINE)._prepared.executable.launches[0])
+    counts, run = [], launch.__call__
+    monkeypatch.setattr(launch, "__call__", lambda *a: counts.append(a[-1]) or run(*a))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     x, cores = random_array((65, 256), "c8"), default_workers()
     assert cores == len(os.sched_getaffinity(0))

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from fusefft.api import shortcut
+from fusefft.api import replay, shortcut
 from fusefft.api.arrays import foreign_arrays
-from fusefft.api.arrays.operands import operand_of
-from fusefft.api.cache import CALLS
+from fusefft.api.arrays.operands import Operand, operand_of
+from fusefft.api.cache import CALLS, Cache
 from fusefft.api.call import Call, hand_back, target_of
 from fusefft.api.options import Settings, check_scale, settle_options
 from fusefft.api.parameters import bind, parameters_of
-from fusefft.api.preparing import prepare
+from fusefft.api.preparing import Prepared, prepare
 from fusefft.api.running import run
 from fusefft.api.settling import Request
 from fusefft.api.specification import ROLES, Specification, specify
@@ -63,5 +63,25 @@ def the_long_way(
         hand_back(out, call.target)
     if tag is not None:
         host = settings.host_device if settings.device is None else None
-        shortcut.leave(CALLS, tag, inputs[0], out, call, prepared, host)
+        remember(CALLS, tag, inputs, options.get("params"), out, call, prepared, host)
     return (result, factor) if settings.auto_scale else result
+
+
+def remember(
+    cache: Cache,
+    tag: Hashable,
+    inputs: tuple[Any, ...],
+    params: Any,
+    out: Any,
+    call: Call,
+    prepared: Prepared,
+    host: str | None = None,
+    workspace: Operand | None = None,
+) -> None:
+    """Leave the quickest way there is for the next such call."""
+    is_simple = len(inputs) == 1 and params is None and workspace is None and not call.numbers
+    if is_simple and not (call.lead.form.is_view or prepared.result.is_view):
+        shortcut.leave(cache, tag, inputs[0], out, call, prepared, host)
+    else:
+        flat = replay.Flat(inputs, params, out, workspace and workspace.arrays[0])
+        replay.leave(cache, tag, flat, list(params or ()), call, prepared, host, workspace)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NoReturn, Self
 
-from fusefft.api import shortcut
+from fusefft.api import replay, shortcut
 from fusefft.api.arrays.gpus import stream_handle
 from fusefft.api.arrays.library import Form, place_name
 from fusefft.api.arrays.operands import DIRECT, Operand, operand_of
@@ -13,7 +13,7 @@ from fusefft.api.cache import Cache
 from fusefft.api.call import Call, hand_back, target_of
 from fusefft.api.dispatch import Invocation
 from fusefft.api.handover import is_compiling, outside_graph, refuse_gradients
-from fusefft.api.long_way import describe
+from fusefft.api.long_way import describe, remember
 from fusefft.api.parameters import Parameter, bind, can_stand_for, parameters_of
 from fusefft.api.preparing import prepare
 from fusefft.api.running import run
@@ -56,6 +56,7 @@ class _BasePlan(Immutable):
         self._scalars = {name: value for name, value in given if value.type.shape is None}
         self._names = frozenset(name for name, _ in given)
         self._variants = Cache(MOST_VARIANTS)
+        self._entries = self._variants.entries
         self._variants.put((call.forms(), aliasing), prepared)
 
     def __repr__(self) -> str:
@@ -93,6 +94,13 @@ class _BasePlan(Immutable):
     def _run(
         self, inputs: tuple[Any, ...], out: Any, params: Any, stream: Stream, workspace: Any
     ) -> Any:
+        refuse_gradients(inputs, out, params)
+        workers, scale = self._workers, self._scale
+        result = replay.attempt(
+            self._entries, None, inputs, params, out, workers, scale, stream, workspace
+        )
+        if result is not None:
+            return result
         call = self._checked_call(inputs, out, params, stream)
         aliasing = call.aliasing(self._specification)
         key = call.forms(), aliasing
@@ -101,14 +109,13 @@ class _BasePlan(Immutable):
             prepared = prepare(self._specification, self._settings, call, aliasing)
             self._variants.put(key, prepared)
         scratch = None if workspace is None else operand_of(workspace, stream, is_written=True)
-        result, factor = run(prepared, call, self._scale, self._workers, stream, scratch)
+        result, factor = run(prepared, call, scale, workers, stream, scratch)
         if call.target is not None:
             result = out
             hand_back(out, call.target)
         if self._settings.auto_scale:
             return result, factor
-        if not self._specification.bindings:
-            shortcut.leave(self._variants, None, inputs[0], out, call, prepared, None, scratch)
+        remember(self._variants, None, inputs, params, out, call, prepared, None, scratch)
         return result
 
     def _checked_call(self, inputs: tuple[Any, ...], out: Any, params: Any, stream: Stream) -> Call:
@@ -144,12 +151,12 @@ class Plan(_BasePlan):
             return outside_graph(self, x, out, params, stream, workspace)
         if stream is not None:
             stream = stream_on(self._prepared.device, stream)
-        refuse_gradients((x,), out, params)
         library = DIRECT.get(type(x))
-        if library is not None and params is None:
-            entries = self._variants.entries
+        if library is not None and params is None and workspace is None:
+            if library.has_autograd:
+                refuse_gradients((x,), out, None)
             result = shortcut.attempt(
-                entries, None, library, x, out, self._workers, self._scale, stream, workspace
+                self._entries, None, library, x, out, self._workers, self._scale, stream
             )
             if result is not None:
                 return result
@@ -173,7 +180,6 @@ class ConvolutionPlan(_BasePlan):
             return outside_graph(self, in1, in2, out, params, stream, workspace)
         if stream is not None:
             stream = stream_on(self._prepared.device, stream)
-        refuse_gradients((in1, in2), out, params)
         return self._run((in1, in2), out, params, stream, workspace)
 
 

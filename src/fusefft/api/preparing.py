@@ -141,7 +141,11 @@ def _result(
     check_storable(stored, specification.is_complex)
     layout = Layout.contiguous(shape, *stored)
     if library.has_dtype(stored):
-        return Form(layout, lead.place, library), library.allocator(shape, stored, lead.place)
+        is_twin = lead.outward == layout and not lead.is_view
+        twin = library.twin_allocator() if is_twin else None
+        return Form(layout, lead.place, library), twin or library.allocator(
+            shape, stored, lead.place
+        )
     allocate = library.allocator((*shape, 2), Element(stored.scalar, False), lead.place)
     return Form(layout, lead.place, library, is_view=True), allocate
 

@@ -76,9 +76,9 @@ class Traced(NDArrayOperatorsMixin):
     ) -> Any:
         if function is np.where and len(arguments) == 3:
             return self.trace.run(trace_values.where, *arguments)
-        if function not in _FUNCTIONS:
+        if function not in FUNCTIONS:
             _refuse(f"np.{function.__name__}")
-        return _FUNCTIONS[function](*arguments, **keywords)
+        return FUNCTIONS[function](*arguments, **keywords)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -190,7 +190,7 @@ def _full_like(a: Traced, fill_value: Any) -> Traced:
     return a.trace.run(trace_values.filled, a, fill_value)
 
 
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.real: lambda val: val.real,
     np.imag: lambda val: val.imag,
     np.angle: _angle,

@@ -19,6 +19,8 @@ _current_stream = cupy.cuda.get_current_stream
 
 
 class CuPyArrays(Library):
+    is_always_writable = True
+
     def look(self, array: Any) -> tuple[Hashable, int]:
         data = array.data
         address = data.ptr

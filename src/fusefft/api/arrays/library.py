@@ -81,9 +81,12 @@ class Library(ABC):
     Attributes:
         is_direct: Whether `look` takes the user's own array, and work on it needs no `acquire` or
             `release`. Only then can a call take the shortcut.
+        is_always_writable, has_autograd: They let the shortcut skip `is_writable` and `written`.
     """
 
     is_direct = True
+    is_always_writable = False
+    has_autograd = False
 
     def adopt(self, array: Any, stream: Stream) -> Any:
         """The array itself, or a stand-in for it. `stream` is the one the user named, if any."""
@@ -105,6 +108,10 @@ class Library(ABC):
     @abstractmethod
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, Address]:
         """An owner and its memory. The owner may go as soon as the work is queued on `stream`."""
+
+    def twin_allocator(self) -> Allocator | None:
+        """A quicker one, if there is one, for a result that is laid out just as the input is."""
+        return None
 
     def has_dtype(self, element: Element) -> bool:
         """Whether there are such arrays; complex ones that there are not come as Pairs."""

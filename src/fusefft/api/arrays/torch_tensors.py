@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -22,20 +22,34 @@ _NO_MEMORY = -1
 _current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
+def _raise_translated(error: RuntimeError) -> NoReturn:
+    if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
+        raise MemoryError(str(error)) from error
+    raise error
+
+
 def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Allocator:
     def allocate(like: Any, stream: Stream) -> tuple[Any, int]:
         try:
             tensor = torch.empty(size=shape, dtype=dtype, device=device)  # quickest by keyword
         except RuntimeError as error:
-            if isinstance(error, torch.cuda.OutOfMemoryError) or "allocate memory" in str(error):
-                raise MemoryError(str(error)) from error
-            raise
+            _raise_translated(error)
         return tensor, tensor.data_ptr()
 
     return allocate
 
 
+def _allocate_twin(like: Any, stream: Stream) -> tuple[Any, int]:
+    try:
+        tensor = torch.empty_like(like)
+    except RuntimeError as error:
+        _raise_translated(error)
+    return tensor, tensor.data_ptr()
+
+
 class TorchTensors(Library):
+    is_always_writable = has_autograd = True
+
     def look(self, array: Any) -> tuple[Hashable, int]:
         try:
             address, shape, strides = array.data_ptr(), array.shape, array.stride()
@@ -63,6 +77,9 @@ class TorchTensors(Library):
     ) -> Allocator:
         device = torch.device("cpu" if place is None else str(place).replace("hip", "cuda"))
         return _allocator(shape, getattr(torch, str(element)), device)
+
+    def twin_allocator(self) -> Allocator | None:
+        return _allocate_twin
 
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
         return _allocator((nbytes,), torch.uint8, like.device)(like, stream)
