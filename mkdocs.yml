@@ -25,7 +25,11 @@ plugins:
           paths: [src]
           options:
             # The keywords that all transforms share are one **options in the source.
-            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
+              returns_multiple_items: false
+              returns_named_value: false
             docstring_section_style: list
             members_order: __all__
             separate_signature: true

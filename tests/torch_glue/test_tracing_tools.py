@@ -83,6 +83,13 @@ def test_out_in_a_graph(random, compiled):
     assert_close(x, expected)
 
 
+def test_pairs_and_out_in_a_batch_and_a_graph(random, compiled):
+    x = random((3, 4, 2), torch.bfloat16, False)
+    out = torch.empty(3, 6, device=x.device)
+    compiled(torch.vmap(lambda x, out: fusefft.irfft(fusefft.Pairs(x), out=out)))(x, out)
+    assert_close(out, torch.fft.irfft(torch.view_as_complex(x.float())))
+
+
 def test_what_no_operator_can_say_breaks_the_graph(random, compiled):
     x, array = random((2, 4), requires_grad=False), np.arange(6.0)
     planned = fusefft.plan(fusefft.dct, x)
@@ -158,6 +165,8 @@ def test_a_callback_refuses_to_be_batched_or_traced(random):
     function, x = lambda x: fusefft.fft(x, load=abs), random((2, 4), requires_grad=False)
     with pytest.raises(RuntimeError, match=r"a callback cannot run under torch\.vmap"):
         torch.vmap(function)(x)
+    with pytest.raises(RuntimeError, match=r'"auto" cannot run under torch\.vmap'):
+        torch.vmap(partial(fusefft.fft, scale="auto"))(x)
     with pytest.raises(RuntimeError, match="a callback cannot be traced"):
         make_fx(function)(x)
 
