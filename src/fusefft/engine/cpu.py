@@ -81,7 +81,7 @@ class CpuLaunch:
         packed = self._pack(*self._pick(values))
         if self._is_brief and (workers == 1 or self._most_threads == 1):
             scratch = threads.scratch(self._scratch_bytes)
-            self._run(self._program, packed, scratch, None, threads.UNLIMITED)
+            self._run(self._program, packed, scratch.address, None, threads.UNLIMITED)
         else:
             work = partial(self._run, self._program, packed)
             threads.share(work, self._scratch_bytes, min(workers, self._most_threads), self._claims)

@@ -46,8 +46,9 @@ class PrimeRoots:
         half = self.prime // 2
         firsts = np.minimum(np.arange(0, half, BINS), half - BINS) + 1
         exponents = (firsts[:, None, None] + np.arange(BINS)) * np.arange(1, half + 1)[:, None]
-        roots = unit_roots(np.arange(self.prime), self.prime, precision)
-        return roots.take(exponents.ravel() % self.prime)
+        roots: Array = unit_roots(np.arange(self.prime), self.prime, precision)
+        roots = roots[exponents.ravel() % self.prime]
+        return roots
 
 
 def _sum(name: str) -> Complex:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -55,11 +56,12 @@ def compile_source(source: str, target: Target) -> Binary:
 
     def produce() -> Binary:
         with _using_llvm, llvm.create_context() as context:
+            machine = _compiling_machine(target)
             try:
                 with llvm.parse_assembly(source, context) as module:
-                    module.triple = target.triple
+                    module.triple, module.data_layout = target.triple, str(machine.target_data)
                     module.verify()
-                    return Binary(_compiling_machine(target).emit_object(module))
+                    return Binary(machine.emit_object(module))
             except RuntimeError as error:
                 raise DeviceError(f"LLVM could not compile a routine: {error}") from error
 
@@ -75,12 +77,18 @@ class Code:
     def __init__(self, binary: Binary, name: str) -> None:
         with _using_llvm:
             empty, machine = llvm.parse_assembly(""), _machine(Target(host().triple, ""))
-            self._engine = llvm.create_mcjit_compiler(empty, machine)  # it owns both
-            self._engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
-            self._engine.finalize_object()
-            self.address: int = self._engine.get_function_address(name)
+            engine = llvm.create_mcjit_compiler(empty, machine)  # it owns both
+            weakref.finalize(self, _unload, engine).atexit = False
+            engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
+            engine.finalize_object()
+            self.address: int = engine.get_function_address(name)
         if not self.address:
             raise DeviceError(f"the compiled code has no function {name!r}")
+
+
+def _unload(engine: Any) -> None:
+    with _using_llvm:
+        engine.close()
 
 
 @cache

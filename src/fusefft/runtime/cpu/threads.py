@@ -22,14 +22,13 @@ class _Scratch(threading.local):
     """Each thread's own tile. It holds nothing between two calls of a Work."""
 
     def __init__(self) -> None:
-        self.nbytes, self.address = -1, 0
+        self._memory, self._nbytes = HostMemory(0), 0
 
-    def reserve(self, nbytes: int) -> int:
-        if nbytes > self.nbytes:
-            self._memory = HostMemory(nbytes)
+    def reserve(self, nbytes: int) -> HostMemory:
+        if nbytes > self._nbytes:
+            self._memory, self._nbytes = HostMemory(nbytes), nbytes
             self._memory.bytes.fill(0)  # idle lanes compute on it, and subnormals are slow
-            self.nbytes, self.address = nbytes, self._memory.address
-        return self.address
+        return self._memory
 
 
 scratch = _Scratch().reserve
@@ -83,7 +82,8 @@ def share(work: Work, scratch_bytes: int, threads: int, claims_between_signals: 
         seat = next(offered)
         if seat.acquire(blocking=False):
             try:
-                work(scratch(scratch_bytes), address, UNLIMITED)
+                if counter[8] < _PAST_EVERY_TILE:
+                    work(scratch(scratch_bytes).address, address, UNLIMITED)
             except MemoryError:
                 pass  # the others do its share
             finally:
@@ -92,7 +92,8 @@ def share(work: Work, scratch_bytes: int, threads: int, claims_between_signals: 
     try:
         for _ in seats:
             _pool.requests.put(assist)
-        while work(scratch(scratch_bytes), address, claims_between_signals):
+        memory = scratch(scratch_bytes)
+        while work(memory.address, address, claims_between_signals):
             pass
     finally:
         interruption = None
