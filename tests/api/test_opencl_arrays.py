@@ -81,6 +81,16 @@ def test_a_sub_buffer_is_seen_to_overlap_its_parent(cl, queue):
     assert_close(fusefft.fft(whole[:4096], out=out).get(), reference("fft", values[:4096]))
 
 
+def test_a_memory_pool(cl, queue):
+    tools = importlib.import_module("pyopencl.tools")
+    pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+    x = cl.array.to_device(queue, VALUES, allocator=pool)
+    assert_close(
+        fusefft.irfft2(fusefft.fft(x, out=x)).get(), reference("irfft2", reference("fft", VALUES))
+    )
+    assert pool.active_blocks == 1
+
+
 def test_refusals(cl, queue):
     x = cl.array.to_device(queue, VALUES)
     elsewhere = cl.CommandQueue(cl.Context([queue.device]))
@@ -88,6 +98,11 @@ def test_refusals(cl, queue):
         fusefft.fft(x, out=cl.array.to_device(elsewhere, VALUES))
     with pytest.raises(ValueError, match="another device or context"):
         fusefft.plan(fusefft.fft, x)(x, stream=elsewhere)
+    with pytest.raises(ValueError, match="it is in another context"):
+        fusefft.plan(fusefft.fft, x)(cl.array.to_device(elsewhere, VALUES))
+    for strides in ((8,), (-8,)):
+        with pytest.raises(ValueError, match="of a buffer of 960"):
+            fusefft.fft(cl.array.Array(queue, (121,), "c8", data=x.data, strides=strides))
     frozen = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY, x.nbytes)
     with pytest.raises(ValueError, match="read-only"):
         fusefft.fft(x, out=cl.array.Array(queue, x.shape, "c8", data=frozen))

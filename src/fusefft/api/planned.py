@@ -196,15 +196,19 @@ def stream_on(device: Device, stream: Any) -> Stream:
 def check_match(what: str, operand: Operand, example: Form) -> None:
     form = operand.form
     if form is not example and (form.outward != example.outward or form.place is not example.place):
-        raise ValueError(
-            f"{what} does not match the plan's example: it is {_told(form)}, not {_told(example)}"
-        )
+        found, expected = _told(form), _told(example)
+        difference = "in another context" if found == expected else f"{found}, not {expected}"
+        raise ValueError(f"{what} does not match the plan's example: it is {difference}")
 
 
 def _told(form: Form) -> str:
     layout = form.layout
     strides = tuple(step * layout.scalar.size for step in layout.strides)
     kind = f"planar {form.element}" if layout.is_planar else form.element
+    if layout.imag_strides is not None:
+        strides += tuple(step * layout.scalar.size for step in layout.imag_strides)
+    elif layout.imag_offset not in (None, 1):
+        strides += ((layout.imag_offset or 0) * layout.scalar.size,)
     return f"{kind} of shape {layout.shape} and strides {strides} on {place_name(form.place)}"
 
 

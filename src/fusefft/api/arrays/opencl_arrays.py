@@ -11,6 +11,7 @@ import pyopencl.array
 
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
 from fusefft.api.elements import Element, element_of, numpy_dtype
+from fusefft.api.overlap import Plane
 from fusefft.api.views import Table
 from fusefft.runtime.device import Device, Stream
 from fusefft.runtime.opencl import BufferAddress, device_for_queue
@@ -25,13 +26,24 @@ def _address(array: Any) -> BufferAddress:
     return BufferAddress(array.base_data, int(array.offset))
 
 
+def _check_buffer(array: Any) -> None:
+    """pyopencl itself lets an array describe memory that its buffer does not have."""
+    if not isinstance(array.base_data, cl.MemoryObjectHolder):
+        raise TypeError("a pyopencl array must lie in a buffer, not in shared virtual memory")
+    plane = Plane.of(array.shape, array.strides, array.dtype.itemsize)
+    low, high = array.offset + plane.low, array.offset + plane.high
+    size = array.base_data.get_info(cl.mem_info.SIZE)
+    if low < 0 or high > size:
+        raise ValueError(f"the pyopencl array spans bytes {low} to {high} of a buffer of {size}")
+
+
 class OpenCLArrays(Library):
     is_direct = False
 
     def adopt(self, array: Any, stream: Stream) -> Any:
         """An array without a queue gets one. The stand-in shares its list of events."""
-        if array.size and not isinstance(array.base_data, cl.MemoryObjectHolder):
-            raise TypeError("a pyopencl array must lie in a buffer, not in shared virtual memory")
+        if array.size:
+            _check_buffer(array)
         if array.queue is not None:
             return array
         is_usable = isinstance(stream, cl.CommandQueue) and stream.context == array.context
