@@ -43,7 +43,11 @@ def choices_of(plan: Outline) -> Data:
 def _way_data(step: Pass, way: Schedule | Queue | None) -> Data:
     data: dict[str, Any] = {"anchors": sum(map(is_anchor, step.operations))}
     if isinstance(way, Queue):
-        data |= {"lag": way.lag, "parts": [_way_data(*part) for part in way.parts]}
+        data |= {
+            "lag": way.lag,
+            "slots": way.slots,
+            "parts": [_way_data(*part) for part in way.parts],
+        }
     elif way:
         data |= {
             "radices": [list(radices) for radices in way.staging.radices],
@@ -113,12 +117,12 @@ def _way(step: Pass, data: Data, limits: Limits) -> Schedule | Queue:
     if "parts" not in data:
         return _schedule(step, data, limits, None)
     items = queues.item_group(step)
-    _require(limits.blocks_can_wait and items and data["lag"] > 0, "queue")
+    _require(limits.blocks_can_wait and items and 0 < data["lag"] < data["slots"], "queue")
     parts = _cut_at(step, [part["anchors"] for part in data["parts"]])
     schedules = [_schedule(*each, limits, items) for each in zip(parts, data["parts"], strict=True)]
     shapes = {(schedule.threads, schedule.blocks, schedule.cluster) for schedule in schedules}
     _require(shapes == {(schedules[0].threads, schedules[0].blocks, 1)}, "queue")
-    return queues.queue_of(step, parts, schedules, data["lag"])
+    return queues.queue_of(step, parts, schedules, data["lag"], data["slots"])
 
 
 def _schedule(step: Pass, data: Data, limits: Limits, items: LineGroup | None) -> Schedule:

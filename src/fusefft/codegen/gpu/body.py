@@ -62,12 +62,19 @@ class Body:
 
     Args:
         tile_bytes: What the tile may grow to by padding.
+        gate: What must be done before any thread stores to memory; it is left as late as can be.
     """
 
     def __init__(
-        self, whole: Pass, schedule: Schedule, tile: Tile, limits: Limits, tile_bytes: int
+        self,
+        whole: Pass,
+        schedule: Schedule,
+        tile: Tile,
+        limits: Limits,
+        tile_bytes: int,
+        gate: Sequence[Statement] = (),
     ) -> None:
-        self.whole, self.schedule, self.tile = whole, schedule, tile
+        self.whole, self.schedule, self.tile, self.gate = whole, schedule, tile, gate
         self.thread = int_variable(THREAD, 0, schedule.threads - 1)
         self.steps = steps_of(whole, schedule.staging)
         self.spread: Spread | None = None
@@ -194,6 +201,8 @@ class Body:
     def _statements(self, phase: _Phase) -> list[Statement]:
         rounds = [self._round(phase, points) for points in phase.rounds]
         statements: list[Statement] = []
+        if phase.target is None and self.gate:
+            statements += [*self.gate, *[Barrier()] * (phase.source is None)]
         if phase.source is None:
             statements += [Barrier("start")] * phase.is_remote
         else:

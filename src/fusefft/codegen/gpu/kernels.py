@@ -96,7 +96,8 @@ def _queue(whole: Pass, queue: Queue, limits: Limits) -> Program:
             load_cache="coherent" if number else "stream",
             store_cache="stream" if is_last else "",
         )
-        body = Body(step, schedule, place, limits, budget)
+        gate = tickets.slot_freed(item, number) if step.target.name.startswith(RING) else []
+        body = Body(step, schedule, place, limits, budget, guarded(leads, gate))
         tile_bytes = max(tile_bytes, body.shared_bytes)
         done: list[Statement] = []
         if not is_last or step.source.name.startswith(RING):
@@ -109,7 +110,7 @@ def _queue(whole: Pass, queue: Queue, limits: Limits) -> Program:
     start = [
         TakeTicket(tickets.counters, as_int(0), taken),
         StoreWord(words, as_int(word // 4), taken),
-        *tickets.waits(taken),
+        *tickets.input_ready(taken),
     ]
     share = Declare(ticket, load_int(words, as_int(word // 4)))
     statements = [*guarded(leads, start), Barrier(), share, *work]
@@ -145,17 +146,17 @@ class _Tickets:
     def counter(self, item: Int, part: int) -> tuple[Buffer, Int]:
         return self.counters, item * len(self.tiles) + part + 1
 
-    def waits(self, ticket: Int) -> list[Statement]:
-        """For the item's previous pass, and for the last reader of the ring's slot."""
+    def input_ready(self, ticket: Int) -> list[Statement]:
+        """Waits for the item's previous pass."""
         statements: list[Statement] = []
-        for part, (step, _) in enumerate(self.queue.parts):
+        for part in range(1, len(self.tiles)):
             is_mine, item, _ = self.decode(ticket, part)
-            waits: list[Statement] = []
-            if part:
-                waits.append(AwaitCount(*self.counter(item, part - 1), self.tiles[part - 1]))
-            if step.target.name.startswith(RING):
-                earlier = item - self.queue.slots
-                freed = AwaitCount(*self.counter(earlier, part + 1), self.tiles[part + 1])
-                waits += guarded(earlier >= 0, [freed])
-            statements += guarded(is_mine, waits)
+            wait = AwaitCount(*self.counter(item, part - 1), self.tiles[part - 1])
+            statements += guarded(is_mine, [wait])
         return statements
+
+    def slot_freed(self, item: Int, part: int) -> list[Statement]:
+        """Waits for the last reader of the ring's slot that this part is about to fill."""
+        earlier = item - self.queue.slots
+        wait = AwaitCount(*self.counter(earlier, part + 1), self.tiles[part + 1])
+        return guarded(earlier >= 0, [wait])

@@ -141,18 +141,20 @@ def queue_time(
     items = item_group(whole)
     assert items is not None
     # The cache must hold a ring whole, and of the target what lies between two passes.
-    held = sum(2 * lag if part.source.name.startswith(RING) else lag + 1 for part in parts[1:])
+    rings = sum(part.source.name.startswith(RING) for part in parts)
+    held = rings * slots_for(lag) + (len(parts) - 1 - rings) * (lag + 1)
     crowding = held * item_bytes(whole, items) / (limits.cache_bytes * rates.queue_cache)
     missed = 1 - 1 / (1 + crowding**3)
     total = Demand(*(sum(each) for each in zip(*demands, strict=True)))
     loads, stores = demands[0].loads, demands[-1].stores
+    stall = rates.queue_stall + rates.ring_stall * rings
     time = total._replace(
         loads=loads + (total.loads - loads) * missed,
         stores=stores + (total.stores - stores) * missed,
-        latency=total.latency * (1 + rates.queue_stall * np.maximum(rates.queue_lead - lead, 0)),
+        latency=total.latency * (1 + stall * np.maximum(rates.queue_lead - lead, 0)),
     ).time(rates)
     filling = (len(parts) - 1) * lag / item_count(whole, items) / 4
-    return time * (1 + filling + rates.queue_part * (len(parts) - 2))
+    return time * (1 + filling + rates.queue_part * (len(parts) - 2) + rates.ring * rings)
 
 
 def ranked(
@@ -176,8 +178,15 @@ def ranked(
     return [(cost, queue) for queue, cost in found.items()]
 
 
-def queue_of(whole: Pass, parts: Sequence[Pass], schedules: Sequence[Schedule], lag: int) -> Queue:
-    items = item_group(whole)
+def slots_for(lag: Array) -> Array:
+    """A slot is free `lag + 1` rounds on. Its next writer waits late, so less slack will do."""
+    return lag + 1 + lag // 2
+
+
+def queue_of(
+    whole: Pass, parts: Sequence[Pass], schedules: Sequence[Schedule], lag: int, slots: int = 0
+) -> Queue:
+    items, slots = item_group(whole), slots or slots_for(lag)
     assert items is not None
-    steps = connected(whole, parts, items, 2 * lag)
-    return Queue(tuple(zip(steps, schedules, strict=True)), items, lag, 2 * lag)
+    steps = connected(whole, parts, items, slots)
+    return Queue(tuple(zip(steps, schedules, strict=True)), items, lag, slots)

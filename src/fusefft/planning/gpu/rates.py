@@ -59,6 +59,8 @@ class Rates:
     queue_lead: float
     queue_stall: float
     queue_traffic: float
+    ring: float
+    ring_stall: float
     queue_part: float
     # The whole
     launch: float
