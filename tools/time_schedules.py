@@ -88,7 +88,7 @@ def prepared(task: tuple[Sample, str]) -> tuple[Sample, gpu.Blueprint, Binary]:
     source = render(program.kernel, "cuda")
     binary = compile_for(source.text, architecture)
     sample = replace(sample, registers=binary.registers, spilled_bytes=binary.spilled_bytes)
-    return sample, gpu.blueprint(sample.step, sample.way, program, source, {}), binary
+    return sample, gpu.blueprint(sample.step, sample.way, program, source, gpu.Tables()), binary
 
 
 class Bench:

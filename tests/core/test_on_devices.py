@@ -47,7 +47,9 @@ def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accel
     found = list(variants(case, device.limits))
     random.Random(0).shuffle(found)
     for kind, plan in {kind_of(way): plan for way, plan in found}.items():
-        kernels = [gpu.compiled(piece.step, piece.way, device, {})[1:] for piece in plan.pieces]
+        kernels = [
+            gpu.compiled(piece.step, piece.way, device, gpu.Tables())[1:] for piece in plan.pieces
+        ]
         launches = [gpu.GpuLaunch(*kernel, device) for kernel in kernels]
         executable = Executable(case.problem, device, launches, *place_regions(plan.regions))
         first, *others = (run(executable, case) for _ in range(3))

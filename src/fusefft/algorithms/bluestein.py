@@ -16,7 +16,7 @@ import numpy as np
 from fusefft.algorithms.elementwise import ComplexMap, inverted
 from fusefft.algorithms.filters import filtered
 from fusefft.algorithms.fourstep import Merge
-from fusefft.algorithms.roots import Array, unit_roots
+from fusefft.algorithms.roots import Array, as_table, double_roots
 from fusefft.algorithms.windows import Crop, Resize
 from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
@@ -29,16 +29,17 @@ def shortest_convolution(length: int) -> int:
 
 def wide_spectrum(taps: Array, precision: Scalar) -> Array:
     """A filter's response over its length, computed one precision up where the platform can."""
-    if precision is Scalar.FLOAT32:
-        return (np.fft.fft(taps) / len(taps)).astype(np.complex64)
-    return (np.fft.fft(taps.astype(np.clongdouble)) / len(taps)).astype(np.complex128)
+    wide = taps if precision is Scalar.FLOAT32 else taps.astype(np.clongdouble)
+    return as_table(np.fft.fft(wide) / len(taps), precision)
 
 
 def _chirp(length: int, precision: Scalar) -> Array:
-    position = np.arange(length, dtype=np.int64)
+    """As complex128, exact to `precision`. The second half mirrors the first."""
+    position = np.arange(length // 2 + 1, dtype=np.int64)
     high, low = np.divmod(position, 1 << 16)  # the square itself could overflow
     squares = (position * high % (2 * length) << 16) + position * low
-    return unit_roots(squares, 2 * length, precision)
+    half = double_roots(squares, 2 * length, precision)
+    return np.concatenate([half, half[(length - 1) // 2 : 0 : -1] * (-1) ** length])
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Chirp(ComplexMap):
         return self.length
 
     def values(self, precision: Scalar) -> Array:
-        return _chirp(self.length, precision)
+        return as_table(_chirp(self.length, precision), precision)
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         return value * env.lookup(self, index[self.dim])
@@ -73,7 +74,7 @@ class ChirpResponse(ComplexMap):
         return self.padded
 
     def values(self, precision: Scalar) -> Array:
-        chirp = _chirp(self.length, Scalar.FLOAT64).conjugate()
+        chirp = _chirp(self.length, precision).conjugate()
         taps = np.zeros(self.padded, np.complex128)
         taps[: self.length] = chirp
         taps[self.padded - self.length + 1 :] = chirp[:0:-1]

@@ -39,12 +39,23 @@ def unit_root(exponent: int, order: int) -> complex:
 
 def unit_roots(exponents: Array, order: int, precision: Scalar = Scalar.FLOAT64) -> Array:
     """The roots for a flat array of integers, as complex numbers of `precision`."""
+    return as_table(double_roots(exponents, order, precision), precision)
+
+
+def as_table(numbers: Array, precision: Scalar) -> Array:
+    return numbers.astype(
+        np.complex64 if precision is Scalar.FLOAT32 else np.complex128, copy=False
+    )
+
+
+def double_roots(exponents: Array, order: int, precision: Scalar) -> Array:
+    """As complex128, but only as exact as `precision` needs."""
     exponents = np.asarray(exponents, np.int64) % order
     if precision is Scalar.FLOAT32:
         roots: Array = np.exp(exponents * (-2j * math.pi / order))
         parts = roots.view(np.float64)
         parts[np.abs(parts) < 1e-15] = 0  # at the quarter turns
-        return roots.astype(np.complex64)
+        return roots
     pieces = range(0, len(exponents), _PIECE)
     return np.concatenate([_products(exponents[at : at + _PIECE], order) for at in pieces])
 

@@ -29,7 +29,7 @@ def launches(
 
     def draw() -> Drawn:
         chosen = plan()
-        tables: gpu.Tables = {}
+        tables = gpu.Tables()
         with ThreadPoolExecutor(len(chosen.pieces)) as pool:
             jobs = [pool.submit(gpu.compiled, p.step, p.way, device, tables) for p in chosen.pieces]
         kernels = [job.result()[1:] for job in jobs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ import numpy as np
 from fusefft.codegen.gpu.kernels import FIRST_TILE, Program, generate
 from fusefft.engine.explanation import explain_way
 from fusefft.engine.launch import Values
-from fusefft.ir.memory import ConstantTable
+from fusefft.ir.memory import ConstantTable, Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
@@ -21,8 +22,19 @@ from fusefft.runtime.device import Binary, Device, Entry, Stream
 TOLERATED_SPILL_BYTES = 40
 """More than this usually costs more than one block fewer on each core does."""
 
-Tables = dict[ConstantTable, bytes]
-"""The tables computed so far, which a plan's kernels share."""
+
+class Tables:
+    """Computes each table once for all of a plan's kernels, which are compiled side by side."""
+
+    def __init__(self) -> None:
+        self._known: dict[ConstantTable, bytes] = {}
+        self._lock = threading.Lock()
+
+    def contents(self, table: ConstantTable, precision: Scalar) -> bytes:
+        with self._lock:
+            if table not in self._known:
+                self._known[table] = table.values(precision).tobytes()
+            return self._known[table]
 
 
 @dataclass(frozen=True)
@@ -48,9 +60,8 @@ def blueprint(
 ) -> Blueprint:
     kernel, tables = program.kernel, bytearray(source.table_bytes)
     for table, start in source.tables:
-        if table not in known:
-            known[table] = table.values(step.precision).tobytes()
-        tables[start : start + len(known[table])] = known[table]
+        contents = known.contents(table, step.precision)
+        tables[start : start + len(contents)] = contents
     return Blueprint(
         source.text,
         Entry(kernel.name, source.signature, kernel.threads, kernel.shared_bytes, kernel.cluster),

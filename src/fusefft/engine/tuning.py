@@ -45,7 +45,7 @@ def measure(problem: Problem, device: Device) -> tuple[Outline, float]:
         policy.breadth = 2
     plans = outlines(problem, policy, _SLACK)
     plans = [plan for plan in plans if plan.cost < _SLACK * plans[0].cost]
-    tables: gpu.Tables = {}
+    tables = gpu.Tables()
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         compiling = [
             [
