@@ -7,7 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from worlds import on_threads
+from support.accuracy import assert_close, reference
+from support.guarded import Guarded
+from worlds import indices, on_threads
 
 import fusefft
 from fusefft.distributed.boxes import Place
@@ -157,6 +159,20 @@ def test_an_exchange_copies_each_element_once(kind):
     steps = forecast(whole, laid_out(layout, whole.source.shape, 4)).steps
     copied = sum(step.source.box.size for step in steps if isinstance(step, Copy))
     assert copied <= 2 * math.prod(shape[:2]) * 130 // 4
+
+
+def test_a_plan_keeps_its_route_where_one_rank_needs_other_kernels():
+    """The last rank's brick is less aligned than its example."""
+    x = indices((4, 6, 4), np.float32)
+
+    def scenario(world):
+        xd = world.distribute(x, "pencil")
+        plan, (brick,) = fusefft.plan(fusefft.rfftn, xd), xd.bricks
+        moved = Guarded(brick.array, offset=world.rank // 3).array
+        xd = fusefft.DistributedArray(x.shape, [fusefft.Brick(brick.lower, moved)], world.comm)
+        assert_close(plan(xd).gather(), reference("rfftn", x))
+
+    on_threads(4, scenario)
 
 
 def test_a_run_sends_and_allocates_what_its_plan_says():

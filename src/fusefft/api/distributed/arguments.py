@@ -55,11 +55,9 @@ class Arrays(NamedTuple):
         return [brick for array in self.all_held for brick in array.filled.values()]
 
     def forms(self) -> Hashable:
+        """All that a prepared call depends on. The team itself stays out of the cache."""
         team = self.source.spread.team
-        return (team.rank, team.size, self.target is None), *[
-            (*spread[1:3], *spread.devices.items(), *spread[4:], *[b.form for b in bricks.values()])
-            for spread, bricks in self.all_held
-        ]
+        return team.rank, team.size, self.target is None, *[array.key for array in self.all_held]
 
     def aliasing(self) -> tuple[Aliasing, frozenset[int]]:
         """How `out` relates to the input, as for a schedule, and the parameters that it meets."""
@@ -155,6 +153,7 @@ def terms_of(intent: Intent, scale: float, arrays: Arrays) -> Terms:
         "scale": "auto" if settings.auto_scale else str(scale if settings.scaled else None),
         "on_overflow": "raise" if settings.raises else "ignore",
         "out": described(arrays.target.spread) if arrays.target else "none",
+        "the gaps in out": str(arrays.target and not arrays.target.spread.is_gapless),
         "out_dtype": str(settings.stored),
         "out_layout": out_layout,
         **{f"the callback {role}": str(getattr(specification, role)) for role in ROLES},

@@ -7,7 +7,7 @@ from typing import Any
 
 from fusefft.api.cache import CALLS
 from fusefft.api.distributed.arguments import describe, terms_of
-from fusefft.api.distributed.preparing import prepare
+from fusefft.api.distributed.preparing import course_of, prepare
 from fusefft.api.distributed.running import Launch
 from fusefft.api.distributed.spreads import spread_of
 from fusefft.api.settling import Request
@@ -24,9 +24,8 @@ def receive(
             key = intent, arrays.forms(), aliasing
             prepared = CALLS.get(key)
             if prepared is None:
-                prepared = prepare(intent, arrays, aliasing)
+                prepared = prepare(intent, course_of(intent, arrays), arrays, aliasing)
                 CALLS.put(key, prepared)
-            launch = Launch(
-                stack, prepared, arrays, options.get("out"), arrays.source.spread.devices
-            )
+            terms |= prepared.course.terms()
+            launch = Launch(stack, prepared, arrays, options.get("out"))
         return launch.run(scale, workers)

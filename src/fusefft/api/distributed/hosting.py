@@ -7,7 +7,7 @@ element. That serves every type, including those that NumPy lacks.
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from fusefft.api.elements import Element
 from fusefft.api.overlap import planes_of
 from fusefft.api.running import ordered
 from fusefft.distributed.boxes import Box, Distribution, Shape
-from fusefft.distributed.regions import Region
+from fusefft.distributed.regions import Region, same_bytes
 from fusefft.distributed.team import Team
 from fusefft.distributed.transport import host_array
 from fusefft.ir.memory import Scalar
+from fusefft.runtime.device import Accelerator
 
 Bits = np.ndarray[Any, Any]
 
@@ -69,14 +70,28 @@ def read_into(bits: Bits, operand: Operand, own: Box, box: Box) -> None:
 
 
 def fill(brick: Operand, box: Box, whole: Operand) -> None:
-    """Copies a box of the whole array to a new brick."""
+    """Copies a box of the whole array to a new brick; a block that is in reach, directly."""
     device, element, layout = brick.form.place, brick.form.element, brick.form.layout
+    own, origin = Box.whole(whole.form.layout.shape), whole.form.place
+    part = Region.of(own, whole.form.layout, 0, None).within(box)
+    if (
+        device
+        and origin
+        and same_bytes(part.layout, layout)
+        and cast(Accelerator, device).reach(origin)
+    ):
+        with ordered(origin, [whole], None) as ready, ordered(device, [brick], None) as stream:
+            origin.synchronize(ready)
+            source = whole.addresses[0] + part.offsets[0]
+            cast(Accelerator, device).copy(brick.addresses[0], source, layout.nbytes, stream)
+            device.synchronize(stream)
+        return
     if device is None:
         shape, size = (*box.shape, 2 if element.is_complex else 1), element.scalar.size
         bits = host_array(brick.addresses[0], shape, [size * s for s in (*layout.strides, 1)], size)
     else:
         bits = new_bits(box.shape, element)
-    read_into(bits, whole, Box.whole(whole.form.layout.shape), box)
+    read_into(bits, whole, own, box)
     if device is not None:
         with ordered(device, [brick], None) as stream:
             device.upload(brick.addresses[0], bits, stream)

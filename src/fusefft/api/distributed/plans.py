@@ -11,7 +11,7 @@ from fusefft.api.arrays.operands import operand_of
 from fusefft.api.cache import Cache
 from fusefft.api.dispatch import Invocation
 from fusefft.api.distributed.arguments import Arrays, adopt_all, bound, describe, terms_of
-from fusefft.api.distributed.preparing import prepare
+from fusefft.api.distributed.preparing import course_of, prepare
 from fusefft.api.distributed.running import Launch, workspace_needs
 from fusefft.api.distributed.spreads import Held, Spread, spread_of
 from fusefft.api.planned import MOST_VARIANTS, Immutable, check_match, check_parameter, stream_on
@@ -32,7 +32,8 @@ class _Example(NamedTuple):
     def check(self, what: str, array: Held) -> None:
         ours, theirs = self.spread.distribution, array.spread.distribution
         is_alike = (ours.boxes, ours.places) == (theirs.boxes, theirs.places)
-        if not is_alike or (array.spread.team, array.spread.element) != self.spread[0:3:2]:
+        is_alike &= array.spread.team is self.spread.team
+        if not is_alike or array.spread.element != self.spread.element:
             raise ValueError(
                 f"{what} does not match the plan's example: it is {array.spread.element} of shape "
                 f"{theirs.shape}, and must be {self.spread.element} of shape {ours.shape} in the "
@@ -52,7 +53,8 @@ class DistributedPlan(Immutable):
             self._intent, self._scale, arrays, given = describe(request, inputs, options)
             terms |= terms_of(self._intent, self._scale, arrays)
             aliasing = arrays.aliasing()
-            self._prepared = prepared = prepare(self._intent, arrays, aliasing, None, effort)
+            course = course_of(self._intent, arrays)
+            self._prepared = prepared = prepare(self._intent, course, arrays, aliasing, effort)
         self._source = _Example.of(arrays.source)
         self._parameters = {slot: _Example.of(array) for slot, array in arrays.parameters.items()}
         self._scalars = {name: value for name, value in given.items() if value.type.shape is None}
@@ -60,10 +62,7 @@ class DistributedPlan(Immutable):
         if arrays.target:
             self._result = _Example.of(arrays.target)
         else:
-            spread = arrays.source.spread._replace(
-                distribution=prepared.distribution, element=prepared.element, is_gapless=True
-            )
-            self._result = _Example(spread, {})
+            self._result = _Example(Spread(self._team, *course[1:]), {})
         self._variants = Cache(MOST_VARIANTS)
         self._variants.put((arrays.forms(), aliasing), prepared)
 
@@ -87,17 +86,16 @@ class DistributedPlan(Immutable):
             with self._team.agreement("a transform") as terms:
                 own_stream = None if stream is None else self._stream(stream)
                 arrays = self._checked(x, out, params, own_stream)
-                terms |= terms_of(self._intent, self._scale, arrays)
+                terms |= terms_of(self._intent, self._scale, arrays) | self._prepared.course.terms()
                 aliasing = arrays.aliasing()
                 key = arrays.forms(), aliasing
                 prepared = self._variants.get(key)
                 if prepared is None:
-                    prepared = prepare(self._intent, arrays, aliasing, self._result.spread)
+                    prepared = prepare(self._intent, self._prepared.course, arrays, aliasing)
                     self._variants.put(key, prepared)
                 listed = workspace if isinstance(workspace, list | tuple) else [workspace]
                 scratch = [operand_of(w, own_stream, True) for w in listed if w is not None]
-                devices = {**arrays.source.spread.devices, **self._result.spread.devices}
-                launch = Launch(stack, prepared, arrays, out, devices, own_stream, scratch)
+                launch = Launch(stack, prepared, arrays, out, own_stream, scratch)
             return launch.run(self._scale, self._workers)
 
     def _stream(self, stream: Any) -> Stream:
@@ -118,13 +116,13 @@ class DistributedPlan(Immutable):
             check_parameter(name, given, expected)
             if slot in self._parameters:
                 self._parameters[slot].check(f"the parameter {name!r}", given[name].value)
-        # Equal bricks may differ in what they remember, and that must not change the route.
+        # Arrays with equal bricks may know other devices, which the plan's route does not.
         return bound(specification, source._replace(spread=self._source.spread), target, given)
 
     @property
     def exchanges(self) -> int:
         """How often the data is redistributed."""
-        return sum(stage.exchange is not None for stage in self._prepared.stages)
+        return sum(stage.exchange is not None for stage in self._prepared.course.stages)
 
     @property
     def workspace_bytes(self) -> int:
@@ -134,7 +132,7 @@ class DistributedPlan(Immutable):
     @property
     def passes(self) -> int:
         """The trips that the transforms make through a device's memory, exchanges apart."""
-        stages = self._prepared.stages
+        stages = self._prepared.course.stages
         return sum(max((built.passes for built in self._built(s)), default=0) for s in stages)
 
     def sources(self) -> list[str]:
@@ -148,7 +146,7 @@ class DistributedPlan(Immutable):
 
     def _lines(self) -> Iterator[str]:
         exchanges = 0
-        for stage in self._prepared.stages:
+        for stage in self._prepared.course.stages:
             if stage.exchange is not None:
                 exchanges += 1
                 sent = traffic(self._prepared.execution.steps, self._team.rank, stage)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 from fusefft.api import cache
 from fusefft.api.distributed.arguments import Arrays, Intent
@@ -19,11 +20,12 @@ from fusefft.api.preparing import LONGEST, overflow_of, problem_of, store_into
 from fusefft.api.staging import layout_on
 from fusefft.distributed.boxes import Distribution
 from fusefft.distributed.execution import Execution
-from fusefft.distributed.grids import named_layout
+from fusefft.distributed.grids import named_layout, slabs
 from fusefft.distributed.regions import Region, dense_regions
 from fusefft.distributed.route import route
 from fusefft.distributed.schedule import Holdings, schedule
 from fusefft.distributed.stage import Stage
+from fusefft.distributed.team import Terms
 from fusefft.engine.executable import Executable
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
@@ -36,19 +38,32 @@ INPUT, OUTPUT = "input", "output"
 _measuring = threading.Lock()
 
 
-@dataclass(eq=False)
-class Prepared:
-    """Everything about a call but its addresses and numbers. It holds no communicator.
+class Course(NamedTuple):
+    """What must not depend on how one rank's arrays lie in memory, as the others follow it too.
 
     Attributes:
-        distribution, element: The result's.
         stages: None at all if the result is empty.
+        distribution, element, devices: The result's.
     """
 
-    intent: Intent
+    stages: Sequence[Stage]
     distribution: Distribution
     element: Element
-    stages: Sequence[Stage]
+    devices: Mapping[int, Device]
+
+    def terms(self) -> Terms:
+        return {
+            "the result": f"{self.element} in the bricks {self.distribution.digest}",
+            "the route": str([stage.parts.digest for stage in self.stages]),
+        }
+
+
+@dataclass(eq=False)
+class Prepared:
+    """Everything about a call but its addresses and numbers. It holds no communicator."""
+
+    intent: Intent
+    course: Course
     supplies: Supplies
     execution: Execution
     last_used: int = field(default=0, repr=False)
@@ -61,33 +76,37 @@ class Prepared:
         return any(built.problem == problem for built in self.execution.executables.values())
 
 
-def prepare(
-    intent: Intent,
-    arrays: Arrays,
-    aliasing: tuple[Aliasing, frozenset[int]],
-    result: Spread | None = None,
-    effort: str = "estimate",
-) -> Prepared:
-    """Without a word to the other ranks. A new result is like `result`, if that is given."""
+def course_of(intent: Intent, arrays: Arrays) -> Course:
     specification, source = intent.specification, arrays.source.spread
-    rank, shape = source.team.rank, specification.geometry.shape
+    shape, out = specification.geometry.shape, arrays.target.spread if arrays.target else None
     if max(specification.geometry.lengths, default=0) > LONGEST:
         raise ValueError("a transform may be at most 2**40 long")
-    result = arrays.target.spread if arrays.target else result
-    element = _stored(intent, source, result)
-    target = result.distribution if result else _named_target(intent, source.distribution)
-    devices = _devices(intent, arrays, {**source.devices, **(result.devices if result else {})})
-    stages = (
-        [] if 0 in shape else route(_problem(intent, source, element), source.distribution, target)
+    element = _stored(intent, source, out)
+    target = out.distribution if out else _named_target(intent, source.distribution)
+    if 0 in shape:
+        stages, target = [], target or slabs(shape, 0, source.distribution.sites)
+    else:
+        stages = route(_problem(intent, source, element), source.distribution, target)
+    return Course(
+        stages, target or stages[-1].results, element, out.devices if out else source.devices
     )
-    if target is None:
-        target = (
-            stages[-1].results if stages else named_layout("slab", shape, source.distribution.sites)
-        )
+
+
+def prepare(
+    intent: Intent,
+    course: Course,
+    arrays: Arrays,
+    aliasing: tuple[Aliasing, frozenset[int]],
+    effort: str = "estimate",
+) -> Prepared:
+    """Without a word to the other ranks."""
+    specification, source = intent.specification, arrays.source.spread
+    (stages, target, element, result_devices), rank = course, source.team.rank
+    devices = _devices(intent, arrays, {**source.devices, **result_devices})
     if arrays.target:
         outputs = _regions(OUTPUT, arrays.target, devices)
     else:
-        outputs = dense_regions(OUTPUT, target, Layout.contiguous(shape, *element), rank)
+        outputs = dense_regions(OUTPUT, target, Layout.contiguous(target.shape, *element), rank)
     needed: Counter[Device] = Counter()
     for region in () if arrays.target else outputs.values():
         needed[devices[region.device]] += region.layout.nbytes
@@ -110,13 +129,13 @@ def prepare(
         outputs,
         supplies.regions,
         aliasing[0],
-        result is None or result.is_gapless,
+        arrays.target is None or arrays.target.spread.is_gapless,
     )
     steps = schedule(stages, holdings) if stages else []
     execution = Execution(steps, devices, list(outputs.values()), build)
     for number, nbytes in execution.workspace_bytes.items():
         admit(devices[number], nbytes)
-    return Prepared(intent, target, element, stages, supplies, execution)
+    return Prepared(intent, course, supplies, execution)
 
 
 def _stored(intent: Intent, source: Spread, result: Spread | None) -> Element:

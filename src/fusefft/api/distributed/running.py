@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -33,7 +33,6 @@ class Launch:
         prepared: Prepared,
         arrays: Arrays,
         out: DistributedArray | None,
-        result_devices: Mapping[int, Device],
         stream: Stream = None,
         workspaces: Sequence[Operand] = (),
     ) -> None:
@@ -41,10 +40,9 @@ class Launch:
         source, execution = arrays.source, prepared.execution
         self._team = source.spread.team
         if out is None:
-            stays_half = source.spread.stays_half and prepared.element.scalar.is_narrow
-            spread = Spread(
-                self._team, prepared.distribution, prepared.element, result_devices, stays_half
-            )
+            _, distribution, element, devices = prepared.course
+            stays_half = source.spread.stays_half and element.scalar.is_narrow
+            spread = Spread(self._team, distribution, element, devices, stays_half)
             out = new_distributed(spread, list(source.bricks.values()), stream)
         self._out, self._target = out, arrays.target or held(out)
         operands = [*arrays.operands, *self._target.filled.values()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusefft.api.arrays.operands import Operand, operand_of
@@ -36,6 +36,12 @@ class Held(NamedTuple):
 
     spread: Spread
     bricks: Mapping[int, Operand]
+
+    @property
+    def key(self) -> Hashable:
+        _, distribution, element, devices, *flags = self.spread
+        forms = [brick.form for brick in self.bricks.values()]
+        return distribution, element, *devices.items(), *flags, *forms
 
     @property
     def filled(self) -> dict[int, Operand]:
