@@ -1,7 +1,6 @@
 """The examples on the manual's opening pages, which `api.test_documented` does not run."""
 
 import pytest
-
 from api.test_documented import blocks, check_examples
 
 NEEDS = {"index": [], "coming-from": [], "limits": [], "pytorch": ["torch", "jax"]}
