@@ -3,6 +3,7 @@
 import copy
 import doctest
 import gc
+import pickle
 import re
 import weakref
 from pathlib import Path
@@ -135,6 +136,14 @@ def test_a_long_trigonometric_transform_stays_spread(name, trig_type):
 def test_every_long_trigonometric_transform(name, trig_type, norm, length, dtype):
     x = random_array(length, dtype)
     scenarios.check(name, TWO.distribute(x), x, type=trig_type, norm=norm)
+
+
+def test_a_deep_copy_has_bricks_of_its_own():
+    xd = TWO.distribute(X)
+    scenarios.check("fftn", xd, X, out=copy.deepcopy(xd))
+    assert np.array_equal(xd.gather(), X)
+    with pytest.raises(TypeError, match="pickled"):
+        pickle.dumps(xd)
 
 
 def test_value_range():

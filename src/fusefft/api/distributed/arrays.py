@@ -5,6 +5,7 @@ The package imports this file, so all that does the work is imported only when i
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -118,6 +119,15 @@ class DistributedArray:
             "a DistributedArray serves as the input of a transform or of fftfilter, and as that "
             "call's out or parameter; for anything else use its bricks, or gather() it"
         )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> DistributedArray:
+        """New bricks, on the same devices and communicator."""
+        twin = object.__new__(DistributedArray)
+        twin._spread, twin._bricks = self._spread, copy.deepcopy(self._bricks, memo)
+        return twin
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a DistributedArray cannot be pickled; save its bricks, or gather() it")
 
     def __repr__(self) -> str:
         team, distribution, element, *_ = self._spread

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,6 +28,10 @@ class DeviceArray:
 
     def __repr__(self) -> str:
         return f"<array of {self._element} and shape {self.shape} on {self._device}>"
+
+    def __reduce__(self) -> NoReturn:
+        """A copy of the handle would free the memory a second time."""
+        raise TypeError("this array cannot be copied or pickled; take it over through DLPack")
 
     @property
     def dtype(self) -> Any:
