@@ -38,7 +38,7 @@ class Shortcut:
     def __init__(self, prepared: Prepared, host: str | None) -> None:
         assert prepared.executable is not None
         executable = prepared.executable
-        self.run = executable.run
+        self.run, self.direct = executable.run, executable.direct
         self.launch = (
             None if executable.regions or executable.passes > 1 else executable.launches[0]
         )
@@ -89,12 +89,15 @@ def attempt(
             _owner, scratch = library.scratch(shortcut.workspace_bytes, x, stream)
     except MemoryError:
         return None
-    values = {SOURCE: source, TARGET: target, SCALE: scale * shortcut.factor}
-    workers = 1 if shortcut.is_serial else workers or default_workers()
-    if shortcut.launch is None:
-        shortcut.run(values, scratch, stream, workers)
+    if shortcut.direct is not None:
+        shortcut.direct((source, target, scale * shortcut.factor), stream)
     else:
-        shortcut.launch(values, stream, workers)
+        values = {SOURCE: source, TARGET: target, SCALE: scale * shortcut.factor}
+        workers = 1 if shortcut.is_serial else workers or default_workers()
+        if shortcut.launch is None:
+            shortcut.run(values, scratch, stream, workers)
+        else:
+            shortcut.launch(values, stream, workers)
     if out is not None and library.has_autograd:
         library.written(out)
     return result

@@ -10,7 +10,6 @@ from dataclasses import astuple
 from fusefft.engine import gpu
 from fusefft.engine.fingerprint import generator_digest
 from fusefft.engine.gpu import Blueprint
-from fusefft.engine.launch import Launch
 from fusefft.engine.workspace import place_regions
 from fusefft.planning.outline import Outline
 from fusefft.runtime import disk_cache
@@ -24,7 +23,7 @@ _MOST_TABLE_BYTES = 6 << 20
 
 def launches(
     plan: Callable[[], Outline], key: Sequence[str], device: Device, admit: Callable[[int], None]
-) -> tuple[Sequence[Launch], Mapping[str, int]]:
+) -> tuple[Sequence[gpu.GpuLaunch], Mapping[str, int]]:
     binaries: dict[str, Binary] = {}
 
     def draw() -> Drawn:

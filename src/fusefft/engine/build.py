@@ -39,13 +39,13 @@ def build(
 
     if device.limits.is_cpu:
         launches, regions = _on_cpu(plan(), device)
-    else:
-        from fusefft.engine import blueprints
+        return Executable(problem, device, launches, *place_regions(regions))
+    from fusefft.engine import blueprints
 
-        about = records.subject(problem, device), problem, device.limits, record
-        key = list(map(repr, about))
-        launches, regions = blueprints.launches(plan, key, device, admit)
-    return Executable(problem, device, launches, *place_regions(regions))
+    about = records.subject(problem, device), problem, device.limits, record
+    kernels, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
+    direct = None if regions or len(kernels) > 1 else kernels[0].direct()
+    return Executable(problem, device, kernels, *place_regions(regions), direct)
 
 
 def _on_cpu(plan: Outline, device: Device) -> tuple[Sequence[Launch], Mapping[str, int]]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.engine.launch import Launch
+from fusefft.engine.launch import Direct, Launch
 from fusefft.errors import RangeError
 from fusefft.model import peak
 from fusefft.model.problem import Overflow, Problem
@@ -21,6 +21,7 @@ class Executable:
 
     Attributes:
         regions: Each part of the workspace by name, with its offset in bytes.
+        direct: The whole of a run, if that is one GPU kernel with no scratch and no parameters.
     """
 
     problem: Problem
@@ -28,6 +29,7 @@ class Executable:
     launches: Sequence[Launch]
     regions: Sequence[tuple[str, int]]
     workspace_bytes: int
+    direct: Direct | None = None
 
     @property
     def passes(self) -> int:

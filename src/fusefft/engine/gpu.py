@@ -5,19 +5,21 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
 from fusefft.codegen.gpu.kernels import FIRST_TILE, Program, generate
 from fusefft.engine.explanation import explain_way
-from fusefft.engine.launch import Values
+from fusefft.engine.launch import Direct, Values
 from fusefft.ir.memory import ConstantTable, Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
+from fusefft.model.problem import SCALE, SOURCE, TARGET
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
 from fusefft.render.c import Source, render
 from fusefft.render.c_expressions import TABLES
-from fusefft.runtime.device import Binary, Device, Entry, Stream
+from fusefft.runtime.device import Address, Binary, Device, Entry, Stream
 
 TOLERATED_SPILL_BYTES = 40
 """More than this usually costs more than one block fewer on each core does."""
@@ -113,6 +115,7 @@ class GpuLaunch:
             self._tables = device.allocate(len(plan.tables))
             self._constants[TABLES] = self._tables.address
             device.upload(self._tables.address, np.frombuffer(plan.tables, np.uint8))
+        self._arguments = plan.arguments
         self._template = [self._constants.get(name) for name in plan.arguments]
         self._open = [(at, n) for at, n in enumerate(plan.arguments) if n not in self._constants]
         self._blocks = plan.tiles * self._cluster
@@ -126,6 +129,20 @@ class GpuLaunch:
 
     def explain(self) -> str:
         return self._explanation
+
+    def direct(self) -> Direct | None:
+        """The launch by position, for the smallest calls, if it needs nothing else."""
+        names = [SOURCE, TARGET, SCALE, *self._constants]
+        is_plain = self._first_tile is None and all(name in names for name in self._arguments)
+        if self._counter_bytes or not is_plain or len(self._arguments) < 2:
+            return None
+        pick = itemgetter(*map(names.index, self._arguments))
+        start, blocks, constants = self._start, self._blocks, tuple(self._constants.values())
+
+        def launch(given: tuple[Address, Address, float], stream: Stream) -> None:
+            start(blocks, pick(given + constants), stream)
+
+        return launch
 
     def __call__(self, values: Values, stream: Stream, workers: int) -> None:
         if self._counter_bytes:

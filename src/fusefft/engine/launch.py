@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
-from fusefft.runtime.device import Stream
+from fusefft.runtime.device import Address, Stream
 
 Values = Mapping[str, Any]
 """A run's addresses and numbers, under the names that kernels know them by."""
+
+Direct = Callable[[tuple[Address, Address, float], Stream], None]
+"""`launch((source, target, scale), stream)`. Whoever keeps one must keep its executable too."""
 
 
 class Launch(Protocol):
