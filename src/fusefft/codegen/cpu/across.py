@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusefft.codegen.cpu.cases import by_cases
-from fusefft.codegen.cpu.lookahead import looking_ahead, sides_of
+from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Call, Program, Relative, coordinate
 from fusefft.codegen.cpu.radices import NEAR_BYTES, WORK_BYTES, Slots, radices_of, stage_calls
 from fusefft.codegen.cpu.roots import VectorEnvironment
-from fusefft.codegen.cpu.stages import SLOTS
+from fusefft.codegen.cpu.stages import SLOTS, fetching
 from fusefft.codegen.cpu.transfers import (
     Transfer,
     Writer,
+    run_counter,
     source_reader,
     stepped,
     stepping_loop,
@@ -73,6 +74,8 @@ class Across:
         self.first_group = Int.make("max", (end - self.groups, as_int(0)))
         self.group_count = end - self.first_group
         self.group = variable("group", 0, self.groups - 1)
+        self.tile_lines = min(self.groups * lanes, self.extent)
+        self.ahead = itinerary_boxes(step, {self.lane_dim: self.tile_lines})
 
     def _has_columns(self, strides: Strides) -> bool:
         """Whether lanes are closer in memory than a line's own elements."""
@@ -86,13 +89,13 @@ class Across:
             read, written = (
                 Relative(SCRATCH, WORK_BYTES + size * (n % 2)) for n in (number - 1, number)
             )
-            calls.append(Call(self._routine(number), {"read": read, "written": written}))
+            routine, rounds = self._routine(number)
+            calls.append(Call(routine, {"read": read, "written": written}, rounds))
             if dft := transfer.dft:
                 radices = radices_of(dft.length)
                 blocks = self.groups * math.prod(self._order(transfer).values()) // dft.length
                 calls += stage_calls(step.precision, self.lanes, radices, blocks, written.addend)
                 notes.append(f"radices {'x'.join(map(str, radices))}")
-        lines = min(self.groups * self.lanes, self.extent)
         sides = sides_of(step)
         across = [side.strides.get(self.lane_dim, 0) * self.lanes for side in sides]
         grid = [Axis(self.tiles, *(stride * self.groups for stride in across))]
@@ -100,10 +103,12 @@ class Across:
         shift = [-stride * self.missing_groups for stride in across]
         return Program(
             grid,
-            looking_ahead(step, calls, {self.lane_dim: lines}, shift),
+            looking_ahead(calls, self.ahead, shift),
             WORK_BYTES + size * min(2, len(self.transfers) - 1),
             self.groups * step.span.line_elements * work_of(self.transfers),
-            ", ".join([*notes, f"{self.lanes} lanes across lines", f"{lines} lines a tile"]),
+            ", ".join(
+                [*notes, f"{self.lanes} lanes across lines", f"{self.tile_lines} lines a tile"]
+            ),
         )
 
     def _order(self, transfer: Transfer) -> Shape:
@@ -145,7 +150,8 @@ class Across:
 
         return write
 
-    def _routine(self, number: int) -> Routine:
+    def _routine(self, number: int) -> tuple[Routine, int]:
+        """With the rounds in which it fetches."""
         step, lanes, transfer = self.step, self.lanes, self.transfers[number]
         is_first, is_last = number == 0, number == len(self.transfers) - 1
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
@@ -193,6 +199,14 @@ class Across:
             cases = by_cases(lambda at: build(line, at), starts[dims[0]], unrolled, body)
         body = [cases] if cases else body
 
+        rounds, round_number = int(self.ahead is not None and not is_scalar), as_int(0)
+        if rounds:
+            counters = [run_counter(starts[dim], steps[dim], domain[dim]) for dim in dims]
+            for counter in [self.group, *counters] if has_columns else [*counters, self.group]:
+                round_number += counter * rounds
+                rounds *= counter.high + 1
+            body = [*fetching(round_number, 1), *body]
+
         def over_groups(body: list[Statement]) -> list[Statement]:
             start = stepped(self.first_group + self.group, lanes, max(self.extent, lanes))
             return [Loop(self.group, self.group_count, [Let(line, start), *body])]
@@ -203,4 +217,6 @@ class Across:
         if is_scalar:
             body = [Loop(own_lane, as_int(own_lane.high + 1), body)]
         body = body if has_columns else over_groups(body)
-        return Routine(step.precision, lanes, body, lifts_constants=True, is_slight=is_slight)
+        return Routine(
+            step.precision, lanes, body, lifts_constants=True, is_slight=is_slight
+        ), rounds

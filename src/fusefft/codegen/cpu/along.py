@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from fusefft.codegen.cpu.across import by_closeness
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.line_dft import Line, LineDft
-from fusefft.codegen.cpu.lookahead import looking_ahead, sides_of
+from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.program import (
     SCRATCH,
     TILE_SOURCE,
@@ -86,7 +86,7 @@ class Along:
         notes = [dft.describe() for dft in dfts.values()]
         return Program(
             self.grid or [Axis(1)],
-            looking_ahead(self.step, calls, {}),
+            looking_ahead(calls, itinerary_boxes(self.step, {})),
             WORK_BYTES + 2 * half + max((dft.strip_bytes for dft in dfts.values()), default=0),
             -(-self.step.span.line_elements // self.lanes) * work_of(transfers),
             ", ".join([*notes, f"{self.lanes} lanes along the line"]),

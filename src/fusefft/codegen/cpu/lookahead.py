@@ -1,7 +1,7 @@
 """Fetches the next tile from memory while this one is transformed.
 
 A tile is loaded in a burst, worked on in cache, and stored in a burst, so memory and arithmetic
-would take turns. Instead every butterfly asks for a few cache lines of the next tile's source and
+would take turns. Instead every round of a loop asks for a few cache lines of the next tile's source and
 target. A table says which, so one routine serves rows, columns and any other shape of tile.
 """
 
@@ -9,12 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from fusefft.algorithms.roots import Array
-from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET, Call, Relative
+from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET, Binding, Call, Relative
 from fusefft.codegen.cpu.stages import Butterflies, fetches
 from fusefft.ir.memory import Scalar
 from fusefft.model.operations import Dim, Shape, Strides
@@ -87,36 +88,35 @@ class Itinerary:
         return table.ravel()
 
 
-def looking_ahead(
-    step: Pass, calls: Sequence[Call], tile: Mapping[Dim, int], shift: Sequence[int] = (0, 0)
-) -> Sequence[Call]:
-    """The same calls, fetching if that pays. `shift` is from a tile's place to its first bytes."""
+def itinerary_boxes(step: Pass, tile: Mapping[Dim, int]) -> tuple[Box, Box] | None:
+    """What to fetch for a tile of so many lines; None if fetching would not pay."""
+    if step.source.layout.nbytes + step.target.layout.nbytes <= _CACHED_BYTES:
+        return None
     source, target = (side.box(step.span.lines, tile) for side in sides_of(step))
-    if step.source.name == step.target.name:
-        target = ()
-    if (
-        step.source.layout.nbytes + step.target.layout.nbytes <= _CACHED_BYTES
-        or step.span.line_count == 1
-        or max(_line_count(source), _line_count(target)) > _LARGEST_TILE_LINES
-    ):
+    if step.span.line_count == 1 or max(map(_line_count, (source, target))) > _LARGEST_TILE_LINES:
+        return None
+    return source, () if step.source.name == step.target.name else target
+
+
+def looking_ahead(
+    calls: Sequence[Call], boxes: tuple[Box, Box] | None, shift: Sequence[int] = (0, 0)
+) -> Sequence[Call]:
+    """The same calls, fetching `boxes`. `shift` is from a tile's place to its first bytes."""
+    if boxes is None:
         return calls
     turns = [
-        call.butterflies * fetches(call.routine.radix)
-        if isinstance(call.routine, Butterflies)
-        else 0
+        call.rounds * (fetches(call.routine.radix) if isinstance(call.routine, Butterflies) else 1)
         for call in calls
     ]
-    table, taken, result = Itinerary((source, target), sum(turns)), 0, []
-    for call, count in zip(calls, turns, strict=True):
-        if isinstance(call.routine, Butterflies):
-            bindings = {
-                **call.bindings,
-                "itinerary": table,
-                "first_turn": taken,
-                NEXT_SOURCE: Relative(NEXT_SOURCE, shift[0]),
-                NEXT_TARGET: Relative(NEXT_TARGET, shift[1]),
-            }
-            call = Call(call.routine.looking_ahead(), bindings, call.butterflies)
-        result.append(call)
-        taken += count
-    return result
+    shared: dict[str, Binding] = {
+        "itinerary": Itinerary(boxes, sum(turns)),
+        NEXT_SOURCE: Relative(NEXT_SOURCE, shift[0]),
+        NEXT_TARGET: Relative(NEXT_TARGET, shift[1]),
+    }
+    return [
+        Call(
+            call.routine.looking_ahead() if isinstance(call.routine, Butterflies) else call.routine,
+            {**call.bindings, **shared, "first_turn": first},
+        )
+        for call, first in zip(calls, accumulate(turns, initial=0), strict=False)
+    ]

@@ -46,9 +46,9 @@ class PrimeRoots:
         half = self.prime // 2
         firsts = np.minimum(np.arange(0, half, BINS), half - BINS) + 1
         exponents = (firsts[:, None, None] + np.arange(BINS)) * np.arange(1, half + 1)[:, None]
-        roots: Array = unit_roots(np.arange(self.prime), self.prime, precision)
-        roots = roots[exponents.ravel() % self.prime]
-        return roots
+        roots = unit_roots(np.arange(self.prime), self.prime, precision)
+        table: Array = roots[exponents.ravel() % self.prime]
+        return table
 
 
 def _sum(name: str) -> Complex:

@@ -40,12 +40,12 @@ class Call:
     """An input with no binding is the value of its own name.
 
     Attributes:
-        butterflies: How many it does, if it is a stage.
+        rounds: Of its innermost loop in all, if that loop can fetch the next tile.
     """
 
     routine: Routine | Template
     bindings: Mapping[str, Binding] = field(default_factory=dict)
-    butterflies: int = 0
+    rounds: int = 0
 
 
 class Axis(NamedTuple):

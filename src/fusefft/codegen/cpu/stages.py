@@ -110,6 +110,15 @@ def fetches(radix: int) -> int:
     return -(-radix // 2)
 
 
+def fetching(round_number: Int, turns: int) -> list[Statement]:
+    """For a loop that takes so many turns of the itinerary in each round: see `lookahead`."""
+    itinerary, start = Buffer("itinerary", Scalar.INT32, 4), (FIRST_TURN + round_number * turns) * 2
+    return [
+        Prefetch(Buffer(name, Scalar.INT64, 1), load_int(itinerary, start + entry))
+        for entry, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * turns)
+    ]
+
+
 @dataclass(frozen=True)
 class Butterflies(_Template):
     radix: int
@@ -119,15 +128,7 @@ class Butterflies(_Template):
         return replace(self, looks_ahead=True)
 
     def fetch(self, butterfly: Int) -> list[Statement]:
-        """See `lookahead`."""
-        if not self.looks_ahead:
-            return []
-        itinerary, count = Buffer("itinerary", Scalar.INT32, 4), fetches(self.radix)
-        start = (FIRST_TURN + butterfly * count) * 2
-        return [
-            Prefetch(Buffer(name, Scalar.INT64, 1), load_int(itinerary, start + turn))
-            for turn, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * count)
-        ]
+        return fetching(butterfly, fetches(self.radix)) if self.looks_ahead else []
 
 
 @dataclass(frozen=True)

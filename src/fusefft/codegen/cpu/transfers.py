@@ -143,10 +143,13 @@ def stepped(counter: Int, step: int, extent: int) -> Int:
     return Int.make("min", (counter * step, as_int(extent - step)))
 
 
+def run_counter(start: Int, step: int, extent: int) -> Int:
+    """The counter of `stepping_loop`."""
+    return start if step == 1 else variable(f"{start.data[0]}_counter", 0, (extent - 1) // step)
+
+
 def stepping_loop(start: Int, step: int, extent: int, body: Sequence[Statement]) -> Loop:
     """Sets the variable `start` to the start of each run."""
-    count = -(-extent // step)
-    counter = variable(f"{start.data[0]}_counter", 0, count - 1)
-    if step == 1:
-        return Loop(start, as_int(count), body)
-    return Loop(counter, as_int(count), [Let(start, stepped(counter, step, extent)), *body])
+    counter = run_counter(start, step, extent)
+    setting = [] if step == 1 else [Let(start, stepped(counter, step, extent))]
+    return Loop(counter, as_int(counter.high + 1), [*setting, *body])
