@@ -7,22 +7,22 @@ Mixes and reorderings cost nothing extra. Rows are transposed as they are loaded
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
-from fusefft.codegen.cpu.program import SCRATCH, Axis, Call, Program, Relative, coordinate
+from fusefft.codegen.cpu.program import SCRATCH, Axis, Binding, Call, Program, Relative, coordinate
 from fusefft.codegen.cpu.radices import NEAR_BYTES, WORK_BYTES, Slots, radices_of, stage_calls
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, fetching
 from fusefft.codegen.cpu.transfers import (
+    Sweep,
     Transfer,
     Writer,
-    run_counter,
     source_reader,
     stepped,
-    stepping_loop,
     target_writer,
     work_of,
 )
@@ -60,6 +60,13 @@ class Across:
         self.extent = lines.get(self.lane_dim, 1)
         self.group_bytes = step.span.line_elements * 2 * lanes * step.precision.size
 
+        # Lane by lane, the code depends on no stride, so most small passes find it compiled.
+        self.is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
+        self.is_scalar = self.is_slight or self.extent < lanes
+        one_lane = variable("own_lane", 0, min(lanes, self.extent) - 1)
+        self.lane = one_lane if self.is_scalar else lane(lanes)
+        self.line = variable("line", 0, max(0, self.extent - lanes))
+
         vectors = -(-self.extent // lanes)
         wanted = max(1, NEAR_BYTES // self.group_bytes)
         if self._has_columns(step.load_strides) or self._has_columns(step.store_strides):
@@ -89,8 +96,7 @@ class Across:
             read, written = (
                 Relative(SCRATCH, WORK_BYTES + size * (n % 2)) for n in (number - 1, number)
             )
-            routine, rounds = self._routine(number)
-            calls.append(Call(routine, {"read": read, "written": written}, rounds))
+            calls.append(self._call(number, {"read": read, "written": written}))
             if dft := transfer.dft:
                 radices = radices_of(dft.length)
                 blocks = self.groups * math.prod(self._order(transfer).values()) // dft.length
@@ -117,23 +123,23 @@ class Across:
         dims = sorted((dim for dim in shape if dim not in self.lines), key=lambda dim: dim == last)
         return {dim: shape[dim] for dim in dims}
 
-    def _position(self, order: Shape, index: Index, own_lane: Int) -> Int:
+    def _position(self, order: Shape, index: Index) -> Int:
         place = self.group
         for dim, extent in order.items():
             place = place * extent + index[dim]
-        return place * (2 * self.lanes) + own_lane
+        return place * (2 * self.lanes) + self.lane
 
-    def _reader(self, filler: Transfer, own_lane: Int) -> Reader:
+    def _reader(self, filler: Transfer) -> Reader:
         buffer, order = Buffer("read", self.step.precision, 0), self._order(filler)
 
         def read(index: Index) -> Complex:
-            position = self._position(order, index, own_lane)
+            position = self._position(order, index)
             parts = (0, self.lanes) if filler.result.is_complex else (0,)
             return Complex(*(load_real(buffer, position + part) for part in parts))
 
         return read
 
-    def _writer(self, transfer: Transfer, own_lane: Int) -> Writer:
+    def _writer(self, transfer: Transfer) -> Writer:
         buffer, order = Buffer("written", self.step.precision, 0), self._order(transfer)
 
         def write(elements: list[Element]) -> list[Statement]:
@@ -142,7 +148,7 @@ class Across:
                 if dft := transfer.dft:
                     slots = replace(SLOTS, table=Slots(radices_of(dft.length)))
                     index = {**index, dft.dim: load_int(slots, index[dft.dim])}
-                position = self._position(order, index, own_lane)
+                position = self._position(order, index)
                 writes.append((Write(buffer, position, value.real), guard))
                 if transfer.result.is_complex:
                     writes.append((Write(buffer, position + self.lanes, value.imag), guard))
@@ -150,73 +156,74 @@ class Across:
 
         return write
 
-    def _routine(self, number: int) -> tuple[Routine, int]:
-        """With the rounds in which it fetches."""
-        step, lanes, transfer = self.step, self.lanes, self.transfers[number]
+    def _call(self, number: int, bindings: Mapping[str, Binding]) -> Call:
+        step, transfer = self.step, self.transfers[number]
         is_first, is_last = number == 0, number == len(self.transfers) - 1
-        # Lane by lane, the code depends on no stride, so most small passes find it compiled.
-        is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
-        is_scalar = is_slight or self.extent < lanes
-        own_lane = (
-            variable("own_lane", 0, min(lanes, self.extent) - 1) if is_scalar else lane(lanes)
-        )
-        read = (
-            source_reader(step) if is_first else self._reader(self.transfers[number - 1], own_lane)
-        )
-        write = target_writer(step) if is_last else self._writer(transfer, own_lane)
+        read = source_reader(step) if is_first else self._reader(self.transfers[number - 1])
+        write = target_writer(step) if is_last else self._writer(transfer)
         strides = step.load_strides if is_first else step.store_strides if is_last else {}
-        strides = {} if is_slight else strides
-        has_columns = not is_scalar and self._has_columns(strides)
+        strides = {} if self.is_slight else strides
+        has_columns = not self.is_scalar and self._has_columns(strides)
 
         domain = transfer.domain
         dims = [dim for dim in domain if dim not in self.lines and domain[dim] > 1]
         dims.sort(key=lambda dim: distance(strides, dim))
-        unrolled = 1
-        if dims and strides and not has_columns and not is_scalar:
+        steps = dict.fromkeys(dims, 1)
+        if dims and strides and not has_columns and not self.is_scalar:
             scalar = (step.source if is_first else step.target).layout.scalar
             scalars = distance(strides, dims[0]) / scalar.size
-            unrolled = max(1, int(_PIECE_BYTES // step.precision.size // scalars))
-            unrolled = unrolled if unrolled <= domain[dims[0]] else 1
-        steps = {dim: unrolled if dim == dims[0] else 1 for dim in dims}
-        starts = {d: variable(f"position{n}", 0, domain[d] - steps[d]) for n, d in enumerate(dims)}
-        line = variable("line", 0, max(0, self.extent - lanes))
+            in_a_piece = int(_PIECE_BYTES // step.precision.size // scalars)
+            steps[dims[0]] = in_a_piece if 1 < in_a_piece <= domain[dims[0]] else 1
+        sweeps = {d: Sweep(f"position{n}", steps[d], domain[d]) for n, d in enumerate(dims)}
+
+        body = self._body(transfer, read, write, sweeps)
+        loops, rounds = self._loops(body, list(sweeps.values()), has_columns)
+        routine = Routine(
+            step.precision, self.lanes, loops, lifts_constants=True, is_slight=self.is_slight
+        )
+        return Call(routine, bindings, rounds)
+
+    def _body(
+        self, transfer: Transfer, read: Reader, write: Writer, sweeps: Mapping[Dim, Sweep]
+    ) -> list[Statement]:
+        """For one group of lines, and one step of the first sweep."""
+        index = dict.fromkeys(transfer.domain, as_int(0))
+        index.update({dim: sweep.start for dim, sweep in sweeps.items()})
+        index.update({d: coordinate(axis, self.lines[d]) for axis, d in enumerate(self.others, 1)})
+        wide = next((dim for dim, sweep in sweeps.items() if sweep.step > 1), None)
 
         def build(line: Int, position: Int | None = None) -> list[Statement]:
-            index = {**dict.fromkeys(domain, as_int(0)), **starts}
-            for axis, dim in enumerate(self.others, 1):
-                index[dim] = coordinate(axis, self.lines[dim])
-            if self.lane_dim:
-                index[self.lane_dim] = line + own_lane
-            points = [index]
-            if unrolled > 1:
-                first = starts[dims[0]] if position is None else position
-                points = [{**index, dims[0]: first + n} for n in range(unrolled)]
+            points = [{**index, self.lane_dim: line + self.lane} if self.lane_dim else index]
+            if wide:
+                first = index[wide] if position is None else position
+                points = [{**points[0], wide: first + n} for n in range(sweeps[wide].step)]
             return transfer.body(read, write, points, self.env)
 
-        body = build(line)
-        cases = None if is_scalar else by_cases(build, line, lanes, body)
-        if not cases and unrolled > 1:
-            cases = by_cases(lambda at: build(line, at), starts[dims[0]], unrolled, body)
-        body = [cases] if cases else body
+        body = build(self.line)
+        cases = None if self.is_scalar else by_cases(build, self.line, self.lanes, body)
+        if wide and not cases:
+            cases = by_cases(partial(build, self.line), index[wide], sweeps[wide].step, body)
+        return [cases] if cases else body
 
-        rounds, round_number = int(self.ahead is not None and not is_scalar), as_int(0)
+    def _loops(
+        self, body: list[Statement], sweeps: Sequence[Sweep], has_columns: bool
+    ) -> tuple[list[Statement], int]:
+        """In the order of memory. Also returns the count of the rounds that fetch."""
+        rounds, round_number = int(self.ahead is not None and not self.is_scalar), as_int(0)
         if rounds:
-            counters = [run_counter(starts[dim], steps[dim], domain[dim]) for dim in dims]
+            counters = [sweep.counter for sweep in sweeps]
             for counter in [self.group, *counters] if has_columns else [*counters, self.group]:
                 round_number += counter * rounds
                 rounds *= counter.high + 1
             body = [*fetching(round_number, 1), *body]
 
         def over_groups(body: list[Statement]) -> list[Statement]:
-            start = stepped(self.first_group + self.group, lanes, max(self.extent, lanes))
-            return [Loop(self.group, self.group_count, [Let(line, start), *body])]
+            line = stepped(self.first_group + self.group, self.lanes, max(self.extent, self.lanes))
+            return [Loop(self.group, self.group_count, [Let(self.line, line), *body])]
 
         body = over_groups(body) if has_columns else body
-        for dim in dims:
-            body = [stepping_loop(starts[dim], steps[dim], domain[dim], body)]
-        if is_scalar:
-            body = [Loop(own_lane, as_int(own_lane.high + 1), body)]
-        body = body if has_columns else over_groups(body)
-        return Routine(
-            step.precision, lanes, body, lifts_constants=True, is_slight=is_slight
-        ), rounds
+        for sweep in sweeps:
+            body = [sweep.loop(body)]
+        if self.is_scalar:
+            body = [Loop(self.lane, as_int(self.lane.high + 1), body)]
+        return body if has_columns else over_groups(body), rounds

@@ -27,9 +27,9 @@ from fusefft.codegen.cpu.radices import WORK_BYTES, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import Form
 from fusefft.codegen.cpu.transfers import (
+    Sweep,
     Transfer,
     source_reader,
-    stepping_loop,
     target_writer,
     work_of,
 )
@@ -118,11 +118,10 @@ class Along:
             point = self._index(transfer, start + lane(lanes))
             return transfer.body(read, write, [point], self.env)
 
-        extent = transfer.domain[self.dim]
-        start = variable("position", 0, extent - lanes)
-        body = build(start)
-        cases = by_cases(build, start, lanes, body)
-        loop = stepping_loop(start, lanes, extent, [cases] if cases else body)
+        sweep = Sweep("position", lanes, transfer.domain[self.dim])
+        body = build(sweep.start)
+        cases = by_cases(build, sweep.start, lanes, body)
+        loop = sweep.loop([cases] if cases else body)
         return Routine(step.precision, lanes, [loop], lifts_constants=True)
 
     def _plain_source(self) -> Line | None:

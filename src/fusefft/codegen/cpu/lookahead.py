@@ -1,8 +1,8 @@
 """Fetches the next tile from memory while this one is transformed.
 
 A tile is loaded in a burst, worked on in cache, and stored in a burst, so memory and arithmetic
-would take turns. Instead every round of a loop asks for a few cache lines of the next tile's source and
-target. A table says which, so one routine serves rows, columns and any other shape of tile.
+would take turns. Instead every round of a loop asks for a few cache lines of the next tile's source
+and target. A table says which, so one routine serves rows, columns and any other shape of tile.
 """
 
 from __future__ import annotations

@@ -38,14 +38,19 @@ def number(name: str) -> Int:
     return variable(name, 0, 1 << 40)
 
 
-BLOCKS, SPAN, ROWS, COLUMNS = map(number, ("blocks", "span", "rows", "columns"))
-GROUPS, STRIPS, FIRST_STRIP, PLANE = map(number, ("groups", "strip_count", "first_strip", "plane"))
-PITCH, PLACES, FIRST_PLACE, FIRST_TURN = map(
-    number, ("pitch", "places", "first_place", "first_turn")
-)
-GROUP_PITCH = number("group_pitch")
+# The routines' arguments, which a call binds by these names.
+BLOCKS = number("blocks")
+SPAN = number("span")  # the length of the transforms that a stage joins
+PITCH = number("pitch")  # vectors from one of those to the next, with any padding
+ROWS, COLUMNS = number("rows"), number("columns")
+GROUPS, GROUP_PITCH = number("groups"), number("group_pitch")  # a group is a vector of rows
+FIRST_STRIP, STRIPS = number("first_strip"), number("strip_count")  # and a strip, of columns
+FIRST_PLACE, PLACES = number("first_place"), number("places")  # in the span
+PLANE = number("plane")  # scalars from a real part to its imaginary part
+FIRST_TURN = number("first_turn")  # in the itinerary
 GAIN = real_variable("gain")
 SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
+
 _BLOCK, _PLACE, _STRIP, _GROUP = map(number, ("block", "place", "strip", "group"))
 _ROW, _COLUMN = map(number, ("row", "column"))
 

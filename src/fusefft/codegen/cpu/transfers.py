@@ -143,13 +143,16 @@ def stepped(counter: Int, step: int, extent: int) -> Int:
     return Int.make("min", (counter * step, as_int(extent - step)))
 
 
-def run_counter(start: Int, step: int, extent: int) -> Int:
-    """The counter of `stepping_loop`."""
-    return start if step == 1 else variable(f"{start.data[0]}_counter", 0, (extent - 1) // step)
+class Sweep:
+    """A loop over `extent` elements in runs of `step`. The variable `start` is a run's first."""
 
+    def __init__(self, name: str, step: int, extent: int) -> None:
+        self.step, self.extent = step, extent
+        self.start = variable(name, 0, extent - step)
+        counter = variable(f"{name}_counter", 0, (extent - 1) // step)
+        self.counter = self.start if step == 1 else counter
 
-def stepping_loop(start: Int, step: int, extent: int, body: Sequence[Statement]) -> Loop:
-    """Sets the variable `start` to the start of each run."""
-    counter = run_counter(start, step, extent)
-    setting = [] if step == 1 else [Let(start, stepped(counter, step, extent))]
-    return Loop(counter, as_int(counter.high + 1), [*setting, *body])
+    def loop(self, body: Sequence[Statement]) -> Loop:
+        if self.step > 1:
+            body = [Let(self.start, stepped(self.counter, self.step, self.extent)), *body]
+        return Loop(self.counter, as_int(self.counter.high + 1), body)
