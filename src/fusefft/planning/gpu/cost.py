@@ -126,9 +126,11 @@ def _remote(trial: Trial, rates: Rates) -> Array:
     return crossing * (storing * (first or not last) + loading * (last or not first))
 
 
-def _in_memory(runs: Runs, half_speed: float, rates: Rates) -> Array:
+def _in_memory(runs: Runs, half_speed: float, ragged: float, rates: Rates) -> Array:
+    """Even a plain copy nearly saturates the cache, so a sector asked for twice costs time."""
     short = rates.short_run + rates.split_sector * runs.splits_sectors
-    return 1 + (half_speed / runs.tile) ** 2 + short / runs.tile
+    repeated = ragged * runs.splits_sectors / np.maximum(runs.lanes, CACHE_LINE)
+    return 1 + (half_speed / runs.tile) ** 2 + short / runs.tile + repeated
 
 
 def _in_cache(runs: Runs, run: float, split: float, rates: Rates) -> Array:
@@ -179,8 +181,8 @@ def estimate(trial: Trial, limits: Limits, rates: Rates) -> Estimate:
     memory = count * used / limits.cores / rates.memory_bytes
     waves = turns / blocks
     demand = Demand(
-        memory * loaded * _in_memory(load, rates.load_run, rates),
-        memory * stored * _in_memory(store, rates.store_run, rates),
+        memory * loaded * _in_memory(load, rates.load_run, rates.ragged_load, rates),
+        memory * stored * _in_memory(store, rates.store_run, rates.ragged_store, rates),
         turns * used * cached / rates.cache_bytes,
         turns * issue,
         turns * (on_chip + detours),

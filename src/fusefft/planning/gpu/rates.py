@@ -18,6 +18,8 @@ class Rates:
     store_run: float
     short_run: float
     split_sector: float
+    ragged_load: float
+    ragged_store: float
     cache_bytes: float
     cache_load_run: float
     cache_store_run: float
