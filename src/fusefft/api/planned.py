@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from sys import modules
 from typing import Any, NoReturn, Self
 
 from fusefft.api import replay, shortcut
@@ -147,7 +148,7 @@ class Plan(_BasePlan):
         workspace: Any = None,
     ) -> Any:
         """Run on an array like the example, and return what the function would."""
-        if is_compiling():
+        if "torch._dynamo" in modules and is_compiling():
             return outside_graph(self, x, out, params, stream, workspace)
         if stream is not None:
             stream = stream_on(self._prepared.device, stream)

@@ -182,10 +182,12 @@ class CudaDevice(DriverDevice):
         ) -> None:
             values, table = SLOTS.values_and_table
             pack(values, 0, *arguments)
-            call = (function, blocks, 1, 1, threads, 1, 1, shared, stream or None, table, 0)
+            stream = stream or None
             if _guard.forked or int(current_context()[1] or 0) != context:
-                self._call(start, *call)
-            elif status := start(*call)[0]:
+                self._call(start, function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)
+            elif status := start(function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)[
+                0
+            ]:
                 raise self._failure(status)
 
         return launch

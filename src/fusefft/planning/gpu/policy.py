@@ -97,6 +97,8 @@ class GpuPolicy:
             )
         if length > comfortable:
             return [*self._splits(length), DIRECT] if is_smooth else [DIRECT, *self._splits(length)]
+        if self.precision is Scalar.FLOAT64 and length <= comfortable // 3:
+            return [DIRECT]  # with twice the bytes to move, the arithmetic is hidden anyway
         # On chip too, one real butterfly first nearly halves the rest of the work.
         firsts = [first for first in divisors(length)[1:-1] if first <= GOOD_PRIME]
         return [DIRECT, *(Method("split", length // first) for first in firsts[::-1][:2])]
