@@ -19,14 +19,11 @@ from fusefft.algorithms.real import Pack, Unpack
 from fusefft.model.operations import (
     Dft,
     Dim,
-    Gather,
     Map,
     Mix,
     Operation,
-    Scatter,
     Shape,
     Signal,
-    Strides,
     is_anchor,
     signals,
 )
@@ -78,18 +75,6 @@ class Step:
         """How many values one point has."""
         anchor = self.anchor
         return 1 if anchor is None else anchor.length if isinstance(anchor, Dft) else 2
-
-    def load_strides(self, source: Strides) -> Strides:
-        for operation in self.loading:
-            if isinstance(operation, Gather):
-                source = operation.strides_after(source)
-        return source
-
-    def store_strides(self, target: Strides) -> Strides:
-        for operation in reversed(self.storing):
-            if isinstance(operation, Scatter):
-                target = operation.strides_before(target)
-        return target
 
 
 def keeps_places(previous: Step, step: Step, following: Step) -> bool:

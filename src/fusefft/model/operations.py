@@ -176,3 +176,19 @@ def signals(signal: Signal, operations: Sequence[Operation]) -> list[Signal]:
     for operation in operations:
         result.append(operation.after(result[-1]))
     return result
+
+
+def strides_after(operations: Sequence[Operation], source: Strides) -> Strides:
+    """Roughly how far apart neighbours lie in a source of these strides, after Gathers and Maps."""
+    for operation in operations:
+        if isinstance(operation, Gather):
+            source = operation.strides_after(source)
+    return {dim: abs(step) for dim, step in source.items()}
+
+
+def strides_before(operations: Sequence[Operation], target: Strides) -> Strides:
+    """The same for a target, before Scatters and Maps."""
+    for operation in reversed(operations):
+        if isinstance(operation, Scatter):
+            target = operation.strides_before(target)
+    return {dim: abs(step) for dim, step in target.items()}

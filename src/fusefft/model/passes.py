@@ -11,14 +11,14 @@ from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import (
     Dim,
-    Gather,
     Operation,
-    Scatter,
     Shape,
     Signal,
     Strides,
     is_anchor,
     signals,
+    strides_after,
+    strides_before,
 )
 from fusefft.model.problem import Overflow
 
@@ -66,20 +66,6 @@ class Span:
             max(math.prod(s.shape.values()) for s in self.signals) // self.line_count
         )
 
-    def load_strides(self, source: Strides) -> Strides:
-        """Roughly how far apart the first anchor's neighbours lie in a source of these strides."""
-        for operation in self.loading:
-            if isinstance(operation, Gather):
-                source = operation.strides_after(source)
-        return {dim: abs(step) for dim, step in source.items()}
-
-    def store_strides(self, target: Strides) -> Strides:
-        """The same for the last anchor's results and the target."""
-        for operation in reversed(self.storing):
-            if isinstance(operation, Scatter):
-                target = operation.strides_before(target)
-        return {dim: abs(step) for dim, step in target.items()}
-
 
 @dataclass(frozen=True)
 class Pass:
@@ -111,8 +97,8 @@ class Pass:
     @cached_property
     def load_strides(self) -> Strides:
         """In bytes."""
-        return self.span.load_strides(self.source.byte_strides)
+        return strides_after(self.span.loading, self.source.byte_strides)
 
     @cached_property
     def store_strides(self) -> Strides:
-        return self.span.store_strides(self.target.byte_strides)
+        return strides_before(self.span.storing, self.target.byte_strides)

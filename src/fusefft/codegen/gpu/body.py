@@ -31,7 +31,15 @@ from fusefft.ir.node import Expr, walk
 from fusefft.ir.pair import NOTHING, Complex
 from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Dim, Element, Index, Map, Strides
+from fusefft.model.operations import (
+    Dim,
+    Element,
+    Index,
+    Map,
+    Strides,
+    strides_after,
+    strides_before,
+)
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import EARLY_LOAD_BYTES, Schedule
 
@@ -140,9 +148,9 @@ class Body:
         """The strides by which a step's points are dealt: those of what it touches in memory."""
         step = self.steps[number]
         if number == 0:
-            return step.load_strides(self.whole.source.byte_strides)
+            return strides_after(step.loading, self.whole.source.byte_strides)
         if number == len(self.steps) - 1:
-            return step.store_strides(self.whole.target.byte_strides)
+            return strides_before(step.storing, self.whole.target.byte_strides)
         return parameter_strides(step, self.whole) or self._natural(number)
 
     def _fresh(self, number: int) -> View:

@@ -14,7 +14,16 @@ from fusefft.algorithms.rader import ASIDE_SLOTS, RaderIn, RaderOut
 from fusefft.algorithms.real import Pack, Unfolded, Unpack
 from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims
 from fusefft.ir.node import walk
-from fusefft.model.operations import Dft, Dim, Mix, Operation, Shape, Strides
+from fusefft.model.operations import (
+    Dft,
+    Dim,
+    Mix,
+    Operation,
+    Shape,
+    Strides,
+    strides_after,
+    strides_before,
+)
 from fusefft.model.passes import Pass, Port
 from fusefft.planning.gpu.radices import butterfly_instructions
 
@@ -113,8 +122,10 @@ def workload(whole: Pass, steps: Sequence[Step]) -> Workload:
         (max(stored, default=0) + aside) * size // count,
         looked_up * 2 * size * is_far,
         2 * size,
-        _access(whole.source, first, first.load_strides(whole.source.byte_strides), count),
-        _access(whole.target, last, last.store_strides(whole.target.byte_strides), count),
+        _access(
+            whole.source, first, strides_after(first.loading, whole.source.byte_strides), count
+        ),
+        _access(whole.target, last, strides_before(last.storing, whole.target.byte_strides), count),
         () if aside else _sharings(steps),
     )
 
