@@ -1,5 +1,6 @@
 """The commands, as a user calls them."""
 
+import importlib.util
 import json
 import re
 import shlex
@@ -109,6 +110,7 @@ def test_function_axes_and_norm(fusefft, flags, wanted):
             "gap|cover",
         ),
         ("bench --length 8 -o --ostride 0", "overlap"),
+        ("bench --ranks 2 --length 8", "its own cases"),
         ("bench --family square", "no family 'square'"),
         ("bench --lengths 3x3x3x3", "no case matches"),
         ("bench --report text.npy", "not a result file"),
@@ -180,3 +182,10 @@ def test_bench_of_one_transform(fusefft):
     compared = json.loads(fusefft(f"{line} --compare")[1])["measurements"]
     assert [row["library"] for row in compared[:2]] == ["fusefft", "scipy"]
     assert "GFLOP/s" in fusefft(line.removesuffix("--json"))[1]
+
+
+def test_bench_on_ranks(fusefft, need, monkeypatch):
+    need("mpi", importlib.util.find_spec("mpi4py"))
+    monkeypatch.setattr("fusefft.checks.benchmark.ranks.POINTS", (16,))
+    status, text, _ = fusefft("bench --ranks 2 -N 1")
+    assert status == 0 and "2 ranks" in text and "2 cases" in text

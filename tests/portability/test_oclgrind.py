@@ -15,6 +15,9 @@ from fusefft.runtime import discovery
 device = discovery.find("opencl:oclgrind")
 # Oclgrind does not count a fill as defining memory, though it does an upload.
 device.zero = lambda at, nbytes, stream: device.upload(at, np.zeros(nbytes, np.uint8), stream)
+# Nor does it forget a freed buffer's state when the address is used again, so none is freed.
+allocate, kept = device.allocate, []
+device.allocate = lambda *request: kept.append(allocate(*request)) or kept[-1]
 {prelude}
 for name, call in spread.SMALL.items():
     if {wanted}:

@@ -6,11 +6,11 @@ import argparse
 import dataclasses
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fusefft.checks import tokens
-from fusefft.checks.benchmark import cases, jobs, report, results, runner
+from fusefft.checks.benchmark import cases, jobs, ranks, report, results, runner
 from fusefft.checks.benchmark.contest import OURS, Settings
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.transform import Transform
@@ -50,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--mebibytes", type=count, help="resize each batch to so much input")
     add("--count", type=count, default=50, help="of the random suite's sizes")
     add("--seed", type=common.at_least(0), default=0, help="of the random suite's sizes")
+    add("--ranks", type=count, help="instead, time real 3-D transforms on so many MPI ranks")
     add("--cold", action="store_true", help="start from an empty kernel cache")
     add(
         "--report",
@@ -107,8 +108,10 @@ def _print_json(rows: Sequence[Measurement]) -> None:
     common.print_json({"measurements": measurements, "summary": summary})
 
 
-def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measurement]:
-    device, start = common.chosen_device(arguments), time.perf_counter()
+def _started(arguments: argparse.Namespace, one: Transform | None) -> Iterable[list[Measurement]]:
+    if arguments.ranks:
+        return ranks.measure(arguments.ranks, ranks.POINTS, arguments.ntrial)
+    device = common.chosen_device(arguments)
     chosen = [cases.Case("given", one)] if one else _suites(arguments, device)
     compare = not one if arguments.compare is None else arguments.compare
     seconds = arguments.milliseconds / 1000
@@ -117,7 +120,12 @@ def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measu
     workers = arguments.jobs
     if one and workers is None and not arguments.cold:
         workers = 0
-    finished = runner.run(chosen, device, settings, workers, arguments.cold)
+    return runner.run(chosen, device, settings, workers, arguments.cold)
+
+
+def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measurement]:
+    start = time.perf_counter()
+    finished = _started(arguments, one)
     rows = []
     for case in results.written(arguments.output, finished) if arguments.output else finished:
         rows += case
@@ -129,7 +137,8 @@ def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measu
         common.print_table(report.summary_table(rows))
         common.print_table(report.cost_table(rows))
         failed, taken = len(_failures(rows)), time.perf_counter() - start
-        print(f"{device.model}: {len(chosen)} cases in {taken:.0f} s; {failed} failed")
+        count = len({row.case for row in rows})
+        print(f"{rows[0].device}: {count} cases in {taken:.0f} s; {failed} failed")
     return rows
 
 
@@ -142,6 +151,9 @@ def run(arguments: argparse.Namespace) -> int:
     choices = "suite", "cases", "family", "kind", "lengths", "mebibytes", "report"
     if one and (stray := [name for name in choices if getattr(arguments, name)]):
         raise ValueError(f"--{stray[0]} is for suites, so it does not go with one transform")
+    others = one, arguments.precision, *(getattr(arguments, name) for name in choices)
+    if arguments.ranks and (any(others) or arguments.device not in (None, "cpu")):
+        raise ValueError("--ranks has its own cases, on the CPU, and takes no others")
     if arguments.cold and arguments.jobs == 0:
         raise ValueError("--cold needs a process of its own, so it does not go with --jobs 0")
     if arguments.report:

@@ -37,18 +37,16 @@ class Outcome:
 def _needs(transform: Transform, device: Device) -> tuple[int, int, int]:
     """Bytes on the host, on the device, and in the largest buffer."""
     buffers = [storage.nbytes for side in (False, True) for storage in storages(transform, side)]
-    length = math.prod(transform.lengths)
-    row = min(length * transform.batch, max(length, 1 << 20))
-    # A whole reference holds several wide copies of its rows; sampled sums, one narrow copy.
-    working = (
-        200 * row
-        if length <= trial.LONGEST_WHOLE_REFERENCE
-        else 2 * transform.nbytes(False) // transform.batch
-    )
-    on_host = 3 * sum(buffers) + working
-    # A GPU refuses scratch that it lacks, but a host may promise it and then kill the process.
-    scratch = 2 * sum(buffers) if device.limits.is_cpu or not discovery.is_gpu(device) else 0
-    return on_host + (scratch and scratch + sum(buffers)), sum(buffers), max(buffers)
+    length, total = math.prod(transform.lengths), sum(buffers)
+    on_host = 3 * total  # images of the buffers before and after, and the flags that compare them
+    if length <= trial.LONGEST_WHOLE_REFERENCE:
+        on_host += 200 * max(length, 1 << 20)  # several wide copies of some rows
+    else:
+        on_host += 2 * transform.nbytes(False) // transform.batch
+    if not discovery.is_gpu(device):
+        # The buffers and their scratch, which a host may promise and then kill the process for.
+        on_host += 3 * total
+    return on_host, total, max(buffers)
 
 
 def _obstacle(transform: Transform, device: Device, host_free: int, device_free: int) -> str:
