@@ -1,24 +1,29 @@
 """SciPy's own installed FFT tests, with fusefft as the back end."""
 
 import json
+import os
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-SHARES = [pytest.param(first, 8, marks=pytest.mark.full) for first in range(8)]
 
-
-@pytest.mark.parametrize(("first", "every"), [(0, 13), *SHARES])
-def test_scipy_suite(first, every, python, tmp_path):
-    (tmp_path / "pytest.ini").write_text("[pytest]\n")
-    tally = tmp_path / "tally.json"
-    done = python(
-        *("-m", "pytest", "-q", "-c", tmp_path / "pytest.ini", "-p", "no:cacheprovider"),
-        *("-p", "support.scipy_plugin", f"--first={first}", f"--every={every}", f"--tally={tally}"),
-        *("--pyargs", "scipy.fft"),
-        PYTHONPATH=Path(__file__).parents[1],
+@pytest.mark.parametrize("every", [13, pytest.param(1, marks=pytest.mark.full)])
+def test_scipy_suite(every, tmp_path):
+    settings, tally = tmp_path / "pytest.ini", tmp_path / "tally.json"
+    settings.write_text("[pytest]\n")
+    command = [sys.executable, "-m", "pytest", "-q", "-c", settings, "-p", "no:cacheprovider"]
+    command += ["-p", "support.scipy_plugin", f"--every={every}", f"--tally={tally}"]
+    environment = {
+        **os.environ,
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path]),
+    }
+    done = subprocess.run(
+        [*command, "--pyargs", "scipy.fft"], env=environment, capture_output=True, text=True
     )
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
     calls = json.loads(tally.read_text())
     print(done.stdout.splitlines()[-1], calls)
     assert int(re.findall(r"(\d+) passed", done.stdout)[-1]) > 4000 // every

@@ -3,8 +3,8 @@
     pytest -p support.scipy_plugin --pyargs scipy.fft
 
 The tests of SciPy's private layer import its functions directly, past any back end, so those
-names are pointed at the public functions. `--every N --first K` runs each Nth test from the Kth
-on, and `--tally FILE` writes down which calls fusefft served and which it declined.
+names are pointed at the public functions. `--every N` runs only each Nth test, and `--tally FILE`
+writes down which calls fusefft served and which it declined.
 """
 
 import collections
@@ -20,7 +20,7 @@ import fusefft
 
 TALLY = collections.Counter()
 
-OWN_ROUNDING = re.compile(r"TestSingleIFFT::test_djbfft|::test_definition\[\d+-3-float32\]")
+OWN_ROUNDING = re.compile(r"TestSingleIFFT::test_djbfft|py::test_definition\[\d+-3-float32\]")
 """Tests of the private layer that allow under two roundoffs from another library's single-precision
 result. A correct transform that rounds differently passes or fails them by chance."""
 
@@ -41,7 +41,6 @@ class Counting:
 
 def pytest_addoption(parser):
     parser.addoption("--every", type=int, default=1)
-    parser.addoption("--first", type=int, default=0)
     parser.addoption("--tally")
 
 
@@ -72,7 +71,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if OWN_ROUNDING.search(item.nodeid):
             item.add_marker(pytest.mark.xfail(reason="pins SciPy's own rounding", strict=False))
-    items[:] = items[config.getoption("first") :: config.getoption("every")]
+    items[:] = items[:: config.getoption("every")]
 
 
 def pytest_sessionfinish(session):
