@@ -40,15 +40,15 @@ THREADED = [
 ]
 
 
-def least_seconds(runs, seconds=3):
+def least_seconds(runs, clock=time.perf_counter, seconds=3):
     """The shortest of many turns each."""
     least, end = [np.inf] * len(runs), time.perf_counter() + seconds
     while time.perf_counter() < end:
         for number, run in enumerate(runs):
             run()
-            start = time.perf_counter()
+            start = clock()
             run()
-            least[number] = min(least[number], time.perf_counter() - start)
+            least[number] = min(least[number], clock() - start or np.inf)
     return least
 
 
@@ -79,7 +79,7 @@ def growth():
     for length in (10**4, 10**5, 10**6, 10**7):
         x, y = np.ones((2, length), np.complex64)
         plan = fusefft.plan(fusefft.fft, x, out=y, workers=1)
-        (seconds,) = least_seconds([partial(plan, x, out=y)])
+        (seconds,) = least_seconds([partial(plan, x, out=y)], time.thread_time)
         each = seconds * 1e9 / (length * np.log2(length))
         print(f"{length}: {each:.3f} ns per N log2 N, workspace {plan.workspace_bytes} B")
 
