@@ -15,6 +15,7 @@ from fusefft.api.options import Settings
 from fusefft.api.settling import Geometry, Shape
 from fusefft.api.specification import Specification
 from fusefft.api.staging import is_staged, layout_on, staged_bytes
+from fusefft.engine.workspace import whole_regions
 from fusefft.ir.callback import ELEMENT, Callback
 from fusefft.ir.memory import Scalar
 from fusefft.ir.real import ZERO
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
 LONGEST = 2**40
 """The longest transform along one axis."""
 
-_REGION_ALIGNMENT = 256
 _SERIAL_BELOW = 2**12
 """Points. For less work than this, not even asking for the number of cores pays."""
 
@@ -205,12 +205,12 @@ def _problems(
         bins = Layout.contiguous(spectrum.shape, precision, spectrum.is_complex)
         first = problem_of(spectrum, sources[1 - signal], bins, precision)
         parameters.append(bins)
-        reserved = -(-bins.nbytes // _REGION_ALIGNMENT) * _REGION_ALIGNMENT
+        reserved = whole_regions(bins.nbytes)
         source = _broadcast(sources[signal], geometry)
     elif 0 in source.shape:  # all of it is padding, on which `load` is not called
         is_complex = source.is_complex if load is None else load.imag is not None
         source, load = _one_zero(source.shape, precision, is_complex), None
-        reserved = _REGION_ALIGNMENT
+        reserved = whole_regions(source.element_bytes)
     problem = replace(
         problem_of(geometry, source, target, precision),
         scaled=settings.scaled or geometry.factor != 1,

@@ -7,11 +7,16 @@ from collections.abc import Mapping
 _REGION_ALIGNMENT = 256
 
 
+def whole_regions(nbytes: int) -> int:
+    """`nbytes` rounded up to where the next region may start."""
+    return nbytes + -nbytes % _REGION_ALIGNMENT
+
+
 def place_regions(sizes: Mapping[str, int]) -> tuple[list[tuple[str, int]], int]:
     """Each region's offset in the workspace, and the workspace's bytes."""
     offsets, end = [], 0
     for name, nbytes in sizes.items():
-        start = end + -end % _REGION_ALIGNMENT
+        start = whole_regions(end)
         offsets.append((name, start))
         end = start + nbytes
     return offsets, end
