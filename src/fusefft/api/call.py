@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,13 +45,11 @@ class Call(NamedTuple):
         target = self.target
         if target is None:
             return Aliasing.NONE
-        place, placed = target.form.place, target.placed
-        if any(
-            a.form.place is place and any_shared(a.placed, placed) for a in self.arrays.values()
-        ):
+        if any(map(target.meets, self.arrays.values())):
             return Aliasing.OTHER
-        source = self.sources[specification.convolution.signal if specification.convolution else 0]
-        return aliasing_of(source.placed, placed) if source.form.place is place else Aliasing.NONE
+        source = self.sources[specification.signal]
+        is_near = source.form.place is target.form.place
+        return aliasing_of(source.placed, target.placed) if is_near else Aliasing.NONE
 
     def forms(self) -> Hashable:
         return self.target is None, *[operand.form for operand in self.operands]
@@ -86,7 +84,7 @@ def hand_back(out: Any, target: Operand) -> None:
 
 def device_for(call: Call, settings: Settings, specification: Specification) -> Device:
     """Where to compute. Only arrays on the host are ever copied to get there."""
-    from fusefft.runtime.discovery import find, is_gpu
+    from fusefft.runtime.discovery import find
 
     place, wanted = call.lead.form.place, settings.device
     if place is None:
@@ -96,12 +94,7 @@ def device_for(call: Call, settings: Settings, specification: Specification) -> 
         device = next((p for p in places if p is not None and str(p) == str(device)), device)
     else:
         device = place
-        loose_names = (None, place.dialect, "gpu" if is_gpu(place) else None)
-        if wanted not in loose_names and str(find(wanted)) != str(place):
-            raise ValueError(
-                f"the input lies on {place}, not on the device {wanted} that was asked for; "
-                "only host arrays are copied to a device"
-            )
+        check_not_moved("the input", place, wanted, find)
     names = {binding.slot: binding.name for binding in specification.bindings}
     for slot, array in call.arrays.items():
         _check_place(f"the parameter {names[slot]!r}", array, device, may_be_host=True)
@@ -110,6 +103,18 @@ def device_for(call: Call, settings: Settings, specification: Specification) -> 
     if call.target is not None:
         _check_place("out", call.target, device, may_be_host=place is None)
     return device
+
+
+def check_not_moved(what: str, place: Device, wanted: Any, find: Callable[[Any], Device]) -> None:
+    """That the user's `device=` can mean the device on which an array already lies."""
+    from fusefft.runtime.discovery import is_gpu
+
+    loose_names = (None, place.dialect, "gpu" if is_gpu(place) else None)
+    if wanted not in loose_names and str(find(wanted)) != str(place):
+        raise ValueError(
+            f"{what} lies on {place}, not on the device {wanted} that was asked for; "
+            "only host arrays are copied to a device"
+        )
 
 
 def _check_place(what: str, operand: Operand, device: Device, may_be_host: bool) -> None:

@@ -11,9 +11,10 @@ import numpy as np
 from fusefft.api import replay, shortcut
 from fusefft.api.arrays.operands import DIRECT
 from fusefft.api.cache import CALLS
+from fusefft.api.environment import settle_workers
 from fusefft.api.fingerprints import fingerprint
 from fusefft.api.handover import receiver_of, refuse
-from fusefft.api.settling import Request, settle_workers
+from fusefft.api.settling import Request
 
 DESCRIBE_ONLY = "<describe only>"
 """With this option a function returns its Invocation. That is how `plan` reads the arguments."""

@@ -85,6 +85,13 @@ def parse_dtype(dtype: Any) -> Element:
     return element_of(np.dtype(dtype))
 
 
+def stored_in_out(held: Element, asked: Element | None) -> Element:
+    """The type of `out`, which an `out_dtype` beside it must not contradict."""
+    if asked not in (None, held):
+        raise ValueError(f"out_dtype is {asked}, but out holds {held}")
+    return held
+
+
 def check_storable(stored: Element, is_complex: bool) -> None:
     """That a result, complex or not, loses nothing but precision in the type `stored`."""
     if not stored.scalar.is_float:

@@ -10,12 +10,12 @@ from fusefft.api.arrays import foreign_arrays
 from fusefft.api.arrays.operands import Operand, operand_of
 from fusefft.api.cache import CALLS, Cache
 from fusefft.api.call import Call, hand_back, target_of
-from fusefft.api.options import Settings, check_scale, settle_options
+from fusefft.api.options import Settings, settle_options
 from fusefft.api.parameters import bind, parameters_of
 from fusefft.api.preparing import Prepared, prepare
 from fusefft.api.running import run
 from fusefft.api.settling import Request
-from fusefft.api.specification import ROLES, Specification, specify
+from fusefft.api.specification import Specification, specify
 
 
 def describe(
@@ -25,15 +25,8 @@ def describe(
     settings, scale = settle_options(request.function, options)
     sources = tuple([operand_of(value) for value in inputs])
     parameters = parameters_of(options.get("params"))
-    specification = specify(
-        request,
-        tuple([(source.form.layout.shape, source.form.element) for source in sources]),
-        settings.center,
-        {role: options[role] for role in ROLES if options.get(role) is not None},
-        {name: parameter.type for name, parameter in parameters.items()},
-    )
-    if settings.scaled:
-        check_scale(scale * specification.geometry.factor, specification.precision)
+    given = tuple([(source.form.layout.shape, source.form.element) for source in sources])
+    specification = specify(request, given, settings, scale, options, parameters)
     call = Call(sources, target_of(options.get("out")), *bind(specification.bindings, parameters))
     return specification, settings, scale, call
 

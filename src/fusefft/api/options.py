@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, Literal, NamedTuple, TypedDict
@@ -11,9 +10,8 @@ from typing import Any, Literal, NamedTuple, TypedDict
 import numpy as np
 
 from fusefft.api.elements import Element, parse_dtype
+from fusefft.api.environment import host_device
 from fusefft.ir.memory import Scalar
-
-DEVICE_VARIABLE = "FUSEFFT_DEVICE"
 
 
 class ConvolutionOptions(TypedDict, total=False):
@@ -69,10 +67,6 @@ class Settings(NamedTuple):
     scaled: bool
     auto_scale: bool
     raises: bool
-
-
-def host_device() -> str:
-    return os.environ.get(DEVICE_VARIABLE) or "cpu"
 
 
 def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings, float]:

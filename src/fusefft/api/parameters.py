@@ -35,7 +35,7 @@ def parameters_of(params: Any, stream: Stream = None) -> dict[str, Parameter]:
     return {name: _parameter(name, value, stream) for name, value in params.items()}
 
 
-def scalar_parameter(value: Any) -> Parameter | None:
+def _scalar(value: Any) -> Parameter | None:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     if isinstance(value, bool | np.bool_):
@@ -50,7 +50,7 @@ def scalar_parameter(value: Any) -> Parameter | None:
 
 
 def _parameter(name: str, value: Any, stream: Stream) -> Parameter:
-    scalar = scalar_parameter(value)
+    scalar = _scalar(value)
     if scalar is not None:
         return scalar
     if value is None or isinstance(value, str | bytes | Mapping) or callable(value):
@@ -64,13 +64,6 @@ def _parameter(name: str, value: Any, stream: Stream) -> Parameter:
     return Parameter(
         ParameterType(layout.scalar, layout.is_complex, layout.shape, is_table), operand
     )
-
-
-def can_stand_for(given: ParameterType, expected: ParameterType) -> bool:
-    """Whether kernels that were traced with one type of parameter can take the other."""
-    if given.shape is not None or expected.shape is not None:
-        return given == expected
-    return _NARROWEST_FIRST.index(given) <= _NARROWEST_FIRST.index(expected)
 
 
 def bind(
@@ -88,3 +81,41 @@ def bind(
         if not kind.scalar.is_float:
             numbers[parameter_name(slot + 1)] = int(value)
     return arrays, numbers
+
+
+class ExampleParameters:
+    """What a plan keeps of the `params` that it was made with: the names, and the scalars."""
+
+    def __init__(self, bindings: tuple[Binding, ...], example: Mapping[str, Parameter]) -> None:
+        self._bindings, self._names = bindings, frozenset(example)
+        self._scalars = {name: value for name, value in example.items() if value.type.shape is None}
+
+    def completed(self, given: Mapping[str, Parameter]) -> dict[str, Parameter]:
+        """A call's parameters, with the example's scalars for those that it leaves out."""
+        if unknown := given.keys() - self._names:
+            raise ValueError(f"the plan was made without a parameter {unknown.pop()!r}")
+        parameters = {**self._scalars, **given}
+        for name, _, expected in self._bindings:
+            if name not in parameters:
+                raise ValueError(
+                    f"the parameter {name!r} is missing: arrays come with every call of a plan"
+                )
+            if not _can_stand_for(found := parameters[name].type, expected):
+                raise ValueError(
+                    f"the parameter {name!r} does not match the plan's example: "
+                    f"it is {_kind(found)}, not {_kind(expected)}"
+                )
+        return parameters
+
+
+def _can_stand_for(given: ParameterType, expected: ParameterType) -> bool:
+    """Whether it is of a kind that the kernels take. An array's layout is for the plan to check."""
+    if given.shape is None and expected.shape is None:
+        return _NARROWEST_FIRST.index(given) <= _NARROWEST_FIRST.index(expected)
+    return None not in (given.shape, expected.shape) and given.is_table == expected.is_table
+
+
+def _kind(kind: ParameterType) -> str:
+    if kind.shape is not None:
+        return "a Table" if kind.is_table else "an array"
+    return "a complex number" if kind.is_complex else f"a scalar of {kind.scalar}"

@@ -15,10 +15,9 @@ from fusefft.api.call import Call, hand_back, target_of
 from fusefft.api.dispatch import Invocation
 from fusefft.api.handover import is_compiling, outside_graph, refuse_gradients
 from fusefft.api.long_way import describe, remember
-from fusefft.api.parameters import Parameter, bind, can_stand_for, parameters_of
+from fusefft.api.parameters import ExampleParameters, bind, parameters_of
 from fusefft.api.preparing import prepare
 from fusefft.api.running import run
-from fusefft.ir.tracing import ParameterType
 from fusefft.runtime.device import Device, Stream
 
 MOST_VARIANTS = 32
@@ -53,9 +52,8 @@ class _BasePlan(Immutable):
         )
         self._sources = [source.form for source in call.sources]
         self._arrays = {slot: array.form for slot, array in call.arrays.items()}
-        given = parameters_of(options.get("params")).items()
-        self._scalars = {name: value for name, value in given if value.type.shape is None}
-        self._names = frozenset(name for name, _ in given)
+        example = parameters_of(options.get("params"))
+        self._parameters = ExampleParameters(specification.bindings, example)
         self._variants = Cache(MOST_VARIANTS)
         self._entries = self._variants.entries
         self._variants.put((call.forms(), aliasing), prepared)
@@ -126,11 +124,8 @@ class _BasePlan(Immutable):
         target = target_of(out, stream)
         if target is not None:
             check_match("out", target, self._prepared.result)
-        parameters = {**self._scalars, **parameters_of(params, stream)}
-        if unknown := parameters.keys() - self._names:
-            raise ValueError(f"the plan was made without a parameter {unknown.pop()!r}")
-        for name, slot, expected in self._specification.bindings:
-            check_parameter(name, parameters, expected)
+        parameters = self._parameters.completed(parameters_of(params, stream))
+        for name, slot, _ in self._specification.bindings:
             if slot in self._arrays:
                 check_match(f"the parameter {name!r}", parameters[name].value, self._arrays[slot])
         return Call(sources, target, *bind(self._specification.bindings, parameters))
@@ -211,23 +206,3 @@ def _told(form: Form) -> str:
     elif layout.imag_offset not in (None, 1):
         strides += ((layout.imag_offset or 0) * layout.scalar.size,)
     return f"{kind} of shape {layout.shape} and strides {strides} on {place_name(form.place)}"
-
-
-def check_parameter(name: str, given: Mapping[str, Parameter], expected: ParameterType) -> None:
-    if name not in given:
-        raise ValueError(
-            f"the parameter {name!r} is missing: arrays come with every call of a plan"
-        )
-    found = given[name].type
-    both_arrays = None not in (found.shape, expected.shape) and found.is_table == expected.is_table
-    if not both_arrays and not can_stand_for(found, expected):
-        raise ValueError(
-            f"the parameter {name!r} does not match the plan's example: "
-            f"it is {_kind(found)}, not {_kind(expected)}"
-        )
-
-
-def _kind(kind: ParameterType) -> str:
-    if kind.shape is not None:
-        return "a Table" if kind.is_table else "an array"
-    return "a complex number" if kind.is_complex else f"a scalar of {kind.scalar}"

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from fusefft.api import cache
 from fusefft.api.arrays.library import Allocator, Form
 from fusefft.api.call import Call, device_for
-from fusefft.api.elements import Element, check_storable
+from fusefft.api.elements import Element, check_storable, stored_in_out
 from fusefft.api.options import Settings
-from fusefft.api.settling import Geometry, Shape
+from fusefft.api.settling import Geometry, Shape, check_length, check_out_shape
 from fusefft.api.specification import Specification
 from fusefft.api.staging import is_staged, layout_on, staged_bytes
 from fusefft.engine.workspace import whole_regions
@@ -25,9 +25,6 @@ from fusefft.runtime.device import Device
 
 if TYPE_CHECKING:
     from fusefft.engine.executable import Executable
-
-LONGEST = 2**40
-"""The longest transform along one axis."""
 
 _SERIAL_BELOW = 2**12
 """Points. For less work than this, not even asking for the number of cores pays."""
@@ -78,7 +75,7 @@ class Prepared:
 
     def out_of_memory(self) -> MemoryError:
         needed = self.buffer_bytes + self.workspace_bytes
-        return _refusal(self.device, needed, self.device.free_bytes())
+        return no_room(self.device, needed, self.device.free_bytes())
 
 
 def prepare(
@@ -106,8 +103,7 @@ def prepare(
         _check_room(device, call, [*buffers, reserved + nbytes])
 
     admit(0)
-    if max(problem.lengths, default=0) > LONGEST:
-        raise ValueError(f"a transform may be at most 2**40 long, not {max(problem.lengths)}")
+    check_length(specification.geometry)
     return Prepared(
         specification,
         device,
@@ -126,11 +122,8 @@ def _result(
     shape, stored = specification.geometry.shape, settings.stored
     if call.target is not None:
         form = call.target.form
-        if form.layout.shape != shape:
-            raise ValueError(f"out has the shape {form.layout.shape}, but the result has {shape}")
-        if stored not in (None, form.element):
-            raise ValueError(f"out_dtype is {stored}, but out holds {form.element}")
-        check_storable(form.element, specification.is_complex)
+        check_out_shape(form.layout.shape, shape)
+        check_storable(stored_in_out(form.element, stored), specification.is_complex)
         return form, None
     lead = call.lead.form
     library = lead.library
@@ -150,8 +143,23 @@ def _result(
     return Form(layout, lead.place, library, is_view=True), allocate
 
 
-def problem_of(geometry: Geometry, source: Layout, target: Layout, precision: Scalar) -> Problem:
-    """Without callbacks, scale or aliasing."""
+def problem_of(
+    specification: Specification, settings: Settings, source: Layout, target: Layout
+) -> Problem:
+    """As if nothing overlapped, and every parameter were a scalar."""
+    geometry = specification.geometry
+    return replace(
+        _bare_problem(geometry, source, target, specification.precision),
+        scaled=settings.scaled or geometry.factor != 1,
+        load=specification.load,
+        spectral=specification.spectral,
+        store=_store_into(specification, target),
+        parameters=(None,) * specification.slot_count,
+        overflow=_overflow_of(settings, target.scalar),
+    )
+
+
+def _bare_problem(geometry: Geometry, source: Layout, target: Layout, precision: Scalar) -> Problem:
     return Problem(
         geometry.kind,
         source,
@@ -167,7 +175,7 @@ def problem_of(geometry: Geometry, source: Layout, target: Layout, precision: Sc
     )
 
 
-def store_into(specification: Specification, target: Layout) -> Callback | None:
+def _store_into(specification: Specification, target: Layout) -> Callback | None:
     """The `store`, which gives a real result an imaginary part if the target has one."""
     store = specification.store
     if target.is_complex and not specification.is_complex:
@@ -175,7 +183,7 @@ def store_into(specification: Specification, target: Layout) -> Callback | None:
     return store
 
 
-def overflow_of(settings: Settings, stored: Scalar) -> Overflow:
+def _overflow_of(settings: Settings, stored: Scalar) -> Overflow:
     if not stored.is_narrow:
         return Overflow.IGNORE
     if settings.auto_scale:
@@ -203,7 +211,7 @@ def _problems(
     if specification.convolution is not None:
         _, spectrum, signal = specification.convolution
         bins = Layout.contiguous(spectrum.shape, precision, spectrum.is_complex)
-        first = problem_of(spectrum, sources[1 - signal], bins, precision)
+        first = _bare_problem(spectrum, sources[1 - signal], bins, precision)
         parameters.append(bins)
         reserved = whole_regions(bins.nbytes)
         source = _broadcast(sources[signal], geometry)
@@ -211,16 +219,8 @@ def _problems(
         is_complex = source.is_complex if load is None else load.imag is not None
         source, load = _one_zero(source.shape, precision, is_complex), None
         reserved = whole_regions(source.element_bytes)
-    problem = replace(
-        problem_of(geometry, source, target, precision),
-        scaled=settings.scaled or geometry.factor != 1,
-        load=load,
-        spectral=specification.spectral,
-        store=store_into(specification, target),
-        parameters=tuple(parameters),
-        aliasing=aliasing,
-        overflow=overflow_of(settings, target.scalar),
-    )
+    problem = problem_of(specification, settings, source, target)
+    problem = replace(problem, load=load, parameters=tuple(parameters), aliasing=aliasing)
     return problem, first, reserved
 
 
@@ -252,15 +252,15 @@ def _check_room(device: Device, call: Call, buffers: list[int]) -> None:
     needed = sum(buffers)
     if max(buffers) > device.limits.largest_buffer:
         raise MemoryError(
-            f"{_refusal(device, needed, free_bytes())}; one buffer takes {max(buffers)} bytes, "
+            f"{no_room(device, needed, free_bytes())}; one buffer takes {max(buffers)} bytes, "
             f"and the device allows {device.limits.largest_buffer}"
         )
     if needed > 2**20 and needed > (free := free_bytes()):  # asking costs more than a small call
         if needed <= free + cache.CALLS.table_bytes:
             cache.CALLS.drop()
         if needed > (free := free_bytes()):
-            raise _refusal(device, needed, free)
+            raise no_room(device, needed, free)
 
 
-def _refusal(device: Device, needed: int, free: int) -> MemoryError:
+def no_room(device: Device, needed: int, free: int) -> MemoryError:
     return MemoryError(f"this transform needs {needed} bytes on {device}, and {free} are free")

@@ -15,9 +15,8 @@ import numpy as np
 from fusefft.api.arrays.library import Library
 from fusefft.api.arrays.operands import DIRECT, Operand, parts_of
 from fusefft.api.cache import Cache, tick
-from fusefft.api.options import host_device
+from fusefft.api.environment import default_workers, host_device
 from fusefft.api.overlap import touching_distances
-from fusefft.api.settling import default_workers
 from fusefft.api.shortcut import Shortcut
 from fusefft.api.views import Pairs, Planar, Table
 from fusefft.ir.callback import parameter_name
@@ -179,11 +178,11 @@ def leave(
     known = cache.entries.get((tag, flat.key))
     if known is not None and known.host_device == replay.host_device:
         return
-    signal = specification.convolution.signal if specification.convolution else 0
     read: list[tuple[int, Operand]] = []
     for number, source in enumerate(call.sources):
         read.append((flat.starts[number], source))
-        (replay.names if number == signal else replay.first_names).extend(_named(SOURCE, *read[-1]))
+        users = replay.names if number == specification.signal else replay.first_names
+        users += _named(SOURCE, *read[-1])
     for name, slot, kind in specification.bindings:
         if name not in names:
             continue

@@ -10,9 +10,8 @@ from fusefft.api.arrays import numpy_arrays
 from fusefft.api.arrays.library import place_name
 from fusefft.api.arrays.operands import Operand
 from fusefft.api.call import Call
-from fusefft.api.overlap import any_shared
+from fusefft.api.environment import default_workers
 from fusefft.api.preparing import Prepared
-from fusefft.api.settling import default_workers
 from fusefft.api.staging import Staged, is_staged
 from fusefft.api.views import Pairs
 from fusefft.ir.callback import parameter_name
@@ -33,7 +32,10 @@ def run(
     operands = call.operands
     scratch = None
     if workspace is not None:
-        scratch = workspace_address(prepared, workspace, operands)
+        if not holds_workspace(prepared.device, workspace):
+            place = place_name(workspace.form.place)
+            raise ValueError(f"workspace lies on {place}, but the plan on {prepared.device}")
+        scratch = workspace_address(workspace, prepared.workspace_bytes, operands)
         operands.append(workspace)
     residents = [operand for operand in operands if operand.form.place is not None]
     workers = 1 if prepared.is_serial else workers or default_workers()
@@ -146,13 +148,13 @@ def _launch(
     return factor
 
 
-def workspace_address(
-    prepared: Prepared, workspace: Operand, operands: Sequence[Operand]
-) -> Address:
+def holds_workspace(device: Device, workspace: Operand) -> bool:
+    return workspace.form.place is (None if device.limits.is_cpu else device)
+
+
+def workspace_address(workspace: Operand, needed: int, operands: Sequence[Operand]) -> Address:
     """The first aligned address in a user's workspace, once that is seen to be fit for the call."""
-    form, device, needed = workspace.form, prepared.device, prepared.workspace_bytes
-    if form.place is not (None if device.limits.is_cpu else device):
-        raise ValueError(f"workspace lies on {place_name(form.place)}, but the plan on {device}")
+    form = workspace.form
     plane = form.planes[0]
     if form.is_view or plane.low or plane.high != plane.nbytes or form.overlaps_itself:
         raise ValueError("workspace must be one contiguous array")
@@ -160,13 +162,12 @@ def workspace_address(
         raise ValueError("workspace is read-only")
     if not needed:
         return None
-    placed = workspace.placed
-    skipped = -placed[0][1] % WIDEST_ACCESS
+    skipped = -workspace.placed[0][1] % WIDEST_ACCESS
     if plane.nbytes < needed + skipped:
         reason = f", as it starts {skipped} short of an aligned address" if skipped else ""
         raise ValueError(
             f"workspace has {plane.nbytes} bytes, but this call needs {needed + skipped}{reason}"
         )
-    if any(o.form.place is form.place and any_shared(o.placed, placed) for o in operands):
+    if any(map(workspace.meets, operands)):
         raise ValueError("workspace overlaps an input, a parameter or out")
     return workspace.addresses[0] + skipped

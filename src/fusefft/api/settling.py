@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 import operator
-import os
 from collections.abc import Sequence
 from numbers import Number
 from typing import Any, NamedTuple
@@ -18,6 +17,8 @@ from fusefft.model.problem import Kind
 Shape = tuple[int, ...]
 
 MOST_AXES = 64
+LONGEST = 2**40
+"""The longest transform along one axis."""
 
 
 class Request(NamedTuple):
@@ -128,6 +129,16 @@ def settle(request: Request, shape: Shape, is_complex: bool, center: bool = Fals
         inverse=inverse and bool(axes),
         center=center and bool(axes),
     )
+
+
+def check_length(geometry: Geometry) -> None:
+    if (longest := max(geometry.lengths, default=0)) > LONGEST:
+        raise ValueError(f"a transform may be at most 2**40 long, not {longest}")
+
+
+def check_out_shape(found: Shape, wanted: Shape) -> None:
+    if found != wanted:
+        raise ValueError(f"out has the shape {found}, but the result has {wanted}")
 
 
 def resized(shape: Shape, axes: Sequence[int], extents: Sequence[int]) -> Shape:
@@ -246,26 +257,3 @@ def _filter(request: Request, shape: Shape, is_complex: bool) -> Geometry:
         factor=1 / math.prod(lengths),
         starts=(0,) * len(axes),
     )
-
-
-def settle_workers(workers: Any) -> int | None:
-    """A count of threads; negative ones count back from the number of cores."""
-    if workers is None:
-        return None
-    count = operator.index(workers)
-    if count > 0:
-        return count
-    if count == 0:
-        raise ValueError("workers must not be zero")
-    cores = os.cpu_count() or 1
-    if count < -cores:
-        raise ValueError(f"workers value out of range; got {count}, must not be less than {-cores}")
-    return cores + 1 + count
-
-
-def default_workers() -> int:
-    """Every core that the process may use, capped by OMP_NUM_THREADS."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
-    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores

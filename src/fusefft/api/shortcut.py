@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Any
 from fusefft.api.arrays.library import Library
 from fusefft.api.arrays.operands import DIRECT
 from fusefft.api.cache import Cache, tick
-from fusefft.api.options import host_device
+from fusefft.api.environment import default_workers, host_device
 from fusefft.api.overlap import touching_distances
-from fusefft.api.settling import default_workers
 from fusefft.model.problem import SCALE, SOURCE, TARGET
 from fusefft.runtime.device import Stream
 

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from fusefft.api.convolution import Convolution, product_with_spectrum, settle_convolution
 from fusefft.api.elements import Element, precision_of
+from fusefft.api.options import Settings, check_scale
+from fusefft.api.parameters import Parameter
 from fusefft.api.settling import Geometry, Request, Shape, settle, spectrum_shape
 from fusefft.ir.callback import Callback
 from fusefft.ir.memory import Scalar
@@ -36,18 +38,30 @@ class Specification(NamedTuple):
     slot_count: int = 0
     convolution: Convolution | None = None
 
+    @property
+    def signal(self) -> int:
+        """Which input is transformed and stored. A convolution's other one becomes a spectrum."""
+        return self.convolution.signal if self.convolution else 0
+
 
 def specify(
     request: Request,
     inputs: tuple[Input, ...],
-    center: bool,
-    callbacks: Mapping[str, Any],
-    parameters: Mapping[str, ParameterType],
+    settings: Settings,
+    scale: float,
+    options: Mapping[str, Any],
+    parameters: Mapping[str, Parameter],
 ) -> Specification:
-    """`callbacks` has the functions by role. They are run anew, as what they capture may change."""
-    if not callbacks:
-        return _specify_plain(request, inputs, center)
-    return _specify(request, inputs, center, callbacks, parameters)
+    """The callbacks among the `options` are run anew, as what they capture may change."""
+    callbacks = {role: options[role] for role in ROLES if options.get(role) is not None}
+    if callbacks:
+        types = {name: parameter.type for name, parameter in parameters.items()}
+        specification = _specify(request, inputs, settings.center, callbacks, types)
+    else:
+        specification = _specify_plain(request, inputs, settings.center)
+    if settings.scaled:
+        check_scale(scale * specification.geometry.factor, specification.precision)
+    return specification
 
 
 @lru_cache(maxsize=256)

@@ -12,7 +12,7 @@ import numpy as np
 
 from fusefft.api.arrays import foreign_arrays, numpy_arrays
 from fusefft.api.arrays.library import Form, Library, place_name
-from fusefft.api.overlap import Placed
+from fusefft.api.overlap import Placed, any_shared
 from fusefft.api.views import Pairs, Planar, Table, check_pairs_shape, check_planar_shapes
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
@@ -43,6 +43,10 @@ class Operand(NamedTuple):
     def placed(self) -> Placed:
         positions = map(self.form.library.position, self.addresses)
         return list(zip(self.form.planes, positions, strict=True))
+
+    def meets(self, other: Operand) -> bool:
+        """Whether the two share any memory."""
+        return self.form.place is other.form.place and any_shared(self.placed, other.placed)
 
 
 def library_of(array: Any, is_written: bool = False) -> Library:

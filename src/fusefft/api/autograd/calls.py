@@ -15,11 +15,18 @@ from fusefft.api.autograd import convolutions, transforms, watching
 from fusefft.api.autograd.kernels import Execution
 from fusefft.api.convolution import convolved_shape
 from fusefft.api.dispatch import transform
-from fusefft.api.elements import COMPLEX32, Element, check_storable, parse_dtype, precision_of
+from fusefft.api.elements import (
+    COMPLEX32,
+    Element,
+    check_storable,
+    parse_dtype,
+    precision_of,
+    stored_in_out,
+)
 from fusefft.api.frequencies import rolled
 from fusefft.api.long_way import the_long_way
 from fusefft.api.options import settle_options
-from fusefft.api.settling import Request, many_axes
+from fusefft.api.settling import Request, check_out_shape, many_axes
 from fusefft.api.specification import ROLES
 from fusefft.api.views import Pairs, Planar
 from fusefft.ir.memory import Scalar
@@ -159,9 +166,7 @@ def _result_dtype(
     elements: list[Element], is_complex: bool, stored: Element | None, out: Tensor | None
 ) -> torch.dtype:
     if out is not None:
-        if stored not in (None, parse_dtype(out.dtype)):
-            raise ValueError(f"out_dtype is {stored}, but out holds {out.dtype}")
-        stored = parse_dtype(out.dtype)
+        stored = stored_in_out(parse_dtype(out.dtype), stored)
     if stored is None:
         precision = max(map(precision_of, elements), key=lambda scalar: scalar.size)
         stored = Element(Scalar.FLOAT16 if elements[0] == COMPLEX32 else precision, is_complex)
@@ -186,10 +191,7 @@ def _convolve(request: Request, in1: Tensor, in2: Tensor, execution: Execution) 
 
 def _written(out: Tensor, result: Tensor) -> Tensor:
     """A copy, so that PyTorch sees the write."""
-    if out.shape != result.shape:
-        raise ValueError(
-            f"out has the shape {tuple(out.shape)}, but the result has {tuple(result.shape)}"
-        )
+    check_out_shape(tuple(out.shape), tuple(result.shape))
     if out.device != result.device:
         raise ValueError(f"out lies on another device, {out.device}, than the input")
     return out.copy_(result)

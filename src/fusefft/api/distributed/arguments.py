@@ -13,8 +13,8 @@ from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.distributed.parameters import given_parameters
 from fusefft.api.distributed.spreads import Held, described, held, spread_of
 from fusefft.api.handover import refuse_gradients
-from fusefft.api.options import Settings, check_scale, settle_options
-from fusefft.api.overlap import aliasing_of, any_shared
+from fusefft.api.options import Settings, settle_options
+from fusefft.api.overlap import aliasing_of
 from fusefft.api.parameters import Parameter, bind
 from fusefft.api.settling import Request
 from fusefft.api.specification import ROLES, Specification, specify
@@ -64,11 +64,11 @@ class Arrays(NamedTuple):
         if self.target is None:
             return Aliasing.NONE, frozenset()
         inputs, outputs = self.source.filled, self.target.filled
-        if any(share_memory(*pair) for pair in combinations(outputs.values(), 2)):
+        if any(first.meets(second) for first, second in combinations(outputs.values(), 2)):
             raise ValueError("out overlaps itself: two of its bricks share memory")
 
         def meetings(bricks: Mapping[int, Operand]) -> set[tuple[int, int]]:
-            return {(n, m) for n in bricks for m in outputs if share_memory(bricks[n], outputs[m])}
+            return {(n, m) for n in bricks for m in outputs if bricks[n].meets(outputs[m])}
 
         met = frozenset(slot for slot, array in self.parameters.items() if meetings(array.filled))
         shared = meetings(inputs)
@@ -78,10 +78,6 @@ class Arrays(NamedTuple):
             aliasing_of(inputs[n].placed, outputs[n].placed) is Aliasing.SAME_START for n in outputs
         )
         return Aliasing.SAME_START if is_paired else Aliasing.OTHER, met
-
-
-def share_memory(first: Operand, second: Operand) -> bool:
-    return first.form.place is second.form.place and any_shared(first.placed, second.placed)
 
 
 def adopt_all(
@@ -126,15 +122,8 @@ def describe(
         raise ValueError("out has its own bricks, so out_layout cannot be given with it")
     settings, scale = settle_options(request.function, options)
     source, target, given = adopt_all(inputs[0], options.get("out"), options.get("params"))
-    specification = specify(
-        request,
-        ((source.spread.distribution.shape, source.spread.element),),
-        settings.center,
-        {role: options[role] for role in ROLES if options.get(role) is not None},
-        {name: parameter.type for name, parameter in given.items()},
-    )
-    if settings.scaled:
-        check_scale(scale * specification.geometry.factor, specification.precision)
+    whole = source.spread.distribution.shape, source.spread.element
+    specification = specify(request, (whole,), settings, scale, options, given)
     intent = Intent(specification, settings, out_layout or "transposed")
     return intent, scale, bound(specification, source, target, given), given
 

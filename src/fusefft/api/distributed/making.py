@@ -19,8 +19,8 @@ from fusefft.api.distributed.arrays import Brick, DistributedArray
 from fusefft.api.distributed.placing import local_device, number_of
 from fusefft.api.distributed.spreads import Spread, described, held, new_distributed, spread_of
 from fusefft.api.elements import COMPLEX32, Element, parse_dtype
+from fusefft.api.environment import host_device
 from fusefft.api.handover import refuse_gradients
-from fusefft.api.options import host_device
 from fusefft.distributed.boxes import Box, Distribution, Place, Shape, check_tiling
 from fusefft.distributed.grids import check_layout, named_layout
 from fusefft.distributed.regions import is_block

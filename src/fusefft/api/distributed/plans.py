@@ -14,7 +14,8 @@ from fusefft.api.distributed.arguments import Arrays, adopt_all, bound, describe
 from fusefft.api.distributed.preparing import course_of, prepare
 from fusefft.api.distributed.running import Launch, workspace_needs
 from fusefft.api.distributed.spreads import Held, Spread, spread_of
-from fusefft.api.planned import MOST_VARIANTS, Immutable, check_match, check_parameter, stream_on
+from fusefft.api.parameters import ExampleParameters
+from fusefft.api.planned import MOST_VARIANTS, Immutable, check_match, stream_on
 from fusefft.distributed.stage import Stage
 from fusefft.distributed.steps import Run, traffic
 from fusefft.engine.executable import Executable
@@ -56,9 +57,8 @@ class DistributedPlan(Immutable):
             course = course_of(self._intent, arrays)
             self._prepared = prepared = prepare(self._intent, course, arrays, aliasing, effort)
         self._source = _Example.of(arrays.source)
-        self._parameters = {slot: _Example.of(array) for slot, array in arrays.parameters.items()}
-        self._scalars = {name: value for name, value in given.items() if value.type.shape is None}
-        self._names = frozenset(given)
+        self._arrays = {slot: _Example.of(array) for slot, array in arrays.parameters.items()}
+        self._parameters = ExampleParameters(self._intent.specification.bindings, given)
         if arrays.target:
             self._result = _Example.of(arrays.target)
         else:
@@ -109,13 +109,10 @@ class DistributedPlan(Immutable):
         self._source.check("the input", source)
         if target is not None:
             self._result.check("out", target)
-        if unknown := given.keys() - self._names:
-            raise ValueError(f"the plan was made without a parameter {unknown.pop()!r}")
-        given, specification = {**self._scalars, **given}, self._intent.specification
-        for name, slot, expected in specification.bindings:
-            check_parameter(name, given, expected)
-            if slot in self._parameters:
-                self._parameters[slot].check(f"the parameter {name!r}", given[name].value)
+        given, specification = self._parameters.completed(given), self._intent.specification
+        for name, slot, _ in specification.bindings:
+            if slot in self._arrays:
+                self._arrays[slot].check(f"the parameter {name!r}", given[name].value)
         # Arrays with equal bricks may know other devices, which the plan's route does not.
         return bound(specification, source._replace(spread=self._source.spread), target, given)
 

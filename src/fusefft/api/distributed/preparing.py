@@ -6,17 +6,19 @@ import threading
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import NamedTuple
 
 from fusefft.api import cache
+from fusefft.api.call import check_not_moved
 from fusefft.api.distributed.arguments import Arrays, Intent
 from fusefft.api.distributed.parameters import Supplies
 from fusefft.api.distributed.placing import HOST, local_device
 from fusefft.api.distributed.spreads import Held, Spread
-from fusefft.api.elements import Element, check_storable
-from fusefft.api.preparing import LONGEST, overflow_of, problem_of, store_into
+from fusefft.api.elements import Element, check_storable, stored_in_out
+from fusefft.api.preparing import no_room, problem_of
+from fusefft.api.settling import check_length, check_out_shape
 from fusefft.api.staging import layout_on
 from fusefft.distributed.boxes import Distribution
 from fusefft.distributed.execution import Execution
@@ -31,7 +33,6 @@ from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Problem
 from fusefft.runtime.device import Device
-from fusefft.runtime.discovery import is_gpu
 
 INPUT, OUTPUT = "input", "output"
 
@@ -73,20 +74,24 @@ class Prepared:
         return {id(built): built.table_bytes for built in self.execution.executables.values()}
 
     def holds(self, problem: Problem) -> bool:
-        return any(built.problem == problem for built in self.execution.executables.values())
+        executables = self.execution.executables.values()
+        return any(cache.may_share_tuning(built.problem, problem) for built in executables)
 
 
 def course_of(intent: Intent, arrays: Arrays) -> Course:
     specification, source = intent.specification, arrays.source.spread
     shape, out = specification.geometry.shape, arrays.target.spread if arrays.target else None
-    if max(specification.geometry.lengths, default=0) > LONGEST:
-        raise ValueError("a transform may be at most 2**40 long")
+    check_length(specification.geometry)
     element = _stored(intent, source, out)
     target = out.distribution if out else _named_target(intent, source.distribution)
     if 0 in shape:
         stages, target = [], target or slabs(shape, 0, source.distribution.sites)
     else:
-        stages = route(_problem(intent, source, element), source.distribution, target)
+        given = Layout.contiguous(source.distribution.shape, *source.element)
+        whole = problem_of(
+            specification, intent.settings, given, Layout.contiguous(shape, *element)
+        )
+        stages = route(whole, source.distribution, target)
     return Course(
         stages, target or stages[-1].results, element, out.devices if out else source.devices
     )
@@ -141,12 +146,8 @@ def prepare(
 def _stored(intent: Intent, source: Spread, result: Spread | None) -> Element:
     specification, stored = intent.specification, intent.settings.stored
     if result is not None:
-        shape, wanted = result.distribution.shape, specification.geometry.shape
-        if shape != wanted:
-            raise ValueError(f"out has the shape {shape}, but the result has {wanted}")
-        if stored not in (None, result.element):
-            raise ValueError(f"out_dtype is {stored}, but out holds {result.element}")
-        stored = result.element
+        check_out_shape(result.distribution.shape, specification.geometry.shape)
+        stored = stored_in_out(result.element, stored)
     if stored is None:
         scalar = Scalar.FLOAT16 if source.stays_half else specification.precision
         stored = Element(scalar, specification.is_complex)
@@ -161,33 +162,12 @@ def _named_target(intent: Intent, source: Distribution) -> Distribution | None:
     return None if layout in ("transposed", "same") else named_layout(layout, shape, source.sites)
 
 
-def _problem(intent: Intent, source: Spread, stored: Element) -> Problem:
-    specification, settings, _ = intent
-    geometry = specification.geometry
-    target = Layout.contiguous(geometry.shape, *stored)
-    given = Layout.contiguous(source.distribution.shape, *source.element)
-    return replace(
-        problem_of(geometry, given, target, specification.precision),
-        scaled=settings.scaled or geometry.factor != 1,
-        load=specification.load,
-        spectral=specification.spectral,
-        store=store_into(specification, target),
-        parameters=(None,) * specification.slot_count,
-        overflow=overflow_of(settings, stored.scalar),
-    )
-
-
 def _devices(intent: Intent, arrays: Arrays, holding: dict[int, Device]) -> dict[int, Device]:
     """Where the work on each place's boxes is done. Only the host's are ever copied elsewhere."""
     wanted, team = intent.settings.device, arrays.source.spread.team
     accelerators = [device for number, device in holding.items() if number != HOST]
     for device in accelerators:
-        loose_names = (None, device.dialect, "gpu" if is_gpu(device) else None)
-        if wanted not in loose_names and str(local_device(wanted, team)) != str(device):
-            raise ValueError(
-                f"a brick lies on {device}, not on the device {wanted} that was asked for; "
-                "only host arrays are copied to a device"
-            )
+        check_not_moved("a brick", device, wanted, partial(local_device, team=team))
     if HOST not in holding:
         return holding
     device = local_device(intent.settings.host_device if wanted is None else wanted, team)
@@ -210,4 +190,4 @@ def _check_room(device: Device, needed: int, arrays: Arrays) -> None:
     residents = [o for o in arrays.operands if o.form.place is device]
     free = device.free_bytes() + sum(o.form.library.idle_bytes(o.arrays[0]) for o in residents[:1])
     if needed > free:
-        raise MemoryError(f"this transform needs {needed} bytes on {device}, and {free} are free")
+        raise no_room(device, needed, free)

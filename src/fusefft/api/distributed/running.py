@@ -10,16 +10,15 @@ from fusefft.api.arrays import foreign_arrays, numpy_arrays
 from fusefft.api.arrays.library import place_name
 from fusefft.api.arrays.operands import Operand
 from fusefft.api.call import hand_back
-from fusefft.api.distributed.arguments import Arrays, share_memory
+from fusefft.api.distributed.arguments import Arrays
 from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.distributed.preparing import INPUT, OUTPUT, Prepared
 from fusefft.api.distributed.spreads import Spread, held, new_distributed
-from fusefft.api.running import ordered
-from fusefft.api.settling import default_workers
+from fusefft.api.environment import default_workers
+from fusefft.api.running import holds_workspace, ordered, workspace_address
 from fusefft.api.staging import Staged, is_staged
 from fusefft.distributed.execution import Addresses
 from fusefft.distributed.transport import Lane
-from fusefft.model.layout import WIDEST_ACCESS
 from fusefft.model.problem import SCALE
 from fusefft.runtime.device import Address, Device, Stream
 
@@ -123,25 +122,11 @@ def _carved(
     """Each place's scratch, out of the user's array on its device."""
     execution, needs, free = prepared.execution, workspace_needs(prepared), {}
     for workspace in workspaces:
-        form, plane = workspace.form, workspace.form.planes[0]
-        device = next((d for d in needs if form.place is (None if d.limits.is_cpu else d)), None)
+        device = next((d for d in needs if holds_workspace(d, workspace)), None)
         if device is None:
-            raise ValueError(
-                f"a workspace lies on {place_name(form.place)}, where the plan does not run"
-            )
-        if form.is_view or plane.low or plane.high != plane.nbytes or form.overlaps_itself:
-            raise ValueError("workspace must be one contiguous array")
-        if not form.library.is_writable(workspace.arrays[0]):
-            raise ValueError("workspace is read-only")
-        if any(share_memory(workspace, operand) for operand in operands):
-            raise ValueError("workspace overlaps an input, a parameter or out")
-        skipped = -workspace.placed[0][1] % WIDEST_ACCESS
-        if needs[device] and plane.nbytes < needs[device] + skipped:
-            raise ValueError(
-                f"the workspace on {device} has {plane.nbytes} bytes, "
-                f"but this call needs {needs[device] + skipped}"
-            )
-        free[device] = workspace.addresses[0] + skipped
+            place = place_name(workspace.form.place)
+            raise ValueError(f"a workspace lies on {place}, where the plan does not run")
+        free[device] = workspace_address(workspace, needs[device], operands)
     found = {}
     for number, nbytes in execution.workspace_bytes.items():
         device = execution.devices[number]
