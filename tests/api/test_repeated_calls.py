@@ -151,3 +151,21 @@ def test_which_callbacks_have_a_fingerprint():
     assert all(fingerprint(callback) is not None for callback in usual)
     unsure = [lambda v: v * np.random.random(), lambda v: v * np.load("gain.npy"), recursive, "abs"]
     assert [fingerprint(callback) for callback in unsure] == [None] * 4
+
+
+def test_lists_and_numpys_scalars_as_scale(long_ways):
+    for gain in np.arange(1.0, 5.0):
+        assert fusefft.fft([gain, 1.0], scale=gain)[0] == gain * (gain + 1)
+    assert len(long_ways) <= 1
+
+
+def test_a_models_parameters_at_inference(torch, long_ways):
+    for gain in (1.0, 2.0, 3.0):
+        x, kernel = torch.ones(3), torch.nn.Parameter(torch.full((2,), gain))
+        with torch.no_grad():
+            spectrum, y = fusefft.fft(kernel), fusefft.fftconvolve(x, kernel)
+        assert type(spectrum) is type(y) is torch.Tensor
+        assert_close(spectrum.numpy(), [2 * gain, 0])
+        assert_close(y.numpy(), np.array([1, 2, 2, 1]) * gain)
+    assert len(long_ways) <= 2
+    assert fusefft.fft(kernel).requires_grad and fusefft.fftconvolve(x, kernel).requires_grad

@@ -6,20 +6,21 @@ from collections.abc import Hashable
 from sys import modules
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy import asarray, float32, float64, ndarray
 
 from fusefft.api import replay, shortcut
 from fusefft.api.arrays.operands import DIRECT
 from fusefft.api.cache import CALLS
 from fusefft.api.environment import settle_workers
 from fusefft.api.fingerprints import fingerprint
-from fusefft.api.handover import receiver_of, refuse
+from fusefft.api.handover import is_compiling, receiver_of, refuse
 from fusefft.api.settling import Request
 
 DESCRIBE_ONLY = "<describe only>"
 """With this option a function returns its Invocation. That is how `plan` reads the arguments."""
 
 _SCALED = "<scaled>"
+_SCALES = frozenset((float, int, float32, float64))
 _CALLBACKS = frozenset(("load", "spectral", "store"))
 _PLAIN_OPTIONS = frozenset((_SCALED, "out_dtype", "device", "center", "on_overflow"))
 _entries = CALLS.entries
@@ -37,25 +38,28 @@ class Invocation(NamedTuple):
 def transform(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, options: Any) -> Any:
     """`request` has the leading fields of a Request, which takes longer to make than a tuple."""
     x = inputs[0]
-    if workers is not None:
+    if workers is not None and not (type(workers) is int and workers > 0):
         try:
             workers = settle_workers(workers)
         except (TypeError, ValueError) as error:
             refuse(x, error)
     if options and options.pop(DESCRIBE_ONLY, False):
         return Invocation(Request(*request), inputs, workers, options)
-    if options or type(x) is not np.ndarray or len(inputs) > 1 or "torch._dynamo" in modules:
+    is_bare = type(x) is ndarray and not options and len(inputs) == 1
+    if not is_bare or ("torch._dynamo" in modules and is_compiling()):
         receiver = receiver_of(inputs, options)
         if receiver is not None:
             return receiver(request, inputs, workers, options)
+        if type(x) is list or type(x) is tuple:  # as an array it can take the shortcut
+            inputs = (x := asarray(x), *inputs[1:])
     tag: Hashable = request
     out, params, scale = None, None, 1.0
     if options:
         chosen = options.copy()
         out, params = chosen.pop("out", None), chosen.pop("params", None)
         # Whether an extreme scale fits the precision is for the long way to say.
-        if type(chosen.get("scale")) in (float, int) and 1e-18 < abs(chosen["scale"]) < 1e18:
-            scale, chosen[_SCALED] = chosen.pop("scale"), True
+        if type(chosen.get("scale")) in _SCALES and 1e-18 < abs(chosen["scale"]) < 1e18:
+            scale, chosen[_SCALED] = float(chosen.pop("scale")), True
         tag = _tag(request, chosen)
     if tag is not None:
         library = DIRECT.get(type(x))

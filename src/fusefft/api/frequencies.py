@@ -85,5 +85,8 @@ def rolled(x: Any, axes: Any, direction: int, held_back: int) -> Any:
     library = library_of(x)
     shape = np.shape(x)
     rank = len(shape) - held_back
-    axes = normalize_axis_tuple(range(rank) if axes is None else axes, rank, allow_duplicate=True)
-    return library.roll(x, tuple(direction * (shape[axis] // 2) for axis in axes), axes)
+    if axes is None:
+        axes = tuple(range(rank))
+    else:
+        axes = normalize_axis_tuple(axes, rank, allow_duplicate=True)
+    return library.roll(x, tuple([direction * (shape[axis] // 2) for axis in axes]), axes)

@@ -35,7 +35,7 @@ _OUT, _WORKSPACE = -2, -1
 
 
 class Flat:
-    """A call's arguments, if all their arrays are of one type that `library` reads directly.
+    """A call's arguments, if all their arrays are of one library that takes the shortcut.
 
     Attributes:
         key: None if they are not.
@@ -61,7 +61,7 @@ class Flat:
         for value in (*inputs, *(params.values() if params else ()), out, workspace):
             starts.append(len(items))
             kind = type(value)
-            if kind is array_type:
+            if kind is array_type or (value is not None and DIRECT.get(kind) is library):
                 form, address = look(value)
                 key.append(form)
                 items.append(address)
@@ -69,7 +69,7 @@ class Flat:
             key.append(kind)
             if kind is Pairs or kind is Planar or kind is Table:
                 for part in (value.real, value.imag) if kind is Planar else (value.array,):
-                    if type(part) is not array_type:
+                    if DIRECT.get(type(part)) is not library:
                         return
                     form, address = look(part)
                     key.append(form)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 from functools import cache
+from sys import modules
 from typing import Any
 
 import numpy as np
 
-from fusefft.api.arrays import numpy_arrays
+from fusefft.api.arrays.numpy_arrays import LIBRARY as NUMPY
 from fusefft.api.arrays.operands import library_of
 from fusefft.api.elements import is_long_double
 from fusefft.api.entries import TRANSFORMS
@@ -20,27 +21,29 @@ DOMAIN = "numpy.scipy.fft"
 
 def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Run SciPy's function `method`. Long double and the Hankel transforms are left to SciPy."""
-    from scipy.fft import get_workers
-
     function = TRANSFORMS.get(method.__name__)
     if function is None:
         return NotImplemented
-    names = _positional_names(function)
-    named = dict(zip(names, args, strict=False))
-    if len(named) < len(args) or named.keys() & kwargs.keys() or "x" not in named | kwargs:
-        return function(*args, **kwargs)  # for Python's own words on what is wrong
-    named.update(kwargs)
-    x = named["x"]
-    if not isinstance(x, Pairs | Planar) and library_of(x) is numpy_arrays.LIBRARY:
-        x = named["x"] = np.asarray(x)
-        if is_long_double(x.dtype):
+    if not args and "x" in kwargs:
+        kwargs = dict(kwargs)
+        args = (kwargs.pop("x"),)
+    if args and not isinstance(args[0], (Pairs, Planar)) and library_of(args[0]) is NUMPY:
+        args = (np.asarray(args[0]), *args[1:])
+        if is_long_double(args[0].dtype):
             return NotImplemented
-    if named.get("workers") is None:
-        named["workers"] = get_workers()
-    return function(**named)
+    place = _place_of_workers(function)
+    if len(args) > place:
+        if args[place] is None:
+            args = (*args[:place], _scipy_workers(), *args[place + 1 :])
+    elif kwargs.get("workers") is None:
+        kwargs = {**kwargs, "workers": _scipy_workers()}
+    return function(*args, **kwargs)
+
+
+def _scipy_workers() -> Any:
+    return modules["scipy.fft"].get_workers()
 
 
 @cache
-def _positional_names(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+def _place_of_workers(function: Callable[..., Any]) -> int:
+    return list(inspect.signature(function).parameters).index("workers")

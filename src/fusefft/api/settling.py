@@ -85,8 +85,14 @@ def integers(value: Any, name: str) -> Shape | None:
     """An n-D function's `s` or `axes` as a tuple."""
     if value is None:
         return None
+    if type(value) is tuple:
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return value
     try:
-        if type(value) is not tuple and isinstance(value, Number):
+        if type(value) is not list and isinstance(value, Number):
             value = (value,)
         return tuple([integer(item) for item in value])
     except TypeError as error:

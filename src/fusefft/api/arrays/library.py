@@ -82,11 +82,13 @@ class Library(ABC):
         is_direct: Whether `look` takes the user's own array, and work on it needs no `acquire` or
             `release`. Only then can a call take the shortcut.
         is_always_writable, has_autograd: They let the shortcut skip `is_writable` and `written`.
+        plain_subclasses: Those of the library's array that change nothing, and may take it too.
     """
 
     is_direct = True
     is_always_writable = False
     has_autograd = False
+    plain_subclasses: tuple[type, ...] = ()
 
     def adopt(self, array: Any, stream: Stream) -> Any:
         """The array itself, or a stand-in for it. `stream` is the one the user named, if any."""

@@ -12,10 +12,10 @@ from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
 from fusefft.api.elements import BY_NAME, Element, element_of, is_long_double, numpy_dtype
 from fusefft.runtime.device import Device, Stream
 
-# In NumPy's C interface the data pointer follows the object's header. Reading it from there takes
-# a fifth of the time of `array.ctypes.data`, which would be a third of a small call.
-_pointer_at = ctypes.c_size_t.from_address
-_HEADER = object.__basicsize__
+# In NumPy's C interface the data pointer follows the object's header. Reading it from there, as
+# `_POINTERS[id(array) // _WORD]`, is many times quicker than `array.ctypes.data`.
+_POINTERS = ctypes.cast(object.__basicsize__, ctypes.POINTER(ctypes.c_size_t))
+_WORD = ctypes.sizeof(ctypes.c_size_t)
 
 
 def is_addressable(array: np.ndarray[Any, Any]) -> bool:
@@ -44,7 +44,7 @@ class NumPyArrays(Library):
         return array.astype(addressable_dtype(array.dtype))
 
     def look(self, array: Any) -> tuple[Hashable, int]:
-        address = _pointer_at(id(array) + _HEADER).value
+        address = _POINTERS[id(array) // _WORD]
         return (array.shape, array.strides, array.dtype, address & 15), address
 
     def describe(self, key: Any) -> Form:
@@ -58,13 +58,21 @@ class NumPyArrays(Library):
 
         def allocate(like: Any, stream: Stream) -> tuple[Any, int]:
             array = empty(shape, dtype)
-            return array, _pointer_at(id(array) + _HEADER).value
+            return array, _POINTERS[id(array) // _WORD]
 
         return allocate
 
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
         array = np.empty(nbytes + 64, np.uint8)  # so that it can start on a cache line
-        return array, (_pointer_at(id(array) + _HEADER).value + 63) & -64
+        return array, (_POINTERS[id(array) // _WORD] + 63) & -64
+
+    def roll(self, value: Any, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Any:
+        """Along one axis, joining the halves takes a fraction of `np.roll`'s time to set up."""
+        if len(axes) != 1 or type(value) is not np.ndarray:
+            return super().roll(value, shifts, axes)
+        before, cut = (slice(None),) * axes[0], -shifts[0]
+        halves = value[*before, cut:], value[*before, :cut]
+        return np.concatenate(halves, axes[0], np.empty_like(value))
 
     def is_writable(self, array: Any) -> bool:
         return bool(array.flags.writeable)

@@ -57,8 +57,8 @@ def library_of(array: Any, is_written: bool = False) -> Library:
         array_type: Any = getattr(sys.modules.get(module), class_name, ())
         if isinstance(array, array_type):
             found: Library = import_module(f"{__package__}.{adapter}").LIBRARY
-            if found.is_direct and type(array) is array_type:
-                DIRECT[array_type] = found
+            if found.is_direct and type(array) in (array_type, *found.plain_subclasses):
+                DIRECT[type(array)] = found
             return found
     if isinstance(array, np.ndarray):
         return numpy_arrays.LIBRARY

@@ -49,6 +49,7 @@ def _allocate_twin(like: Any, stream: Stream) -> tuple[Any, int]:
 
 class TorchTensors(Library):
     is_always_writable = has_autograd = True
+    plain_subclasses = (torch.nn.Parameter,)
 
     def look(self, array: Any) -> tuple[Hashable, int]:
         try:

@@ -88,9 +88,8 @@ def course_of(intent: Intent, arrays: Arrays) -> Course:
         stages, target = [], target or slabs(shape, 0, source.distribution.sites)
     else:
         given = Layout.contiguous(source.distribution.shape, *source.element)
-        whole = problem_of(
-            specification, intent.settings, given, Layout.contiguous(shape, *element)
-        )
+        stored = Layout.contiguous(shape, *element)
+        whole = problem_of(specification, intent.settings, given, stored)
         stages = route(whole, source.distribution, target)
     return Course(
         stages, target or stages[-1].results, element, out.devices if out else source.devices
