@@ -219,3 +219,10 @@ def test_the_quick_way_to_an_address_agrees_with_numpys():
     block = np.ones((4, 6))
     for array in (block, block[::-1, 3:], block.view("u1")[1:, 5:], np.array(1.0)):
         assert LIBRARY.look(array)[1] == array.ctypes.data
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "int4"])
+def test_an_out_that_would_round_or_overflow_unchecked_is_refused(name):
+    out = np.zeros(4, getattr(pytest.importorskip("ml_dtypes"), name))
+    with pytest.raises(TypeError, match=f"not as {name}"):
+        fusefft.dct(np.full(4, 1e3), out=out)

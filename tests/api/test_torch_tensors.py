@@ -90,3 +90,23 @@ def test_tensors_without_plain_memory_are_refused(torch):
         fusefft.value_range(torch.ones(3, device="meta"))
     with pytest.raises(TypeError, match="float8"):
         fusefft.fft(torch.ones(4).to(torch.float8_e5m2))
+
+
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_view_of_a_freed_storage_is_refused(torch, torch_device, start):
+    """Sharded training frees a parameter's storage between its uses."""
+    whole, good = (torch.ones(n, dtype=torch.complex64, device=torch_device) for n in (8, 4))
+    view = whole[start : start + 4]
+    calls = [
+        lambda: fusefft.fft(view),
+        lambda: fusefft.fft(good, out=view),
+        lambda: fusefft.fft(good, load=lambda v, w: v * w, params={"w": view}),
+        lambda: fusefft.fftconvolve(good, view),
+        lambda: fusefft.value_range(view),
+    ]
+    for call in calls:
+        call()
+    whole.untyped_storage().resize_(0)
+    for call in calls:
+        with pytest.raises(TypeError, match="storage was resized to zero"):
+            call()

@@ -10,6 +10,7 @@ import numpy as np
 from fusefft.api.arrays.library import place_name
 from fusefft.api.arrays.numpy_arrays import is_addressable
 from fusefft.api.arrays.operands import Operand, operand_of, parts_of
+from fusefft.api.elements import BY_NAME
 from fusefft.api.options import Settings
 from fusefft.api.overlap import aliasing_of, any_shared
 from fusefft.api.specification import Specification
@@ -62,8 +63,10 @@ def target_of(out: Any, stream: Stream = None) -> Operand | None:
     for part in parts:  # the operand may be a copy of it, so the array itself is asked
         if isinstance(part, np.ndarray) and not part.flags.writeable:
             raise ValueError("out is read-only")
-        if isinstance(part, np.ndarray) and part.dtype.kind in "OSUmM":
-            raise TypeError(f"a result is stored in a floating-point type, not as {part.dtype}")
+        if isinstance(part, np.ndarray) and part.dtype.name not in BY_NAME:
+            raise TypeError(
+                f"a result is stored in a floating-point type of 16 to 64 bits, not as {part.dtype}"
+            )
     target = operand_of(out, stream, is_written=True)
     if not all(map(target.form.library.is_writable, target.arrays)):
         raise ValueError("out is read-only")

@@ -17,6 +17,8 @@ from fusefft.ir.memory import Scalar
 from fusefft.runtime.device import Device, Stream
 
 _NO_MEMORY = -1
+_PAST_OFFSETS = 2**40
+"""A view of a freed storage has its offset for an address. So only low ones are looked into."""
 
 # What PyTorch's own compiler calls before a launch; the public way builds a Stream object.
 _current_stream: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
@@ -58,7 +60,8 @@ class TorchTensors(Library):
             raise TypeError(
                 f"the tensor must be a dense one with its own memory: {error}"
             ) from None
-        alignment = address & 15 if address else _NO_MEMORY
+        has_memory = address > _PAST_OFFSETS or address > array.storage_offset() * array.itemsize
+        alignment = address & 15 if has_memory else _NO_MEMORY
         key = shape, strides, array.dtype, alignment, array.device, array.is_conj(), array.is_neg()
         return key, address
 
@@ -67,7 +70,9 @@ class TorchTensors(Library):
         if device.type not in ("cpu", "cuda"):
             raise DeviceError(f"a tensor must lie on the CPU, CUDA or ROCm, not on {device}")
         if address == _NO_MEMORY and 0 not in shape:
-            raise TypeError("the tensor must be a dense one with its own memory")
+            raise TypeError(
+                "the tensor has no memory: its storage was resized to zero, or it is not dense"
+            )
         element = element_named(str(dtype).removeprefix("torch."))
         layout = layout_from(shape, [step * element.size for step in strides], element, address)
         place = None if device.type == "cpu" else gpu(device.index, torch.version.hip is not None)
