@@ -288,3 +288,16 @@ def test_the_same_on_accelerators(seed, accelerator):
 @pytest.mark.parametrize("seed", range(200, 400))
 def test_many_more_drawn_together(seed, device):
     check_options_drawn_together(seed, device)
+
+
+@pytest.mark.parametrize("is_planned", [False, True])
+def test_a_spare_name_is_ignored_unless_it_may_be_a_misspelling(is_planned):
+    x = np.ones(4)
+    call = functools.partial(fusefft.fft, load=lambda v, gain=1.0: v * gain, store=np.real)
+    if is_planned:
+        call = fusefft.plan(fusefft.fft, x, params={"gain": 1.0}, **call.keywords)
+    for _ in range(2):
+        assert call(x)[0] == 4
+        assert call(x, params={"window": x, "gain": 2.0, "other": 1})[0] == 8
+        with pytest.raises(ValueError, match="takes the parameter 'gian', while 'gain' would keep"):
+            call(x, params={"gian": 2.0})

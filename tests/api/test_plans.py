@@ -80,8 +80,6 @@ def test_arrays_must_match_the_examples():
             planned(**{"x": x, "params": params, **keywords})
     with pytest.raises(ValueError, match="'w' is missing"):
         planned(x)
-    with pytest.raises(ValueError, match="without a parameter 'K'"):
-        planned(x, params={"w": window, "K": 3})
     assert planned(x, params={"w": window})[0, 0] == 12
     assert planned(x, params={"w": window, "k": 0.5})[0, 0] == 3
 

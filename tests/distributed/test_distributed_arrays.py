@@ -165,6 +165,8 @@ def test_a_plan_keeps_no_array_and_takes_new_parameters():
     workspace = np.empty(plan.workspace_bytes, np.uint8)
     result = plan(halves(X), params={"window": X[0].real.copy(), "gain": 3}, workspace=workspace)
     assert_close(result.gather(), reference("fftn", 3 * X * X[0].real))
+    with pytest.raises(ValueError, match="takes the parameter 'gian'"):
+        plan(halves(X), params={"window": np.ones(6), "gian": 3})
 
 
 def test_a_plan_refuses_what_is_unlike_its_examples():
@@ -177,7 +179,6 @@ def test_a_plan_refuses_what_is_unlike_its_examples():
         ("out does not match", {"x": xd, "out": TWO.distribute(X)}),
         ("has 8 bytes", {"x": xd, "workspace": np.empty(1)}),
         ("takes no stream", {"x": xd, "stream": 0}),
-        ("without a parameter 'a'", {"x": xd, "params": {"a": 1}}),
     ]:
         with pytest.raises(ValueError, match=match):
             plan(**arguments)

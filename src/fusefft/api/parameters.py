@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +83,18 @@ def bind(
     return arrays, numbers
 
 
+def check_spelling(spare: Collection[str], left_out: Collection[str], fallback: str) -> None:
+    """A spare name is ignored, so that one mapping can serve several calls.
+
+    But where an argument is left out as well, the name may have been meant for that.
+    """
+    if spare and left_out:
+        raise ValueError(
+            f"no callback takes the parameter {min(map(repr, spare))}, while {min(left_out)!r} "
+            f"would keep {fallback}; correct the name or leave it out of params"
+        )
+
+
 class ExampleParameters:
     """What a plan keeps of the `params` that it was made with: the names, and the scalars."""
 
@@ -92,8 +104,8 @@ class ExampleParameters:
 
     def completed(self, given: Mapping[str, Parameter]) -> dict[str, Parameter]:
         """A call's parameters, with the example's scalars for those that it leaves out."""
-        if unknown := given.keys() - self._names:
-            raise ValueError(f"the plan was made without a parameter {unknown.pop()!r}")
+        left_out = [name for name, _, _ in self._bindings if name in self._scalars.keys() - given]
+        check_spelling(given.keys() - self._names, left_out, "the example's value")
         parameters = {**self._scalars, **given}
         for name, _, expected in self._bindings:
             if name not in parameters:

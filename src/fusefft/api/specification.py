@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusefft.api.convolution import Convolution, product_with_spectrum, settle_convolution
 from fusefft.api.elements import Element, precision_of
 from fusefft.api.options import Settings, check_scale
-from fusefft.api.parameters import Parameter
+from fusefft.api.parameters import Parameter, check_spelling
 from fusefft.api.settling import Geometry, Request, Shape, settle, spectrum_shape
 from fusefft.ir.callback import Callback
 from fusefft.ir.memory import Scalar
-from fusefft.ir.tracing import Binding, ParameterType, Tracer
+from fusefft.ir.tracing import INDEX, Binding, ParameterType, Tracer
 
 Input = tuple[Shape, Element]
 
@@ -93,6 +94,8 @@ def _specify(
         spectral = tracer.trace("spectral", callbacks["spectral"], spectrum_shape(geometry), True)
     if "store" in callbacks:
         store = tracer.trace("store", callbacks["store"], geometry.shape, geometry.is_complex)
+    if spare := parameters.keys() - {binding.name for binding in tracer.bindings}:
+        check_spelling(spare, _defaulted(callbacks.values()) - parameters.keys(), "its default")
     if convolution is not None:
         product = product_with_spectrum(convolution, tracer.slot_count)
         load, spectral = (None, product) if geometry.axes else (product, None)
@@ -107,3 +110,14 @@ def _specify(
         tracer.slot_count,
         convolution,
     )
+
+
+def _defaulted(callbacks: Iterable[Any]) -> set[str]:
+    """The arguments with defaults of the callbacks that are written in Python."""
+    return {
+        argument.name
+        for callback in callbacks
+        if inspect.isfunction(callback) or inspect.ismethod(callback)
+        for argument in list(inspect.signature(callback).parameters.values())[1:]
+        if argument.default is not argument.empty and argument.name != INDEX
+    }
