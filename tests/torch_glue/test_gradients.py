@@ -22,6 +22,7 @@ FOURIER = {
     "irfft": COMPLEX,
     "hfft": COMPLEX,
 }
+TRIGONOMETRIC = ("dct", "idct", "dst", "idst")
 
 
 def host(tensor):
@@ -62,7 +63,7 @@ def test_a_real_input_gets_a_real_gradient(random, name):
 
 
 @pytest.mark.parametrize("kind", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", ["dct", "idct", "dst", "idst"])
+@pytest.mark.parametrize("name", TRIGONOMETRIC)
 def test_cosine_and_sine_transforms(random, name, kind):
     for norm, orthogonalize in itertools.product(NORMS, (None, False, True)):
         check_transform(name, random((2, 4)), type=kind, norm=norm, orthogonalize=orthogonalize)
@@ -74,14 +75,36 @@ def test_a_cosine_transform_of_complex_data_or_of_one_point(random):
     check_transform("dstn", random((1, 1)))
 
 
+def check_whole(function, *inputs):
+    assert gradcheck(function, inputs, atol=1e-7) and gradgradcheck(function, inputs, atol=1e-7)
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", [*FOURIER, "dct", "idct", "dst", "idst"])
+@pytest.mark.parametrize("name", [*FOURIER, *TRIGONOMETRIC])
 def test_whole_jacobians_at_every_small_length(random, name):
     kinds = [{}] if name in FOURIER else [{"type": kind} for kind in (1, 2, 3, 4)]
     for n, norm, kind in itertools.product(range(2, 9), NORMS, kinds):
         function = partial(getattr(fusefft, name), n=n, norm=norm, **kind)
-        x = random(5, FOURIER.get(name, REAL))
-        assert gradcheck(function, x, atol=1e-7) and gradgradcheck(function, x, atol=1e-7)
+        check_whole(function, random(5, FOURIER.get(name, REAL)))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", [*FOURIER, *TRIGONOMETRIC])
+def test_whole_jacobians_over_several_axes(random, name):
+    kinds = [{}] if name in FOURIER else [{"type": kind} for kind in (1, 2, 3, 4)]
+    suffixes = "2n" if name in FOURIER else "n"
+    for suffix, s, kind in itertools.product(suffixes, [None, (2, 5), (5, 2)], kinds):
+        function = partial(getattr(fusefft, name + suffix), s=s, axes=(1, 0), **kind)
+        check_whole(function, random((3, 4), FOURIER.get(name, REAL)))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_whole_jacobians_of_convolutions(random, mode):
+    shapes = [((2, 5), (1, 2)), ((1, 2), (3, 4)), ((3, 4), (2, 3)), ((3, 1), (1, 4))]
+    for (first, second), dtype in itertools.product(shapes, (REAL, COMPLEX)):
+        function = partial(fusefft.fftconvolve, mode=mode, axes=1 if first[0] < 3 else None)
+        check_whole(function, random(first), random(second, dtype))
 
 
 @pytest.mark.parametrize("name", ["fft2", "rfft2", "irfft2", "hfft2"])
@@ -171,6 +194,14 @@ def test_complex32(random):
     assert y.dtype == x.grad.dtype == torch.complex32
     expected = np.pad(reference("ifft", host(weights), norm="forward"), [(0, 0), (0, 7)])
     assert_within(host(x.grad), expected, NARROW_GATES["float16"])
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("other", [torch.complex32, torch.float16, torch.complex128])
+def test_a_gradient_does_not_change_a_convolutions_dtype(random, other):
+    half, second = random(4, torch.complex32), random(3, other)
+    for a, b in [(half, second), (second, half)]:
+        assert fusefft.fftconvolve(a, b).dtype == fusefft.fftconvolve(a.detach(), b.detach()).dtype
 
 
 def test_a_narrow_kernels_gradient_is_summed_before_it_is_rounded(random):

@@ -169,7 +169,8 @@ def _result_dtype(
         stored = stored_in_out(parse_dtype(out.dtype), stored)
     if stored is None:
         precision = max(map(precision_of, elements), key=lambda scalar: scalar.size)
-        stored = Element(Scalar.FLOAT16 if elements[0] == COMPLEX32 else precision, is_complex)
+        is_half = all(element == COMPLEX32 for element in elements)
+        stored = Element(Scalar.FLOAT16 if is_half else precision, is_complex)
     check_storable(stored, is_complex)
     dtype: torch.dtype = getattr(torch, str(stored))
     return dtype

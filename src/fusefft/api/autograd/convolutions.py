@@ -34,8 +34,8 @@ def _request(mode: str, axes: Sequence[int]) -> Request:
 def _kernel(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: Any) -> Tensor:
     execution = Execution(*arguments)
     drops_imag = (in1.is_complex() or in2.is_complex()) and not execution.dtype.is_complex
-    options = {"store": kernels.real_part if drops_imag else None}
-    return kernels.run(_request(mode, axes), (in1, in2), execution, lambda: options)
+    request, options = _request(mode, axes), {"store": kernels.real_part if drops_imag else None}
+    return kernels.run(request, (in1, in2), execution, lambda: options, (request, execution))
 
 
 def _fake(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: Any) -> Tensor:

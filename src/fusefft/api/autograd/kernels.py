@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fusefft.api import shortcut
+from fusefft.api import replay, shortcut
 from fusefft.api.arrays.torch_tensors import LIBRARY
 from fusefft.api.cache import CALLS
 from fusefft.api.long_way import the_long_way
@@ -39,13 +39,15 @@ def run(
     inputs: tuple[torch.Tensor, ...],
     execution: Execution,
     options: Callable[[], dict[str, Any]],
-    tag: Hashable = None,
+    tag: Hashable,
 ) -> torch.Tensor:
-    """A `tag` stands for all the arguments, so that a later call need not trace the callbacks."""
+    """The `tag` stands for all the arguments, so that a later call need not trace the callbacks."""
     scale, dtype, on_overflow, device, workers = execution
-    result: torch.Tensor | None = None
-    if tag is not None:
+    result: torch.Tensor | None
+    if len(inputs) == 1:
         result = shortcut.attempt(CALLS.entries, tag, LIBRARY, inputs[0], None, workers, scale)
+    else:
+        result = replay.attempt(CALLS.entries, tag, inputs, None, None, workers, scale)
     if result is None:
         chosen = {"out_dtype": dtype, "on_overflow": on_overflow, "device": device, **options()}
         if scale != 1:

@@ -1,7 +1,9 @@
-"""Registers an operator with its derivatives, in the two forms that PyTorch needs.
+"""Registers an operator with its derivatives, in the three forms that PyTorch needs.
 
-An operator's own formula serves `backward`, but neither `torch.func` nor forward mode, which would
-silently take the derivative for zero. Under those it runs inside an `autograd.Function`.
+The operator itself is for whatever traces or intercepts calls. Its formula serves `backward`, but
+neither `torch.func` nor forward mode, which would silently take the derivative for zero: under
+those it runs inside an `autograd.Function`. A plain eager call skips the operator, whose Python wrappers
+take many times as long as a small transform.
 """
 
 from __future__ import annotations
@@ -11,7 +13,7 @@ from typing import Any
 
 import torch
 
-from fusefft.api.autograd.watching import is_transformed
+from fusefft.api.autograd.watching import is_eager, is_transformed
 
 Rule = Callable[..., Any]
 
@@ -52,11 +54,35 @@ def define(
         "jvp": forward,
         "vmap": batched,
     }
-    methods = {key: staticmethod(rule) for key, rule in rules.items()}
-    function: Any = type(name.title(), (torch.autograd.Function,), methods)
+    transformed = _function(name, **rules)
+
+    def run_eagerly(ctx: Any, *arguments: Any) -> Any:
+        result = kernel(*arguments)
+        remember(ctx, arguments, result)
+        return result
+
+    eager = _function(name, forward=run_eagerly, backward=backward)
+    tensor_count = schema.count("Tensor")
 
     def call(*arguments: Any) -> torch.Tensor:
-        result: torch.Tensor = (function.apply if is_transformed() else operator)(*arguments)
+        tensors = arguments[:tensor_count]
+        if is_transformed():
+            way = transformed
+        elif not is_eager(tensors):
+            way = operator
+        elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+            way = eager
+        else:
+            way = kernel
+        result: torch.Tensor = way(*arguments)
         return result
 
     return call
+
+
+def _function(name: str, **rules: Rule) -> Rule:
+    """What applies a new `autograd.Function` with these methods."""
+    methods = {key: staticmethod(rule) for key, rule in rules.items()}
+    function: Any = type(name.title(), (torch.autograd.Function,), methods)
+    apply: Rule = function.apply
+    return apply

@@ -19,6 +19,7 @@ _VIEWS = (Pairs, Planar, Table)
 
 _in_function_transform = torch._C._are_functorch_transforms_active
 _dispatch_modes = torch._C._len_torch_dispatch_stack
+_in_function_mode = torch._C._is_torch_function_mode_enabled
 in_jit_trace = torch._C._is_tracing
 
 
@@ -41,6 +42,18 @@ def is_watched(values: Iterable[Any], out: Any = None, params: Any = None) -> bo
 def is_transformed() -> bool:
     """Whether `torch.vmap`, another of `torch.func` or forward-mode differentiation is running."""
     return _in_function_transform() or forward_ad._current_level >= 0
+
+
+def is_eager(tensors: Iterable[torch.Tensor]) -> bool:
+    """Whether these tensors are just their memory, and nothing traces or intercepts calls."""
+    if torch.compiler.is_compiling() or _dispatch_modes() or _in_function_mode():
+        return False
+    return all(
+        type(tensor) in _PLAIN_TYPES
+        and torch._C._has_storage(tensor)  # a batch of gradients has none
+        and not (tensor.is_meta or tensor._is_zerotensor() or torch._is_functional_tensor(tensor))
+        for tensor in tensors
+    )
 
 
 def refuse_loss(what: str, values: Iterable[Any], out: Any = None, params: Any = None) -> None:
