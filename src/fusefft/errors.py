@@ -2,7 +2,15 @@
 
 
 class DeviceError(RuntimeError):
-    """A device is missing, cannot do what was asked, or has failed."""
+    """A device is missing, cannot do what was asked, or has failed.
+
+    Examples:
+        >>> try:
+        ...     fusefft.fft([1.0, 2.0], device="cuda:99")
+        ... except fusefft.DeviceError as error:
+        ...     print(str(error).partition(".")[0])
+        no device matches 'cuda:99'
+    """
 
 
 class RangeError(OverflowError):
@@ -11,6 +19,13 @@ class RangeError(OverflowError):
     Attributes:
         peak: The largest magnitude of any finite real or imaginary part of the result.
         factor: A power of two by which the result could be multiplied to fit.
+
+    Examples:
+        >>> try:
+        ...     fusefft.dct(np.full(4, 1e4, np.float32), out_dtype="float16")
+        ... except fusefft.RangeError as error:
+        ...     print(round(error.peak), error.factor)
+        80000 0.25
     """
 
     def __init__(self, message: str, peak: float, factor: float) -> None:

@@ -1,10 +1,11 @@
-"""The examples in the public docstrings and in the manual's pages on the interface.
+"""The examples in the public docstrings and in the manual.
 
 A `pycon` block is a doctest. A `python` block needs a GPU and CuPy, and asserts for itself.
 """
 
 import doctest
 import re
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,9 @@ import pytest
 
 import fusefft
 
-PAGES = ["transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
-DOCUMENTED = [name for name in fusefft.__all__ if not name.endswith("Error")]
+PAGES = ["index", "transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
+PAGES += ["distributed", "pytorch", "coming-from", "limits"]
+DOCUMENTED = [*fusefft.__all__, "DistributedArray.empty", "DistributedArray.gather"]
 
 
 def blocks(page, language):
@@ -29,11 +31,13 @@ def check_examples(text, name, **known):
 
 @pytest.mark.parametrize("name", DOCUMENTED)
 def test_a_public_name_has_examples_that_hold(name):
-    check_examples(getattr(fusefft, name).__doc__, name, np=np, fusefft=fusefft)
+    check_examples(attrgetter(name)(fusefft).__doc__, name, np=np, fusefft=fusefft)
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_hold(page):
+    for module in ("torch", "jax") if page == "pytorch" else ():
+        pytest.importorskip(module)
     check_examples("\n".join(blocks(page, "pycon")), page)
 
 

@@ -1,6 +1,7 @@
 """Every public name and signature is a promise. To add one, add its line to public_surface.txt."""
 
 import inspect
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,9 @@ import pytest
 import scipy.fft
 
 import fusefft
+from fusefft.api.distributed.device_array import DeviceArray
+from fusefft.api.elements import BY_NAME
+from fusefft.runtime import discovery
 
 
 def bare(function):
@@ -17,29 +21,51 @@ def bare(function):
 
 
 def members(name, value):
-    for member in sorted(m for m in dir(value) if not m.startswith("_")):
+    for member in sorted(m for m in dir(value) if m[0] != "_" and not hasattr(Exception, m)):
         found = getattr(value, member)
         yield f"{name}.{member}{bare(found) if callable(found) else ''}"
+
+
+def examples():
+    """An object of each class that a user can come to hold."""
+    x = np.ones((0, 2))
+    xd = fusefft.distribute(x)
+    return {
+        "Brick": xd.bricks[0],
+        "DistributedArray": xd,
+        "Pairs": fusefft.Pairs(x),
+        "Planar": fusefft.Planar(x, x),
+        "Table": fusefft.Table(x),
+        "DeviceError": fusefft.DeviceError(),
+        "RangeError": fusefft.RangeError("", 1.0, 1.0),
+        "plan(fft)": fusefft.plan(fusefft.fft, x),
+        "plan(fftconvolve)": fusefft.plan(fusefft.fftconvolve, x, x),
+        "plan(distributed)": fusefft.plan(fusefft.fft, xd),
+        "brick on a GPU": DeviceArray((1,), BY_NAME["float32"], discovery.find("cpu")),
+    }
 
 
 def surface():
     for name in sorted(fusefft.__all__):
         value = getattr(fusefft, name)
-        if isinstance(value, type) and issubclass(value, Exception):
-            yield f"{name}({value.__base__.__name__})"
-            continue
-        yield f"{name}{bare(value)}"
-        if isinstance(value, type):
-            yield from members(name, value)
-    for function, inputs in ((fusefft.fft, 1), (fusefft.fftconvolve, 2)):
-        planned = fusefft.plan(function, *[np.ones((0, 1))] * inputs)
-        yield f"plan({function.__name__}){bare(planned)}"
-        yield from members(f"plan({function.__name__})", planned)
+        is_error = isinstance(value, type) and issubclass(value, Exception)
+        yield f"{name}({value.__base__.__name__})" if is_error else f"{name}{bare(value)}"
+    for name, value in examples().items():
+        if callable(value):
+            yield f"{name}{bare(value)}"
+        yield from members(name, value)
+    files = Path(fusefft.__file__).parent.rglob("*.py")
+    source = "".join(file.read_text(encoding="utf-8") for file in files)
+    yield from (f"${name}" for name in sorted(set(re.findall(r'"(FUSEFFT_\w+)"', source))))
 
 
 def test_the_surface_is_the_one_that_was_promised():
     promised = Path(__file__).with_name("public_surface.txt").read_text().splitlines()
     assert list(surface()) == promised
+
+
+def test_a_device_is_its_name_and_no_more():
+    assert {type(device) for device in fusefft.devices()} == {str}
 
 
 def test_nothing_else_looks_public():

@@ -66,7 +66,7 @@ def plans_exhaust_nothing(world):
 
 def each_rank_picks_its_gpu(world):
     back_end = world.devices[0].partition(":")[0]
-    names = [str(device) for device in fusefft.devices() if str(device).startswith(back_end)]
+    names = [name for name in fusefft.devices() if name.startswith(back_end)]
     xd = fusefft.DistributedArray.empty((8, 8), "f4", world.comm, device=back_end)
     assert f" on {names[world.rank % len(names)]}:" in fusefft.plan(fusefft.fft, xd).explain()
 

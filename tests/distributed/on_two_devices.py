@@ -11,9 +11,10 @@ from support.accuracy import assert_close, random_array, reference
 from worlds import World, in_rounds
 
 import fusefft
+from fusefft.runtime import discovery
 from fusefft.runtime.opencl import OpenCLDevice
 
-FIRST, SECOND = [device for device in fusefft.devices() if "Portable Computing" in device.model]
+FIRST, SECOND = [device for device in discovery.devices() if "Portable Computing" in device.model]
 ONE, TWO = str(FIRST), str(SECOND)
 
 

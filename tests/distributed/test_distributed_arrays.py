@@ -1,12 +1,9 @@
 """The public interface in one process: types, views, overlap, plans and bad input."""
 
 import copy
-import doctest
 import gc
 import pickle
-import re
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +15,6 @@ from worlds import World, in_rounds, indices
 import fusefft
 from fusefft import Brick, DistributedArray
 
-MANUAL = Path(__file__).parents[2] / "docs" / "distributed.md"
 TWO = World(["cpu", "cpu"])
 X = random_array((8, 6), np.complex128)
 
@@ -234,11 +230,3 @@ def twice_the_same_memory():
 def test_bad_input(kind, match, call):
     with pytest.raises(kind, match=match):
         call()
-
-
-def test_the_manuals_examples_hold():
-    text = MANUAL.read_text(encoding="utf-8")
-    source = "\n".join(re.findall(r"^```pycon\n(.*?)^```$", text, re.DOTALL | re.MULTILINE))
-    examples = doctest.DocTestParser().get_doctest(source, {}, MANUAL.name, None, 0)
-    failed, attempted = doctest.DocTestRunner(verbose=False).run(examples)
-    assert attempted and not failed

@@ -49,6 +49,8 @@ def fft(
         store: The same for each element of the result, in the last kernel.
         params: The callbacks' further arguments by name: scalars, arrays and `Table`s.
         on_overflow: "raise" or "ignore", for values that do not fit a 16-bit stored type.
+        out_layout: Where the result of a `DistributedArray` lies: "transposed", "same", "slab" or
+            "pencil".
 
     Returns:
         `out`, or else a new C-contiguous array of the input's kind on the input's device.

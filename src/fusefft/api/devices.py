@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from fusefft.runtime.device import Device
 
+def devices() -> list[str]:
+    """The name of every device of every back end and every OpenCL platform, the CPU first.
 
-def devices() -> list[Device]:
-    """Every device of every back end and every OpenCL platform, the CPU first.
-
-    ``str(device)`` is its name, such as "cpu", "cuda:0", "hip:0" or "opencl:0.1". Either a device
-    or its name can be given as ``device=``.
+    Each, such as "cpu", "cuda:0", "hip:0" or "opencl:0.1", can be given as ``device=``. The command
+    ``fusefft devices`` says what they are.
 
     Examples:
-        >>> str(fusefft.devices()[0])
+        >>> fusefft.devices()[0]
         'cpu'
     """
     from fusefft.runtime import discovery
 
-    return discovery.devices()
+    return [str(device) for device in discovery.devices()]

@@ -43,6 +43,7 @@ DEFAULTS: dict[str, Any] = {
     "store": None,
     "params": None,
     "on_overflow": "raise",
+    "out_layout": "transposed",
 }
 
 _ACCEPTED = {
@@ -74,7 +75,7 @@ def settle_options(function: str, options: Mapping[str, Any]) -> tuple[Settings,
     unknown = options.keys() - _ACCEPTED.get(function, Options.__optional_keys__)
     if unknown:
         raise TypeError(f"{function}() got an unexpected keyword argument {min(unknown)!r}")
-    if "out_layout" in options:
+    if options.get("out_layout") not in (None, "transposed"):
         raise TypeError("out_layout is for a DistributedArray; see fusefft.distribute")
     on_overflow = options.get("on_overflow", "raise")
     if on_overflow not in ("raise", "ignore"):

@@ -86,7 +86,15 @@ class DistributedArray:
         *,
         devices: Sequence[Any] | None = None,
     ) -> DistributedArray:
-        """A new array whose elements are not set. The other arguments are those of `distribute`."""
+        """A new array whose elements are not set, in the bricks that `distribute` would give.
+
+        It takes either one `device` for this process, or a list of `devices`.
+
+        Examples:
+            >>> xd = fusefft.DistributedArray.empty((5, 4), "float32", devices=["cpu", "cpu"])
+            >>> xd.shape, xd.dtype, [brick.lower for brick in xd.bricks]
+            ((5, 4), dtype('float32'), [(0, 0), (3, 0)])
+        """
         from fusefft.api.distributed.making import unset
 
         return unset(shape, dtype, comm, layout, device, devices)
@@ -109,7 +117,12 @@ class DistributedArray:
         return list(self._bricks)
 
     def gather(self) -> np.ndarray[Any, Any]:
-        """The whole array as NumPy, on every rank. Types that NumPy lacks are widened to single."""
+        """The whole array as NumPy, on every rank. Types that NumPy lacks are widened to single.
+
+        Examples:
+            >>> fusefft.distribute(np.arange(3.0), ["cpu", "cpu"]).gather()
+            array([0., 1., 2.])
+        """
         from fusefft.api.distributed.making import gathered
 
         return gathered(self)
@@ -140,8 +153,6 @@ def distribute(
     devices: Sequence[Any] | None = None,
     comm: Any = None,
     layout: str = "slab",
-    *,
-    device: Any = None,
 ) -> DistributedArray:
     """Copy an array into bricks: one for each device of each rank.
 
@@ -152,7 +163,6 @@ def distribute(
         comm: An mpi4py communicator. The ranks of one machine then take its GPUs in turn where a
             device's name has no number, such as "cuda" or "gpu".
         layout: "slab" cuts axis 0, and "pencil" axes 0 and 1, as evenly as can be.
-        device: Short for ``devices=[device]``.
 
     Examples:
         >>> xd = fusefft.distribute(np.ones((5, 4, 4)), devices=["cpu", "cpu"])
@@ -163,4 +173,4 @@ def distribute(
     """
     from fusefft.api.distributed.making import cut_up
 
-    return cut_up(x, comm, layout, device, devices)
+    return cut_up(x, comm, layout, devices)

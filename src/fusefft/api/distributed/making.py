@@ -54,13 +54,13 @@ def unset(
         return new_distributed(spread, [])
 
 
-def cut_up(x: Any, comm: Any, layout: str, device: Any, devices: Any) -> DistributedArray:
+def cut_up(x: Any, comm: Any, layout: str, devices: Any) -> DistributedArray:
     team = _team_of(comm)
     with team.agreement("distribute") as terms:
         refuse_gradients((x,), None, None, "distribute")
         whole = operand_of(x)
         shape, element = _shape(whole.form.layout.shape), whole.form.element
-        chosen = _chosen_devices(devices, device, whole.form.place, team)
+        chosen = _chosen_devices(devices, None, whole.form.place, team)
         terms |= _layout_terms(shape, element, layout)
     spread = _laid_out(team, shape, element, layout, chosen, _stays_half(whole))
     with team.agreement("distribute"):
