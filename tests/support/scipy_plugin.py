@@ -21,8 +21,9 @@ import fusefft
 TALLY = collections.Counter()
 
 OWN_ROUNDING = re.compile(r"TestSingleIFFT::test_djbfft|py::test_definition\[\d+-3-float32\]")
-"""Tests of the private layer that allow under two roundoffs from another library's single-precision
-result. A correct transform that rounds differently passes or fails them by chance."""
+"""Left out. Their references are other libraries' single-precision results, whose own errors take
+up to nine tenths of the tolerance, so a result nearer the truth can fail. test_scipy_suite.py holds
+the same inputs to the gate, against a reference in higher precision."""
 
 
 class Counting:
@@ -68,10 +69,9 @@ def private_modules():
 def pytest_collection_modifyitems(config, items):
     # SciPy's conftest chooses "forkserver", whose children would not have this back end.
     multiprocessing.set_start_method("fork", force=True)
-    for item in items:
-        if OWN_ROUNDING.search(item.nodeid):
-            item.add_marker(pytest.mark.xfail(reason="pins SciPy's own rounding", strict=False))
-    items[:] = items[:: config.getoption("every")]
+    left_out = [item for item in items if OWN_ROUNDING.search(item.nodeid)]
+    config.hook.pytest_deselected(items=left_out)
+    items[:] = [item for item in items if item not in left_out][:: config.getoption("every")]
 
 
 def pytest_sessionfinish(session):

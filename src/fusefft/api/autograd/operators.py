@@ -2,8 +2,8 @@
 
 The operator itself is for whatever traces or intercepts calls. Its formula serves `backward`, but
 neither `torch.func` nor forward mode, which would silently take the derivative for zero: under
-those it runs inside an `autograd.Function`. A plain eager call skips the operator, whose Python wrappers
-take many times as long as a small transform.
+those it runs inside an `autograd.Function`. A plain eager call skips the operator, whose Python
+wrappers take many times as long as a small transform.
 """
 
 from __future__ import annotations
