@@ -110,3 +110,8 @@ def test_a_view_of_a_freed_storage_is_refused(torch, torch_device, start):
     for call in calls:
         with pytest.raises(TypeError, match="storage was resized to zero"):
             call()
+
+
+def test_a_callback_written_in_torch_is_pointed_to_numpy(x, torch):
+    with pytest.raises(TypeError, match="store must be written with operators and NumPy's"):
+        fusefft.fft(x, store=lambda z: torch.abs(z) ** 2)

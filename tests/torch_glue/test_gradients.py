@@ -170,7 +170,7 @@ def test_complex_convolutions(random, dtypes):
 
 def test_a_convolution_with_an_array_or_with_nothing(random):
     x = random(5)
-    check(lambda x: fusefft.fftconvolve(np.array([1.0, 2.0])[::-1], x), x)
+    check(lambda x: fusefft.fftconvolve(np.array([1.0, 2.0], ">f8")[::-1], x), x)
     fusefft.fftconvolve(x, random(0)).sum().backward()
     assert x.grad.tolist() == [0] * 5
 
@@ -287,6 +287,7 @@ def test_bad_arguments_raise_what_they_do_without_a_gradient(random):
     for error, phrase, call in [
         (TypeError, "real sequence", lambda: fusefft.rfft(x)),
         (TypeError, "result is complex", lambda: fusefft.fft(x, out_dtype=REAL)),
+        (TypeError, "in bfloat16", lambda: fusefft.fft(x, out_dtype="bcomplex32")),
         (TypeError, "unexpected keyword", lambda: fusefft.fft(x, dim=0)),
         (ValueError, "Invalid norm", lambda: fusefft.fft(x, norm="unitary")),
         (ValueError, "number of data points", lambda: fusefft.fft(x, n=0)),

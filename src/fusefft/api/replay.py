@@ -174,7 +174,7 @@ def leave(
     if prepared.reserved and prepared.spectrum is None:
         return
     is_cpu, specification = prepared.device.limits.is_cpu, prepared.specification
-    replay = Replay(prepared, host if is_cpu else None, call.numbers)
+    replay = Replay(prepared, host, call.numbers)
     known = cache.entries.get((tag, flat.key))
     if known is not None and known.host_device == replay.host_device:
         return

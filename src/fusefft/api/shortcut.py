@@ -45,7 +45,8 @@ class Shortcut:
         self.workspace_bytes = prepared.workspace_bytes
         self.is_serial = prepared.is_serial
         self.factor = prepared.specification.geometry.factor
-        self.host_device = host
+        self.is_on_cpu = prepared.device.limits.is_cpu
+        self.host_device = host if self.is_on_cpu else None
         self.tables, self.holds = prepared.tables, prepared.holds
         self.last_used = 0
 
@@ -73,9 +74,10 @@ def attempt(
         shortcut = entries.get((tag, library, form, out_form, target == source))
         if shortcut is None or target - source in shortcut.near:
             return None
-    if shortcut.host_device is not None and shortcut.host_device != host_device():
-        return None
-    if stream is None:
+    if shortcut.is_on_cpu:
+        if shortcut.host_device is not None and shortcut.host_device != host_device():
+            return None
+    elif stream is None:
         stream = library.stream(x)
     elif shortcut.workspace_bytes:  # the allocator has to be told of a named stream
         return None
@@ -118,7 +120,7 @@ def leave(
         return
     if prepared.executable is None or prepared.reserved:
         return
-    shortcut = Shortcut(prepared, host if is_on_host else None)
+    shortcut = Shortcut(prepared, host)
     forms: tuple[Hashable, ...] = (library.look(x)[0],)
     if target is not None:
         if type(out) is not type(x) or target.arrays[0] is not out:

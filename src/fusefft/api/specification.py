@@ -14,6 +14,7 @@ from fusefft.api.parameters import Parameter, check_spelling
 from fusefft.api.settling import Geometry, Request, Shape, settle, spectrum_shape
 from fusefft.ir.callback import Callback
 from fusefft.ir.memory import Scalar
+from fusefft.ir.traced import Traced
 from fusefft.ir.tracing import INDEX, Binding, ParameterType, Tracer
 
 Input = tuple[Shape, Element]
@@ -79,11 +80,23 @@ def _specify(
 ) -> Specification:
     precision = max((precision_of(element) for _, element in inputs), key=lambda s: s.size)
     tracer = Tracer(parameters, precision)
+
+    def trace(role: str, shape: Shape, is_complex: bool) -> Callback:
+        try:
+            return tracer.trace(role, callbacks[role], shape, is_complex)
+        except TypeError as error:
+            if Traced.__name__ not in str(error):
+                raise
+            raise TypeError(
+                f"{role} must be written with operators and NumPy's functions, whatever the "
+                f"array's library; it gave an element to something else: {error}"
+            ) from error
+
     shape = inputs[0][0]
     is_complex = any(element.is_complex for _, element in inputs)
     load = spectral = store = convolution = None
     if "load" in callbacks:
-        load = tracer.trace("load", callbacks["load"], shape, is_complex)
+        load = trace("load", shape, is_complex)
         is_complex = load.imag is not None
     if request.function == "fftconvolve":
         convolution = settle_convolution(request, (shape, inputs[1][0]), is_complex)
@@ -91,9 +104,9 @@ def _specify(
     else:
         geometry = settle(request, shape, is_complex, center)
     if "spectral" in callbacks:
-        spectral = tracer.trace("spectral", callbacks["spectral"], spectrum_shape(geometry), True)
+        spectral = trace("spectral", spectrum_shape(geometry), True)
     if "store" in callbacks:
-        store = tracer.trace("store", callbacks["store"], geometry.shape, geometry.is_complex)
+        store = trace("store", geometry.shape, geometry.is_complex)
     if spare := parameters.keys() - {binding.name for binding in tracer.bindings}:
         check_spelling(spare, _defaulted(callbacks.values()) - parameters.keys(), "its default")
     if convolution is not None:

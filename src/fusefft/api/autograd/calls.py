@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fusefft.api.arrays.numpy_arrays import LIBRARY as NUMPY
 from fusefft.api.autograd import convolutions, transforms, watching
 from fusefft.api.autograd.kernels import Execution
 from fusefft.api.convolution import convolved_shape
@@ -99,7 +100,10 @@ def _operand(value: Any) -> Tensor:
             )
         dtype = torch.float64 if real.dtype == torch.float64 else torch.float32
         return torch.complex(real.to(dtype), imag.to(dtype))
-    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+    if isinstance(value, Tensor):
+        return value
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    return torch.from_numpy(np.array(value if is_compiling else NUMPY.adopt(value, None)))
 
 
 def _rescaled(request: Request, inputs: tuple[Any, ...], workers: Any, options: Any) -> Any:
@@ -172,6 +176,8 @@ def _result_dtype(
         is_half = all(element == COMPLEX32 for element in elements)
         stored = Element(Scalar.FLOAT16 if is_half else precision, is_complex)
     check_storable(stored, is_complex)
+    if stored == Element(Scalar.BFLOAT16, is_complex=True):
+        raise TypeError("a complex result in bfloat16 can be neither differentiated nor traced")
     dtype: torch.dtype = getattr(torch, str(stored))
     return dtype
 
