@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -43,7 +43,6 @@ def run(
 ) -> torch.Tensor:
     """The `tag` stands for all the arguments, so that a later call need not trace the callbacks."""
     scale, dtype, on_overflow, device, workers = execution
-    result: torch.Tensor | None
     if len(inputs) == 1:
         result = shortcut.attempt(CALLS.entries, tag, LIBRARY, inputs[0], None, workers, scale)
     else:
@@ -53,5 +52,4 @@ def run(
         if scale != 1:
             chosen["scale"] = scale
         result = the_long_way(request, inputs, workers, chosen, tag)
-    assert result is not None
-    return result
+    return cast(torch.Tensor, result)
