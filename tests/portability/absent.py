@@ -26,8 +26,9 @@ class AbsentDevice:
         return self.model
 
     def compile(self, source):
-        runtime = importlib.import_module(f"fusefft.runtime.{self.dialect}")
-        self.compiled.append(runtime.compile_for(source, self.model))
+        name = {"cuda": "nvrtc", "hip": "hiprtc"}[self.dialect]
+        compiler = importlib.import_module(f"fusefft.runtime.{name}")
+        self.compiled.append(compiler.compile_for(source, self.model))
         return self.compiled[-1]
 
     def load(self, binary, entry):

@@ -86,3 +86,11 @@ def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
         disk_cache.fetch([str(number)], lambda: OLD)
     assert len(files(folder)) == 4
     assert disk_cache.fetch(["0"], lambda: NEW) == NEW
+
+
+def test_an_entry_too_large_for_its_shelf_evicts_nothing(monkeypatch):
+    monkeypatch.setattr(disk_cache, "SHELVES", 1)
+    monkeypatch.setattr(disk_cache, "SHELF_BYTES", 4 * 4096)
+    disk_cache.fetch(["a"], lambda: OLD)
+    assert len(disk_cache.fetch(["b"], lambda: Binary(bytes(5 * 4096))).code) == 5 * 4096
+    assert disk_cache.fetch(["a"], lambda: NEW) == OLD

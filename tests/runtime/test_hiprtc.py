@@ -5,7 +5,7 @@ from test_nvrtc import HUNGRY
 
 def test_registers_and_spills_are_reported(rocm, python):
     program = f"""
-from fusefft.runtime.hip import compile_for
+from fusefft.runtime.hiprtc import compile_for
 for waves in (1, 8):
     binary = compile_for({HUNGRY!r} % waves, "gfx90a")
     print(binary.registers, binary.spilled_bytes)

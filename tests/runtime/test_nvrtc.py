@@ -19,7 +19,7 @@ extern "C" __global__ void __launch_bounds__(1024, %d) k(float* x) {
 @pytest.fixture
 def compile_for(need):
     need("nvrtc", importlib.util.find_spec("cuda"))
-    from fusefft.runtime.cuda import compile_for
+    from fusefft.runtime.nvrtc import compile_for
 
     return compile_for
 

@@ -12,11 +12,8 @@ from cuda.bindings import driver
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 from fusefft.runtime import fork, nvrtc
-from fusefft.runtime.device import Binary, Entry, Launcher
-from fusefft.runtime.driver import SLOTS, Calls, DriverDevice, Owned, packer
-from fusefft.runtime.nvrtc import compile_for
-
-__all__ = ["CudaDevice", "compile_for", "cuda_device", "cuda_devices"]
+from fusefft.runtime.device import Binary, BrokenDriverError, Entry, Launcher
+from fusefft.runtime.driver import SLOTS, Calls, DriverDevice, Owned, Roster, packer
 
 PORTABLE_CLUSTER = 8
 
@@ -24,7 +21,6 @@ _WRECKING = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
 """The statuses that every later call in the context repeats: ECC, bad addresses, traps."""
 
 _guard = fork.ForkGuard("CUDA")
-_devices: dict[int, CudaDevice] = {}
 
 _CALLS = Calls(
     memory_info=driver.cuMemGetInfo,
@@ -56,32 +52,16 @@ _CALLS = Calls(
 )
 
 
-def cuda_device(ordinal: int) -> CudaDevice:
-    """The one object that stands for this GPU."""
-    device = _devices.get(ordinal)
-    if device is None:
-        _guard.check()
-        if not 0 <= ordinal < _count():
-            raise DeviceError(f"there is no cuda:{ordinal}; the driver shows {_count()} GPUs")
-        device = _devices.setdefault(ordinal, CudaDevice(ordinal))
-    return device
-
-
-def cuda_devices() -> list[CudaDevice]:
-    _guard.check()
-    return [cuda_device(ordinal) for ordinal in range(_count())]
-
-
 @cache
 def _count() -> int:
     try:
         (status,) = driver.cuInit(0)
     except RuntimeError as error:
         raise DeviceError("NVIDIA's driver is not installed") from error
-    if status == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+    if status in (driver.CUresult.CUDA_ERROR_NO_DEVICE, driver.CUresult.CUDA_ERROR_STUB_LIBRARY):
         return 0
     if status:
-        raise _failure("CUDA", status)
+        raise BrokenDriverError(str(_failure("CUDA", status)))
     return int(driver.cuDeviceGetCount()[1])
 
 
@@ -141,7 +121,7 @@ class CudaDevice(DriverDevice):
         }
 
     def compile(self, source: str) -> Binary:
-        return compile_for(source, self.architecture)
+        return nvrtc.compile_for(source, self.architecture)
 
     @cached_property
     def _context(self) -> int:
@@ -185,9 +165,13 @@ class CudaDevice(DriverDevice):
             stream = stream or None
             if _guard.forked or int(current_context()[1] or 0) != context:
                 self._call(start, function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)
-            elif status := start(function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)[
-                0
-            ]:
+                return
+            status = start(function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)[0]
+            if status:
                 raise self._failure(status)
 
         return launch
+
+
+_ROSTER = Roster(CudaDevice, _count, _guard)
+cuda_device, cuda_devices = _ROSTER.device, _ROSTER.devices

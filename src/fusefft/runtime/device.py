@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 
 Address = Any
@@ -15,6 +16,10 @@ Address = Any
 
 Stream = Any
 """A back end's own handle of an in-order queue; None is the device's default one."""
+
+
+class BrokenDriverError(DeviceError):
+    """A driver is installed, but fails as it starts. The doctor tells that from an absent one."""
 
 
 class Memory(Protocol):

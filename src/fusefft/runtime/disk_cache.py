@@ -52,9 +52,10 @@ def fetch(key_parts: Sequence[str], produce: Callable[[], Binary]) -> Binary:
     binary = _read(path, key)
     if binary is None:
         binary = produce()
-        with suppress(OSError):
-            _write(path, key, binary)
-            _trim(path.parent)
+        if len(binary.code) < SHELF_BYTES // 2:  # or it would clear the shelf, and might not stay
+            with suppress(OSError):
+                _write(path, key, binary)
+                _trim(path.parent)
     return binary
 
 

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -260,3 +260,30 @@ class DriverDevice(ABC):
         self._call(calls.record_event, int(end), stream or 0)
         self._call(calls.synchronize_event, int(end))
         return float(self._call(calls.elapsed_milliseconds, int(start), int(end))) / 1000
+
+
+Gpu = TypeVar("Gpu", bound=DriverDevice)
+
+
+class Roster(Generic[Gpu]):
+    """A driver's GPUs. One object stands for each, and is made when it is first asked for."""
+
+    def __init__(self, kind: type[Gpu], count: Callable[[], int], guard: ForkGuard) -> None:
+        self._dialect, self._count, self._guard = kind.dialect, count, guard
+        self._make: Callable[..., Gpu] = kind
+        self._made: dict[int, Gpu] = {}
+
+    def device(self, ordinal: int) -> Gpu:
+        device = self._made.get(ordinal)
+        if device is None:
+            self._guard.check()
+            if not 0 <= ordinal < self._count():
+                raise DeviceError(
+                    f"there is no {self._dialect}:{ordinal}; the driver shows {self._count()} GPUs"
+                )
+            device = self._made.setdefault(ordinal, self._make(ordinal))
+        return device
+
+    def devices(self) -> list[Gpu]:
+        self._guard.check()
+        return list(map(self.device, range(self._count())))

@@ -12,16 +12,12 @@ from hip import hip
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 from fusefft.runtime import hiprtc
-from fusefft.runtime.device import Binary, Entry, Launcher
-from fusefft.runtime.driver import SLOTS, Calls, DriverDevice, Owned, packer
+from fusefft.runtime.device import Binary, BrokenDriverError, Entry, Launcher
+from fusefft.runtime.driver import SLOTS, Calls, DriverDevice, Owned, Roster, packer
 from fusefft.runtime.fork import ForkGuard
-from fusefft.runtime.hiprtc import compile_for
 from fusefft.runtime.targets import HIP_LARGEST_GRID, TARGETS
 
-__all__ = ["HipDevice", "compile_for", "hip_device", "hip_devices"]
-
 _guard = ForkGuard("HIP")
-_devices: dict[int, HipDevice] = {}
 
 _CALLS = Calls(
     memory_info=hip.hipMemGetInfo,
@@ -54,22 +50,6 @@ _CALLS = Calls(
 )
 
 
-def hip_device(ordinal: int) -> HipDevice:
-    """The one object that stands for this GPU."""
-    device = _devices.get(ordinal)
-    if device is None:
-        _guard.check()
-        if not 0 <= ordinal < _count():
-            raise DeviceError(f"there is no hip:{ordinal}; the driver shows {_count()} GPUs")
-        device = _devices.setdefault(ordinal, HipDevice(ordinal))
-    return device
-
-
-def hip_devices() -> list[HipDevice]:
-    _guard.check()
-    return [hip_device(ordinal) for ordinal in range(_count())]
-
-
 @cache
 def _count() -> int:
     hiprtc.version()  # which says what to install, if the libraries are missing
@@ -77,7 +57,7 @@ def _count() -> int:
     if status == hip.hipError_t.hipErrorNoDevice:
         return 0
     if status:
-        raise DeviceError(f"HIP failed with {status.name}")
+        raise BrokenDriverError(f"HIP failed with {status.name}")
     return int(count)
 
 
@@ -111,7 +91,7 @@ class HipDevice(DriverDevice):
         return {"driver": f"HIP {version}", "compiler": "hipRTC", "target": self.architecture}
 
     def compile(self, source: str) -> Binary:
-        return compile_for(source, self.architecture)
+        return hiprtc.compile_for(source, self.architecture)
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -146,3 +126,7 @@ class HipDevice(DriverDevice):
             self._call(hip.hipModuleLaunchKernel, *call)
 
         return launch
+
+
+_ROSTER = Roster(HipDevice, _count, _guard)
+hip_device, hip_devices = _ROSTER.device, _ROSTER.devices
