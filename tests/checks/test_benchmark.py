@@ -2,15 +2,17 @@
 
 import dataclasses
 import json
+import re
 from collections import Counter
 
 import pytest
 
-from fusefft.checks.benchmark import cases, jobs, peers, report, results, runner
+from fusefft.checks.benchmark import cases, jobs, peers, report, results, runner, transforms
 from fusefft.checks.benchmark.contest import Settings
 from fusefft.checks.benchmark.jobs import Job
 from fusefft.checks.benchmark.results import Measurement
-from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.checks.kinds import TIMED, Kind
+from fusefft.checks.transform import Precision, Transform
 from fusefft.cli.main import main
 from fusefft.runtime import discovery
 
@@ -39,7 +41,7 @@ def test_random_sizes_are_seeded_and_never_the_listed_ones():
     assert len(Counter(case.family for case in drawn)) == 6
 
 
-@pytest.mark.parametrize("kind", Kind)
+@pytest.mark.parametrize("kind", TIMED)
 def test_every_kind_runs_beside_every_peer(device, kind):
     found = discovery.find(device)
     if found.dialect == "opencl" and kind not in (Kind.REAL_INVERSE, Kind.FILTER):
@@ -55,13 +57,18 @@ def test_every_kind_runs_beside_every_peer(device, kind):
 
 @pytest.mark.parametrize(
     "transform",
-    [Transform(Kind.FORWARD, (64,), Precision.HALF, 200), Transform(Kind.FORWARD, (1 << 18,))],
-    ids=["half", "long"],
+    [
+        Transform(Kind.FORWARD, (64,), Precision.HALF, 200, scale=2**-20),
+        Transform(Kind.FORWARD, (4096,)),
+        Transform(Kind.REAL_INVERSE, (2,), batch=4096),
+    ],
+    ids=["faint halves", "long", "only the real bins"],
 )
-def test_the_other_ways_to_check_a_result(device, transform):
+def test_the_other_ways_to_check_a_result(device, transform, monkeypatch):
+    monkeypatch.setattr(transforms, "LONGEST_CHECKED_ROW", 2048)
     found = discovery.find(device)
     (rows,) = runner.run([cases.Case("small", transform)], found, QUICK, workers=0)
-    assert [row.failure for row in rows if not row.seconds] == []
+    assert rows[0].seconds, rows[0].failure
 
 
 @pytest.mark.parametrize("job", SMALL_JOBS, ids=lambda job: job.kind)
@@ -77,7 +84,7 @@ def test_a_failing_case_does_not_end_the_run(tmp_path, capsys):
     suite, output, chart = (tmp_path / name for name in ("cases.csv", "out.csv", "chart.png"))
     suite.write_text(
         "family,kind,precision,lengths,batch\n"
-        f"vast,c2c,single,{2**40},{2**20}\nfew,r2c,double,48,100\nfew,c2c,single,8,1\n"
+        f"vast,c2c,single,{2**40},{2**10}\nfew,r2c,double,48,100\nfew,c2c,single,8,1\n"
     )
     words = f"--cases {suite} --lengths {2**40} 48 --output {output} --chart {chart} --cold"
     assert main(["bench", "--device", "cpu", "--milliseconds", "1", *words.split()]) == 1
@@ -90,6 +97,8 @@ def test_a_failing_case_does_not_end_the_run(tmp_path, capsys):
 
 
 def test_both_efforts_in_one_run(device, tmp_path, monkeypatch):
+    if device != "cpu" and not discovery.is_gpu(discovery.find(device)):
+        pytest.skip("tuning compiles slowly on a software device, and nothing here is its own")
     monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
     both = dataclasses.replace(QUICK, efforts=("estimate", "measure"))
     few = [cases.Case("few", Transform(Kind.FORWARD, (n,), batch=1024)) for n in (4, 6)]
@@ -102,22 +111,68 @@ def test_both_efforts_in_one_run(device, tmp_path, monkeypatch):
     assert len(list(tmp_path.glob("*.json"))) == 2
 
 
-def test_the_report_takes_geometric_means_and_shows_losses(tmp_path, capsys):
-    def case(family, lengths, ours, theirs):
-        key = family, "c2c", "single", lengths, 1
-        return [
-            Measurement(*key, "fusefft", copies=ours),
-            Measurement(*key, "cufft", copies=theirs),
-        ]
+def case(family, lengths, ours, theirs, failure="", **setting):
+    key = family, "c2c", "single", lengths, 1
+    peers = [Measurement(*key, "cufft", copies=theirs, failure=failure, **setting)]
+    return [Measurement(*key, "fusefft", copies=ours, **setting), *peers[: bool(theirs)]]
 
-    measured = [case("pow2", "8", 9, 9), case("pow2", "8", 1, 8), case("pow2", "16", 4, 2)]
-    measured += [case("prime", "7", 1, 16), case("dct", "8", 1, 50), case("prime", "11", None, 3)]
-    path = tmp_path / "results.csv"
+
+def saved(path, measured):
     rows = [row for rows in results.written(path, measured) for row in rows]
     assert results.read(path) == rows
-    assert main(["bench", "--report", str(path)]) == 0
+    return str(path)
+
+
+def test_the_report_takes_geometric_means_and_shows_losses(tmp_path, capsys):
+    measured = [case("pow2", "8", 9, 9), case("pow2", "8", 1, 8), case("pow2", "16", 4, 2)]
+    measured += [case("prime", "7", 1, 16), case("dct", "8", 1, 50), case("prime", "11", None, 3)]
+    # Neither a peer's wrong result counts, nor its time from a run that a later one replaced.
+    measured += [case("pow2", "32", 1, 99, "wrong"), case("pow2", "64", 9, 9)]
+    path = saved(tmp_path / "results.csv", [*measured, case("pow2", "64", 1, None)])
+    assert main(["bench", "--report", path]) == 0
     assert "| pow2 | cufft | 2 | 2.00 | 4.00 | 2.00 | 0.50 | 8.00 |" in capsys.readouterr().out
-    assert main(["bench", "--report", str(path), "--json"]) == 0
+    assert main(["bench", "--report", path, "--json"]) == 0
     plain = json.loads(capsys.readouterr().out)["summary"][-1]
     assert (plain["family"], plain["cases"]) == (report.PLAIN, 3)
     assert plain["speedup"] == pytest.approx(4)
+
+
+def test_the_report_keeps_devices_and_thread_counts_apart(tmp_path, capsys):
+    settings = [("card", None, 2), ("host", 1, 3), ("host", 2, 5)]
+    paths = [
+        saved(tmp_path / f"{n}.csv", [case("pow2", "8", 1, n, device=device, threads=threads)])
+        for device, threads, n in settings
+    ]
+    assert main(["bench", "--report", *paths, "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)["summary"]
+    assert [(s["device"], s["threads"], round(s["speedup"], 9)) for s in summary] == settings
+    assert main(["bench", "--report", *paths, "--chart", str(tmp_path / "chart.svg")]) == 0
+    for text in (capsys.readouterr().out, (tmp_path / "chart.svg").read_text()):
+        assert all(name in text for name in ("card", "host, 1 thread", "host, 2 threads"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "no column 'family'"),
+        (lambda data: data.partition(b"\n")[0], "no rows"),
+        (lambda data: data[: data.rindex(b"25")], r"in line 3, there are \d+ cells for"),
+        (lambda data: data.replace(b"1.25", b"-1"), "in line 3, copies is -1"),
+        (lambda data: data.replace(b"1.25", b"nan"), "copies is nan"),
+        (lambda data: data.decode().encode("utf-16"), "decode"),
+        (lambda data: data + b'"' + b"x" * 200_000, "field limit"),
+    ],
+)
+def test_a_damaged_result_file_is_refused(tmp_path, capsys, damage, cause):
+    path = tmp_path / "results.csv"
+    saved(path, [case("pow2", "8", 1, 1.25)])
+    path.write_bytes(damage(path.read_bytes()))
+    assert main(["bench", "--report", str(path)]) == 2
+    assert re.search(rf"results\.csv is not a result file.*{cause}", capsys.readouterr().err)
+
+
+def test_a_list_of_cases_from_a_spreadsheet_can_be_resized(tmp_path):
+    path = tmp_path / "cases.csv"
+    path.write_text("family,kind,precision,lengths,batch\r\nmine,r2c,double,8x8,1\r\n", "utf-8-sig")
+    wanted = Transform(Kind.REAL_FORWARD, (8, 8), Precision.DOUBLE, 2048)
+    assert cases.read(path, 1 << 20) == [cases.Case("mine", wanted)]

@@ -20,8 +20,17 @@ VERIFY = "verify --length 256 -b 300 -o --ostride 2"
 @pytest.fixture
 def victim(new_opencl, monkeypatch):
     monkeypatch.setattr(discovery, "best", lambda: new_opencl)
-    monkeypatch.setattr(discovery, "survey", lambda: ([new_opencl], {}))
     return new_opencl
+
+
+@pytest.fixture
+def patient(victim, monkeypatch):
+    """The victim as the machine's only OpenCL device, even by its name."""
+    host = discovery.find("cpu")
+    present = {"cpu": [host], "opencl": [victim]}
+    monkeypatch.setattr(discovery, "devices_of", lambda back_end: present.get(back_end, []))
+    monkeypatch.setattr(discovery, "_find", discovery._find.__wrapped__)
+    return victim
 
 
 def edit_sources(device, pattern, replacement):
@@ -122,6 +131,13 @@ def test_verify_catches(victim, plant, complaint, capsys):
     assert main(shlex.split(command)[1:]) == 0
 
 
+@pytest.mark.parametrize("kind", ["dst3", "real_filter", "convolution"])
+def test_verify_catches_a_wrong_twiddle_in_other_kinds(victim, kind, capsys):
+    wrong_twiddle(victim)
+    assert main(["verify", "--length", "64", "-b", "64", "-t", kind]) == 1
+    assert "over the gate" in capsys.readouterr().out
+
+
 def test_bench_catches_a_skipped_block(victim, capsys):
     skipped_block(victim)
     assert main(["bench", *VERIFY.split()[1:]]) == 1
@@ -139,19 +155,18 @@ def test_bench_catches_a_skipped_block(victim, capsys):
         (truncating_conversion, "half conversions", Verdict.WRONG),
     ],
 )
-def test_the_doctor_catches(victim, plant, test, verdict, capsys):
-    if plant is missing_barrier and discovery.is_gpu(victim):
+def test_the_doctor_catches(patient, plant, test, verdict, capsys):
+    if plant is missing_barrier and discovery.is_gpu(patient):
         pytest.skip("on a GPU the race may go either way")
-    plant(victim)
-    assert main([*DOCTOR, "--json"]) == 1
+    plant(patient)
+    assert main([*DOCTOR, "--device", "opencl", "--json"]) == 1
     (report,) = json.loads(capsys.readouterr().out)["devices"]
     assert report["verdict"] == verdict and not report["healthy"]
     assert {each["test"]: each["verdict"] for each in report["tests"]}[test] == verdict
 
 
-def test_a_broken_device_does_not_hide_a_healthy_one(victim, monkeypatch, capsys):
-    no_compiler(victim)
-    monkeypatch.setattr(discovery, "survey", lambda: ([victim, discovery.find("cpu")], {}))
+def test_a_broken_device_does_not_hide_a_healthy_one(patient, capsys):
+    no_compiler(patient)
     assert main(DOCTOR) == 1
     report = capsys.readouterr().out
     assert Verdict.BROKEN in report and report.endswith("healthy: cpu\n")

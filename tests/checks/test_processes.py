@@ -1,5 +1,6 @@
-"""A case that raises, or kills its process, costs only itself."""
+"""A case that raises, hangs or kills its process, costs only itself."""
 
+import multiprocessing
 import os
 import time
 
@@ -37,3 +38,18 @@ def alone(folder, device):
 def test_workers_take_turns_at_timing(tmp_path):
     results = processes.run_each(alone, [tmp_path] * 20, discovery.find("cpu"), 2)
     assert [result for _, result in results] == [None] * 20
+
+
+def hanging(case, device):
+    time.sleep(3600)
+
+
+def test_a_worker_that_does_not_answer_is_killed():
+    results = list(processes.run_each(hanging, ["case"], "cpu", 1, timeout=0.5))
+    assert results == [("case", processes.Failure("no answer in 0.5 s", timed_out=True))]
+    assert multiprocessing.active_children() == []
+
+
+def test_a_worker_that_cannot_start_fails_its_cases():
+    results = processes.run_each(lambda case, device: None, [1, 2], "cpu", 1)
+    assert [type(result) for _, result in results] == [processes.Failure] * 2

@@ -5,9 +5,11 @@ import math
 import numpy as np
 import pytest
 import scipy.fft
+import scipy.signal
 
 from fusefft.checks import reference
-from fusefft.checks.transform import TRANSFORM_TYPES, Kind, Precision, Transform
+from fusefft.checks.kinds import CONVOLUTIONS, TRANSFORM_TYPES, TRIGONOMETRIC, Kind
+from fusefft.checks.transform import Precision, Transform
 
 
 def noise(transform):
@@ -28,11 +30,14 @@ def test_sampled_sums_agree_with_the_whole_reference(kind, lengths, monkeypatch)
     assert abs(sampled - whole[0][tuple(bins)]).max() <= tolerance
 
 
-def test_the_cosine_transform_is_scipys():
-    transform = Transform(Kind.DCT, (5, 8), batch=2)
-    (values,) = noise(transform)
-    expected = scipy.fft.dctn(values, axes=(1, 2))
-    np.testing.assert_allclose(reference.expected(transform, [values], 0), expected, atol=1e-13)
+@pytest.mark.parametrize("kind", [*TRIGONOMETRIC, *CONVOLUTIONS, Kind.HFFT, Kind.IHFFT])
+@pytest.mark.parametrize("lengths", [(2,), (5, 8), (6, 3, 7)])
+def test_the_reference_is_scipys_function_of_that_name(kind, lengths):
+    transform = Transform(kind, lengths, Precision.DOUBLE, batch=2)
+    parts, (function, keywords) = noise(transform), transform.call()
+    theirs = getattr(scipy.signal if kind in CONVOLUTIONS else scipy.fft, function.__name__)
+    wanted = theirs(reference.joined(parts, np.dtype(float)), **keywords)
+    np.testing.assert_allclose(reference.expected(transform, parts, 0), wanted, rtol=0, atol=1e-13)
 
 
 @pytest.mark.parametrize(
@@ -48,6 +53,20 @@ def test_the_gate(lengths, precision, gate):
     assert reference.gate(Transform(Kind.FORWARD, lengths, precision)) == pytest.approx(gate, abs=0)
 
 
+@pytest.mark.parametrize(
+    ("kind", "length", "factor"),
+    [
+        (Kind.DCT1, 256, 3),
+        (Kind.DST1, 17, 1.25),
+        (Kind.DCT2, 17, 3),
+        (Kind.FILTER, 16, 1.25 * 2**0.5),
+    ],
+)
+def test_the_gate_of_other_kinds(kind, length, factor):
+    gate = factor * 2**-24 * math.sqrt(math.log2(length))
+    assert reference.gate(Transform(kind, (length,))) == pytest.approx(gate, abs=0)
+
+
 def test_the_two_measures_of_error():
     deviation = reference.Deviation()
     deviation.add([np.array([3.0, 0.3]), np.array([0.0, 4.4])], np.array([3, 4j]))
@@ -55,4 +74,4 @@ def test_the_two_measures_of_error():
     assert deviation.linf_epsilon(2) == pytest.approx(0.1 / math.log(2))
     assert deviation.linf_epsilon(1) is None
     deviation.add([np.array([np.nan])], np.array([1.0]))
-    assert deviation.relative_l2 == math.inf
+    assert deviation.relative_l2 == deviation.linf_epsilon(2) == math.inf

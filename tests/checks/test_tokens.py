@@ -5,8 +5,10 @@ import shlex
 import pytest
 
 from fusefft.checks import tokens
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import Kind
 from fusefft.checks.operands import storages
-from fusefft.checks.transform import Box, Kind, Precision, Side, Transform
+from fusefft.checks.transform import Box, Precision, Side, Transform
 from fusefft.checks.verify import suite
 from fusefft.cli import problem_flags
 from fusefft.cli.main import parser
@@ -17,8 +19,11 @@ PADDED = (
 )
 
 
+PARSER = parser()
+
+
 def from_flags(text):
-    return problem_flags.described(parser().parse_args(shlex.split(text)))
+    return problem_flags.described(PARSER.parse_args(shlex.split(text)))
 
 
 def test_an_in_place_real_transform_is_padded():
@@ -67,9 +72,19 @@ def test_a_printed_command_gives_the_same_case():
 @pytest.mark.parametrize(
     ("token", "cause"),
     [
-        ("", "expected complex or real"),
+        ("", "expected a kind of transform"),
         ("complex_forward_len_single_op_batch_1", "expected a number, but found 'single'"),
         ("complex_forward_len_8_single_op_batch", "found its end"),
+        (f"complex_forward_len_{'9' * 5000}_single_op_batch_1", "expected a number"),
+        (f"complex_forward_len_{2**20}_{2**21}_single_op_batch_1", "at most 1099511627776 values"),
+        (f"complex_forward_len{'_1' * 63}_single_op_batch_1", "at most 62 lengths"),
+        ("complex_forward_len_8_single_op_batch_1_multigpu_99999999", "at most 1024 devices"),
+        (
+            "complex_forward_len_8_single_op_batch_1_ifield_brick_lower_0_5_upper_1_3_stride_5_1_dev_0",
+            "is past its upper one",
+        ),
+        ("dct1_len_1_single_op_batch_1", "at least 2 points"),
+        ("convolution_len_8_single_op_batch_1_multigpu_2", "one device"),
         ("complex_forward_len_0_single_op_batch_1", "at least 1"),
         ("complex_forward_len_8_single_op_batch_1_istride_1_1_CI", "2 strides for 1 lengths"),
         ("complex_forward_len_8_single_op_batch_1_istride_1_R", "cannot have the type R"),
@@ -82,7 +97,8 @@ def test_a_printed_command_gives_the_same_case():
             "must have 2 entries",
         ),
     ],
+    ids=lambda text: text[-30:],
 )
 def test_a_bad_token_names_its_fault(token, cause):
-    with pytest.raises(ValueError, match=cause):
+    with pytest.raises(WrongCallError, match=cause):
         tokens.parse(token)

@@ -2,12 +2,15 @@
 
 import dataclasses
 import json
+import re
 from collections import Counter
 
 import pytest
 
+import fusefft
 from fusefft.checks import blocks
-from fusefft.checks.transform import TRANSFORM_TYPES, Kind, Precision, Transform
+from fusefft.checks.kinds import TRANSFORM_TYPES, Kind
+from fusefft.checks.transform import Precision, Transform
 from fusefft.checks.verify import runner, suite, trial
 from fusefft.cli.main import main
 from fusefft.runtime import discovery
@@ -28,6 +31,7 @@ def verify(capsys, *words):
 
 def test_standard_crosses_every_feature_with_every_kind_and_precision():
     cases = suite.cases("standard", list(suite.FAMILIES), 0)
+    cases = [case for case in cases if case.kind in TRANSFORM_TYPES]
     assert len(set(cases)) >= 2000
     features = Counter(
         (case.kind, case.precision, feature)
@@ -47,6 +51,17 @@ def test_standard_crosses_every_feature_with_every_kind_and_precision():
     assert len(features) == len(TRANSFORM_TYPES) * len(Precision) * 6
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_even_smoke_has_every_kind(seed):
+    assert {case.kind for case in suite.cases("smoke", list(suite.FAMILIES), seed)} == set(Kind)
+
+
+def test_the_kinds_are_all_that_the_library_offers():
+    """The 1-D and 2-D functions are cases of these, and an inverse DCT is one of another type."""
+    offered = {name for name in fusefft.__all__ if re.fullmatch(r"\w*fftn|d[cs]tn", name)}
+    assert {kind.form.function for kind in Kind} == offered | {"fftfilter", "fftconvolve"}
+
+
 def test_a_familys_cases_depend_only_on_the_seed():
     alone = suite.cases("smoke", ["prime"], 5)
     assert suite.cases("smoke", ["pow2", "prime"], 5)[-len(alone) :] == alone
@@ -55,11 +70,11 @@ def test_a_familys_cases_depend_only_on_the_seed():
 
 def test_smoke_passes(device, capsys, tmp_path):
     is_slow = device.startswith("opencl") and not discovery.is_gpu(discovery.find(device))
-    families = ["--family", "strided"] if is_slow else []
-    plot = tmp_path / "errors.png"
-    status, summary = verify(capsys, "--device", device, "--compare", "--plot", plot, *families)
+    families, plot = ["strided"] if is_slow else list(suite.FAMILIES), tmp_path / "errors.png"
+    flags = "--compare", "--plot", plot, "--family", *families
+    status, summary = verify(capsys, "--device", device, *flags)
     assert [case for case in summary["cases"] if case["status"] != "passed"] == []
-    assert status == 0 and summary["passed"] == (6 if is_slow else 42)
+    assert status == 0 and summary["passed"] == len(suite.cases("smoke", families, 0))
     assert all(0 < each["max_share_of_gate"] <= 1 for each in summary["precisions"].values())
     assert device != "cpu" or 0 < summary["peers"][0]["peer_median_error"] < 1e-15
     assert plot.read_bytes().startswith(b"\x89PNG")
@@ -78,6 +93,9 @@ def test_standard_passes(device, capsys):
         f"--token {FIELDS}",
         "--token complex_inverse_len_6_20_half_ip_batch_2_scale_multigpu_3",
         "--length 3 --precision double --reference fftw",
+        "--length 12 5 -t dst4 --precision double --reference fftw",
+        "--length 4096 --precision half --scalefactor 4096",
+        "--length 4096 --precision half --scalefactor 1e-7",
         "--length 100 -b 9 --istride 0 --idist 7 -o --reference scipy",
     ],
 )
@@ -104,6 +122,12 @@ def test_what_cannot_fit_is_skipped_with_the_reason(device, capsys):
     status, summary = verify(capsys, "--device", device, "--length", 2**30, "-b", 4096)
     assert (status, summary["skipped"]) == (0, 1)
     assert "bytes" in summary["cases"][0]["reason"]
+
+
+def test_a_suite_that_is_all_skipped_does_not_pass(capsys, monkeypatch):
+    monkeypatch.setattr(type(discovery.find("cpu")), "free_bytes", lambda device: 0)
+    status, summary = verify(capsys, "--device", "cpu", "--family", "prime")
+    assert (status, summary["passed"], summary["failed"]) == (1, 0, 0)
 
 
 def test_double_is_skipped_where_there_is_none():

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import re
 import shlex
 
@@ -43,6 +44,11 @@ def test_the_module_is_the_command(python):
     assert json.loads(python("-m", "fusefft", "devices", "--json").stdout)[0]["name"] == "cpu"
 
 
+def test_the_version(fusefft):
+    status, text, _ = fusefft("--version")
+    assert status == 0 and text.startswith("fusefft")
+
+
 def test_a_photograph_agrees_with_scipy(fusefft, device):
     photograph = skimage.data.coins()  # 303 by 384 bytes, and 303 is 3 times a prime
     np.save("in.npy", photograph)
@@ -79,7 +85,7 @@ def test_function_axes_and_norm(fusefft, flags, wanted):
         ("transform empty.npy out.npy", "empty.npy is not a readable .npy file"),
         ("transform cut.npy out.npy", "cut.npy is not a readable .npy file"),
         ("transform objects.npy out.npy", "objects.npy is not a readable .npy file"),
-        ("transform words.npy out.npy", "convert|dtype|number"),
+        ("transform words.npy out.npy", "dtype str96 is not supported"),
         ("transform in.npy nowhere/out.npy", "nowhere is not a folder"),
         ("transform in.npy .", "directory"),
         ("transform in.npy out.npy --axes 2", "axes"),
@@ -87,6 +93,11 @@ def test_function_axes_and_norm(fusefft, flags, wanted):
         ("transform in.npy out.npy --function fft --axes 0 1", "fft has one axis"),
         ("transform in.npy out.npy --lengths 0", "invalid number of data points"),
         ("transform in.npy out.npy --function fft --lengths 999999999999", "bytes"),
+        ("transform in.npy out.npy --function fft --lengths 9999999999999999999999", "at most"),
+        ("transform in.npy out.npy --function dct --type 1 --lengths 1", "at least 2 points"),
+        ("transform complex.npy out.npy --function rfft2", "must be a real sequence"),
+        (f"transform in.npy {'long' * 100}", "too long"),
+        ("transform in.npy out.npy --func fft", "unrecognized"),
         ("transform in.npy out.npy --type 2", "--type is for a DCT"),
         ("transform in.npy out.npy --norm unit", "invalid choice"),
         ("transform in.npy out.npy --function plan", "invalid choice"),
@@ -99,8 +110,10 @@ def test_function_axes_and_norm(fusefft, flags, wanted):
         ("verify --length 0", "at least 1"),
         ("verify --length 8 -t 7", "not one of"),
         ("verify --length 8 --itype 2", "cannot have the type R"),
-        ("verify --length 8 --level full", "do not go with one transform"),
+        ("verify --length 8 --level full", "--level does not go with one transform"),
         ("verify --length 8 --scalefactor nan", "finite"),
+        ("verify --length 8 --scalefactor 1e-45", "with a magnitude from"),
+        (f"verify --length 8 --istride {2**62}", "fewer than 2.63 bytes"),
         ("verify --length 8 -o --ostride 0", "overlap"),
         ("verify --istride 2", "--istride needs --length"),
         ("verify --plot errors.txt", "must end in"),
@@ -111,10 +124,18 @@ def test_function_axes_and_norm(fusefft, flags, wanted):
         ),
         ("bench --length 8 -o --ostride 0", "overlap"),
         ("bench --ranks 2 --length 8", "its own cases"),
+        ("bench --ranks 2 --threads 2", "--threads does not go with --ranks"),
+        ("bench --report text.npy --family pow2", "--family does not go with --report"),
+        ("bench --seed 3", "any suite but random"),
+        ("bench --length 8 --chart chart.png", "needs --compare"),
+        ("bench --token dst1_len_8_single_op_batch_1", "does not take the kind dst1"),
+        ("bench --token complex_forward_len_8_single_op_batch_1_multigpu_2", "one device only"),
+        ("bench --kind c2c c2x", "no kind 'c2x'"),
         ("bench --family square", "no family 'square'"),
         ("bench --lengths 3x3x3x3", "no case matches"),
         ("bench --report text.npy", "not a result file"),
         ("bench --cases text.npy", "no column"),
+        (f"explain --length {2**40 - 1} --device cpu", "--target plans for any size"),
         ("explain", "describe a transform"),
         ("explain --length 8 --target sm_1", "invalid choice"),
         ("explain --length 8 --target opencl-small --precision double", "no double precision"),
@@ -122,6 +143,7 @@ def test_function_axes_and_norm(fusefft, flags, wanted):
 )
 def test_a_wrong_call_gives_one_line_and_writes_nothing(fusefft, tmp_path, line, cause):
     np.save("in.npy", np.ones((4, 6)))
+    np.save("complex.npy", np.ones((4, 6), complex))
     np.save("objects.npy", np.array([{}]))
     np.save("words.npy", np.array(["one", "two"]))
     (tmp_path / "cut.npy").write_bytes((tmp_path / "in.npy").read_bytes()[:-8])
@@ -133,6 +155,32 @@ def test_a_wrong_call_gives_one_line_and_writes_nothing(fusefft, tmp_path, line,
     assert (status, output, errors.count("\n")) == (2, "", 1), errors
     assert re.search(cause, errors)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, IndexError])
+@pytest.mark.parametrize("line", ["transform in.npy out.npy", "explain --length 31 29"])
+def test_a_fault_of_the_library_is_no_wrong_call(fusefft, monkeypatch, error, line):
+    def build(*arguments, **options):
+        raise error("planted")
+
+    monkeypatch.setattr("fusefft.engine.build.build", build)
+    np.save("in.npy", np.ones((31, 29, 2)))
+    status, _, errors = fusefft(f"{line} --device cpu")
+    assert status == 70 and f"{error.__name__}: planted" in errors and "Traceback" in errors
+
+
+def test_a_read_only_output_is_not_replaced(fusefft, monkeypatch):
+    np.save("in.npy", np.ones(4))
+    monkeypatch.setattr(os, "access", lambda path, mode: path.is_dir())  # root may write all
+    status, _, errors = fusefft("transform in.npy in.npy")
+    assert status == 2 and "in.npy is read-only" in errors
+
+
+def test_an_output_that_is_a_link_stays_one(fusefft, tmp_path):
+    np.save("in.npy", np.ones(4))
+    (tmp_path / "link.npy").symlink_to("out.npy")
+    assert fusefft("transform in.npy link.npy --device cpu")[0] == 0
+    assert np.load("out.npy").tolist() == [4, 0, 0, 0]
 
 
 def test_a_failed_write_leaves_nothing(fusefft, tmp_path, monkeypatch):

@@ -6,12 +6,13 @@ from fusefft.cli.main import parser
 
 
 def flags():
-    (commands,) = parser()._subparsers._group_actions
+    root = parser()
+    (commands,) = root._subparsers._group_actions
     return sorted(
         " ".join([name, *(action.option_strings or [action.dest])])
-        for name, command in commands.choices.items()
+        for name, command in {"fusefft": root, **commands.choices}.items()
         for action in command._actions
-        if action.dest != "help"
+        if action.dest not in ("help", "command")
     )
 
 

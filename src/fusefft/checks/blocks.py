@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,12 +11,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from fusefft.api.arrays import dlpack
+from fusefft.checks.installed import is_installed
 from fusefft.runtime.device import Device
-
-
-@cache
-def is_installed(package: str) -> bool:
-    return importlib.util.find_spec(package) is not None
 
 
 def array_library(device: Device) -> Any:

@@ -29,7 +29,7 @@ def element_strides(transform: Transform, output: bool) -> tuple[int, ...]:
     """The distance between transforms, then each axis's stride."""
     side = transform.target if output else transform.source
     _, *extents = transform.shape(output)
-    if transform.in_place and transform.is_real and not transform.is_complex(output):
+    if transform.in_place and transform.is_halved and not transform.is_complex(output):
         extents[-1] = 2 * (extents[-1] // 2 + 1)
     strides = side.strides or _packed_strides(extents)
     covering = max(1, *(extent * stride for extent, stride in zip(extents, strides, strict=True)))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from fusefft.api.overlap import overlaps_itself, planes_of
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import Kind
 from fusefft.checks.operands import Storage, storages
-from fusefft.checks.transform import Kind, Transform
+from fusefft.checks.transform import Transform
 from fusefft.distributed import boxes
 from fusefft.ir.memory import Scalar
 from fusefft.ir.tracing import ParameterType, Tracer
@@ -40,16 +42,19 @@ def check_layouts(transform: Transform) -> None:
     for output, side in ((False, transform.source), (True, transform.target)):
         if corners := tuple(boxes.Box(box.lower, box.upper) for box in side.boxes):
             distribution = boxes.Distribution(transform.shape(output), corners, (), ())
-            boxes.check_tiling(distribution, "brick {}".format)
+            try:
+                boxes.check_tiling(distribution, "brick {}".format)
+            except ValueError as error:
+                raise WrongCallError(str(error)) from None
+        if any(max(each.nbytes, *each.byte_strides) >> 63 for each in storages(transform, output)):
+            raise WrongCallError("an array must span fewer than 2^63 bytes")
     for storage in storages(transform, output=True):
         if any(map(overlaps_itself, planes_of(_layout(storage)))):
-            raise ValueError("the output's strides and distance make its elements overlap")
+            raise WrongCallError("the output's strides and distance make its elements overlap")
 
 
 def problem_of(transform: Transform) -> Problem:
-    """For the kinds that tokens describe, on one device."""
-    if transform.is_distributed:
-        raise ValueError("only a transform on one device can be explained")
+    """For rocFFT's four kinds, on one device."""
     (source,), (target,) = storages(transform, False), storages(transform, True)
     stored = Scalar(target.dtype.name)
     precision = Scalar.FLOAT32 if stored.is_narrow else stored

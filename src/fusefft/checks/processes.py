@@ -1,4 +1,4 @@
-"""Runs cases in worker processes, so that a crash or a wrecked GPU context costs one case."""
+"""Runs cases in worker processes, so that a crash, a hang or a wrecked context costs one case."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import os
 import queue
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery
@@ -24,13 +24,17 @@ MOST_WORKERS = 16
 _WORKER_BYTES = 1 << 30
 """A generous figure for an idle worker, on the host and on a GPU."""
 
+_PARTING_SECONDS = 20
+"""How long a worker may take to exit, which a sick driver can prevent."""
+
 
 @dataclass(frozen=True)
 class Failure:
-    """Stands in for the result of a case that raised, or took its process with it."""
+    """Stands in for the result of a case that raised, hung, or took its process with it."""
 
     message: str
     out_of_memory: bool = False
+    timed_out: bool = False
 
 
 def affordable_workers(device: Device, case_bytes: int) -> int:
@@ -39,92 +43,126 @@ def affordable_workers(device: Device, case_bytes: int) -> int:
     return max(1, min(host.limits.cores, MOST_WORKERS, room))
 
 
-def attempt(
-    function: Callable[[Case, Device], Result], case: Case, device: Device
+def _failure(error: Exception) -> Failure:
+    message = " ".join(str(error).split())
+    return Failure(f"{type(error).__name__}: {message}", isinstance(error, MemoryError))
+
+
+def _attempt(
+    function: Callable[[Case, Device], Result], case: Case, device: Device | str
 ) -> Result | Failure:
     try:
-        return function(case, device)
+        return function(case, discovery.find(device))
     except Exception as error:
-        first_line = str(error).partition("\n")[0]
-        return Failure(f"{type(error).__name__}: {first_line}", isinstance(error, MemoryError))
+        return _failure(error)
 
 
 def run_each(
     function: Callable[[Case, Device], Result],
     cases: Sequence[Case],
-    device: Device,
+    device: Device | str,
     workers: int,
     environment: Mapping[str, str] | None = None,
-) -> Iterator[tuple[Case, Result | Failure]]:
+    timeout: float | None = None,
+) -> Generator[tuple[Case, Result | Failure]]:
     """Each case with its result, as they finish. With no workers they run in this process.
 
     Args:
+        device: Given its name, this process need not start its driver.
         environment: Variables to set in the workers.
+        timeout: The seconds after which a worker that has not answered is killed.
     """
     if workers == 0:
         for case in cases:
-            yield case, attempt(function, case, device)
+            yield case, _attempt(function, case, device)
         return
-    waiting: queue.SimpleQueue[Case] = queue.SimpleQueue()
-    finished: queue.SimpleQueue[tuple[Case, Result | Failure]] = queue.SimpleQueue()
+    crew = _Crew(function, str(device), dict(environment or {}), timeout)
     for case in cases:
-        waiting.put(case)
-    setup = (function, str(device), dict(environment or {}))
-    stopping = threading.Event()
-    shared = setup, threading.Lock(), waiting, finished, stopping
+        crew.waiting.put(case)
     threads = [
-        threading.Thread(target=_supervise, args=shared, daemon=True)
+        threading.Thread(target=crew.supervise, daemon=True)
         for _ in range(min(workers, len(cases)))
     ]
     for thread in threads:
         thread.start()
     try:
         for _ in cases:
-            yield finished.get()
+            yield crew.finished.get()
     finally:
-        stopping.set()
+        crew.stopping.set()
     for thread in threads:  # so that their memory is free for whatever comes next
         thread.join()
 
 
-def _supervise(
-    setup: tuple[object, ...],
-    timing: threading.Lock,
-    waiting: queue.SimpleQueue[Case],
-    finished: queue.SimpleQueue[tuple[Case, object]],
-    stopping: threading.Event,
-) -> None:
-    """Feed one worker, and replace it whenever it is lost."""
-    context = multiprocessing.get_context("spawn")
-    while not waiting.empty() and not stopping.is_set():
-        ours, theirs = context.Pipe()
-        worker = context.Process(target=_serve, args=(theirs, *setup), daemon=True)
-        worker.start()
-        theirs.close()
-        usable = True
-        with ours, suppress(queue.Empty):
-            while usable and not stopping.is_set():
-                case = waiting.get_nowait()
+@dataclass(frozen=True)
+class _Crew:
+    """What the threads that supervise the workers share."""
+
+    function: Callable[..., Any]
+    device: str
+    environment: dict[str, str]
+    timeout: float | None
+    waiting: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
+    finished: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
+    stopping: threading.Event = field(default_factory=threading.Event)
+    timing: threading.Lock = field(default_factory=threading.Lock)
+
+    def supervise(self) -> None:
+        """Feed one worker, and replace it whenever it is lost. Every case taken gets a result."""
+        worker = None
+        with suppress(queue.Empty):
+            while not self.stopping.is_set():
+                case = self.waiting.get_nowait()
                 try:
-                    result, usable = _ask(ours, case, timing)
-                except (EOFError, OSError):
-                    worker.join()
-                    result, usable = (
-                        Failure(f"the process died with status {worker.exitcode}"),
-                        False,
-                    )
-                finished.put((case, result))
-        worker.join()
+                    worker = worker or _Worker(self)
+                    result, is_usable = worker.ask(case)
+                except Exception as error:  # such as a limit on processes
+                    result, is_usable = _failure(error), False
+                self.finished.put((case, result))
+                if worker and not is_usable:
+                    worker.dismiss()
+                    worker = None
+        if worker:
+            worker.dismiss()
 
 
-def _ask(pipe: Connection, case: object, timing: threading.Lock) -> tuple[object, bool]:
-    """The worker's result, and whether it can take another case."""
-    pipe.send(case)
-    while (answer := pipe.recv()) is None:
-        with timing:
-            pipe.send(None)
-            pipe.recv()
-    return answer[0], answer[1]
+class _Worker:
+    """A process, as its parent sees it."""
+
+    def __init__(self, crew: _Crew) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._crew = crew
+        self._pipe, theirs = context.Pipe()
+        arguments = theirs, crew.function, crew.device, crew.environment
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        with theirs:
+            self._process.start()
+
+    def ask(self, case: object) -> tuple[object, bool]:
+        """The case's result, and whether the worker can take another."""
+        try:
+            self._pipe.send(case)
+            while (answer := self._receive()) is None:
+                with self._crew.timing:
+                    self._pipe.send(None)
+                    self._receive()
+        except TimeoutError:
+            self._process.kill()
+            return Failure(f"no answer in {self._crew.timeout:g} s", timed_out=True), False
+        except (EOFError, OSError):
+            self._process.join(_PARTING_SECONDS)
+            return Failure(f"the process died with status {self._process.exitcode}"), False
+        return answer[0], answer[1]
+
+    def _receive(self) -> Any:
+        if not self._pipe.poll(self._crew.timeout):
+            raise TimeoutError
+        return self._pipe.recv()
+
+    def dismiss(self) -> None:
+        self._pipe.close()
+        self._process.join(_PARTING_SECONDS)
+        self._process.kill()
 
 
 @dataclass(frozen=True)
@@ -141,10 +179,18 @@ class _TimingLock:
         self.pipe.send(None)
 
 
+def _is_usable(device: str) -> bool:
+    try:
+        discovery.find(device).synchronize()
+    except (DeviceError, MemoryError):
+        return False
+    return True
+
+
 def _serve(
     pipe: Connection,
     function: Callable[[Case, Device], Result],
-    name: str,
+    device: str,
     environment: dict[str, str],
 ) -> None:
     from fusefft.engine import tuning
@@ -152,12 +198,7 @@ def _serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers as it exits
     os.environ.update(environment)
     tuning.timing_lock = _TimingLock(pipe)
-    device, usable = discovery.find(name), True
-    with suppress(EOFError):
-        while usable:
-            result = attempt(function, pipe.recv(), device)
-            try:
-                device.synchronize()
-            except DeviceError:
-                usable = False
-            pipe.send((result, usable))
+    with suppress(EOFError, ConnectionError):  # the parent has no more cases, or has gone
+        while True:
+            result = _attempt(function, pipe.recv(), device)
+            pipe.send((result, _is_usable(device)))

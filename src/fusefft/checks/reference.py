@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, Kind
+from fusefft.checks.transform import Precision, Transform
 
 HALF_GATE = 3e-4
 FEWEST_VALUES = 4096
@@ -37,11 +38,16 @@ def gate(transform: Transform) -> float:
     if transform.precision is Precision.HALF:
         return HALF_GATE
     unit = float(np.finfo(transform.precision.dtype).eps) / 2
-    factor = 1.25 if all(map(_is_smooth, transform.transformed)) else 3
-    stages = max(4, math.log2(math.prod(transform.transformed)))
-    # The errors of two transforms add in squares: a filter's own two, or ours and that of a
-    # reference on a machine whose long double is only double.
-    transforms = 2 if transform.kind is Kind.FILTER else 1
+    lengths = transform.transformed
+    if transform.kind in (Kind.DCT1, Kind.DST1):
+        factored = [max(1, length + step) for length in lengths for step in (-1, 1)]
+    else:  # a convolution is padded to a smooth length
+        factored = [] if transform.kind in CONVOLUTIONS else list(lengths)
+    factor = 1.25 if all(map(_is_smooth, factored)) else 3
+    stages = max(4, math.log2(math.prod(lengths)))
+    # The errors of several transforms add in squares: a filter's two, a convolution's three, and
+    # as many again from the reference on a machine whose long double is only double.
+    transforms = 2 if transform.kind in FILTERS else 3 if transform.kind in CONVOLUTIONS else 1
     transforms *= 2 if np.finfo(wide_type(transform.precision)).eps / 2 == unit else 1
     return factor * unit * math.sqrt(stages * transforms)
 
@@ -55,12 +61,41 @@ def joined(parts: Sequence[NDArray[Any]], real_type: np.dtype[Any]) -> NDArray[A
     return values
 
 
-def _cosine_transform(values: NDArray[Any], axis: int) -> NDArray[Any]:
-    values = np.moveaxis(values, axis, -1)
-    length = values.shape[-1]
-    spectrum = np.fft.rfft(values, 2 * length)[..., :length]
-    turned = spectrum * _roots(np.arange(length), 4 * length, values.dtype)
-    return np.asarray(np.moveaxis(2 * turned.real, -1, axis))
+_SHIFTS = {
+    Kind.DCT1: (0, 0),
+    Kind.DCT2: (1, 0),
+    Kind.DCT3: (0, 1),
+    Kind.DCT4: (1, 1),
+    Kind.DST1: (2, 2),
+    Kind.DST2: (1, 2),
+    Kind.DST3: (2, 1),
+    Kind.DST4: (1, 1),
+}
+"""Twice the a and the b of `_trigonometric`."""
+
+
+def _trigonometric(kind: Kind, values: NDArray[Any], axis: int, fft: Any) -> NDArray[Any]:
+    """y[k] is the sum of 2 x[j] cos or sin(pi (j + a) (k + b) / m), which an FFT of 2 m gives.
+
+    A point on a mirror, where j + a is 0 or m, counts once and not twice.
+    """
+    values, (twice_a, twice_b) = np.moveaxis(values, axis, -1), _SHIFTS[kind]
+    length, real_type = values.shape[-1], values.dtype
+    m, places = length + {Kind.DCT1: -1, Kind.DST1: 1}.get(kind, 0), np.arange(length)
+    counted = values * np.where((2 * places + twice_a) % (2 * m), 2, 1)
+    sums = fft.fft(counted * _roots(2 * places * twice_b, 8 * m, real_type), 2 * m)[..., :length]
+    sums *= _roots(twice_a * (2 * places + twice_b), 8 * m, real_type)
+    return np.asarray(np.moveaxis(sums.real if kind.startswith("dct") else -sums.imag, -1, axis))
+
+
+def _convolved(values: NDArray[Any], taps: NDArray[Any], fft: Any) -> NDArray[Any]:
+    """The middle of the linear convolution along all axes but the batch's."""
+    pairs = list(zip(values.shape[1:], taps.shape[1:], strict=True))
+    full, axes = [n + m - 1 for n, m in pairs], range(1, values.ndim)
+    product = fft.fftn(values, full, axes) * fft.fftn(taps.astype(values.dtype), full, axes)
+    middle = [slice((m - 1) // 2, (m - 1) // 2 + n) for n, m in pairs]
+    result = np.asarray(fft.ifftn(product, axes=axes)[(slice(None), *middle)])
+    return result if np.iscomplexobj(values) else result.real
 
 
 def _roots(exponents: NDArray[Any], order: int, real_type: np.dtype[Any]) -> NDArray[Any]:
@@ -93,12 +128,23 @@ def expected(
             values = fft.rfftn(values, axes=axes)
         case Kind.REAL_INVERSE:
             values = fft.irfftn(values, transform.lengths, axes=axes, norm="forward")
+        case Kind.CENTRED:
+            values = np.fft.fftshift(fft.fftn(np.fft.ifftshift(values, axes), axes=axes), axes)
+        case Kind.HFFT:
+            values = fft.irfftn(values.conj(), transform.lengths, axes=axes, norm="forward")
+        case Kind.IHFFT:
+            values = fft.rfftn(values, axes=axes).conj()
         case Kind.FILTER:
             spectrum = fft.fftn(values, axes=axes) * transform.parameters()["response"]
             values = fft.ifftn(spectrum, axes=axes)
-        case Kind.DCT:
+        case Kind.REAL_FILTER:
+            spectrum = fft.rfftn(values, axes=axes) * transform.parameters()["response"]
+            values = fft.irfftn(spectrum, transform.lengths, axes=axes)
+        case Kind.CONVOLUTION | Kind.REAL_CONVOLUTION:
+            values = _convolved(values, transform.call()[1]["in2"], fft)
+        case _:
             for axis in axes:
-                values = _cosine_transform(values, axis)
+                values = _trigonometric(transform.kind, values, axis, fft)
     rows, *index = np.indices(values.shape, sparse=True)
     return np.asarray(_stored(transform, values, [rows + first_row, *index]))
 
@@ -106,9 +152,13 @@ def expected(
 def expected_at(
     transform: Transform, parts: Sequence[NDArray[Any]], row: int, bins: Sequence[NDArray[Any]]
 ) -> NDArray[Any]:
-    """Some outputs of one row, as the sums that define them. `bins` has an array an axis."""
+    """Some outputs of one row, as the sums that define them, for rocFFT's four kinds.
+
+    Args:
+        bins: An array of positions for each axis.
+    """
     wide, sign = wide_type(transform.precision), -1 if transform.is_inverse else 1
-    values = _loaded(transform, joined(parts, np.promote_types(parts[0].dtype, np.float32)))[0]
+    values = _loaded(transform, joined(parts, transform.precision.computed))[0]
     length, extent = transform.lengths[-1], values.shape[-1]
     if transform.kind is Kind.REAL_INVERSE:
         values[..., 1 : (length + 1) // 2] *= 2  # each stands for its mirror image too
@@ -130,6 +180,13 @@ def expected_at(
     return np.asarray(_stored(transform, result, [row, *bins]))
 
 
+def ratio(error: float, size: float) -> float:
+    """Infinite for a NaN, and for any error in what should be all zeros."""
+    if error == 0:
+        return 0.0
+    return math.inf if size == 0 or math.isnan(error / size) else error / size
+
+
 @dataclass
 class Deviation:
     """Gathers the differences between results and their references."""
@@ -147,20 +204,19 @@ class Deviation:
                 error = np.abs(part - wanted)
                 self.squared_error += float(np.square(error).sum())
             self.squared_reference += float(np.square(wanted).sum())
-            self.largest_error = max(self.largest_error, float(error.max()))
+            self.largest_error = float(np.maximum(self.largest_error, error.max()))  # keeps a NaN
             self.largest_reference = max(self.largest_reference, float(np.abs(wanted).max()))
 
     @property
     def relative_l2(self) -> float:
         """Infinite where a result is not a number."""
-        ratio = self.squared_error / self.squared_reference
-        return math.inf if math.isnan(ratio) else math.sqrt(ratio)
+        return math.sqrt(ratio(self.squared_error, self.squared_reference))
 
     def linf_epsilon(self, length: int) -> float | None:
         """rocFFT's figure, which is undefined for a length of 1."""
         if length == 1:
             return None
-        return self.largest_error / self.largest_reference / math.log(length)
+        return ratio(self.largest_error, self.largest_reference) / math.log(length)
 
 
 def compare_row(

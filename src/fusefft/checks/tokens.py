@@ -1,4 +1,7 @@
-"""rocFFT's tokens: a whole transform as one word, which bug reports quote."""
+"""rocFFT's tokens: a whole transform as one word, which bug reports quote.
+
+A kind of transform that rocFFT lacks takes the place of its first two words.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,10 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import Kind
 from fusefft.checks.operands import element_strides
-from fusefft.checks.transform import TRANSFORM_TYPES, Box, Precision, Side, Transform
+from fusefft.checks.transform import Box, Precision, Side, Transform
 
 TOKEN_SCALE = 0.1239
 """The factor that the word `scale` stands for."""
@@ -18,16 +23,15 @@ ARRAY_TYPES = ("CI", "CP", "R", "HI", "HP")
 
 
 def array_type(transform: Transform, output: bool) -> str:
-    if not transform.is_complex(output):
-        return "R"
     side = transform.target if output else transform.source
-    return ("H" if transform.is_real else "C") + ("P" if side.planar else "I")
+    letter = transform.kind.form.sides[output]
+    return letter if letter == "R" else letter + ("P" if side.planar else "I")
 
 
 def check_array_type(transform: Transform, output: bool, named: str | None) -> None:
     expected = array_type(transform, output)
     if named is not None and named[0] != expected[0]:
-        raise ValueError(
+        raise WrongCallError(
             f"the {'output' if output else 'input'} of {transform.kind} cannot have the type "
             f"{named} ({ARRAY_TYPES.index(named)}); {expected[0]}{'I' * (expected != 'R')} fits it"
         )
@@ -37,9 +41,9 @@ class _Words:
     def __init__(self, token: str) -> None:
         self.left = deque(token.split("_"))
 
-    def refusal(self, expected: str) -> ValueError:
+    def refusal(self, expected: str) -> WrongCallError:
         found = repr(self.left[0]) if self.left else "its end"
-        return ValueError(f"bad token: expected {expected}, but found {found}")
+        return WrongCallError(f"bad token: expected {expected}, but found {found}")
 
     def accept(self, *choices: str) -> str | None:
         return self.left.popleft() if self.left and self.left[0] in choices else None
@@ -48,6 +52,17 @@ class _Words:
         if word := self.accept(*choices):
             return word
         raise self.refusal(" or ".join(choices))
+
+    def kind(self) -> Kind:
+        opening = "_".join(self.left).partition("_len")[0]
+        for kind in Kind:
+            if opening == kind.spelling:
+                self.left = deque(list(self.left)[kind.spelling.count("_") + 1 :])
+                return kind
+        raise WrongCallError(
+            f"bad token: expected a kind of transform such as complex_forward, then len, but found "
+            f"{opening!r}"
+        )
 
     def number(self) -> int:
         if not self._at_number():
@@ -65,14 +80,14 @@ class _Words:
         return self.numbers()
 
     def _at_number(self) -> bool:
-        return bool(self.left) and self.left[0].isdecimal()
+        return bool(self.left) and self.left[0].isdecimal() and len(self.left[0]) < 20
 
 
 def offset_pair(numbers: Iterable[int]) -> tuple[int, int]:
     """For the two planes; one number serves both."""
     offsets = tuple(numbers)
     if len(offsets) > 2:
-        raise ValueError(f"a side has at most two offsets, not {len(offsets)}")
+        raise WrongCallError(f"a side has at most two offsets, not {len(offsets)}")
     return offsets[0], offsets[-1]
 
 
@@ -89,8 +104,7 @@ def _boxes(words: _Words) -> tuple[Box, ...]:
 
 def parse(token: str) -> Transform:
     words = _Words(token)
-    is_real = words.expect("complex", "real") == "real"
-    is_inverse = words.expect("forward", "inverse") == "inverse"
+    kind = words.kind()
     lengths = words.after("len")
     precision = Precision(words.expect(*Precision))
     in_place = words.expect("ip", "op") == "ip"
@@ -120,7 +134,6 @@ def parse(token: str) -> Transform:
             words.expect("on", "off")
         else:
             raise words.refusal("a layout word, CB, scale or multigpu")
-    kind = TRANSFORM_TYPES[2 * is_real + is_inverse]
     source, target = Side(**sides["i"]), Side(**sides["o"])
     transform = Transform(kind, lengths, precision, batch, in_place, source, target, **options)
     check_array_type(transform, False, types["i"])
@@ -131,10 +144,7 @@ def parse(token: str) -> Transform:
 def spell(transform: Transform) -> str:
     """Any scale is spelt `scale`; `repeating_command` gives its value too."""
     words: list[object] = [
-        *[
-            "real" if transform.is_real else "complex",
-            "inverse" if transform.is_inverse else "forward",
-        ],
+        transform.kind.spelling,
         *["len", *transform.lengths, transform.precision, "ip" if transform.in_place else "op"],
         *["batch", transform.batch],
     ]
@@ -159,16 +169,8 @@ def spell(transform: Transform) -> str:
 
 
 def repeating_command(transform: Transform, device: str, seed: int) -> str:
-    words = [
-        "fusefft",
-        "verify",
-        "--device",
-        device,
-        "--seed",
-        str(seed),
-        "--token",
-        spell(transform),
-    ]
+    words = ["fusefft", "verify", "--device", device, "--seed", str(seed)]
+    words += ["--token", spell(transform)]
     if transform.scale not in (1, TOKEN_SCALE):
         words.append(f"--scalefactor={transform.scale!r}")
     return shlex.join(words)

@@ -12,22 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusefft
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, Kind
 
+MOST_LENGTHS = 62
+"""NumPy's 64 axes, less those of the batch and of half-precision pairs."""
 
-class Kind(StrEnum):
-    """The inverses are unscaled. Flags and tokens describe the first four."""
-
-    FORWARD = "c2c"
-    INVERSE = "c2c-inverse"
-    REAL_FORWARD = "r2c"
-    REAL_INVERSE = "c2r"
-    FILTER = "filter"
-    DCT = "dct2"
-    FIRST_AXIS = "c2c-first-axis"
-
-
-TRANSFORM_TYPES = (Kind.FORWARD, Kind.INVERSE, Kind.REAL_FORWARD, Kind.REAL_INVERSE)
-"""In the order of their numbers after `-t`."""
+MOST_VALUES = 2**40
+MOST_DEVICES = 1024
 
 
 class Precision(StrEnum):
@@ -39,6 +31,19 @@ class Precision(StrEnum):
     def dtype(self) -> np.dtype[Any]:
         """Of a stored real number."""
         return np.dtype(self.value)
+
+    @property
+    def computed(self) -> np.dtype[Any]:
+        """Of a real number in arithmetic."""
+        return np.promote_types(self.dtype, np.float32)
+
+
+_SCALES = {
+    Precision.HALF: (2.0**-24, 2.0**12),
+    Precision.SINGLE: (2.0**-80, 2.0**80),
+    Precision.DOUBLE: (2.0**-400, 2.0**400),
+}
+"""Within these magnitudes, some input keeps the result and its error in the type's range."""
 
 
 @dataclass(frozen=True)
@@ -79,8 +84,8 @@ class Transform:
     """Arrays have the batch as their first axis, then `lengths`.
 
     Attributes:
-        callbacks: Whether test callbacks run on load and store. They multiply by powers of two,
-            and so add no error of their own.
+        callbacks: Whether test callbacks run on load and store; a convolution has only the store.
+            They multiply by powers of two, and so add no error of their own.
         devices: If above 1, sides without boxes are cut into so many slabs.
     """
 
@@ -96,31 +101,54 @@ class Transform:
     devices: int = 1
 
     def __post_init__(self) -> None:
-        if not self.lengths or min(*self.lengths, self.batch, self.devices) < 1:
-            raise ValueError("lengths, the batch and the number of devices must be at least 1")
-        if not math.isfinite(self.scale) or self.scale == 0:
-            raise ValueError(f"the scale factor must be finite and not zero, not {self.scale}")
+        self._check_sizes()
+        lowest, highest = _SCALES[self.precision]
+        if not lowest <= abs(self.scale) <= highest:
+            raise WrongCallError(
+                f"in {self.precision} precision the scale factor must be finite, with a magnitude "
+                f"from {lowest:.2g} to {highest:.2g}, not {self.scale}"
+            )
+        if self.is_distributed and self.kind in CONVOLUTIONS:
+            raise WrongCallError("a convolution runs on one device")
         if self.in_place and self.source.planar != self.target.planar:
-            raise ValueError("in place, both sides must be planar or neither")
-        for output, side in enumerate((self.source, self.target)):
-            name, rank = ("input", "output")[output], len(self.lengths)
-            if side.planar and not self.is_complex(bool(output)):
-                raise ValueError(f"the {name} is real, so it cannot be planar")
-            if len(side.strides) not in (0, rank):
-                raise ValueError(f"the {name} has {len(side.strides)} strides for {rank} lengths")
-            if min(*side.strides, *side.offsets, side.distance or 0) < 0:
-                raise ValueError(f"the {name} has a negative stride, distance or offset")
-            for box in side.boxes:
-                if {len(box.lower), len(box.upper), len(box.strides)} != {rank + 1}:
-                    raise ValueError(f"each vector of a brick must have {rank + 1} entries")
+            raise WrongCallError("in place, both sides must be planar or neither")
+        self._check_side(self.source, output=False)
+        self._check_side(self.target, output=True)
+
+    def _check_sizes(self) -> None:
+        if not self.lengths or min(*self.lengths, self.batch, self.devices) < 1:
+            raise WrongCallError("lengths, the batch and the number of devices must be at least 1")
+        if self.kind is Kind.DCT1 and 1 in self.lengths:
+            raise WrongCallError("a DCT of type 1 needs at least 2 points along each axis")
+        for figure, most, what in (
+            (len(self.lengths), MOST_LENGTHS, "lengths"),
+            (math.prod(self.lengths), MOST_VALUES, "values"),
+            (self.devices, MOST_DEVICES, "devices"),
+        ):
+            if figure > most:
+                raise WrongCallError(f"a transform may have at most {most} {what}")
+
+    def _check_side(self, side: Side, output: bool) -> None:
+        name, rank = "output" if output else "input", len(self.lengths)
+        if side.planar and not self.is_complex(output):
+            raise WrongCallError(f"the {name} is real, so it cannot be planar")
+        if len(side.strides) not in (0, rank):
+            raise WrongCallError(f"the {name} has {len(side.strides)} strides for {rank} lengths")
+        if min(*side.strides, *side.offsets, side.distance or 0) < 0:
+            raise WrongCallError(f"the {name} has a negative stride, distance or offset")
+        for box in side.boxes:
+            if {len(box.lower), len(box.upper), len(box.strides)} != {rank + 1}:
+                raise WrongCallError(f"each vector of a brick must have {rank + 1} entries")
+            if any(lower > upper for lower, upper in zip(box.lower, box.upper, strict=True)):
+                raise WrongCallError(f"a brick's lower corner {box.lower} is past its upper one")
 
     def is_complex(self, output: bool) -> bool:
-        return self.kind not in (Kind.DCT, Kind.REAL_INVERSE if output else Kind.REAL_FORWARD)
+        return self.kind.form.sides[output] != "R"
 
     @property
-    def is_real(self) -> bool:
+    def is_halved(self) -> bool:
         """Whether one side is real and the other half a spectrum."""
-        return self.kind in (Kind.REAL_FORWARD, Kind.REAL_INVERSE)
+        return "H" in self.kind.form.sides
 
     @property
     def is_inverse(self) -> bool:
@@ -135,7 +163,7 @@ class Transform:
         return (
             self.batch,
             *outer,
-            last // 2 + 1 if self.is_real and self.is_complex(output) else last,
+            last // 2 + 1 if self.is_halved and self.is_complex(output) else last,
         )
 
     @property
@@ -154,9 +182,7 @@ class Transform:
     @property
     def operations(self) -> float:
         """By convention 5 N log2 N a complex transform, and half of that a real one."""
-        share = (
-            2 if self.kind is Kind.FILTER else 0.5 if self.is_real or self.kind is Kind.DCT else 1
-        )
+        share = (2 if self.kind in FILTERS else 1) * (1 if self.kind.form.sides == "CC" else 0.5)
         values = self.batch * math.prod(self.lengths)
         return share * 5 * values * math.log2(math.prod(self.transformed))
 
@@ -165,41 +191,54 @@ class Transform:
         """The same sums, out of place and with no gaps."""
         return Transform(self.kind, self.lengths, self.precision, self.batch)
 
+    @property
+    def amplitude(self) -> float:
+        """The power of two by which to multiply the noise, so that float16 holds the result."""
+        if self.precision is not Precision.HALF:
+            return 1.0
+        keeps_size = self.kind in FILTERS + CONVOLUTIONS
+        gain = abs(self.scale) * (1 if keeps_size else math.sqrt(math.prod(self.transformed)))
+        if self.kind.form.sides == "RR" and not keeps_size:
+            gain *= math.sqrt(2) ** (len(self.lengths) - 1)
+        bits = math.ceil(math.log2(gain))
+        return 2.0 ** min(max(0, -6 - bits), 12 - bits, 16)
+
     def call(self) -> tuple[Callable[..., Any], dict[str, Any]]:
-        """The public function and its keywords, but for arrays."""
-        options: dict[str, Any] = {"axes": self.axes}
-        if self.is_inverse:
-            options["norm"] = "forward"
-        if self.kind is Kind.REAL_INVERSE:
+        """The public function and its keywords, but for the input, `out` and `params`."""
+        form = self.kind.form
+        options: dict[str, Any] = {"axes": self.axes, **form.keywords}
+        if form.sides == "HR":
             options["s"] = self.lengths
-        if self.kind is Kind.FILTER:
+        if self.kind in FILTERS:
             options["spectral"] = _filtered
         if self.scale != 1:
             options["scale"] = self.scale
         if self.callbacks:
-            options |= {"load": _weighted, "store": _alternating}
-        return getattr(fusefft, _FUNCTIONS[self.kind]), options
+            options["store"] = _alternating
+        if self.kind in CONVOLUTIONS:
+            # Half as long as the input along each axis, and of about unit energy.
+            taps = self._noise([1, *(length // 2 + 1 for length in self.lengths)])
+            options["in2"] = taps * math.sqrt(12 / taps.size)
+        elif self.callbacks:
+            options["load"] = _weighted
+        return getattr(fusefft, form.function), options
 
     def parameters(self) -> dict[str, NDArray[Any]]:
         """The host arrays that the callbacks take."""
-        computed = np.promote_types(self.precision.dtype, np.float32)
         arrays: dict[str, NDArray[Any]] = {}
-        if self.callbacks:
-            arrays["weights"] = np.resize(
-                np.array([1, -0.5, 0.5, -1, 1], computed), self.shape(False)[-1]
-            )
-        if self.kind is Kind.FILTER:
-            parts = np.random.default_rng(0).random((*self.lengths, 2), computed) - 0.5
-            arrays["response"] = np.ascontiguousarray(parts.view(computed.char.upper())[..., 0])
+        if self.callbacks and self.kind not in CONVOLUTIONS:
+            weights = np.array([1, -0.5, 0.5, -1, 1], self.precision.computed)
+            arrays["weights"] = np.resize(weights, self.shape(False)[-1])
+        if self.kind in FILTERS:
+            *outer, last = self.lengths
+            bins = last if self.kind is Kind.FILTER else last // 2 + 1
+            arrays["response"] = self._noise([*outer, bins])
         return arrays
 
-
-_FUNCTIONS = {
-    Kind.FORWARD: "fftn",
-    Kind.INVERSE: "ifftn",
-    Kind.REAL_FORWARD: "rfftn",
-    Kind.REAL_INVERSE: "irfftn",
-    Kind.FILTER: "fftfilter",
-    Kind.DCT: "dctn",
-    Kind.FIRST_AXIS: "fftn",
-}
+    def _noise(self, shape: list[int]) -> NDArray[Any]:
+        """A filter's response or a convolution's taps, the same in every process."""
+        computed = self.precision.computed
+        parts = np.random.default_rng(0).random((*shape, 2), computed) - 0.5
+        if self.kind is not Kind.REAL_CONVOLUTION:
+            parts = parts.view(computed.char.upper())
+        return np.ascontiguousarray(parts[..., 0])

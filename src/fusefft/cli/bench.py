@@ -10,24 +10,31 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fusefft.checks import tokens
-from fusefft.checks.benchmark import cases, jobs, ranks, report, results, runner
+from fusefft.checks.benchmark import cases, chart, jobs, ranks, report, results, runner
 from fusefft.checks.benchmark.contest import OURS, Settings
 from fusefft.checks.benchmark.results import Measurement
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import TIMED
 from fusefft.checks.transform import Transform
 from fusefft.cli import common, problem_flags
 from fusefft.runtime.device import Device
 
 _DEFAULTS = Settings()
 
+# Flags with their defaults, by what they are for.
+_CHOOSING = dict.fromkeys(["suite", "cases", "family", "kind", "lengths", "mebibytes"])
+_DRAWING = {"count": 50, "seed": 0}
+_ON_ONE_DEVICE = {"compare": None, "effort": ["estimate"], "threads": 1, "cold": False}
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, count = parser.add_argument, common.at_least(1)
+    add, count = parser.add_argument, common.integer_from(1, 2**31 - 1)
     add(
         "--compare",
         action=argparse.BooleanOptionalAction,
         help="add the peers (default in a suite)",
     )
-    add("--effort", choices=["estimate", "measure"], nargs="+", default=_DEFAULTS.efforts)
+    add("--effort", choices=["estimate", "measure"], nargs="+", default=list(_DEFAULTS.efforts))
     add(
         "-N", "--ntrial", type=count, default=_DEFAULTS.trials, help="timed samples of each library"
     )
@@ -48,8 +55,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kind", nargs="+", action="extend", help="only these, such as c2c or r2c")
     add("--lengths", nargs="+", action="extend", help="only these, such as 4096 or 64x64")
     add("--mebibytes", type=count, help="resize each batch to so much input")
-    add("--count", type=count, default=50, help="of the random suite's sizes")
-    add("--seed", type=common.at_least(0), default=0, help="of the random suite's sizes")
+    add(
+        "--count",
+        type=common.integer_from(1, 10**4),
+        default=_DRAWING["count"],
+        help="of the random suite's sizes",
+    )
+    add(
+        "--seed",
+        type=common.integer_from(0),
+        default=_DRAWING["seed"],
+        help="of the random suite's sizes",
+    )
     add("--ranks", type=count, help="instead, time real 3-D transforms on so many MPI ranks")
     add("--cold", action="store_true", help="start from an empty kernel cache")
     add(
@@ -60,18 +77,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="print results as Markdown, and run nothing",
     )
     common.add_jobs(parser)
-    problem_flags.add_arguments(parser)
+    problem_flags.add_arguments(parser, TIMED)
 
 
 def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
     nbytes = arguments.mebibytes and arguments.mebibytes << 20
-    default = "cpu" if device.limits.is_cpu and "cpu" in cases.suite_names() else "batched"
-    chosen = cases.read(arguments.cases) if arguments.cases else []
+    default = "cpu" if device.limits.is_cpu else "batched"
+    chosen = cases.read(arguments.cases, nbytes) if arguments.cases else []
     for name in arguments.suite or ([] if arguments.cases else [default]):
         chosen += cases.suite(name, arguments.count, arguments.seed, nbytes)
     families = sorted({case.family for case in chosen})
     if unknown := set(arguments.family or ()) - set(families):
-        raise ValueError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
+        raise WrongCallError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
+    kinds = [*TIMED, *jobs.WORK]
+    if unknown := set(arguments.kind or ()) - set(kinds):
+        raise WrongCallError(f"there is no kind {min(unknown)!r} among {', '.join(kinds)}")
     chosen = [
         case
         for case in chosen
@@ -82,21 +102,26 @@ def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
         and (isinstance(case.work, Transform) or jobs.can_run(case.work, device))
     ]
     if not chosen:
-        raise ValueError(f"no case matches, of those that can run on {device}")
+        raise WrongCallError(f"no case matches, of those that can run on {device}")
     return chosen
 
 
 def _print_one(transform: Transform, rows: Sequence[Measurement]) -> None:
     print(f"{tokens.spell(transform)}\n{rows[0].device}")
     common.print_table(report.library_table(rows))
+    if transform != transform.packed and any(row.library != OURS for row in rows):
+        print("The peers ran out of place, on packed arrays, with no scale and no callbacks.")
     for row in rows:
         if row.failure:
             print(f"{row.library} FAILED: {row.failure}")
 
 
 def _print_report(rows: Sequence[Measurement]) -> None:
-    tables = report.summary_table(rows), report.cost_table(rows), report.case_table(rows)
-    print("\n\n".join(map(report.markdown, tables)))
+    parts = []
+    for setting, own in report.by_setting(rows).items():
+        tables = report.summary_table(own), report.cost_table(own), report.case_table(own)
+        parts += [f"## {setting}", *map(report.markdown, tables)]
+    print("\n\n".join(parts))
 
 
 def _print_json(rows: Sequence[Measurement]) -> None:
@@ -104,7 +129,8 @@ def _print_json(rows: Sequence[Measurement]) -> None:
         {name: None if cell == math.inf else cell for name, cell in dataclasses.asdict(row).items()}
         for row in rows
     ]
-    summary = list(map(dataclasses.asdict, report.summarise(rows)))
+    settings = report.by_setting(rows).values()
+    summary = [dataclasses.asdict(each) for own in settings for each in report.summarise(own)]
     common.print_json({"measurements": measurements, "summary": summary})
 
 
@@ -114,6 +140,8 @@ def _started(arguments: argparse.Namespace, one: Transform | None) -> Iterable[l
     device = common.chosen_device(arguments)
     chosen = [cases.Case("given", one)] if one else _suites(arguments, device)
     compare = not one if arguments.compare is None else arguments.compare
+    if arguments.chart and not compare:
+        raise WrongCallError("--chart draws the speed-ups over the peers, so it needs --compare")
     seconds = arguments.milliseconds / 1000
     efforts = tuple(sorted(set(arguments.effort)))
     settings = Settings(efforts, compare, seconds, arguments.ntrial, arguments.threads)
@@ -146,16 +174,25 @@ def _failures(rows: Sequence[Measurement]) -> list[Measurement]:
     return [row for row in rows if row.failure and row.library == OURS]
 
 
+def _check_together(arguments: argparse.Namespace, one: Transform | None) -> None:
+    own_cases = _CHOOSING | _DRAWING | dict.fromkeys(["precision", "length", "token"])
+    if arguments.report:
+        running = _ON_ONE_DEVICE | dict.fromkeys(["output", "ranks", "device", "jobs"])
+        common.refuse_beside(arguments, own_cases | running, "--report, which runs nothing")
+    elif arguments.ranks:
+        flags = own_cases | _ON_ONE_DEVICE | ({} if arguments.device == "cpu" else {"device": None})
+        common.refuse_beside(arguments, flags, "--ranks, which has its own cases, on the CPU")
+    elif one:
+        common.refuse_beside(arguments, _CHOOSING | _DRAWING, "one transform")
+    elif "random" not in (arguments.suite or ()):
+        common.refuse_beside(arguments, _DRAWING, "any suite but random")
+    if arguments.cold and arguments.jobs == 0:
+        raise WrongCallError("--cold needs a process of its own, so it does not go with --jobs 0")
+
+
 def run(arguments: argparse.Namespace) -> int:
     one = problem_flags.described(arguments, filters=("precision",))
-    choices = "suite", "cases", "family", "kind", "lengths", "mebibytes", "report"
-    if one and (stray := [name for name in choices if getattr(arguments, name)]):
-        raise ValueError(f"--{stray[0]} is for suites, so it does not go with one transform")
-    others = one, arguments.precision, *(getattr(arguments, name) for name in choices)
-    if arguments.ranks and (any(others) or arguments.device not in (None, "cpu")):
-        raise ValueError("--ranks has its own cases, on the CPU, and takes no others")
-    if arguments.cold and arguments.jobs == 0:
-        raise ValueError("--cold needs a process of its own, so it does not go with --jobs 0")
+    _check_together(arguments, one)
     if arguments.report:
         rows = [row for path in arguments.report for row in results.read(path)]
     else:
@@ -165,5 +202,5 @@ def run(arguments: argparse.Namespace) -> int:
     elif arguments.report:
         _print_report(rows)
     if arguments.chart:
-        report.draw(rows, arguments.chart)
+        chart.draw(rows, arguments.chart)
     return 1 if _failures(rows) and not arguments.report else 0

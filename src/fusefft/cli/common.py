@@ -6,7 +6,7 @@ import argparse
 import errno
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +14,47 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fusefft.checks.blocks import is_installed
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.installed import is_installed
+from fusefft.errors import DeviceError
+from fusefft.model.limits import Limits
 from fusefft.runtime import discovery
 from fusefft.runtime.device import Device
 
 
 def chosen_device(arguments: argparse.Namespace) -> Device:
     """`--device`, or else $FUSEFFT_DEVICE, or else the first GPU, or else the CPU."""
-    name = (
-        os.environ.get("FUSEFFT_DEVICE") or None if arguments.device is None else arguments.device
-    )
-    return discovery.best() if name is None else discovery.find(name)
+    if arguments.device is not None:
+        return named_device(arguments.device)
+    name = os.environ.get("FUSEFFT_DEVICE")
+    return named_device(name) if name else discovery.best()
 
 
-def at_least(lowest: int) -> Callable[[str], int]:
+def named_device(name: str) -> Device:
+    try:
+        return discovery.find(name)
+    except DeviceError as error:
+        raise WrongCallError(str(error)) from None
+
+
+def need_double(limits: Limits, place: object) -> None:
+    if not limits.fp64:
+        raise WrongCallError(f"{place} has no double precision: use single, or another device")
+
+
+def refuse_beside(arguments: argparse.Namespace, flags: Mapping[str, object], other: str) -> None:
+    """Refuse flags, given with their defaults, that would be silently ignored beside `other`."""
+    for flag, default in flags.items():
+        if getattr(arguments, flag) != default:
+            raise WrongCallError(f"--{flag} does not go with {other}")
+
+
+def integer_from(lowest: int, highest: int = 2**63 - 1) -> Callable[[str], int]:
     def integer(text: str) -> int:
         if int(text) < lowest:
             raise argparse.ArgumentTypeError(f"must be at least {lowest}, not {text}")
+        if int(text) > highest:
+            raise argparse.ArgumentTypeError(f"must be at most {highest}, not {text}")
         return int(text)
 
     return integer
@@ -39,10 +63,16 @@ def at_least(lowest: int) -> Callable[[str], int]:
 def output_path(text: str) -> Path:
     """Refuses at once, rather than after the work, a place where no file can be written."""
     path = Path(text)
-    if path.is_dir():
-        raise argparse.ArgumentTypeError(f"{text}: {os.strerror(errno.EISDIR)}")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"{path.parent} is not a folder that can be written to")
+    try:
+        if path.is_dir():
+            raise argparse.ArgumentTypeError(f"{text}: {os.strerror(errno.EISDIR)}")
+        if path.exists():
+            if not os.access(path, os.W_OK):
+                raise argparse.ArgumentTypeError(f"{text} is read-only")
+        elif not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise argparse.ArgumentTypeError(f"{path.parent} is not a folder that can be written")
+    except OSError as error:  # such as a name that is too long
+        raise argparse.ArgumentTypeError(str(error)) from None
     return path
 
 
@@ -61,7 +91,7 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 def add_jobs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs",
-        type=at_least(0),
+        type=integer_from(0, 1024),
         help="worker processes (default: as many as fit); 0 does all the work in this one",
     )
 

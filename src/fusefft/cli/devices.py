@@ -17,7 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.device is None:
         found, reasons = discovery.survey()
     else:
-        found, reasons = [discovery.find(arguments.device)], {}
+        found, reasons = [common.named_device(arguments.device)], {}
     if arguments.json:
         common.print_json(
             [

@@ -6,21 +6,25 @@ import argparse
 import dataclasses
 from typing import Any
 
-from fusefft.checks.doctor import diagnosis
+from fusefft.checks.doctor import diagnosis, survey
 from fusefft.checks.doctor.diagnosis import Examination, Verdict
+from fusefft.checks.installed import own_version
 from fusefft.cli import common
-from fusefft.runtime import discovery
-from fusefft.runtime.device import Device
 
 _DEFAULTS = Examination()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--repeats", type=common.at_least(2), default=_DEFAULTS.repeats, help="runs of each test")
+    add(
+        "--repeats",
+        type=common.integer_from(2, 10**6),
+        default=_DEFAULTS.repeats,
+        help="runs of each test",
+    )
     add(
         "--mebibytes",
-        type=common.at_least(1),
+        type=common.integer_from(1),
         default=_DEFAULTS.memory_bytes >> 20,
         help="of memory to test",
     )
@@ -31,19 +35,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=_DEFAULTS.side,
         help="of the 2-D transforms",
     )
-    add("--in-process", action="store_true", help="start no process a device, as for a debugger")
+    add(
+        "--timeout",
+        type=common.integer_from(1, 10**6),
+        default=_DEFAULTS.timeout,
+        metavar="SECONDS",
+        help="for a driver to start, and for each run of a test",
+    )
+    add("--in-process", action="store_true", help="as for a debugger; then nothing times out")
     common.add_json(parser)
 
 
-def _report(device: Device, arguments: argparse.Namespace) -> dict[str, Any]:
-    examination = Examination(arguments.repeats, arguments.mebibytes << 20, arguments.side)
-    findings = diagnosis.examine(device, examination, isolated=not arguments.in_process)
+def _report(patient: survey.Patient, examination: Examination, workers: int) -> dict[str, Any]:
+    findings = diagnosis.examine(patient, examination, workers)
     verdict = diagnosis.verdict(findings)
     return {
-        "name": str(device),
-        "model": device.model,
-        "facts": diagnosis.facts(device),
-        "limits": dataclasses.asdict(device.limits),
+        **dataclasses.asdict(patient),
         "tests": list(map(dataclasses.asdict, findings)),
         "verdict": verdict,
         "healthy": verdict is Verdict.HEALTHY,
@@ -61,23 +68,23 @@ def _print(report: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    broken: list[str] = []
-    if arguments.device is None:
-        found, absent = discovery.survey()
-        found = [device for device in found if not discovery.is_simulator(device)]
-        broken = discovery.broken_platforms()
-    else:
-        found, absent = [discovery.find(arguments.device)], {}
-    reports = []
-    for device in found:
-        reports.append(_report(device, arguments))
+    nbytes, workers = arguments.mebibytes << 20, 0 if arguments.in_process else 1
+    examination = Examination(arguments.repeats, nbytes, arguments.side, arguments.timeout)
+    found, reports = survey.take(arguments.device, workers, arguments.timeout), []
+    if not arguments.json:
+        print(f"fusefft {own_version()}\n", flush=True)
+    for patient in found.patients:
+        reports.append(_report(patient, examination, workers))
         if not arguments.json:
             _print(reports[-1])
     healthy = [report["name"] for report in reports if report["healthy"]]
     if arguments.json:
-        common.print_json({"devices": reports, "absent": absent, "broken_platforms": broken})
+        others = {"absent": found.absent, "broken": found.broken}
+        common.print_json({"version": own_version(), "devices": reports, **others})
     else:
-        for line in broken + [f"no {back_end}: {reason}" for back_end, reason in absent.items()]:
-            print(line)
+        for back_end, reason in found.absent.items():
+            print(f"no {back_end}: {reason}")
+        for line in found.broken:
+            print(f"BROKEN: {line}")
         print(f"healthy: {', '.join(healthy) or 'none'}")
-    return 0 if len(healthy) == len(reports) and not broken else 1
+    return 0 if len(healthy) == len(reports) and not found.broken else 1

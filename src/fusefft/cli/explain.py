@@ -3,35 +3,59 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 
 from fusefft.checks import tokens
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import TRANSFORM_TYPES
 from fusefft.checks.problems import problem_of
+from fusefft.checks.transform import Precision, Transform
 from fusefft.cli import common, problem_flags
 from fusefft.engine import build
+from fusefft.runtime.device import Device
 from fusefft.runtime.targets import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--source", action="store_true", help="print the kernels too")
     parser.add_argument("--target", choices=TARGETS, help="plan for this instead of a device")
-    problem_flags.add_arguments(parser)
+    problem_flags.add_arguments(parser, TRANSFORM_TYPES)
+
+
+def _for_target(transform: Transform, target: str) -> tuple[str, str, list[str]]:
+    """The place, the explanation and the sources."""
+    dialect, limits = TARGETS[target]
+    if transform.precision is Precision.DOUBLE:
+        common.need_double(limits, target)
+    return target, *build.describe(problem_of(transform), limits, dialect)
+
+
+def _for_device(transform: Transform, device: Device) -> tuple[str, str, list[str]]:
+    def admit(workspace_bytes: int) -> None:
+        """A real plan makes its tables, which can be as large as one transform of the batch."""
+        one = dataclasses.replace(transform.packed, batch=1)
+        needed = workspace_bytes // transform.batch + one.nbytes(False) + one.nbytes(True)
+        if needed > (free := device.free_bytes()):
+            raise MemoryError(
+                f"one transform needs {needed} bytes on {device}, and {free} are free; "
+                "--target plans for any size"
+            )
+
+    if transform.precision is Precision.DOUBLE:
+        common.need_double(device.limits, device)
+    executable = build.build(problem_of(transform), device, admit=admit)
+    return f"{device} ({device.model})", executable.explain(), executable.sources()
 
 
 def run(arguments: argparse.Namespace) -> int:
     transform = problem_flags.described(arguments)
     if transform is None:
-        raise ValueError("describe a transform with --length or --token")
-    if arguments.target and arguments.device:
-        raise ValueError("give --target or --device, not both")
-    problem = problem_of(transform)
+        raise WrongCallError("describe a transform with --length or --token")
     if arguments.target:
-        dialect, limits = TARGETS[arguments.target]
-        place = arguments.target
-        explanation, sources = build.describe(problem, limits, dialect)
+        common.refuse_beside(arguments, {"device": None}, "--target")
+        place, explanation, sources = _for_target(transform, arguments.target)
     else:
-        device = common.chosen_device(arguments)
-        place, executable = f"{device} ({device.model})", build.build(problem, device)
-        explanation, sources = executable.explain(), executable.sources()
+        place, explanation, sources = _for_device(transform, common.chosen_device(arguments))
     print(f"{tokens.spell(transform)}\non {place}\n{explanation}")
     for source in sources if arguments.source else ():
         print(f"\n{source}")

@@ -5,15 +5,20 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.installed import own_version
 from fusefft.cli import bench, demo, devices, doctor, explain, transform, verify
 from fusefft.errors import DeviceError
 
 COMMANDS = (devices, bench, verify, doctor, explain, transform, demo)
 
+DEVICE_FAILED = 1
 WRONG_CALL = 2
+OWN_FAULT = 70
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
@@ -24,11 +29,14 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parser() -> argparse.ArgumentParser:
-    root = _Parser(prog="fusefft", description="FFTs that write their own kernels.")
+    # A flag's abbreviations would be promises too, which any new flag could break.
+    root = _Parser("fusefft", description="FFTs that write their own kernels.", allow_abbrev=False)
+    root.add_argument("--version", action="version", version=f"fusefft {own_version()}")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for module in COMMANDS:
         name = module.__name__.rpartition(".")[2]
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        about = module.__doc__
+        command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
         command.add_argument("--device", help="cpu, gpu, cuda:0, hip:0, opencl:0.0, opencl:TEXT")
         module.add_arguments(command)
         command.set_defaults(run=module.run)
@@ -36,7 +44,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """0 if all is well, 1 if a check failed, and 2 for a wrong call."""
+    """0 if all is well, 1 if a check or a device failed, and 2 for a wrong call."""
     arguments = parser().parse_args(words)
     try:
         status: int = arguments.run(arguments)
@@ -46,7 +54,12 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # exit flushes once more
         return BROKEN_PIPE
-    except (DeviceError, MemoryError, OSError, OverflowError, TypeError, ValueError) as error:
-        print(f"fusefft {arguments.command}: {' '.join(str(error).split())}", file=sys.stderr)
-        return WRONG_CALL
+    except (DeviceError, MemoryError, OSError, WrongCallError) as error:
+        cause = " ".join(str(error).split()) or type(error).__name__
+        print(f"fusefft {arguments.command}: {cause}", file=sys.stderr)
+        return DEVICE_FAILED if isinstance(error, DeviceError) else WRONG_CALL
+    except Exception:
+        traceback.print_exc()
+        print("This is a fault in fusefft, not in the call. Please report it.", file=sys.stderr)
+        return OWN_FAULT
     return status

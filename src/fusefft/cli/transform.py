@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import inspect
+import os
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusefft
+from fusefft.api.elements import element_of, precision_of
+from fusefft.api.settling import Request, integers, settle
+from fusefft.checks.errors import WrongCallError
 from fusefft.cli import common
+from fusefft.ir.memory import Scalar
+from fusefft.runtime.device import Device
 
 _FOURIER = [
     f"{i}{kind}fft{rank}" for kind in ("", "r", "h") for rank in ("", "2", "n") for i in ("", "i")
@@ -46,12 +52,14 @@ def _keywords(arguments: argparse.Namespace, function: Any) -> dict[str, Any]:
         (arguments.lengths, "--lengths", "n", "s"),
     ):
         if values and is_1d and len(values) > 1:
-            raise ValueError(f"{arguments.function} has one axis, but {flag} gives {len(values)}")
+            raise WrongCallError(
+                f"{arguments.function} has one axis, but {flag} gives {len(values)}"
+            )
         if values:
             keywords |= {one: values[0]} if is_1d else {many: values}
     if arguments.type:
         if arguments.function not in _TRIGONOMETRIC:
-            raise ValueError(f"--type is for a DCT or DST, not for {arguments.function}")
+            raise WrongCallError(f"--type is for a DCT or DST, not for {arguments.function}")
         keywords["type"] = arguments.type
     return keywords
 
@@ -61,11 +69,34 @@ def _load(path: Path) -> NDArray[Any]:
         try:
             return np.lib.format.read_array(file, allow_pickle=False)
         except Exception as error:  # a damaged header fails in its parser, in many ways
-            raise ValueError(f"{path} is not a readable .npy file: {error}") from None
+            raise WrongCallError(f"{path} is not a readable .npy file: {error}") from None
+
+
+def _check(name: str, keywords: dict[str, Any], values: NDArray[Any], device: Device) -> None:
+    """Refuse all that the function would, so that any error of the call itself is the library's."""
+    call = inspect.signature(getattr(fusefft, name)).bind(values, **keywords)
+    call.apply_defaults()
+    given = call.arguments
+    if "axis" in given:
+        request = Request(name, given["n"], given["axis"])
+    else:
+        lengths, axes = integers(given["s"], "shape"), integers(given["axes"], "axes")
+        request = Request(name.replace("2", "n"), lengths, axes)
+    request = request._replace(trig_type=given.get("type", 0))
+    try:
+        element = element_of(values.dtype)
+        if max(settle(request, values.shape, element.is_complex).lengths, default=0) > 2**40:
+            raise ValueError("a transform may be at most 2**40 long")
+    except (IndexError, RuntimeError, TypeError, ValueError) as error:  # SciPy's four types
+        about = f"the array is {values.dtype}, of the shape {values.shape}"
+        raise WrongCallError(f"{error}; {about}") from None
+    if precision_of(element) is Scalar.FLOAT64:
+        common.need_double(device.limits, device)
 
 
 def _save(path: Path, array: NDArray[Any]) -> None:
-    """The file appears whole or not at all."""
+    """The file appears whole or not at all. A link stays, and leads to it."""
+    path = Path(os.path.realpath(path))
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusefft-") as folder:
         draft = Path(folder) / "draft.npy"
         np.save(draft, array)
@@ -76,12 +107,10 @@ def run(arguments: argparse.Namespace) -> int:
     function, device = getattr(fusefft, arguments.function), common.chosen_device(arguments)
     keywords = _keywords(arguments, function)
     if arguments.output.exists() and not arguments.output.is_file():
-        raise ValueError(f"{arguments.output} is not a regular file, so it cannot be replaced")
+        raise WrongCallError(f"{arguments.output} is not a regular file, so it cannot be replaced")
     values = _load(arguments.input)
-    try:
-        result = function(values, device=device, **keywords)
-    except IndexError as error:  # SciPy's type for an axis that a 1-D transform lacks
-        raise ValueError(f"{error}; the array has the shape {values.shape}") from None
+    _check(arguments.function, keywords, values, device)
+    result = function(values, device=device, **keywords)
     _save(arguments.output, result)
     print(f"{arguments.output}: {result.dtype} {result.shape}, by {arguments.function} on {device}")
     return 0

@@ -10,8 +10,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from fusefft.checks import tokens
-from fusefft.checks.blocks import is_installed
-from fusefft.checks.transform import TRANSFORM_TYPES, Transform
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.installed import is_installed
+from fusefft.checks.kinds import Kind
+from fusefft.checks.transform import Transform
 from fusefft.checks.verify import runner, suite, trial
 from fusefft.cli import common, problem_flags
 
@@ -20,13 +22,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--level", choices=suite.LEVELS, help="default: smoke")
     add("--family", choices=suite.FAMILIES, nargs="+", action="extend", help="default: all")
-    add("--seed", type=common.at_least(0), default=0, help="of the cases and of their input")
+    add("--seed", type=common.integer_from(0), default=0, help="of the cases and of their input")
     add("--reference", choices=trial.REFERENCES, default="numpy")
     add("--compare", action="store_true", help="measure an installed peer's errors too")
     add("--plot", type=common.chart_path, metavar="FILE.png", help="draw error against length")
     common.add_jobs(parser)
     common.add_json(parser)
-    problem_flags.add_arguments(parser)
+    problem_flags.add_arguments(parser, list(Kind), takes_bricks=True)
 
 
 def _suite(arguments: argparse.Namespace) -> list[Transform]:
@@ -35,9 +37,9 @@ def _suite(arguments: argparse.Namespace) -> list[Transform]:
     if arguments.precision:
         cases = [case for case in cases if case.precision == arguments.precision]
     if arguments.transformType is not None:
-        cases = [case for case in cases if case.kind is TRANSFORM_TYPES[arguments.transformType]]
+        cases = [case for case in cases if case.kind is arguments.transformType]
     if not cases:
-        raise ValueError("no case of this level matches")
+        raise WrongCallError("no case of this level matches")
     return cases
 
 
@@ -61,13 +63,11 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     one = problem_flags.described(arguments, filters=("precision", "transformType"))
-    if one and (arguments.level or arguments.family):
-        raise ValueError(
-            "--level and --family choose a suite, so they do not go with one transform"
-        )
+    if one:
+        common.refuse_beside(arguments, dict.fromkeys(["level", "family"]), "one transform")
     package = trial.REFERENCES[arguments.reference].partition(".")[0]
     if not is_installed(package):
-        raise ValueError(f"--reference {arguments.reference} needs the package {package}")
+        raise WrongCallError(f"--reference {arguments.reference} needs the package {package}")
     cases: Sequence[Transform] = [one] if one else _suite(arguments)
     device, outcomes = common.chosen_device(arguments), []
     options = trial.Options(arguments.seed, arguments.reference, arguments.compare)
@@ -92,4 +92,5 @@ def run(arguments: argparse.Namespace) -> int:
         _print_summary(summary)
     if arguments.plot:
         runner.draw(outcomes, device.model, arguments.plot)
-    return 1 if summary[runner.FAILED] else 0
+    is_untested = not one and not summary[runner.PASSED]  # a suite of skips proves nothing
+    return 1 if summary[runner.FAILED] or is_untested else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import dataclasses
 import math
 import random
@@ -10,8 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from fusefft.checks.benchmark import sheets
 from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
-from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import TIMED, Kind
+from fusefft.checks.transform import Precision, Transform
 
 _FOLDER = Path(__file__).parent / "suites"
 BATCH_BYTES = 1 << 29
@@ -40,21 +42,20 @@ def suite(name: str, count: int = 50, seed: int = 0, nbytes: int | None = None) 
         return [Case("call", job) for job in CALLS]
     if name == "random":
         return drawn(count, seed, nbytes or BATCH_BYTES)
-    cases = read(_FOLDER / f"{name}.csv")
+    return read(_FOLDER / f"{name}.csv", nbytes)
+
+
+def read(path: Path, nbytes: int | None = None) -> list[Case]:
+    """`nbytes` is as for `suite`."""
+    columns = "family", "kind", "precision", "lengths", "batch"
+    cases = sheets.read(path, "a list of cases", columns, _case)
     return [_filling(case, nbytes) for case in cases] if nbytes else cases
 
 
-def read(path: Path) -> list[Case]:
-    """From the columns family, kind, precision, lengths (as 64x64) and batch."""
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader((line for line in file if not line.startswith("#")), restval=""))
-    try:
-        return [_case(row) for row in rows]
-    except KeyError as error:
-        raise ValueError(f"{path} has no column {error}") from None
-
-
 def _case(row: dict[str, str]) -> Case:
+    for column, choices in (("kind", TIMED), ("precision", tuple(Precision))):
+        if row[column] not in choices:
+            raise ValueError(f"the {column} {row[column]!r} is not one of {', '.join(choices)}")
     lengths = tuple(map(int, row["lengths"].split("x")))
     transform = Transform(
         Kind(row["kind"]), lengths, Precision(row["precision"]), int(row["batch"])
@@ -133,4 +134,4 @@ def drawn(count: int, seed: int, nbytes: int) -> list[Case]:
                 break
         if len(cases) == count:
             return cases
-    raise ValueError(f"there are not {count} different sizes that fit {nbytes} bytes")
+    raise WrongCallError(f"there are not {count} different sizes that fit {nbytes} bytes")

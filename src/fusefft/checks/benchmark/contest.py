@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import math
 import os
 import statistics
@@ -15,6 +14,7 @@ from typing import Any
 
 import fusefft
 from fusefft.checks.blocks import array_library, scratch
+from fusefft.checks.installed import own_version
 from fusefft.runtime.device import Device
 
 OURS = "fusefft"
@@ -61,13 +61,6 @@ class Contest:
     ours: dict[str, Contender]
     peers: list[Contender]
     copy: Callable[[], object]
-
-
-def own_version() -> str:
-    try:
-        return importlib.metadata.version("fusefft")
-    except importlib.metadata.PackageNotFoundError:  # run from a source tree
-        return ""
 
 
 @contextmanager

@@ -15,16 +15,10 @@ import numpy as np
 
 import fusefft
 from fusefft.checks.benchmark import footprint
-from fusefft.checks.benchmark.contest import (
-    OURS,
-    Contender,
-    Contest,
-    Settings,
-    own_version,
-    planned,
-)
+from fusefft.checks.benchmark.contest import OURS, Contender, Contest, Settings, planned
 from fusefft.checks.benchmark.transforms import copier, disagreement
-from fusefft.checks.blocks import array_library, is_installed
+from fusefft.checks.blocks import array_library
+from fusefft.checks.installed import is_installed, own_version
 from fusefft.runtime.device import Device
 
 
@@ -232,7 +226,7 @@ AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
 def can_run(job: Job, device: Device) -> bool:
     if array_library(device) is None or (job.uses_torch and not is_installed("torch")):
         return False
-    return job.kind != "planned-call" or device.dialect == "cuda"
+    return job.kind != "planned-call" or (device.dialect == "cuda" and is_installed("cuda.core"))
 
 
 def _entries(job: Job, device: Device, threads: int) -> tuple[Any, Entries]:

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from fusefft.checks.errors import WrongCallError
+
 _OPEN_MPI = (
     *("--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
     *("--mca", "pml", "ob1", "--mca", "btl", "^tcp,openib,ofi,uct"),
@@ -22,7 +24,7 @@ def local_launch(ranks: int, arguments: Sequence[str]) -> tuple[list[str], dict[
     search = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     mpiexec = shutil.which("mpiexec", path=search)
     if mpiexec is None:
-        raise ValueError("there is no mpiexec; install an MPI, such as the mpich wheel")
+        raise WrongCallError("there is no mpiexec; install an MPI, such as the mpich wheel")
     version = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout
     flags = _MPICH if "HYDRA" in version else _OPEN_MPI if "open" in version.lower() else ()
     command = [mpiexec, *flags, "-n", str(ranks), sys.executable, "-m", "mpi4py", *arguments]

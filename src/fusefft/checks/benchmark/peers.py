@@ -1,7 +1,7 @@
 """The other FFT libraries, each driven in the fastest way that it offers from Python.
 
-A peer takes a packed, out-of-place transform with its input and output arrays, and returns None
-if it has no such transform.
+A peer takes a packed, out-of-place transform of one of the `kinds.TIMED`, with its input and output
+arrays, and returns None if it has no such transform.
 """
 
 from __future__ import annotations
@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from fusefft.checks.benchmark.contest import Contender
-from fusefft.checks.blocks import array_library, is_installed
-from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.checks.blocks import array_library
+from fusefft.checks.installed import is_installed
+from fusefft.checks.kinds import Kind
+from fusefft.checks.transform import Precision, Transform
 from fusefft.runtime.device import Device
 
 Peer = Callable[[Transform, Any, Any, int], Contender | None]
@@ -28,7 +30,9 @@ def installed(device: Device) -> dict[str, Peer]:
         return {name: peer for name, peer in peers.items() if is_installed(name)}
     if array_library(device) is None:
         return {}
-    return {"cufft": _cufft, "cupy": _cupy} if device.dialect == "cuda" else {"cupy": _cupy_rocm}
+    if device.dialect == "cuda":
+        return {"cufft": _cufft, "cupy": _cupy_beside_cufft}
+    return {"cupy": _cupy}
 
 
 def deliver(result: Any, y: Any) -> None:
@@ -48,7 +52,7 @@ def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | No
 
     lengths = transform.lengths
     unsupported = transform.precision is Precision.HALF and math.prod(lengths).bit_count() > 1
-    if unsupported or transform.kind in (Kind.DCT, Kind.FIRST_AXIS) or len(lengths) > 3:
+    if unsupported or transform.kind in (Kind.DCT2, Kind.FIRST_AXIS) or len(lengths) > 3:
         return None
     real = transform.precision.dtype.char
     source, target = (
@@ -96,7 +100,7 @@ def _scipy_like(fft: Any, library: Any, transform: Transform, x: Any, **options:
     return partial(getattr(fft, function.__name__), x, **(keywords | options))
 
 
-def _cupy_rocm(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _cupy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
     import cupy
     import cupyx.scipy.fft
 
@@ -105,10 +109,10 @@ def _cupy_rocm(transform: Transform, x: Any, y: Any, threads: int) -> Contender 
     return Contender("cupy", _scipy_like(cupyx.scipy.fft, cupy, transform, x), cupy.__version__)
 
 
-def _cupy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _cupy_beside_cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
     """Only for what a bare cuFFT plan cannot do."""
-    wanted = transform.kind in (Kind.DCT, Kind.FIRST_AXIS)
-    return _cupy_rocm(transform, x, y, threads) if wanted else None
+    wanted = transform.kind in (Kind.DCT2, Kind.FIRST_AXIS)
+    return _cupy(transform, x, y, threads) if wanted else None
 
 
 def _scipy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
@@ -126,7 +130,7 @@ def _pyfftw(transform: Transform, x: Any, y: Any, threads: int) -> Contender | N
     if transform.precision is Precision.HALF or transform.kind is Kind.FILTER:
         return None
     direction: Any = "FFTW_BACKWARD" if transform.is_inverse else "FFTW_FORWARD"
-    if transform.kind is Kind.DCT:
+    if transform.kind is Kind.DCT2:
         direction = ["FFTW_REDFT10"] * len(transform.axes)
     start = time.perf_counter()
     plan = pyfftw.FFTW(x, y, transform.axes, direction, ["FFTW_MEASURE"], threads)
@@ -135,7 +139,13 @@ def _pyfftw(transform: Transform, x: Any, y: Any, threads: int) -> Contender | N
         plan.execute()
         return y
 
-    return Contender("pyfftw", run, pyfftw.__version__, plan_seconds=time.perf_counter() - start)
+    seconds = time.perf_counter() - start
+    return Contender("pyfftw", run, _fftw_version(pyfftw), plan_seconds=seconds)
+
+
+def _fftw_version(pyfftw: Any) -> str:
+    """FFTW's speed depends on its own release, which older pyFFTW does not tell."""
+    return f"{pyfftw.__version__} (FFTW {getattr(pyfftw, 'fftw_version', '') or 'unknown'})"
 
 
 def _ducc(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
@@ -147,7 +157,7 @@ def _ducc(transform: Transform, x: Any, y: Any, threads: int) -> Contender | Non
     function = {
         Kind.REAL_FORWARD: ducc0.fft.r2c,
         Kind.REAL_INVERSE: partial(ducc0.fft.c2r, lastsize=transform.lengths[-1], forward=False),
-        Kind.DCT: partial(ducc0.fft.dct, type=2),
+        Kind.DCT2: partial(ducc0.fft.dct, type=2),
     }.get(transform.kind, partial(ducc0.fft.c2c, forward=forward))
     run = partial(function, x, axes=transform.axes, out=y, nthreads=threads)
     return Contender("ducc0", run, ducc0.__version__)

@@ -21,12 +21,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fusefft
-from fusefft.checks.benchmark.contest import OURS, own_version
+from fusefft.checks.benchmark.contest import OURS
 from fusefft.checks.benchmark.launcher import local_launch
 from fusefft.checks.benchmark.results import Measurement
-from fusefft.checks.blocks import is_installed
-from fusefft.checks.reference import gate
-from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.checks.benchmark.transforms import AGREEMENT
+from fusefft.checks.errors import WrongCallError
+from fusefft.checks.installed import is_installed, own_version
+from fusefft.checks.kinds import Kind
+from fusefft.checks.reference import gate, ratio
+from fusefft.checks.transform import Precision, Transform
 from fusefft.runtime import discovery
 
 PEER = "mpi4py-fft"
@@ -38,7 +41,7 @@ POINTS = (128, 256)
 def measure(ranks: int, points: Sequence[int], trials: int) -> list[list[Measurement]]:
     """For each size and direction, our row and then the peer's, if that is installed."""
     if not is_installed("mpi4py"):
-        raise ValueError("a benchmark on ranks needs mpi4py; install fusefft[mpi]")
+        raise WrongCallError("a benchmark on ranks needs mpi4py; install fusefft[mpi]")
     arguments = ["-m", __name__, *map(str, (trials, *points))]
     command, environment = local_launch(ranks, arguments)
     done = subprocess.run(
@@ -105,7 +108,7 @@ def _errors(entrant: _Entrant, lines: np.ndarray[Any, Any], comm: Any) -> list[f
     def error(actual: Any, expected: Any) -> float:
         sums = np.array([np.sum(abs(actual - expected) ** 2), np.sum(abs(expected) ** 2)], float)
         wrong, whole = comm.allreduce(sums)
-        return math.sqrt(wrong / whole)
+        return math.sqrt(ratio(wrong, whole))
 
     wide = lines.astype(np.longdouble)
     field, bins = (
@@ -125,6 +128,11 @@ def _seconds(run: Callable[[], object], comm: Any) -> float:
     start = time.perf_counter()
     run()
     return float(max(comm.allgather(time.perf_counter() - start)))
+
+
+def _failure(library: str, error: float, own_gate: float) -> str:
+    allowed = own_gate * (1 if library == OURS else AGREEMENT)
+    return f"the error is {error:.2e}, over {allowed:.2e}" if error > allowed else ""
 
 
 def _contest(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]:
@@ -155,11 +163,11 @@ def _contest(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]
                 threads=1,
                 version=entrant.version,
                 device=discovery.find("cpu").model,
-                failure="" if both[direction] <= gate(work) else "its result is wrong",
+                failure=_failure(entrant.library, both[direction], gate(work)),
             )
             for entrant, median, both in zip(entrants, medians, errors, strict=True)
         )
-        yield [ours, *sorted(peers, key=lambda row: row.seconds or 0)[:1]]
+        yield [ours, *sorted(peers, key=lambda row: (bool(row.failure), row.seconds))[:1]]
 
 
 def _main() -> None:

@@ -1,4 +1,4 @@
-"""Tables and a chart from measurements."""
+"""Summaries and tables of measurements."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from fusefft.checks.benchmark.contest import OURS
 from fusefft.checks.benchmark.results import Measurement
@@ -15,7 +14,7 @@ PLAIN = "plain"
 """The summary's line for all families together, but for those that are more than a bare FFT."""
 
 _NOT_PLAIN = ("filter", "dct", "axis", "job", "call", "unbatched")
-_VKFFT = "vkfft (separate run)"
+VKFFT = "vkfft (separate run)"
 
 Table = list[list[str]]
 
@@ -24,6 +23,8 @@ Table = list[list[str]]
 class Summary:
     """One family against one peer, over the cases that both ran. Means are geometric."""
 
+    device: str
+    threads: int | None
     effort: str
     family: str
     peer: str
@@ -35,29 +36,42 @@ class Summary:
     best: float
 
 
+def by_setting(rows: Iterable[Measurement]) -> dict[str, list[Measurement]]:
+    """The rows of each device and count of threads. Each table takes those of one."""
+    settings = defaultdict(list)
+    for row in rows:
+        settings[row.setting].append(row)
+    return settings
+
+
 def _by_case(rows: Iterable[Measurement]) -> list[dict[str, Measurement]]:
-    """Of two measurements of one thing, the later counts."""
+    """By library. Our row opens a case, so a later run replaces an earlier one with its peers."""
     cases: dict[object, dict[str, Measurement]] = defaultdict(dict)
     for row in rows:
-        cases[row.case, row.effort][row.library] = row
+        case = cases[row.case, row.effort]
+        if row.library == OURS:
+            case.clear()
+        case[row.library] = row
     return [case for case in cases.values() if OURS in case]
 
 
-def _pairs(rows: Iterable[Measurement]) -> dict[tuple[str, str, str], list[tuple[float, float]]]:
-    """By effort, family and peer, our copies and the peer's in each case."""
+def copies_in_pairs(
+    rows: Iterable[Measurement],
+) -> dict[tuple[str, str, str], list[tuple[float, float]]]:
+    """By effort, family and peer, our copies and the peer's in each case that both got right."""
     pairs = defaultdict(list)
     for case in sorted(_by_case(rows), key=lambda case: case[OURS].effort):
         ours = case.pop(OURS)
-        theirs = {name: row.copies for name, row in case.items()} | {_VKFFT: ours.vkfft_h100_copies}
-        for peer, copies in theirs.items():
-            if ours.copies and copies:
+        theirs = {name: row.copies for name, row in case.items() if not row.failure}
+        for peer, copies in (theirs | {VKFFT: ours.vkfft_h100_copies}).items():
+            if ours.copies and copies and not ours.failure:
                 pairs[ours.effort, ours.family, peer].append((ours.copies, copies))
     return pairs
 
 
-def summarise(rows: Iterable[Measurement]) -> list[Summary]:
-    pairs = _pairs(rows)
-    plain = [key for key in pairs if key[1] not in _NOT_PLAIN and key[2] != _VKFFT]
+def summarise(rows: Sequence[Measurement]) -> list[Summary]:
+    pairs = copies_in_pairs(rows)
+    plain = [key for key in pairs if key[1] not in _NOT_PLAIN and key[2] != VKFFT]
     if len({family for _, family, _ in plain}) > 1:
         for effort, family, peer in plain:
             pairs[effort, PLAIN, peer] += pairs[effort, family, peer]
@@ -65,8 +79,8 @@ def summarise(rows: Iterable[Measurement]) -> list[Summary]:
     for key, figures in pairs.items():
         ours, theirs = (statistics.geometric_mean(side) for side in zip(*figures, strict=True))
         ratios = [peer_copies / copies for copies, peer_copies in figures]
-        means = ours, theirs, theirs / ours
-        summaries.append(Summary(*key, len(figures), *means, min(ratios), max(ratios)))
+        names, means = (rows[0].device, rows[0].threads, *key), (ours, theirs, theirs / ours)
+        summaries.append(Summary(*names, len(figures), *means, min(ratios), max(ratios)))
     return summaries
 
 
@@ -96,7 +110,10 @@ def case_table(rows: Sequence[Measurement]) -> Table:
         line.append(_shown(ours.seconds, ".1f", 1e-6))
         line.append("failed" if ours.failure else _shown(ours.copies, ".2f"))
         for row in map(case.get, peers):
-            line += [_shown(row.copies, ".2f"), _shown(row.speedup, ".2f")] if row else ["", ""]
+            if row is None or row.failure:
+                line += ["failed" if row else "", ""]
+            else:
+                line += [_shown(row.copies, ".2f"), _shown(row.speedup, ".2f")]
         table.append(line)
     return table
 
@@ -136,7 +153,8 @@ def cost_table(rows: Sequence[Measurement]) -> Table:
         "workspace_bytes": ("workspace, MiB", 1 << 20),
         "peak_bytes": ("peak memory, MiB", 1 << 20),
     }
-    latest = {(row.case, _label(row)): row for row in rows}.values()
+    current = (row for case in _by_case(rows) for row in case.values())
+    latest = {(row.case, _label(row)): row for row in current}.values()
     for library in dict.fromkeys(map(_label, latest)):
         for name, (title, unit) in columns.items():
             figures = [getattr(row, name) for row in latest if _label(row) == library]
@@ -167,35 +185,3 @@ def line(rows: Sequence[Measurement]) -> str:
 def markdown(table: Table) -> str:
     header, *body = table
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *body])
-
-
-def draw(rows: Sequence[Measurement], path: Path) -> None:
-    """Every case as a dot, by family and peer, with each geometric mean as a bar.
-
-    Of two efforts, it shows "measure".
-    """
-    from matplotlib.figure import Figure
-
-    pairs = {key: figures for key, figures in _pairs(rows).items() if key[2] != _VKFFT}
-    if not pairs:
-        raise ValueError("there is nothing to chart: no peer was measured")
-    last = max(effort for effort, _, _ in pairs)
-    pairs = {key: figures for key, figures in pairs.items() if key[0] == last}
-    peers = list(dict.fromkeys(peer for _, _, peer in pairs))
-    figure = Figure(figsize=(8, 1.3 + 0.34 * len(pairs)), layout="constrained")
-    axes = figure.subplots()
-    for place, ((_, _, peer), figures) in enumerate(pairs.items()):
-        ratios = [theirs / ours for ours, theirs in figures]
-        mean, colour = statistics.geometric_mean(ratios), f"C{peers.index(peer)}"
-        heights = [place + (number * 0.618 % 1 - 0.5) / 2 for number in range(len(ratios))]
-        axes.barh(place, mean - 1, left=1, color=colour, alpha=0.3)
-        axes.scatter(ratios, heights, s=9, color=colour)
-        axes.text(1.01, place, f"{mean:.2f}", va="center", transform=axes.get_yaxis_transform())
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.set_yticks(range(len(pairs)), [f"{family}, against {peer}" for _, family, peer in pairs])
-    axes.invert_yaxis()
-    axes.set_xlabel("the peer's time over ours: a dot a case, and a bar for the geometric mean")
-    axes.set_title(f'{rows[0].device}, effort="{last}"')
-    figure.savefig(path, dpi=130)

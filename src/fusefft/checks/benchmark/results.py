@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import csv
 import dataclasses
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from fusefft.checks.benchmark import sheets
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ class Measurement:
     def case(self) -> tuple[str, str, str, str, int]:
         return self.family, self.kind, self.precision, self.lengths, self.batch
 
+    @property
+    def setting(self) -> str:
+        """Where it ran. Figures from two settings are never compared or averaged."""
+        threads = f", {self.threads} thread{'s' * (self.threads > 1)}" if self.threads else ""
+        return self.device + threads
+
 
 _FIELDS = {field.name: str(field.type) for field in dataclasses.fields(Measurement)}
 
@@ -66,17 +75,22 @@ def written(path: Path, cases: Iterable[list[Measurement]]) -> Iterator[list[Mea
 
 
 def _cell(name: str, text: str) -> Any:
+    if name not in _FIELDS:
+        raise ValueError(f"the column {name!r} is unknown")
     if _FIELDS[name] == "str":
         return text
-    return (int if _FIELDS[name].startswith("int") else float)(text) if text else None
+    if not text and "None" in _FIELDS[name]:
+        return None
+    figure = (int if _FIELDS[name].startswith("int") else float)(text)
+    if not (0 <= figure < math.inf or (name == "error" and figure > 0)):
+        raise ValueError(f"{name} is {text}")
+    return figure
+
+
+def _measurement(row: dict[str, str]) -> Measurement:
+    return Measurement(**{name: _cell(name, text) for name, text in row.items()})
 
 
 def read(path: Path) -> list[Measurement]:
-    with path.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file, restval=""))
-    try:
-        return [
-            Measurement(**{name: _cell(name, text) for name, text in row.items()}) for row in rows
-        ]
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is not a result file of the benchmark ({error})") from None
+    columns = "family", "kind", "precision", "lengths", "batch", "library"
+    return sheets.read(path, "a result file of the benchmark", columns, _measurement)

@@ -14,8 +14,10 @@ from fusefft.checks import reference
 from fusefft.checks.benchmark import footprint, peers
 from fusefft.checks.benchmark.contest import OURS, Contender, Contest, Settings, planned
 from fusefft.checks.blocks import Block, array_library, to_device
-from fusefft.checks.operands import Operands, bare
-from fusefft.checks.transform import Kind, Precision, Transform
+from fusefft.checks.kinds import Kind
+from fusefft.checks.operands import Operands, bare, storages
+from fusefft.checks.transform import Precision, Transform
+from fusefft.runtime import discovery
 from fusefft.runtime.device import Device
 
 NOISE_VALUES = 4194301
@@ -29,15 +31,16 @@ AGREEMENT = 50
 
 
 @cache
-def _noise(precision: Precision, device: Any) -> Block:
-    values = (np.random.default_rng(0).random(NOISE_VALUES) - 0.5).astype(precision.dtype)
+def _noise(precision: Precision, amplitude: float, device: Any) -> Block:
+    values = np.random.default_rng(0).random(NOISE_VALUES) - 0.5
+    values = (amplitude * values).astype(precision.dtype)
     block = Block(device, values.nbytes)
     block.write(values)
     return block
 
 
-def _fill_with_noise(block: Block, precision: Precision) -> None:
-    noise = _noise(precision, block.device)
+def _fill_with_noise(block: Block, precision: Precision, amplitude: float = 1.0) -> None:
+    noise = _noise(precision, amplitude, block.device)
     for start in range(0, block.nbytes, noise.nbytes):
         block.copy_from(noise, min(noise.nbytes, block.nbytes - start), start)
 
@@ -47,14 +50,15 @@ def _fill(transform: Transform, operands: Operands, device: Device) -> None:
     for piece in operands.targets:
         device.zero(piece.block.address, piece.block.nbytes // 4 * 4)
     for piece in operands.sources:
-        _fill_with_noise(piece.block, transform.precision)
+        _fill_with_noise(piece.block, transform.precision, transform.amplitude)
     if (
         transform.kind is Kind.REAL_INVERSE
         and transform == transform.packed
+        and transform.lengths[-1] > 2  # or nothing would be left
         and array_library(device)
     ):
         # The peers need a Hermitian spectrum, and only these two planes can spoil one.
-        for end in (0, -1):
+        for end in (0,) if transform.lengths[-1] % 2 else (0, -1):
             bare(operands.source)[(slice(None),) * len(transform.lengths) + (end,)] = 0
 
 
@@ -90,8 +94,8 @@ def _error(
 
 def disagreement(library: Any, result: Any, other: Any) -> float:
     """The largest difference anywhere, as a share of the peak; infinite for a NaN."""
-    share = float(library.abs(result - other).max()) / float(library.abs(other).max())
-    return math.inf if math.isnan(share) else share
+    largest, peak = library.abs(result - other).max(), library.abs(other).max()
+    return reference.ratio(float(largest), float(peak))
 
 
 def _enter(
@@ -102,7 +106,7 @@ def _enter(
 ) -> tuple[Contender, Operands] | None:
     """Plan, run once, and check some rows against the reference."""
     operands = Operands(transform, device)
-    _noise(transform.precision, operands.sources[0].block.device)  # made now, so as not to count
+    _noise(transform.precision, transform.amplitude, device)  # made now, so as not to count
     free = footprint.settled_free_bytes(device)
     contender = make(operands)
     if contender is None:
@@ -123,13 +127,21 @@ def _enter(
     return contender, operands
 
 
+def _check_room(transform: Transform, device: Device, contenders: int) -> None:
+    """A GPU refuses what it lacks, but a host promises it and then kills the process."""
+    each = sum(storage.nbytes for side in (False, True) for storage in storages(transform, side))
+    needed, free = (contenders + 1) * each, discovery.find("cpu").free_bytes()
+    if not discovery.is_gpu(device) and needed > free:
+        raise MemoryError(f"the contenders' arrays need {needed} bytes; {free} are free")
+
+
 def contest(transform: Transform, device: Device, settings: Settings) -> Contest:
-    if transform.is_distributed:
-        raise ValueError("the benchmark times transforms on one device")
+    rivals = peers.installed(device) if settings.compare else {}
+    _check_room(transform, device, len(rivals) + len(settings.efforts))
     packed, others, own = transform.packed, [], {}
     is_short = math.prod(transform.lengths) <= LONGEST_CHECKED_ROW
     witness: Any = None
-    for name, peer in peers.installed(device).items() if settings.compare else ():
+    for name, peer in rivals.items():
 
         def make(operands: Operands, peer: peers.Peer = peer) -> Contender | None:
             return peer(packed, bare(operands.source), bare(operands.target), settings.threads)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-import platform
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from enum import StrEnum
 
 from fusefft.checks import processes
 from fusefft.checks.doctor import probes
+from fusefft.checks.doctor.probes import Reading
+from fusefft.checks.doctor.survey import Patient
+from fusefft.checks.processes import Failure
 from fusefft.runtime.device import Device
 
 
@@ -18,15 +22,19 @@ class Verdict(StrEnum):
     BAD_MEMORY = "memory does not keep what is written: suspect the device"
     WRONG = "always wrong: suspect the compiler or this library"
     UNSTEADY = "differs from run to run: suspect the device"
+    HUNG = "does not answer: suspect the driver or the device"
     BROKEN = "cannot run: suspect the driver, the compiler or this library"
     HEALTHY = "healthy"
 
 
 @dataclass(frozen=True)
 class Examination:
+    """`timeout` is in seconds, for one run of one test with its compiling."""
+
     repeats: int = 8
     memory_bytes: int = 256 << 20
     side: int = 2048
+    timeout: int = 120
 
 
 @dataclass(frozen=True)
@@ -36,51 +44,58 @@ class Finding:
     detail: str = ""
 
 
-def _finding(name: str, prepare: Callable[[], probes.Probe], repeats: int) -> Finding:
-    probe = prepare()
-    readings = [probe() for _ in range(repeats)]
+class _Prober:
+    """Runs a test once, by its name. It keeps that test prepared, or its failure to prepare."""
+
+    def __init__(self, examination: Examination) -> None:
+        self._examination = examination
+        self._prepared: dict[str, probes.Probe | Exception] = {}
+
+    def __call__(self, test: str, device: Device) -> Reading:
+        if test not in self._prepared:
+            self._prepared.clear()  # which frees the last test's memory
+            sizes = self._examination.memory_bytes, self._examination.side
+            try:
+                self._prepared[test] = probes.offered(device.limits, *sizes)[test](device)
+            except (RuntimeError, MemoryError) as error:
+                self._prepared[test] = error
+        probe = self._prepared[test]
+        if isinstance(probe, Exception):
+            raise probe
+        return probe()
+
+
+def _finding(test: str, runs: Sequence[Reading | Failure]) -> Finding:
+    readings = [run for run in runs if isinstance(run, Reading)]
+    failures = [run for run in runs if isinstance(run, Failure)]
     faults = [reading.fault for reading in readings if reading.fault]
     versions = len({reading.digest for reading in readings})
-    if name == "memory" and faults:
-        return Finding(name, Verdict.BAD_MEMORY, faults[0])
+    if test == "memory" and faults:
+        return Finding(test, Verdict.BAD_MEMORY, faults[0])
     if versions > 1:
-        detail = f"{repeats} runs gave {versions} different results"
-        return Finding(name, Verdict.UNSTEADY, "; ".join([detail, *faults[:1]]))
-    return Finding(name, Verdict.WRONG, faults[0]) if faults else Finding(name, Verdict.HEALTHY)
+        detail = f"{len(readings)} runs gave {versions} different results"
+        return Finding(test, Verdict.UNSTEADY, "; ".join([detail, *faults[:1]]))
+    if failures:
+        last = failures[-1]
+        return Finding(test, Verdict.HUNG if last.timed_out else Verdict.BROKEN, last.message)
+    return Finding(test, Verdict.WRONG, faults[0]) if faults else Finding(test, Verdict.HEALTHY)
 
 
-def _findings(examination: Examination, device: Device) -> list[Finding]:
-    findings = []
-    for name, prepare in probes.for_device(
-        device, examination.memory_bytes, examination.side
-    ).items():
-        try:
-            findings.append(_finding(name, prepare, examination.repeats))
-        except (RuntimeError, MemoryError) as error:
-            findings.append(Finding(name, Verdict.BROKEN, " ".join(str(error).split())))
-    return findings
-
-
-def examine(device: Device, examination: Examination, isolated: bool = True) -> list[Finding]:
-    """Isolated, it runs in a process of its own, so that a driver's crash is only a finding."""
-    ((_, result),) = processes.run_each(_findings, [examination], device, int(isolated))
-    if isinstance(result, processes.Failure):
-        return [Finding("all", Verdict.BROKEN, result.message)]
-    return result
+def examine(patient: Patient, examination: Examination, workers: int) -> list[Finding]:
+    """With one worker, a driver's crash is only a finding. So is a hang, which is the last."""
+    tests = probes.offered(patient.limits, examination.memory_bytes, examination.side)
+    cases = [test for test in tests for _ in range(examination.repeats)]
+    results = processes.run_each(
+        _Prober(examination), cases, patient.name, workers, timeout=examination.timeout
+    )
+    runs: dict[str, list[Reading | Failure]] = defaultdict(list)
+    with closing(results):
+        for test, result in results:
+            runs[test].append(result)
+            if isinstance(result, Failure) and result.timed_out:
+                break
+    return [_finding(test, each) for test, each in runs.items()]
 
 
 def verdict(findings: Sequence[Finding]) -> Verdict:
     return min((finding.verdict for finding in findings), key=list(Verdict).index)
-
-
-def facts(device: Device) -> dict[str, str]:
-    """The driver and the compiler."""
-    if device.limits.is_cpu:
-        import llvmlite.binding as llvm
-
-        version = ".".join(map(str, llvm.llvm_version_info))
-        return {"driver": platform.platform(), "compiler": f"LLVM {version}"}
-    try:
-        return dict(device.facts())  # type: ignore[attr-defined]
-    except RuntimeError as error:
-        return {"compiler": str(error)}

@@ -15,13 +15,16 @@ from numpy.typing import NDArray
 import fusefft
 from fusefft.checks import reference
 from fusefft.checks.blocks import Block, to_device
+from fusefft.checks.kinds import Kind
 from fusefft.checks.operands import Operands
-from fusefft.checks.transform import Kind, Transform
+from fusefft.checks.transform import Transform
 from fusefft.checks.verify.trial import Trial, library_call, noise
 from fusefft.ir.integer import int_variable
 from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
 from fusefft.ir.statements import BLOCK, THREAD, TILE, Barrier, Evaluate, Kernel, Statement, Store
+from fusefft.model.limits import Limits
 from fusefft.render.c import render
+from fusefft.runtime import discovery
 from fusefft.runtime.device import Device, Entry
 
 
@@ -47,7 +50,9 @@ def _matched(found: NDArray[Any], wanted: NDArray[Any], what: str) -> Reading:
 
 def memory(device: Device, nbytes: int) -> Probe:
     """Each word is its scrambled address, then the complement: every bit takes both values."""
-    count = min(nbytes // 2, device.free_bytes() // 4, device.limits.largest_buffer) // 8
+    host = discovery.find("cpu")  # which holds the pattern, its complement and what comes back
+    room = min(device.free_bytes() // 4, host.free_bytes() // 8, device.limits.largest_buffer)
+    count = min(nbytes // 2, room) // 8
     first, second = Block(device, 8 * count), Block(device, 8 * count)
     pattern = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
@@ -168,16 +173,16 @@ def barriers(device: Device) -> Probe:
     return run
 
 
-def for_device(device: Device, memory_bytes: int, side: int) -> dict[str, Callable[[], Probe]]:
-    """By name. `side` is a power of two."""
+def offered(limits: Limits, memory_bytes: int, side: int) -> dict[str, Callable[[Device], Probe]]:
+    """By name, what prepares each test that suits such a device. `side` is a power of two."""
     square, oblong = (side, side), (side // 2, 3 * side // 2)
-    probes: dict[str, Callable[[], Probe]] = {
-        "memory": partial(memory, device, memory_bytes),
-        "ones in place": partial(transform, device, square, in_place=True, ones=True),
-        "noise in place": partial(transform, device, square, in_place=True, ones=False),
-        "noise into poison": partial(transform, device, oblong, in_place=False, ones=False),
-        "half conversions": partial(half_conversions, device),
+    probes: dict[str, Callable[[Device], Probe]] = {
+        "memory": partial(memory, nbytes=memory_bytes),
+        "ones in place": partial(transform, lengths=square, in_place=True, ones=True),
+        "noise in place": partial(transform, lengths=square, in_place=True, ones=False),
+        "noise into poison": partial(transform, lengths=oblong, in_place=False, ones=False),
+        "half conversions": half_conversions,
     }
-    if not device.limits.is_cpu:  # the CPU's kernels have no subgroups and no barriers
-        probes |= {"reductions": partial(reductions, device), "barriers": partial(barriers, device)}
+    if not limits.is_cpu:  # the CPU's kernels have no subgroups and no barriers
+        probes |= {"reductions": reductions, "barriers": barriers}
     return probes

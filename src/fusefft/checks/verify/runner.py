@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fusefft.checks import processes, reference, tokens
+from fusefft.checks.kinds import TRANSFORM_TYPES
 from fusefft.checks.operands import storages
 from fusefft.checks.transform import Precision, Transform
 from fusefft.checks.verify import trial
@@ -39,10 +40,11 @@ def _needs(transform: Transform, device: Device) -> tuple[int, int, int]:
     buffers = [storage.nbytes for side in (False, True) for storage in storages(transform, side)]
     length, total = math.prod(transform.lengths), sum(buffers)
     on_host = 3 * total  # images of the buffers before and after, and the flags that compare them
-    if length <= trial.LONGEST_WHOLE_REFERENCE:
-        on_host += 200 * max(length, 1 << 20)  # several wide copies of some rows
-    else:
+    if trial.is_sampled(transform):
         on_host += 2 * transform.nbytes(False) // transform.batch
+    else:  # several wide copies of some rows, which the other kinds' references also pad
+        padding = 1 if transform.kind in TRANSFORM_TYPES else max(2, 1.5 ** len(transform.lengths))
+        on_host += int(200 * padding * max(length, 1 << 20))
     if not discovery.is_gpu(device):
         # The buffers and their scratch, which a host may promise and then kill the process for.
         on_host += 3 * total

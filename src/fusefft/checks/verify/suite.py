@@ -8,19 +8,31 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, cycle, permutations, product
 
+from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, TRANSFORM_TYPES, TRIGONOMETRIC, Kind
 from fusefft.checks.reference import FEWEST_VALUES
 from fusefft.checks.tokens import TOKEN_SCALE
-from fusefft.checks.transform import TRANSFORM_TYPES, Precision, Side, Transform
+from fusefft.checks.transform import Precision, Side, Transform
 
 Lengths = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Level:
-    """With no `cases_a_family`, every size meets every kind and precision."""
+    """A family has `cases_a_family`, and then one for each of its kinds that has not come up.
+
+    With None, every size meets every kind and precision.
+    """
 
     cases_a_family: int | None
     largest: int
+
+
+@dataclass(frozen=True)
+class Family:
+    """`groups` are of sizes, and are drawn from equally often."""
+
+    groups: Sequence[Sequence[Lengths]]
+    kinds: Sequence[Kind] = TRANSFORM_TYPES
 
 
 LEVELS = {
@@ -60,16 +72,27 @@ def _small() -> list[list[Lengths]]:
     return [[(n,) for n in range(1, 129)], [(n,) for n in range(129, 8192)], thin[1:]]
 
 
-FAMILIES: dict[str, list[list[Lengths]]] = {
-    "pow2": _each_axis(_powers(2, 2, 2**30), _powers(2, 2, 8192), _powers(2, 4, 256)),
-    "pow3": _each_axis(_powers(3, 3, 3**18), _powers(3, 3, 6561), _powers(3, 3, 243)),
-    "pow5": _each_axis(_powers(5, 5, 5**12), _powers(5, 5, 15625), _powers(5, 5, 125)),
-    "prime": _each_axis(_primes(17, 97), _primes(7, 29) + _primes(263, 277), _primes(7, 29)),
-    "mixed": _mixed(),
-    "small": _small(),
-    "strided": [[(4096,), (8192,), (524288,)], list(product((4, 9, 25, 64), repeat=3))],
+_ASSORTED = _each_axis(
+    (2, 3, 8, 15, 17, 64, 100, 127, 243, 360, 1000, 1025, 2047, 4096, 8191, 10125, 65536, 100003),
+    (2, 7, 16, 33, 60, 127, 256),
+    (3, 8, 17, 20, 32),
+)
+"""Even, odd and prime lengths, and the neighbours of powers of two that suit type 1."""
+
+FAMILIES = {
+    "pow2": Family(_each_axis(_powers(2, 2, 2**30), _powers(2, 2, 8192), _powers(2, 4, 256))),
+    "pow3": Family(_each_axis(_powers(3, 3, 3**18), _powers(3, 3, 6561), _powers(3, 3, 243))),
+    "pow5": Family(_each_axis(_powers(5, 5, 5**12), _powers(5, 5, 15625), _powers(5, 5, 125))),
+    "prime": Family(
+        _each_axis(_primes(17, 97), _primes(7, 29) + _primes(263, 277), _primes(7, 29))
+    ),
+    "mixed": Family(_mixed()),
+    "small": Family(_small()),
+    "strided": Family([[(4096,), (8192,), (524288,)], list(product((4, 9, 25, 64), repeat=3))]),
+    "trig": Family(_ASSORTED, TRIGONOMETRIC),
+    "filter": Family(_ASSORTED, FILTERS + CONVOLUTIONS),
+    "other": Family(_ASSORTED, (Kind.HFFT, Kind.IHFFT, Kind.CENTRED, Kind.FIRST_AXIS)),
 }
-"""Each family's sizes, in groups that are drawn from equally often."""
 
 
 def _gapped(transform: Transform, output: bool, generator: random.Random, step: int) -> Side:
@@ -93,7 +116,8 @@ def _varied(plain: Transform, number: int, is_strided: bool, generator: random.R
     extra = generator.choice((0, 0, 1, 2)) if math.prod(plain.lengths) <= 1 << 20 else 0
     scale = TOKEN_SCALE if now_and_then(0.2) else 1.0
     plain = replace(plain, batch=fewest + extra, scale=scale, callbacks=now_and_then(0.2))
-    if not is_strided and number % 13 == 5:  # by count, so that even the smoke level has some
+    is_split = number % 13 == 5  # by count, so that even the smoke level has some
+    if is_split and not is_strided and plain.kind not in CONVOLUTIONS:
         return replace(plain, devices=generator.choice((2, 3)))
     sides, has_gaps = [], is_strided or now_and_then(0.25)
     for output in (False, True):
@@ -104,22 +128,26 @@ def _varied(plain: Transform, number: int, is_strided: bool, generator: random.R
         else:
             side = Side()
         sides.append(replace(side, planar=plain.is_complex(output) and now_and_then(0.2)))
-    if now_and_then(0.4) and not (plain.is_real and has_gaps):
-        side = Side() if plain.is_real else sides[0]
+    if now_and_then(0.4) and not (plain.is_halved and has_gaps):
+        side = Side() if plain.is_halved else sides[0]
         return replace(plain, in_place=True, source=side, target=side)
     return replace(plain, source=sides[0], target=sides[1])
 
 
 def _family(name: str, level: Level, generator: random.Random) -> Iterator[Transform]:
-    groups = [[s for s in group if math.prod(s) <= level.largest] for group in FAMILIES[name]]
-    forms, is_strided = list(product(TRANSFORM_TYPES, Precision)), name == "strided"
+    family = FAMILIES[name]
+    groups = [[s for s in group if math.prod(s) <= level.largest] for group in family.groups]
+    forms, is_strided = list(product(family.kinds, Precision)), name == "strided"
     if level.cases_a_family is None:
         for number, (lengths, (kind, precision)) in enumerate(product(chain(*groups), forms)):
             yield _varied(Transform(kind, lengths, precision), number, is_strided, generator)
         return
     generator.shuffle(forms)
     drawn: set[Transform] = set()
+    unseen = set(family.kinds)
     for kind, precision in cycle(forms):
+        if len(drawn) >= level.cases_a_family and kind not in unseen:
+            continue
         group = generator.choice(groups)
         # Large sizes take most of the time, so they come up less often.
         (lengths,) = generator.choices(
@@ -128,8 +156,9 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
         transform = _varied(Transform(kind, lengths, precision), len(drawn), is_strided, generator)
         if transform not in drawn:
             drawn.add(transform)
+            unseen.discard(kind)
             yield transform
-        if len(drawn) == level.cases_a_family:
+        if len(drawn) >= level.cases_a_family and not unseen:
             return
 
 

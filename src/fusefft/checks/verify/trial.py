@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 from fusefft.checks import reference
 from fusefft.checks.benchmark import peers
 from fusefft.checks.blocks import to_device
+from fusefft.checks.kinds import TRANSFORM_TYPES, Kind
 from fusefft.checks.operands import Operands, Piece, bare
-from fusefft.checks.transform import Kind, Transform
+from fusefft.checks.transform import Transform
 from fusefft.runtime.device import Device
 
 REFERENCES = {"numpy": "numpy.fft", "scipy": "scipy.fft", "fftw": "pyfftw.interfaces.numpy_fft"}
 
 LONGEST_WHOLE_REFERENCE = 1 << 23
-"""Longer transforms are compared with exact sums on a sample of their bins."""
+"""Longer transforms of rocFFT's kinds are compared with exact sums on a sample of their bins."""
 
 _ROWS_AT_ONCE = 1 << 20
 """In values: the reference is computed for so much of a batch at a time."""
@@ -46,6 +47,11 @@ class Findings:
     linf_epsilon: float | None
     faults: tuple[str, ...]
     peer_errors: dict[str, float] = field(default_factory=dict)
+
+
+def is_sampled(transform: Transform) -> bool:
+    is_long = math.prod(transform.lengths) > LONGEST_WHOLE_REFERENCE
+    return is_long and transform.kind in TRANSFORM_TYPES
 
 
 def _poison(dtype: np.dtype[Any], payload: int) -> Any:
@@ -140,10 +146,10 @@ class Trial:
         step = max(1, _ROWS_AT_ONCE // length)
         for row in range(0, transform.batch, step):
             inputs, parts = ([part[row : row + step] for part in side] for side in (given, results))
-            if length <= LONGEST_WHOLE_REFERENCE:
-                deviation.add(parts, reference.expected(transform, inputs, row, fft))
-            else:
+            if is_sampled(transform):
                 reference.compare_row(transform, inputs, parts, row, deviation)
+            else:
+                deviation.add(parts, reference.expected(transform, inputs, row, fft))
 
 
 def library_call(transform: Transform, operands: Operands, device: Device) -> Callable[[], object]:
@@ -155,10 +161,9 @@ def library_call(transform: Transform, operands: Operands, device: Device) -> Ca
 
 
 def noise(transform: Transform, seed: int) -> Callable[[tuple[int, ...]], Any]:
-    """Uniform between -0.5 and 0.5."""
-    generator = np.random.default_rng(seed)
-    drawn = np.promote_types(transform.precision.dtype, np.float32)
-    return lambda shape: generator.random(shape, drawn) - 0.5
+    """Uniform between -0.5 and 0.5, times the transform's amplitude."""
+    generator, drawn = np.random.default_rng(seed), transform.precision.computed
+    return lambda shape: (generator.random(shape, drawn) - 0.5) * transform.amplitude
 
 
 def _repeats(transform: Transform) -> range:
@@ -191,7 +196,8 @@ def _peer_errors(
     options: Options, transform: Transform, device: Device, fft: Any
 ) -> dict[str, float]:
     """Of the first installed peer that has this transform."""
-    if transform.kind is Kind.REAL_INVERSE:  # random input is not Hermitian, as peers need
+    # Not complex-to-real, for random input is not Hermitian, as the peers need.
+    if transform.kind not in (Kind.FORWARD, Kind.INVERSE, Kind.REAL_FORWARD):
         return {}
     operands = Operands(transform, device)
     source, target = bare(operands.source), bare(operands.target)

@@ -1,0 +1,86 @@
+"""Lists the devices to examine. A worker asks each driver, since even starting one can hang."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass, field
+
+from fusefft.checks import processes
+from fusefft.checks.errors import WrongCallError
+from fusefft.errors import DeviceError
+from fusefft.model.limits import Limits
+from fusefft.runtime import discovery
+from fusefft.runtime.device import BrokenDriverError, Device
+
+
+@dataclass(frozen=True)
+class Patient:
+    """A device's description. `facts` are its driver and its compiler, for people to read."""
+
+    name: str
+    model: str
+    facts: dict[str, str]
+    limits: Limits
+
+
+@dataclass
+class Survey:
+    """`absent` gives the reason by back end; `broken` has a line for each driver that fails."""
+
+    patients: list[Patient] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)
+    broken: list[str] = field(default_factory=list)
+
+
+def _facts(device: Device) -> dict[str, str]:
+    if device.limits.is_cpu:
+        import llvmlite.binding as llvm
+
+        version = ".".join(map(str, llvm.llvm_version_info))
+        return {"driver": platform.platform(), "compiler": f"LLVM {version}"}
+    try:
+        return dict(device.facts())  # type: ignore[attr-defined]
+    except RuntimeError as error:
+        return {"compiler": str(error)}
+
+
+def _patient(device: Device) -> Patient:
+    return Patient(str(device), device.model, _facts(device), device.limits)
+
+
+def _of_back_end(back_end: str, host: Device) -> Survey:
+    survey = Survey()
+    try:
+        found = discovery.devices_of(back_end)
+        survey.patients = [_patient(each) for each in found if not discovery.is_simulator(each)]
+    except BrokenDriverError as error:
+        survey.broken.append(f"{back_end}: {error}")
+    except DeviceError as error:
+        survey.absent[back_end] = str(error)
+    if back_end == "opencl":
+        survey.broken += discovery.broken_platforms()
+    return survey
+
+
+def _of_name(name: str, host: Device) -> Survey:
+    try:
+        return Survey([_patient(discovery.find(name))])
+    except DeviceError as error:
+        back_end = name.partition(":")[0]
+        broken = _of_back_end(back_end, host).broken if back_end in discovery.BACK_ENDS else []
+        return Survey(broken=broken) if broken else Survey(absent={name: str(error)})
+
+
+def take(name: str | None, workers: int, timeout: float) -> Survey:
+    """Of the device with this name, or of them all."""
+    ask, questions = (_of_back_end, discovery.BACK_ENDS) if name is None else (_of_name, (name,))
+    whole = Survey()
+    for question, part in processes.run_each(ask, questions, "cpu", workers, timeout=timeout):
+        if isinstance(part, processes.Failure):
+            part = Survey(broken=[f"{question}: {part.message}"])
+        whole.patients += part.patients
+        whole.absent |= part.absent
+        whole.broken += part.broken
+    if name is not None and whole.absent:
+        raise WrongCallError(whole.absent[name])
+    return whole
