@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 import fusefft
 from fusefft.api.elements import element_of, precision_of
-from fusefft.api.settling import Request, integers, settle
+from fusefft.api.settling import Request, check_length, integers, settle
 from fusefft.checks.errors import WrongCallError
 from fusefft.cli import common
 from fusefft.ir.memory import Scalar
@@ -85,8 +85,7 @@ def _check(name: str, keywords: dict[str, Any], values: NDArray[Any], device: De
     request = request._replace(trig_type=given.get("type", 0))
     try:
         element = element_of(values.dtype)
-        if max(settle(request, values.shape, element.is_complex).lengths, default=0) > 2**40:
-            raise ValueError("a transform may be at most 2**40 long")
+        check_length(settle(request, values.shape, element.is_complex))
     except (IndexError, RuntimeError, TypeError, ValueError) as error:  # SciPy's four types
         about = f"the array is {values.dtype}, of the shape {values.shape}"
         raise WrongCallError(f"{error}; {about}") from None
