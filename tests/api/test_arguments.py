@@ -1,5 +1,6 @@
 """SciPy's arguments mean what they mean in SciPy: results, dtypes and errors."""
 
+import dataclasses
 import itertools
 import os
 
@@ -117,6 +118,15 @@ def test_the_stated_limits():
     assert_close(fusefft.fft(deepest).reshape(4), reference("fft", LINE))
     with pytest.raises(ValueError, match=r"at most 2\*\*40 long"):
         fusefft.fftfilter(LINE, lambda z: z, s=[2**40 + 1])
+
+
+def test_a_devices_own_limits(new_opencl):
+    new_opencl.limits = dataclasses.replace(new_opencl.limits, fp64=False, largest_buffer=4096)
+    for dtype in ("f8", "i2"):
+        with pytest.raises(fusefft.DeviceError, match="no double precision"):
+            fusefft.fft(np.ones(4, dtype), device=new_opencl)
+    with pytest.raises(MemoryError, match="takes 4104 bytes, and the device allows 4096"):
+        fusefft.fft(np.ones(513, "c8"), device=new_opencl)
 
 
 def test_too_many_axes_are_refused(torch):

@@ -9,6 +9,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import fusefft
 
@@ -183,6 +184,26 @@ def test_an_exported_length_stays_dynamic(random):
 def test_torchscript_is_refused(random):
     with pytest.raises(RuntimeError, match=r"use torch\.export"):
         torch.jit.trace(Layer(), random((2, 4), requires_grad=False))
+
+
+def test_functionalize_is_refused(random):
+    with pytest.raises(RuntimeError, match="Functionalize"):
+        torch.func.functionalize(fusefft.dct)(random(4, requires_grad=False))
+
+
+def test_a_mode_sees_the_gradient_of_a_call_that_skipped_the_operator(random):
+    x, weights = random(4), random(4, requires_grad=False)
+    y = fusefft.dct(x, norm="ortho")
+    graph = make_fx(lambda w: torch.autograd.grad(y, x, w)[0])(torch.ones_like(y))
+    assert_close(graph(weights), fusefft.idct(weights, norm="ortho"))
+
+
+@pytest.mark.parametrize("is_reentrant", [False, True])
+def test_checkpointing(random, is_reentrant):
+    x, kernel = random((3, 6)), random((1, 3))
+    expected = torch.autograd.grad(a_little_of_everything(x, kernel).sum(), (x, kernel))
+    checkpoint(a_little_of_everything, x, kernel, use_reentrant=is_reentrant).sum().backward()
+    assert_close((x.grad, kernel.grad), expected)
 
 
 def test_meta_tensors_give_shapes():
