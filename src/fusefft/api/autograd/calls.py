@@ -6,6 +6,7 @@ arguments are settled by the same code as ever, on sizes that may be symbolic.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -133,24 +134,34 @@ def _operate(
         watching.refuse_gradient("out=", inputs, out)
     if isinstance(options.get("scale"), torch.SymFloat | torch.SymInt):
         options = {**options, "scale": float(options["scale"])}
+    settle: Any = _remembered if not options and watching.is_eager(inputs) else _settle
+    dtypes, held = tuple([x.dtype for x in inputs]), None if out is None else out.dtype
+    settled, execution = settle(request, inputs[0].shape, dtypes, held, workers, **options)
+    if settled is None:
+        result = _convolve(request, inputs[0], inputs[1], execution)
+    elif not (settled.axes or options or is_view or out is not None):
+        result = inputs[0].clone()
+    else:
+        result = transforms.apply(inputs[0], settled, execution)
+    return result if out is None else _written(out, result)
+
+
+def _settle(
+    request: Request,
+    shape: torch.Size,
+    dtypes: tuple[torch.dtype, ...],
+    held: torch.dtype | None,
+    workers: int | None,
+    /,
+    **options: Any,
+) -> tuple[transforms.Transform | None, Execution]:
+    """An operator's arguments; a convolution has no Transform. `held` is the dtype of `out`."""
     settings, scale = settle_options(request.function, options)
-    elements = [parse_dtype(x.dtype) for x in inputs]
-    is_complex = any(element.is_complex for element in elements)
-    if len(inputs) == 1:
-        shape = inputs[0].shape
+    elements = [parse_dtype(dtype) for dtype in dtypes]
+    is_complex, settled = any(element.is_complex for element in elements), None
+    if len(dtypes) == 1:
         geometry = transforms.settle_symbolically(request, shape, is_complex, settings.center)
-        if not (geometry.axes or options or is_view or out is not None):
-            return inputs[0].clone()
-        is_complex = geometry.is_complex
-    execution = Execution(
-        scale,
-        _result_dtype(elements, is_complex, settings.stored, out),
-        "raise" if settings.raises else "ignore",
-        settings.device,
-        workers,
-    )
-    if len(inputs) == 1:
-        is_orthogonal = request.orthogonalize
+        is_complex, is_orthogonal = geometry.is_complex, request.orthogonalize
         settled = transforms.Transform(
             request.function.removesuffix("n") + "n",
             geometry.lengths,
@@ -160,17 +171,16 @@ def _operate(
             request.norm == "ortho" if is_orthogonal is None else bool(is_orthogonal),
             geometry.center,
         )
-        result = transforms.apply(inputs[0], settled, execution)
-    else:
-        result = _convolve(request, inputs[0], inputs[1], execution)
-    return result if out is None else _written(out, result)
+    stored = settings.stored if held is None else stored_in_out(parse_dtype(held), settings.stored)
+    dtype = _result_dtype(elements, is_complex, stored)
+    on_overflow = "raise" if settings.raises else "ignore"
+    return settled, Execution(scale, dtype, on_overflow, settings.device, workers)
 
 
-def _result_dtype(
-    elements: list[Element], is_complex: bool, stored: Element | None, out: Tensor | None
-) -> torch.dtype:
-    if out is not None:
-        stored = stored_in_out(parse_dtype(out.dtype), stored)
+_remembered = lru_cache(maxsize=256)(_settle)
+
+
+def _result_dtype(elements: list[Element], is_complex: bool, stored: Element | None) -> torch.dtype:
     if stored is None:
         precision = max(map(precision_of, elements), key=lambda scalar: scalar.size)
         is_half = all(element == COMPLEX32 for element in elements)
