@@ -161,6 +161,8 @@ def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measu
             print(report.line(case), flush=True)
     if one and not arguments.json:
         _print_one(one, rows)
+        if arguments.compare and all(row.library == OURS for row in rows):
+            print("No peer that is installed has this transform on this device.")
     elif not arguments.json:
         common.print_table(report.summary_table(rows))
         common.print_table(report.cost_table(rows))
