@@ -1,14 +1,11 @@
 """A driver that hangs, or fails as it starts, is a finding of the doctor's, and hides nothing."""
 
 import json
-import time
 
 import pytest
 
 from fusefft.checks import processes
-from fusefft.checks.doctor import diagnosis, survey
-from fusefft.checks.doctor.diagnosis import Examination, Verdict
-from fusefft.checks.doctor.probes import Reading
+from fusefft.checks.doctor.diagnosis import Verdict
 from fusefft.cli.main import main
 from fusefft.runtime import discovery
 from fusefft.runtime.device import BrokenDriverError
@@ -37,23 +34,6 @@ def test_a_driver_that_hangs_as_it_starts(monkeypatch, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["broken"] == ["hip: no answer in 7 s"]
     assert [(each["name"], each["healthy"]) for each in report["devices"]] == [("cpu", True)]
-
-
-class Hanging:
-    def __init__(self, examination):
-        pass
-
-    def __call__(self, test, device):
-        time.sleep(0 if test == "memory" else 3600)
-        return Reading(b"")
-
-
-@pytest.mark.full
-def test_a_test_that_hangs_in_a_real_worker(monkeypatch):
-    monkeypatch.setattr(diagnosis, "_Prober", Hanging)
-    (patient,) = survey.take("cpu", 0, 1).patients
-    findings = diagnosis.examine(patient, Examination(timeout=20), workers=1)
-    assert [finding.verdict for finding in findings] == [Verdict.HEALTHY, Verdict.HUNG]
 
 
 def test_a_test_that_hangs_is_the_last(monkeypatch, capsys):

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, ILLEGAL_ADDRESS = 700 };
 typedef struct { intptr_t context; int shared_allowed; } Module;
@@ -20,7 +21,12 @@ void* mock_stream;
 #define ENTER if (wrecked) return ILLEGAL_ADDRESS; if (!contexts[depth]) return INVALID_CONTEXT
 #define ALSO(name, other) int other() __attribute__((alias(#name)));
 
-int cuInit(unsigned flags) { return 0; }
+/* MOCK_START is the status with which the driver starts, or "hang". */
+int cuInit(unsigned flags) {
+  const char* start = getenv("MOCK_START");
+  while (start && !strcmp(start, "hang")) pause();
+  return start ? atoi(start) : 0;
+}
 int cuDriverGetVersion(int* version) { *version = 13000; return 0; }
 int cuDeviceGetCount(int* count) { *count = 2; return 0; }
 int cuDeviceGet(int* device, int ordinal) { *device = ordinal; return 0; }
