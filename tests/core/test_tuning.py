@@ -48,6 +48,17 @@ def test_a_measured_plan_is_recorded_once_and_used_from_then_on(device, folder, 
         assert build(case.problem, device, effort).sources() == measured.sources()
 
 
+@pytest.mark.parametrize(("text", "is_kept"), [('{"version": 2}', True), ('{"version', False)])
+def test_measuring_replaces_a_damaged_record_but_not_a_later_one(text, is_kept):
+    case, device = make_case("fft", (4, 16), [1]), find("cpu")
+    path = records.path_for(case.problem, device)
+    path.write_text(text)
+    with pytest.warns(RuntimeWarning, match="is ignored"):
+        measured = build(case.problem, device, "measure")
+    assert relative_error(run(measured, case), case.expected) < 1e-15
+    assert (path.read_text() == text) == is_kept
+
+
 def test_a_candidate_with_another_result_cannot_win(device):
     case, device = make_case("fft", (4, 16), [1], dtype=np.float32), find(device)
     right = build(case.problem, device).launches

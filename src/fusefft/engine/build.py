@@ -28,8 +28,7 @@ def build(
         from fusefft.engine import tuning
 
         admit(problem.source.nbytes + 2 * problem.target.nbytes)
-        records.write(problem, device, *tuning.measure(problem, device))
-        record = records.read(problem, device)
+        record = records.write(problem, device, *tuning.measure(problem, device))
 
     def plan() -> Outline:
         recorded = records.plan_from(record, problem, device) if record else None

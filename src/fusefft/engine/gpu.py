@@ -134,7 +134,7 @@ class GpuLaunch:
         """The launch by position, for the smallest calls, if it needs nothing else."""
         names = [SOURCE, TARGET, SCALE, *self._constants]
         is_plain = self._first_tile is None and all(name in names for name in self._arguments)
-        if self._counter_bytes or not is_plain or len(self._arguments) < 2:
+        if not is_plain or len(self._arguments) < 2:
             return None
         pick = itemgetter(*map(names.index, self._arguments))
         start, blocks, constants = self._start, self._blocks, tuple(self._constants.values())

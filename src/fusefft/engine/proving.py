@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, cast
@@ -34,11 +33,13 @@ _TIMED_SECONDS = 1e-3
 
 
 class ProvingGround:
-    """The first plan that it runs gives the result that the others must match."""
+    """The first plan that it runs gives the result that the others must match.
+
+    A CPU runs them on one thread.
+    """
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.device = problem, device
-        self.workers = os.cpu_count() or 1
         self.values: dict[str, Any] = {SCALE: 1 / math.sqrt(math.prod(problem.lengths))}
         self._inputs = [self._noise(SOURCE, problem.source)]
         for slot, layout in enumerate(problem.parameters):
@@ -68,7 +69,7 @@ class ProvingGround:
         def timing(repeats: int) -> float:
             def work() -> None:
                 for _ in range(repeats):
-                    launches[timed](values, None, self.workers)
+                    launches[timed](values, None, 1)
 
             return device.time(work) / repeats
 
@@ -79,7 +80,7 @@ class ProvingGround:
         self.device.zero(target.address, self._target_bytes)
         self._point(TARGET, self.problem.target, target)
         for launch in launches:
-            launch(self.values, None, self.workers)
+            launch(self.values, None, 1)
 
     def _agrees(self, expected: Address) -> bool:
         scalar = self.problem.target.scalar
@@ -107,13 +108,10 @@ class ProvingGround:
 
 def _extent(layout: Layout) -> tuple[list[int], int]:
     """Where each plane's element zero lies in one aligned allocation, and its bytes."""
-    starts, end, size = [], 0, layout.scalar.size
-    for strides in (layout.strides, layout.imag_strides):
-        if strides is not None:
-            spans = [size * step * (n - 1) for step, n in zip(strides, layout.shape, strict=True)]
-            spans.append(size * (layout.imag_offset or 0))
-            starts.append(_aligned(end - sum(span for span in spans if span < 0)))
-            end = _aligned(starts[-1] + sum(span for span in spans if span > 0) + size)
+    starts, end = [], 0
+    for plane in layout.planes:
+        starts.append(_aligned(end - plane.reach.start))
+        end = _aligned(starts[-1] + plane.reach.stop)
     return starts, end
 
 

@@ -101,7 +101,8 @@ def plan_from(text: bytes, problem: Problem, device: Device) -> Outline | None:
         return None
 
 
-def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> None:
+def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> bytes:
+    """Returns the record's text. It is not stored in the place of one that a later release wrote."""
     from fusefft.planning.choices import choices_of
 
     record = {
@@ -110,9 +111,18 @@ def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> No
         "seconds": seconds,
         "choices": choices_of(plan),
     }
-    path = path_for(problem, device)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        draft.write_text(json.dumps(record))
-        draft.replace(path)
+    path, text = path_for(problem, device), json.dumps(record).encode()
+    if not _is_later(read(problem, device)):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            draft = Path(folder) / path.name
+            draft.write_bytes(text)
+            draft.replace(path)
+    return text
+
+
+def _is_later(text: bytes) -> bool:
+    try:
+        return bool(json.loads(text)["version"] > VERSION)
+    except (ValueError, LookupError, TypeError):
+        return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusefft.ir.memory import Scalar
 
@@ -57,6 +57,22 @@ class Layout:
     def nbytes(self) -> int:
         """The bytes of all elements, without gaps."""
         return math.prod(self.shape) * self.element_bytes
+
+    @property
+    def planes(self) -> list[Layout]:
+        """What lies at each of its addresses: itself, or two real arrays."""
+        if self.imag_strides is None:
+            return [self]
+        both = self.strides, self.imag_strides
+        return [replace(self, strides=strides, imag_strides=None) for strides in both]
+
+    @property
+    def reach(self) -> range:
+        """The bytes that the first plane covers, gaps included, from element (0, ..., 0)."""
+        spans = [step * (extent - 1) for step, extent in zip(self.strides, self.shape, strict=True)]
+        spans.append(self.imag_offset or 0)
+        low, high = sum(s for s in spans if s < 0), sum(s for s in spans if s > 0)
+        return range(low * self.scalar.size, (high + 1) * self.scalar.size)
 
 
 def alignment_of(address: int) -> int:

@@ -16,14 +16,10 @@ def may_run_in_place(step: Pass) -> bool:
     source, target = step.source, step.target
     if source.layout.is_planar != target.layout.is_planar:
         return False
-    if source.layout.is_planar:
-        planes = [
-            replace(p, layout=replace(p.layout, strides=p.layout.imag_strides or ()))
-            for p in (source, target)
-        ]
-        if not _lines_are_disjoint(step, *planes):
-            return False
-    return _lines_are_disjoint(step, source, target)
+    return all(
+        _lines_are_disjoint(step, replace(source, layout=ours), replace(target, layout=theirs))
+        for ours, theirs in zip(source.layout.planes, target.layout.planes, strict=True)
+    )
 
 
 def _lines_are_disjoint(step: Pass, source: Port, target: Port) -> bool:
@@ -38,7 +34,7 @@ def _lines_are_disjoint(step: Pass, source: Port, target: Port) -> bool:
     if not lines <= alike:
         return False
     reaches = [_reach(port, alike) for port in (source, target)]
-    width = max(high for _, high in reaches) - min(low for low, _ in reaches)
+    width = max(reach.stop for reach in reaches) - min(reach.start for reach in reaches)
     for dim in sorted(alike, key=lambda dim: abs(ours[dim])):
         extent = max(source.signal.shape[dim], target.signal.shape[dim])
         if extent > 1 and abs(ours[dim]) < width:
@@ -47,12 +43,10 @@ def _lines_are_disjoint(step: Pass, source: Port, target: Port) -> bool:
     return True
 
 
-def _reach(port: Port, without: set[Dim]) -> tuple[int, int]:
-    """The bytes covered, relative to element zero, if the dimensions `without` stay at zero."""
-    size, shape = port.layout.scalar.size, port.signal.shape
-    spans = [step * (shape[d] - 1) for d, step in port.byte_strides.items() if d not in without]
-    spans.append((port.layout.imag_offset or 0) * size)
-    return sum(s for s in spans if s < 0), sum(s for s in spans if s > 0) + size
+def _reach(port: Port, without: set[Dim]) -> range:
+    """The bytes covered if the dimensions `without` stay at zero."""
+    shape = tuple(1 if dim in without else extent for dim, extent in port.signal.shape.items())
+    return replace(port.layout, shape=shape).reach
 
 
 def source_within_target(step: Pass) -> Port | None:
@@ -61,9 +55,7 @@ def source_within_target(step: Pass) -> Port | None:
     if layout.scalar is not step.precision or signal.is_complex != layout.is_complex:
         return None
     planes: list[Strides] = [
-        dict(zip(step.target.dims, strides, strict=True))
-        for strides in (layout.strides, layout.imag_strides)
-        if strides is not None
+        dict(zip(step.target.dims, plane.strides, strict=True)) for plane in layout.planes
     ]
     # Merges at the end only rename the target's dimensions, so the source may use their digits.
     operations = [operation for operation in step.operations if operation.dims]
@@ -90,9 +82,13 @@ def source_within_target(step: Pass) -> Port | None:
 
 def needs_final_copy(problem: Problem, steps: Sequence[Pass]) -> bool:
     """Whether the last pass would overwrite what it has yet to read."""
-    if problem.aliasing is Aliasing.OTHER and any(problem.parameters):
+    if _may_overlap_a_parameter(problem):
         return True
     return len(steps) == 1 and not _may_store_at_once(problem, steps[0])
+
+
+def _may_overlap_a_parameter(problem: Problem) -> bool:
+    return problem.aliasing is Aliasing.OTHER and any(problem.parameters)
 
 
 def _may_store_at_once(problem: Problem, first: Pass) -> bool:
@@ -105,7 +101,7 @@ def assign(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[st
     """The passes with their ports settled, and the bytes of each scratch region by name."""
     settled = [*steps[:-1], replace(steps[-1], overflow=problem.overflow)]
     regions: dict[str, int] = {}
-    is_target_free = not (problem.aliasing is Aliasing.OTHER and any(problem.parameters))
+    is_target_free = not _may_overlap_a_parameter(problem)
     for number in range(len(steps) - 1, 0, -1):
         step = settled[number]
         port = source_within_target(step)

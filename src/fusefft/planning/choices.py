@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -20,7 +19,7 @@ from fusefft.model.passes import Pass
 from fusefft.model.problem import Problem
 from fusefft.model.schedule import LineGroup, Queue, Schedule, Staging
 from fusefft.planning.chain import Frame
-from fusefft.planning.cutting import Piece, cut_points, trial_ports
+from fusefft.planning.cutting import Cuts, Piece
 from fusefft.planning.gpu import queues
 from fusefft.planning.gpu.cost import estimate
 from fusefft.planning.gpu.rates import fitted_rates
@@ -99,18 +98,9 @@ def _replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
 
 
 def _cut_at(whole: Pass, counts: Sequence[int]) -> list[Pass]:
-    points = cut_points(whole.operations)
-    _require(min(counts) > 0 and sum(counts) == len(points) - 1, "passes")
-    ports = trial_ports(whole, points)
-    return [
-        replace(
-            whole,
-            source=ports[first],
-            operations=whole.operations[points[first] : points[last]],
-            target=ports[last],
-        )
-        for first, last in pairwise(accumulate(counts, initial=0))
-    ]
+    cuts = Cuts(whole)
+    _require(min(counts) > 0 and sum(counts) == cuts.end, "passes")
+    return [cuts.between(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
 
 def _way(step: Pass, data: Data, limits: Limits) -> Schedule | Queue:

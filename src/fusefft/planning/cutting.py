@@ -35,13 +35,6 @@ class Piece(Generic[Way]):
     cost: float
 
 
-def cut_points(chain: Sequence[Operation]) -> list[int]:
-    """Both ends, and between two anchors the first operation that rides on the second."""
-    anchors = [place for place, operation in enumerate(chain) if is_anchor(operation)]
-    points = [next(at for at in count(after + 1) if chain[at].leads) for after in anchors[:-1]]
-    return [0, *points, len(chain)]
-
-
 def packed_port(name: str, signal: Signal, order: Strides, precision: Scalar) -> Port:
     """Scratch without gaps, whose dimensions lie in the same order as the strides of `order`."""
     dims = tuple(sorted(signal.shape, key=lambda dim: -abs(order[dim]) or -math.inf))
@@ -49,14 +42,29 @@ def packed_port(name: str, signal: Signal, order: Strides, precision: Scalar) ->
     return Port(name, dims, Layout.contiguous(shape, precision, signal.is_complex))
 
 
-def trial_ports(whole: Pass, points: Sequence[int]) -> list[Port]:
-    """What memory would look like at each point, if it were scratch of its own."""
-    ports, chain = [whole.source], whole.operations
-    between = signals(whole.source.signal, chain)
-    for start, end in pairwise(points[:-1]):
-        order = natural_order(ports[-1].byte_strides, chain[start:end])
-        ports.append(packed_port("scratch", between[end], order, whole.precision))
-    return [*ports, whole.target]
+class Cuts:
+    """The places at which a pass may be cut, numbered from 0, its start, to `end`.
+
+    Between two anchors that is before the first operation that rides on the second. The signal
+    there is taken to lie in scratch of its own.
+    """
+
+    def __init__(self, whole: Pass) -> None:
+        chain = whole.operations
+        anchors = [place for place, operation in enumerate(chain) if is_anchor(operation)]
+        inner = [next(at for at in count(after + 1) if chain[at].leads) for after in anchors[:-1]]
+        between, ports = signals(whole.source.signal, chain), [whole.source]
+        for start, end in pairwise([0, *inner]):
+            order = natural_order(ports[-1].byte_strides, chain[start:end])
+            ports.append(packed_port("scratch", between[end], order, whole.precision))
+        self.end = len(inner) + 1
+        self._whole, self._points = whole, [0, *inner, len(chain)]
+        self._ports = [*ports, whole.target]
+
+    def between(self, first: int, last: int) -> Pass:
+        operations = self._whole.operations[self._points[first] : self._points[last]]
+        source, target = self._ports[first], self._ports[last]
+        return replace(self._whole, source=source, operations=operations, target=target)
 
 
 def cut(
@@ -71,20 +79,15 @@ def cut(
         ways: How a trial pass could run, cheapest first; empty if it does not fit.
         floor: Quickly, a cost that none of those ways is under.
     """
-    chain = whole.operations
-    points = cut_points(chain)
-    ports, end = trial_ports(whole, points), len(points) - 1
+    cuts = Cuts(whole)
+    end = cuts.end
     reached: dict[int, float] = {end: bound}
     best: list[Piece[Way]] = []
-
-    def trial(first: int, last: int) -> Pass:
-        operations = chain[points[first] : points[last]]
-        return replace(whole, source=ports[first], operations=operations, target=ports[last])
 
     def extend(first: int, pieces: list[Piece[Way]], cost: float) -> None:
         """Longest passes first: they tend to win, and then bound the rest away unpriced."""
         for last in range(min(end, first + MOST_ANCHORS), first, -1):
-            step, rest = trial(first, last), floor(trial(last, end)) if last < end else 0
+            step, rest = cuts.between(first, last), floor(cuts.between(last, end)) if last < end else 0
             limit = min(reached.get(last, math.inf), reached[end] - rest)
             for piece in ways(step)[:1] if cost + floor(step) < limit else ():
                 if cost + piece.cost < limit:
