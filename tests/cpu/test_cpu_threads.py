@@ -95,7 +95,7 @@ else:
 def test_a_failing_caller_waits_for_its_helpers():
     caller, helping, ended = threading.get_ident(), threading.Event(), []
 
-    def work(scratch, counter, claims):
+    def work(scratch, counter, enough):
         if threading.get_ident() == caller:
             assert helping.wait(60)
             raise KeyboardInterrupt

@@ -25,13 +25,15 @@ __all__ = ["describe", "launch_for"]
 IDLE_ROUTINES = 256
 """How many compiled routines stay loaded when no plan uses them."""
 
-# Nanoseconds of work: that pay for waking a thread, that it takes at a time, and between two
-# looks at the signals.
+# Nanoseconds of work: that pay for waking a thread, that it takes at least at a time, and between
+# two looks at the signals.
 _THREAD_WORK = 60_000
 _CLAIM_WORK = 20_000
-_SIGNAL_WORK = 20_000_000
+_SIGNAL_WORK = 10_000_000
 
-_Driver = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4, ctypes.c_ssize_t)
+_Driver = ctypes.CFUNCTYPE(
+    ctypes.c_int, *[ctypes.c_char_p] * 2, ctypes.c_int64, *[ctypes.c_void_p] * 2, ctypes.c_int64
+)
 
 
 def launch_for(step: Pass, device: Device) -> Launch:
@@ -56,15 +58,14 @@ class CpuLaunch:
         self._tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
 
         tiles, work = math.prod(axis[0] for axis in blueprint.grid), blueprint.tile_work
-        claim = max(1, _CLAIM_WORK // work)
-        self._claims = max(1, _SIGNAL_WORK // (claim * work))
-        self._is_brief = tiles <= claim * self._claims
+        claims = max(1, _CLAIM_WORK // work), max(1, _SIGNAL_WORK // work)
+        self._tiles_between_signals, self._is_brief = claims[1], tiles <= claims[1]
         self._most_threads = max(1, min(tiles, tiles * work // _THREAD_WORK))
 
         steps = [(self._routines[n][1].address, list(words)) for n, words in blueprint.steps]
         for step, word in blueprint.table_words:
             steps[step][1][word] += self._tables.address
-        words = driver.program_words(tiles, claim, blueprint.grid, len(blueprint.values), steps)
+        words = driver.program_words(tiles, claims, blueprint.grid, len(blueprint.values), steps)
         self._program = struct.pack(f"{len(words)}q", *words)
 
     @property
@@ -81,7 +82,8 @@ class CpuLaunch:
         packed = self._pack(*self._pick(values))
         if self._is_brief and (workers == 1 or self._most_threads == 1):
             scratch = threads.scratch(self._scratch_bytes)
-            self._run(self._program, packed, scratch.address, None, threads.UNLIMITED)
+            self._run(self._program, packed, 1, scratch.address, None, threads.UNLIMITED)
         else:
-            work = partial(self._run, self._program, packed)
-            threads.share(work, self._scratch_bytes, min(workers, self._most_threads), self._claims)
+            count = min(workers, self._most_threads)
+            work = partial(self._run, self._program, packed, count)
+            threads.share(work, self._scratch_bytes, count, self._tiles_between_signals)

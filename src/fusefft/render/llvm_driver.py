@@ -2,7 +2,7 @@
 
 A program is an array of 64-bit words:
 
-    tiles, tiles to a claim, rank, values, steps,
+    tiles, the fewest and the most tiles to a claim, rank, values, steps,
     for each dimension of the grid of tiles, fastest first: its extent and its two strides,
     for each step: the routine's address, the count of its argument words, and those words.
 
@@ -10,6 +10,9 @@ A thread keeps a frame of words that its routines read: zero, its scratch's addr
 tile and the next lie in the source and the target, the tile's coordinates, and the run's values,
 of which the first two are the source and the target. Threads claim tiles from a shared counter,
 and which thread takes a tile changes nothing.
+
+A claim is half of a thread's even share of what is left. Long runs keep the tile that is fetched
+ahead, and the cache lines that neighbours share, on one core; short ones let all end together.
 """
 
 from __future__ import annotations
@@ -21,13 +24,13 @@ ZERO_SLOT, SCRATCH_SLOT, TILE_SLOTS, NEXT_TILE_SLOTS, FIRST_COORDINATE_SLOT = 0,
 
 def program_words(
     tiles: int,
-    claim: int,
+    claims: tuple[int, int],
     grid: Sequence[tuple[int, int, int]],
     values: int,
     steps: Sequence[tuple[int, Sequence[int]]],
 ) -> list[int]:
     """`grid` and `steps` must not be empty."""
-    words = [tiles, claim, len(grid), values, len(steps)]
+    words = [tiles, *claims, len(grid), values, len(steps)]
     for dimension in grid:
         words += dimension
     for address, arguments in steps:
@@ -46,23 +49,26 @@ def _set(slot: int, value: str) -> str:
 
 
 SOURCE = f"""\
-; Takes at most `claims` claims from `shared`, or all tiles if that is null.
+; Claims tiles from `shared`, or from a counter of its own if that is null, until it has had `enough`.
 ; Returns whether tiles may be left.
-define i32 @routine(ptr %program, ptr %values, i64 %scratch, ptr %shared, i64 %claims) nounwind {{
+define i32 @routine(
+    ptr %program, ptr %values, i64 %threads, i64 %scratch, ptr %shared, i64 %enough) nounwind {{
 entry:
   %own = alloca i64
   store i64 0, ptr %own
   %alone = icmp eq ptr %shared, null
   %counter = select i1 %alone, ptr %own, ptr %shared
   {_word("tiles", "program", 0)}
-  {_word("claim", "program", 1)}
-  {_word("rank", "program", 2)}
-  {_word("count", "program", 3)}
-  {_word("steps", "program", 4)}
+  {_word("fewest", "program", 1)}
+  {_word("most", "program", 2)}
+  {_word("rank", "program", 3)}
+  {_word("count", "program", 4)}
+  {_word("steps", "program", 5)}
+  %halves = shl i64 %threads, 1
   %varying = add i64 %count, %rank
   %frame_words = add i64 %varying, {FIRST_COORDINATE_SLOT}
   %frame = alloca i64, i64 %frame_words
-  %grid = getelementptr i64, ptr %program, i64 5
+  %grid = getelementptr i64, ptr %program, i64 6
   %first_step = getelementptr [3 x i64], ptr %grid, i64 %rank
   {_set(ZERO_SLOT, "0")}
   {_set(SCRATCH_SLOT, "%scratch")}
@@ -82,12 +88,17 @@ copy:
   br i1 %more_values, label %copy, label %take
 take:
   %taken = phi i64 [0, %copy], [%next_taken, %claim_done]
+  %seen = load atomic i64, ptr %counter monotonic, align 8
+  %left = sub i64 %tiles, %seen
+  %share = sdiv i64 %left, %halves
+  %capped = call i64 @llvm.smin.i64(i64 %share, i64 %most)
+  %claim = call i64 @llvm.smax.i64(i64 %capped, i64 %fewest)
   %start = atomicrmw add ptr %counter, i64 %claim monotonic
   %any = icmp ult i64 %start, %tiles
   br i1 %any, label %claimed, label %finished
 claimed:
   %reach = add i64 %start, %claim
-  %end = call i64 @llvm.umin.i64(i64 %reach, i64 %tiles)
+  %end = call i64 @llvm.smin.i64(i64 %reach, i64 %tiles)
   br label %tile_begins
 tile_begins:
   %tile = phi i64 [%start, %claimed], [%next_tile, %tile_done]
@@ -110,8 +121,8 @@ tile_done:
   %more_tiles = icmp ult i64 %next_tile, %end
   br i1 %more_tiles, label %tile_begins, label %claim_done
 claim_done:
-  %next_taken = add i64 %taken, 1
-  %more_claims = icmp ne i64 %next_taken, %claims
+  %next_taken = add i64 %taken, %claim
+  %more_claims = icmp ult i64 %next_taken, %enough
   br i1 %more_claims, label %take, label %paused
 paused:
   ret i32 1
@@ -160,5 +171,6 @@ located:
   ret void
 }}
 
-declare i64 @llvm.umin.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
+declare i64 @llvm.smax.i64(i64, i64)
 """

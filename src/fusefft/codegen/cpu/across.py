@@ -33,8 +33,9 @@ from fusefft.ir.pair import Complex
 from fusefft.model.operations import Dim, Element, Index, Reader, Shape, Strides
 from fusefft.model.passes import Pass
 
-_FAR_BYTES = 128 << 10  # a tile that stays in the second-level cache
-_ROW_GROUPS = 4  # of columns: enough for whole cache lines, and few pages for the bytes
+_FAR_BYTES = 512 << 10  # a tile that stays in or near the second-level cache
+_ROW_BYTES = 512  # of a tile of columns: each row costs a page's translation and two part lines
+_FEWEST_TILES = 16  # for threads to share
 _SLIGHT_ELEMENTS = 128
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
 
@@ -69,8 +70,11 @@ class Across:
 
         vectors = -(-self.extent // lanes)
         wanted = max(1, NEAR_BYTES // self.group_bytes)
-        if self._has_columns(step.load_strides) or self._has_columns(step.store_strides):
-            wanted = max(wanted, 2, min(_ROW_GROUPS, _FAR_BYTES // self.group_bytes))
+        sides = step.load_strides, step.store_strides
+        if pitches := [distance(side, self.lane_dim) for side in sides if self._has_columns(side)]:
+            wide = int(_ROW_BYTES // (min(pitches) * lanes))
+            shared = step.span.line_count // lanes // _FEWEST_TILES
+            wanted = max(wanted, 2, min(wide, max(shared, 4), _FAR_BYTES // self.group_bytes))
         # A last vector that steps back must share a tile with the one it overlaps, as the pass
         # may be in place. So it is the first tile that is short.
         least = 2 if self.extent % lanes and vectors > 1 else 1

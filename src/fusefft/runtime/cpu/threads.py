@@ -11,8 +11,8 @@ from queue import SimpleQueue
 from fusefft.runtime.cpu.device import HostMemory
 
 Work = Callable[[int, int, int], int]
-"""`work(scratch, counter, claims)` takes tiles from the counter at that address, at most `claims`
-times, and says whether some may be left."""
+"""`work(scratch, counter, enough)` takes tiles from the counter at that address until it has had
+`enough`, and says whether some may be left."""
 
 UNLIMITED = -1
 _PAST_EVERY_TILE = 1 << 62
@@ -65,7 +65,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.forget)
 
 
-def share(work: Work, scratch_bytes: int, threads: int, claims_between_signals: int) -> None:
+def share(work: Work, scratch_bytes: int, threads: int, tiles_between_signals: int) -> None:
     """Run `work` to its end, here and on up to `threads - 1` other threads.
 
     The caller comes back to Python now and then, so that Ctrl-C is heard. However this returns,
@@ -93,7 +93,7 @@ def share(work: Work, scratch_bytes: int, threads: int, claims_between_signals: 
         for _ in seats:
             _pool.requests.put(assist)
         memory = scratch(scratch_bytes)
-        while work(memory.address, address, claims_between_signals):
+        while work(memory.address, address, tiles_between_signals):
             pass
     finally:
         interruption = None
