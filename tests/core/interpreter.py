@@ -5,6 +5,7 @@ from a wrong kernel. It always computes in double precision.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import Int, int_variable
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
-from fusefft.model.operations import Dft, Element, Mix, Scatter
+from fusefft.model.operations import Dft, Element, Mix, RealDft, Scatter
 from fusefft.model.passes import Port
 
 RENAMED = {"pow": "power", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
@@ -35,6 +36,9 @@ def _run(step, values):
     port, signal = step.source, step.source.signal
     for number, operation in enumerate(step.operations):
         after = operation.after(signal)
+        if isinstance(operation, RealDft):  # the whole spectrum is held, and half of it read
+            assert not signal.is_complex
+            after = Dft.after(operation, signal)
         layout = Layout.contiguous(list(after.shape.values()), Scalar.FLOAT64, after.is_complex)
         result = Port(f"held{number}", tuple(after.shape), layout)
         values[result.name] = np.full(layout.nbytes // 8, np.nan)
@@ -43,7 +47,8 @@ def _run(step, values):
             held = values[result.name].view(complex).reshape(layout.shape)
             assert held.shape[result.dims.index(operation.dim)] == operation.length
             held[...] = np.fft.fft(held, axis=result.dims.index(operation.dim))
-        port, signal = result, after
+        signal = operation.after(signal)
+        port = replace(result, layout=replace(layout, shape=tuple(signal.shape.values())))
     assert dict(signal.shape) == dict(step.target.signal.shape)
     _move(port, None, step.target, values, env)
 

@@ -4,7 +4,10 @@ Even n = 2m: pack z[j] = x[2j] + i x[2j+1], take Z, its DFT of length m, and unt
 
     X[k] = (Z[k] + conj Z[m-k]) / 2 - i w(n)^k (Z[k] - conj Z[m-k]) / 2.
 
-Odd n: take the complex DFT and drop half of it.
+Odd n: take the complex DFT and drop half of it, or a RealDft where there is one. That serves the
+inverse too, by way of Hartley's transform: with H the DFT of the real signal Re X - Im X,
+
+    x[j] = Re H[j] - Im H[j],    x[n-j] = Re H[j] + Im H[j].
 
 Any n = n1 n2: in the four-step identity the first DFTs are real, so only n1 // 2 + 1 of the
 second ones are needed, and their upper halves fold over to fill the gaps. No element needs its
@@ -35,6 +38,7 @@ from fusefft.model.operations import (
     Mix,
     Operation,
     Reader,
+    RealDft,
     Scatter,
     Signal,
     Strides,
@@ -160,6 +164,32 @@ class Mirror(Gather):
 
 
 @dataclass(frozen=True)
+class ToHartley(Mirror):
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length, False)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        value = super().pull(read, index, env)
+        return Complex(value.real - value.imag)
+
+
+@dataclass(frozen=True)
+class FromHartley(Scatter):
+    length: int
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length, False)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        position = index[self.dim]
+        upper = {**index, self.dim: (self.length - position).at_most(self.length - 1)}
+        return [
+            Element(index, Complex(value.real - value.imag)),
+            Element(upper, Complex(value.real + value.imag), position > 0),
+        ]
+
+
+@dataclass(frozen=True)
 class Fold(Digits, Scatter):
     """A Merge whose low digit stops at base // 2, into the lower half of the spectrum."""
 
@@ -230,6 +260,14 @@ def promoted(dim: Dim, length: int, dft: Chain) -> list[Operation]:
 
 def promoted_inverse(dim: Dim, length: int, dft: Chain) -> list[Operation]:
     return [Mirror(dim, length), *inverted(dft), RealPart()]
+
+
+def halved(dim: Dim, length: int) -> list[Operation]:
+    return [RealDft(dim, length), Halve(dim, length)]
+
+
+def halved_inverse(dim: Dim, length: int) -> list[Operation]:
+    return [ToHartley(dim, length), RealDft(dim, length), FromHartley(dim, length)]
 
 
 def folded(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[Operation]:

@@ -166,6 +166,20 @@ class Dft(AlongOne):
         return f"dft {self.length}"
 
 
+@dataclass(frozen=True)
+class RealDft(Dft):
+    """The lower half of the spectrum of a real signal of odd length, for half the work.
+
+    On a CPU only: a GPU waits for memory, not for arithmetic.
+    """
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length // 2 + 1, True)
+
+    def describe(self) -> str:
+        return f"real dft {self.length}"
+
+
 def is_anchor(operation: Operation) -> bool:
     return isinstance(operation, Dft | Mix)
 

@@ -84,6 +84,7 @@ def _replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
         )
         decisions[question] = Method(entry["method"], entry["size"])
         _require(decisions[question].answers(question), "methods")
+        _require(not limits.is_cpu or entry["method"] != "rader", "methods")
     whole = whole_pass(frame, Recipes(policy, frame.contiguous, decisions))
     counts = [entry["anchors"] for entry in data["passes"]]
     if sum(counts) > sum(map(is_anchor, whole.operations)):

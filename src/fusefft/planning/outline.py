@@ -27,9 +27,6 @@ _MOST_QUESTIONS = 4
 
 
 class Policy(Methods, Protocol):
-    @property
-    def limits(self) -> Limits: ...
-
     def ways(self, step: Pass) -> list[Piece[Any]]:
         """How a trial pass could run, cheapest first; empty if it does not fit."""
 

@@ -11,6 +11,7 @@ from fusefft.algorithms.bluestein import bluestein, shortest_convolution
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.fourstep import digit_names, four_step
 from fusefft.algorithms.rader import rader
+from fusefft.model.limits import Limits
 from fusefft.model.operations import Dft, Dim, Operation
 
 
@@ -50,6 +51,9 @@ DIRECT = Method("direct")
 
 
 class Methods(Protocol):
+    @property
+    def limits(self) -> Limits: ...
+
     def methods(self, question: Question) -> list[Method]:
         """The answers worth weighing, the likeliest first."""
 
@@ -89,6 +93,8 @@ class Recipes:
             return real.folded(dim, (n1, n2), self.real(first, n1), self.complex(second, n2))
         if length % 2 == 0:
             return real.packed(dim, length, self.complex(dim, length // 2))
+        if self._has_real_dft(dim, length):
+            return real.halved(dim, length)
         return real.promoted(dim, length, self.complex(dim, length))
 
     def hermitian(self, dim: Dim, length: int) -> list[Operation]:
@@ -100,10 +106,16 @@ class Recipes:
             return real.folded_inverse(dim, (n1, n2), *transforms)
         if length % 2 == 0:
             return real.packed_inverse(dim, length, self.complex(dim, length // 2, True))
+        if self._has_real_dft(dim, length):
+            return real.halved_inverse(dim, length)
         return real.promoted_inverse(dim, length, self.complex(dim, length, True))
 
     def question(self, dim: Dim, length: int, is_real: bool) -> Question:
         return Question(dim, length, is_real, dim not in self.contiguous)
+
+    def _has_real_dft(self, dim: Dim, length: int) -> bool:
+        is_direct = self._method(dim, length, False) == DIRECT
+        return self.policy.limits.is_cpu and is_direct and length > 1
 
     def _method(self, dim: Dim, length: int, is_real: bool) -> Method:
         question = self.question(dim, length, is_real)

@@ -14,7 +14,7 @@ from functools import partial
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Binding, Call, Program, Relative, coordinate
-from fusefft.codegen.cpu.radices import NEAR_BYTES, WORK_BYTES, Slots, radices_of, stage_calls
+from fusefft.codegen.cpu.radices import NEAR_BYTES, WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, fetching
 from fusefft.codegen.cpu.transfers import (
@@ -104,7 +104,8 @@ class Across:
             if dft := transfer.dft:
                 radices = radices_of(dft.length)
                 blocks = self.groups * math.prod(self._order(transfer).values()) // dft.length
-                calls += stage_calls(step.precision, self.lanes, radices, blocks, written.addend)
+                stages = Stages(step.precision, self.lanes, radices, transfer.has_real_dft)
+                calls += stages.calls(blocks, written.addend)
                 notes.append(f"radices {'x'.join(map(str, radices))}")
         sides = sides_of(step)
         across = [side.strides.get(self.lane_dim, 0) * self.lanes for side in sides]
@@ -138,7 +139,7 @@ class Across:
 
         def read(index: Index) -> Complex:
             position = self._position(order, index)
-            parts = (0, self.lanes) if filler.result.is_complex else (0,)
+            parts = (0, self.lanes) if filler.transformed.is_complex else (0,)
             return Complex(*(load_real(buffer, position + part) for part in parts))
 
         return read

@@ -8,6 +8,7 @@ user's array itself.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fusefft.codegen.cpu.across import by_closeness
 from fusefft.codegen.cpu.cases import by_cases
@@ -23,7 +24,7 @@ from fusefft.codegen.cpu.program import (
     Relative,
     coordinate,
 )
-from fusefft.codegen.cpu.radices import WORK_BYTES, rows_of
+from fusefft.codegen.cpu.radices import WORK_BYTES
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import Form
 from fusefft.codegen.cpu.transfers import (
@@ -35,7 +36,7 @@ from fusefft.codegen.cpu.transfers import (
 )
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
-from fusefft.ir.loops import Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import Loop, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import Real, real_variable
@@ -58,19 +59,15 @@ class Along:
         self.plane_bytes = -(-step.span.line_elements * step.precision.size // 64) * 64 + _STAGGER
         self.plane = self.plane_bytes // step.precision.size
 
-    def _line_dft(self, length: int) -> LineDft:
-        rows = rows_of(length, self.lanes)
-        assert rows is not None
-        return LineDft(self.step.precision, self.lanes, rows, length // rows)
-
     def program(self) -> Program:
         """The scratch has two halves. A Dft's tile takes the one that its line is not in."""
         transfers, last = self.transfers, len(self.transfers) - 1
-        dfts = {n: self._line_dft(t.dft.length) for n, t in enumerate(transfers) if t.dft}
+        precision, lanes = self.step.precision, self.lanes
+        dfts = {n: LineDft(precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
         half = max([2 * self.plane_bytes, *(dft.tile_bytes for dft in dfts.values())]) + _STAGGER
         plain = {
             0: self._plain_source() if 0 in dfts else None,
-            last: self._plain_target() if last - 1 in dfts else None,
+            last: self._plain_target() if last - 1 in dfts and not dfts[last - 1].is_real else None,
         }
         calls = []
         for number in range(len(transfers)):
@@ -114,13 +111,14 @@ class Along:
         read = read_planes if number else source_reader(step)
         write = write_planes if number < len(self.transfers) - 1 else target_writer(step)
 
-        def build(start: Int) -> list[Statement]:
-            point = self._index(transfer, start + lane(lanes))
-            return transfer.body(read, write, [point], self.env)
+        def build(start: Int, own: Int = lane(lanes)) -> list[Statement]:
+            return transfer.body(read, write, [self._index(transfer, start + own)], self.env)
 
         sweep = Sweep("position", lanes, transfer.domain[self.dim])
         body = build(sweep.start)
-        cases = by_cases(build, sweep.start, lanes, body)
+        if cases := by_cases(build, sweep.start, lanes, body):
+            own = variable("own_lane", 0, lanes - 1)
+            cases = replace(cases, otherwise=[Loop(own, as_int(lanes), build(sweep.start, own))])
         loop = sweep.loop([cases] if cases else body)
         return Routine(step.precision, lanes, [loop], lifts_constants=True)
 
@@ -131,10 +129,10 @@ class Along:
         position = variable("position", 0, transfer.domain[self.dim] - 1)
         index = self._index(transfer, position)
         value = transfer.outputs(source_reader(self.step), index, self.env)[0][0].value
-        if value.real.op != "load" or value.imag.op != "load":
+        parts = [value.real] if transfer.has_real_dft else [value.real, value.imag]
+        if any(part.op != "load" for part in parts):
             return None
-        parts = [Write(part.data[0], part.args[0], part) for part in (value.real, value.imag)]
-        return self._pairs(parts, position, False)
+        return self._packed([Write(p.data[0], p.args[0], p) for p in parts], position, False)
 
     def _plain_target(self) -> Line | None:
         transfer = self.transfers[-1]
@@ -149,22 +147,21 @@ class Along:
         for value, gain in ((_VALUE, None), (_VALUE * real_variable(SCALE), Relative(SCALE))):
             if value.real in by_value and value.imag in by_value:
                 parts = [by_value[value.real], by_value[value.imag]]
-                return self._pairs(parts, position, True, gain)
+                return self._packed(parts, position, True, gain)
         return None
 
-    def _pairs(
+    def _packed(
         self, parts: Sequence[Write], position: Int, is_target: bool, gain: Relative | None = None
     ) -> Line | None:
-        """The line, if the accesses to an element's two parts show it to be contiguous pairs."""
-        real, imag = parts
+        """The line, if the accesses to an element's parts show it to lie without gaps."""
         port, precision = self.step.target if is_target else self.step.source, self.step.precision
         if any(p.buffer.name != port.name or p.buffer.scalar is not precision for p in parts):
             return None
         strides = [axis.target_stride if is_target else axis.source_stride for axis in self.grid]
         tile = weighted(zip(self.line_index.values(), strides, strict=True))
-        starts = [(part.position - position * 2) * precision.size - tile for part in (real, imag)]
-        gap = (starts[1].offset - starts[0].offset) // precision.size
-        if any(start.terms for start in starts) or abs(gap) != 1:
+        starts = [(p.position - position * len(parts)) * precision.size - tile for p in parts]
+        gap = (starts[-1].offset - starts[0].offset) // precision.size
+        if any(start.terms for start in starts) or abs(gap) != len(parts) - 1:
             return None
         data = Relative(TILE_TARGET if is_target else TILE_SOURCE, min(s.offset for s in starts))
-        return Line(Form.PAIRS if gap == 1 else Form.SWAPPED_PAIRS, data, gain=gain)
+        return Line({0: Form.REALS, 1: Form.PAIRS, -1: Form.SWAPPED_PAIRS}[gap], data, gain=gain)

@@ -42,7 +42,7 @@ def _lane_dimension(step: Pass, transfers: Sequence[Transfer], lanes: int) -> Di
     (dim,) = moved
     if any(
         transfer.domain.get(dim, 0) < lanes
-        or (transfer.dft and rows_of(transfer.dft.length, lanes) is None)
+        or (transfer.dft and rows_of(transfer.dft.length, lanes, transfer.has_real_dft) is None)
         for transfer in transfers
     ):
         return None

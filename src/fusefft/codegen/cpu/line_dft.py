@@ -12,14 +12,17 @@ from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Relative
 from fusefft.codegen.cpu.radices import (
     NEAR_BYTES,
     Slots,
+    Stages,
     Twiddles,
     fits_one_butterfly,
+    kept_of,
     radices_of,
-    stage_calls,
+    rows_of,
 )
 from fusefft.codegen.cpu.roots import in_vectors
 from fusefft.codegen.cpu.stages import Entry, Exit, Form, Strips, Turn
 from fusefft.ir.memory import Scalar
+from fusefft.model.operations import Dft, RealDft
 
 _LARGEST_EXIT = 10
 _CONFLICT_BYTES = 2048  # places a multiple of this apart crowd into a few sets of the cache
@@ -27,21 +30,21 @@ _CONFLICT_BYTES = 2048  # places a multiple of this apart crowd into a few sets 
 
 @dataclass(frozen=True)
 class StripTwiddles:
-    """For each strip and each row from `first_row` on, a vector of w^(row * column)."""
+    """For each strip and each row of `kept`, a vector of w^(row * column)."""
 
     rows: int
     columns: int
     lanes: int
-    first_row: int
+    kept: range
 
     @property
     def count(self) -> int:
-        return -(-self.columns // self.lanes) * (self.rows - self.first_row) * self.lanes
+        return -(-self.columns // self.lanes) * len(self.kept) * self.lanes
 
     def values(self, precision: Scalar) -> Array:
         starts = np.minimum(np.arange(0, self.columns, self.lanes), self.columns - self.lanes)
         columns = starts[:, None, None] + np.arange(self.lanes)
-        exponents = columns * np.arange(self.first_row, self.rows)[:, None]
+        exponents = columns * np.array(self.kept)[:, None]
         return in_vectors(exponents, self.rows * self.columns, precision)
 
 
@@ -61,10 +64,14 @@ class LineDft:
         tile_bytes, strip_bytes: The two pieces of scratch that it needs.
     """
 
-    def __init__(self, precision: Scalar, lanes: int, rows: int, columns: int) -> None:
-        self.precision, self.lanes, self.rows, self.columns = precision, lanes, rows, columns
+    def __init__(self, precision: Scalar, lanes: int, dft: Dft) -> None:
+        self.precision, self.lanes, self.is_real = precision, lanes, isinstance(dft, RealDft)
+        rows = rows_of(dft.length, lanes, self.is_real)
+        assert rows is not None
+        self.rows, self.columns = rows, columns = rows, dft.length // rows
+        self.kept_rows = kept_of(rows, self.is_real)
         self.vector_bytes = 2 * lanes * precision.size
-        self.groups, self.strips = -(-rows // lanes), -(-columns // lanes)
+        self.groups, self.strips = -(-self.kept_rows // lanes), -(-columns // lanes)
         self.earlier = list(radices_of(columns))
         self.last = self.earlier.pop() if self.earlier[-1] <= _LARGEST_EXIT else 1
         self.span = math.prod(self.earlier)
@@ -86,7 +93,7 @@ class LineDft:
             runs = [(1, tile + block * pitch_bytes) for block in range(blocks)]
         calls = self._enter(source, tile, strips)
         for run in runs:
-            calls += stage_calls(self.precision, self.lanes, self.earlier, *run)
+            calls += Stages(self.precision, self.lanes, tuple(self.earlier)).calls(*run)
         return calls + self._exit(target, tile)
 
     def _bindings(self, line: Line, tile: int) -> dict[str, Binding]:
@@ -95,6 +102,7 @@ class LineDft:
             "plane": line.plane,
             "tile": Relative(SCRATCH, tile),
             "rows": self.rows,
+            "kept_rows": self.kept_rows,
             "columns": self.columns,
             "groups": self.groups,
             "group_pitch": self.last * self.pitch,
@@ -102,28 +110,30 @@ class LineDft:
 
     def _enter(self, line: Line, tile: int, strips: int) -> list[Call]:
         precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
+        twiddled = range(int(self.is_fused), self.kept_rows)
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
-            "twiddles": StripTwiddles(self.rows, self.columns, lanes, int(self.is_fused)),
+            "twiddles": StripTwiddles(self.rows, self.columns, lanes, twiddled),
             "slots": Slots((*self.earlier, self.last), self.pitch - self.span),
             "strips": Relative(SCRATCH, strips),
             "strip_count": self.strips,
         }
         if self.is_fused:
             return [Call(Entry(precision, lanes, self.rows, line.form), bindings, self.strips)]
-        calls = []
+        calls, form = [], Form.REALS if self.is_real else line.form
         for first in range(0, self.strips, self.strips_at_once):
             count = min(self.strips_at_once, self.strips - first)
             some = {**bindings, "first_strip": first, "strip_count": count}
             calls += [
-                Call(Strips(precision, lanes, line.form), {**some, "slots": Slots(radices)}),
-                *stage_calls(precision, lanes, radices, count, strips),
+                Call(Strips(precision, lanes, form), {**some, "slots": Slots(radices)}),
+                *Stages(precision, lanes, radices, self.is_real).calls(count, strips),
                 Call(Turn(precision, lanes), some),
             ]
         return calls
 
     def _exit(self, line: Line, tile: int) -> list[Call]:
-        routine = Exit(self.precision, self.lanes, self.last, line.form, line.gain is not None)
+        shape = self.precision, self.lanes, self.last, line.form
+        routine = Exit(*shape, line.gain is not None, is_real=self.is_real)
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
             "twiddles": Twiddles(self.last, self.span) if self.last > 1 else 0,

@@ -12,15 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusefft.algorithms.roots import Array, unit_roots
-from fusefft.codegen.cpu.stages import BLOCKS, SPAN, Butterflies, number, stores
+from fusefft.codegen.cpu.stages import BLOCKS, PLACES, SPAN, Butterflies, number, stores
 from fusefft.ir.integer import Int
 from fusefft.ir.loops import Carried, Let, Loop, Routine, Statement
 from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import NOTHING, Complex
-from fusefft.ir.real import real_variable
+from fusefft.ir.real import ZERO, real_variable
 
-BINS = 3
-"""Pairs of bins at a time. Their twelve sums fill the registers."""
+_SUMS = 12  # they fill the registers
 
 _HALF, _ROUNDS = number("half"), number("rounds")
 _BLOCK, _PLACE, _PAIR, _TERM, _ROUND, _BIN = map(
@@ -33,34 +32,34 @@ class PrimeRoots:
     """For each round and each term j, w^(jk) for the round's bins k. The last round steps back."""
 
     prime: int
+    bins: int
 
     @property
     def rounds(self) -> int:
-        return -(-(self.prime // 2) // BINS)
+        return -(-(self.prime // 2) // self.bins)
 
     @property
     def count(self) -> int:
-        return self.rounds * (self.prime // 2) * BINS
+        return self.rounds * (self.prime // 2) * self.bins
 
     def values(self, precision: Scalar) -> Array:
         half = self.prime // 2
-        firsts = np.minimum(np.arange(0, half, BINS), half - BINS) + 1
-        exponents = (firsts[:, None, None] + np.arange(BINS)) * np.arange(1, half + 1)[:, None]
+        firsts = np.minimum(np.arange(0, half, self.bins), half - self.bins) + 1
+        exponents = (firsts[:, None, None] + np.arange(self.bins)) * np.arange(1, half + 1)[:, None]
         roots = unit_roots(np.arange(self.prime), self.prime, precision)
         table: Array = roots[exponents.ravel() % self.prime]
         return table
 
 
-def _sum(name: str) -> Complex:
-    return Complex(real_variable(f"{name}_real"), real_variable(f"{name}_imag"))
+def _sum(name: str, is_real: bool) -> Complex:
+    parts = ("real",) if is_real else ("real", "imag")
+    return Complex(*(real_variable(f"{name}_{part}") for part in parts))
 
 
 def _carrying(total: Complex, start: Complex, addend: Complex) -> list[Carried]:
     following = total + addend
-    return [
-        Carried(total.real, start.real, following.real),
-        Carried(total.imag, start.imag, following.imag),
-    ]
+    real = Carried(total.real, start.real, following.real)
+    return [real] if total.imag is ZERO else [real, Carried(total.imag, start.imag, following.imag)]
 
 
 @dataclass(frozen=True)
@@ -68,44 +67,59 @@ class PrimeStage(Butterflies):
     """A Stage of radix 2 * half + 1. It counts each pair of its inputs as one butterfly."""
 
     radix: int = 2
+    is_first: bool = False
+
+    @property
+    def _has_real_inputs(self) -> bool:
+        return self.is_real and self.is_first
+
+    @property
+    def bins(self) -> int:
+        """The pairs of bins that a round sums."""
+        return _SUMS // (2 if self._has_real_inputs else 4)
 
     def routine(self) -> Routine:
-        prime = _HALF * 2 + 1
-        start = _BLOCK * SPAN * prime + _PLACE
-
-        def pair(j: Int) -> list[Int]:
-            return [start + SPAN * j, start + SPAN * prime - SPAN * j]
-
-        twiddles = _PLACE * _HALF * 2
-        low, high = (
-            self.vector("tile", at) * self.scalar("twiddles", twiddles + j)
-            for at, j in zip(pair(_PAIR + 1), (_PAIR, _HALF * 2 - 1 - _PAIR), strict=True)
-        )
-        folded = [
-            self.put("work", _PAIR * 2, low + high),
-            self.put("work", _PAIR * 2 + 1, low - high),
-        ]
-        folding = Loop(
-            _PAIR, _HALF, [*self.fetch((_BLOCK * SPAN + _PLACE) * _HALF + _PAIR), stores(folded)]
-        )
-
-        first = self.vector("tile", start)
-        sums, differences = self.vector("work", _TERM * 2), self.vector("work", _TERM * 2 + 1)
+        is_real, bins = self._has_real_inputs, self.bins
+        start = _BLOCK * SPAN * (_HALF * 2 + 1) + _PLACE
+        first = self.vector("tile", start, is_real)
+        sums, differences = (self.vector("work", _TERM * 2 + n, is_real) for n in (0, 1))
         carried, results = [], []
-        for k in range(BINS):
-            root = self.scalar("roots", (_ROUND * _HALF + _TERM) * BINS + k)
-            even, odd = _sum(f"even{k}"), _sum(f"odd{k}")
+        for k in range(bins):
+            root = self.scalar("roots", (_ROUND * _HALF + _TERM) * bins + k)
+            even, odd = _sum(f"even{k}", is_real), _sum(f"odd{k}", is_real)
             carried += _carrying(even, first, sums * root.real)
             carried += _carrying(odd, NOTHING, differences * root.imag)
-            values = even + odd.times_i(), even - odd.times_i()
-            results += [
-                self.put("tile", *each) for each in zip(pair(_BIN + k), values, strict=True)
-            ]
-        bins = Let(_BIN, Int.make("min", (_ROUND * BINS, _HALF - BINS)) + 1)
-        rounds = Loop(_ROUND, _ROUNDS, [bins, Loop(_TERM, _HALF, [], carried), stores(results)])
+            lower, upper = self._pair(start, _BIN + k)
+            results.append(self.put("tile", lower, even + odd.times_i()))
+            if not self.is_real:
+                results.append(self.put("tile", upper, even - odd.times_i()))
+            elif not self.is_first:
+                results.append(
+                    self.put("tile", lower - _PLACE * 2, (even - odd.times_i()).conjugate())
+                )
+        first_bin = Let(_BIN, Int.make("min", (_ROUND * bins, _HALF - bins)) + 1)
+        terms = Loop(_TERM, _HALF, [], carried)
+        rounds = Loop(_ROUND, _ROUNDS, [first_bin, terms, stores(results)])
 
         # Bin zero comes last, as every round starts from the element that it replaces.
-        total = _sum("total")
+        total = _sum("total", is_real)
         adding = Loop(_TERM, _HALF, [], _carrying(total, first, sums))
-        body: list[Statement] = [folding, rounds, adding, stores([self.put("tile", start, total)])]
-        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, body)]))
+        body = [self._folding(start), rounds, adding, stores([self.put("tile", start, total)])]
+        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_PLACE, PLACES, body)]))
+
+    def _pair(self, start: Int, j: Int) -> list[Int]:
+        return [start + SPAN * j, start + SPAN * (_HALF * 2 + 1) - SPAN * j]
+
+    def _folding(self, start: Int) -> Statement:
+        """Leaves each pair's sum and difference in the work area."""
+        is_real = self._has_real_inputs
+        low, high = (self.vector("tile", at, is_real) for at in self._pair(start, _PAIR + 1))
+        if not self.is_first:
+            low *= self.scalar("twiddles", _PLACE * _HALF * 2 + _PAIR)
+            high *= self.scalar("twiddles", _PLACE * _HALF * 2 + _HALF * 2 - 1 - _PAIR)
+        folded = [
+            self.put("work", _PAIR * 2 + n, value)[: 1 if is_real else 2]
+            for n, value in enumerate((low + high, low - high))
+        ]
+        fetching = self.fetch((_BLOCK * PLACES + _PLACE) * _HALF + _PAIR)
+        return Loop(_PAIR, _HALF, [*fetching, stores(folded)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -57,21 +57,34 @@ def fits_one_butterfly(rows: int, lanes: int) -> bool:
     return rows == lanes or rows == 8
 
 
+def is_written_out(radix: int) -> bool:
+    return radix in _NANOSECONDS
+
+
+def kept_of(length: int, is_real: bool) -> int:
+    """How many bins of a transform are computed."""
+    return length // 2 + 1 if is_real else length
+
+
+def idling(count: int, lanes: int) -> float:
+    """The lanes of the vectors that hold `count`, for each that is used."""
+    return -(-count // lanes) * lanes / count
+
+
+def line_effort(rows: int, columns: int, lanes: int, is_real: bool) -> float:
+    """What `effort` is for stages alone, for a line that fills the lanes, moves and all."""
+    kept = kept_of(rows, is_real)
+    moving = 2.2 if fits_one_butterfly(rows, lanes) else 3.6
+    entering = (moving + effort(radices_of(rows))) * idling(columns, lanes)
+    leaving = (0.8 + effort(radices_of(columns))) * idling(kept, lanes)
+    return (entering + leaving + rows / 250) * kept / rows
+
+
 @lru_cache(maxsize=1024)
-def rows_of(length: int, lanes: int) -> int | None:
+def rows_of(length: int, lanes: int, is_real: bool) -> int | None:
     """The best way to cut a line so that both factors fill the lanes, if there is one."""
-
-    def filled(count: int) -> float:
-        return -(-count // lanes) * lanes / count
-
-    def cost(rows: int) -> float:
-        columns = length // rows
-        moving = 2.2 if fits_one_butterfly(rows, lanes) else 3.6
-        entering = (moving + effort(radices_of(rows))) * filled(columns)
-        return entering + (0.8 + effort(radices_of(columns))) * filled(rows) + rows / 250
-
-    options = [rows for rows in divisors(length) if lanes <= rows <= length // lanes]
-    return min(options, key=cost, default=None)
+    options = [n for n in divisors(length) if min(kept_of(n, is_real), length // n) >= lanes]
+    return min(options, key=lambda n: line_effort(n, length // n, lanes, is_real), default=None)
 
 
 @dataclass(frozen=True)
@@ -111,27 +124,43 @@ class Twiddles:
         return unit_roots(exponents.ravel(), self.radix * self.span, precision)
 
 
-def stage_calls(
-    precision: Scalar, lanes: int, radices: Sequence[int], blocks: int, offset: int
-) -> list[Call]:
-    """Transforms `blocks` blocks at `offset` in the scratch, finishing each while it is near."""
-    if not radices:
-        return []
-    *earlier, radix = radices
-    span = math.prod(earlier)
-    block_bytes = radix * span * 2 * lanes * precision.size
-    at_once = max(1, NEAR_BYTES // block_bytes) if earlier else blocks
-    calls = []
-    for first in range(0, blocks, at_once):
-        count, start = min(at_once, blocks - first), offset + first * block_bytes
-        calls += stage_calls(precision, lanes, earlier, count * radix, start)
-        bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, start), "blocks": count}
-        bindings.update(span=span, twiddles=Twiddles(radix, span))
-        if radix in _NANOSECONDS:
-            calls.append(Call(Stage(precision, lanes, radix, not earlier), bindings, count * span))
-            continue
-        assert radix * 2 * lanes * precision.size <= WORK_BYTES
-        roots = PrimeRoots(radix)
+@dataclass(frozen=True)
+class Stages:
+    """The stages of one Dft, less those that its neighbours have taken over.
+
+    Attributes:
+        has_first: Whether the first of `radices` is still to do.
+    """
+
+    precision: Scalar
+    lanes: int
+    radices: tuple[int, ...]
+    is_real: bool = False
+    has_first: bool = True
+
+    def calls(self, blocks: int, offset: int) -> list[Call]:
+        """For `blocks` blocks at `offset` in the scratch, finishing each while it is near."""
+        if len(self.radices) < 2:
+            return [self._last(blocks, offset)] if self.radices and self.has_first else []
+        earlier = replace(self, radices=self.radices[:-1])
+        block_bytes = math.prod(self.radices) * 2 * self.lanes * self.precision.size
+        at_once, calls = max(1, NEAR_BYTES // block_bytes), []
+        for first in range(0, blocks, at_once):
+            count, start = min(at_once, blocks - first), offset + first * block_bytes
+            calls += [*earlier.calls(count * self.radices[-1], start), self._last(count, start)]
+        return calls
+
+    def _last(self, blocks: int, offset: int) -> Call:
+        *earlier, radix = self.radices
+        span, is_first = math.prod(earlier), not earlier
+        places = kept_of(span, self.is_real)
+        bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, offset), "blocks": blocks}
+        bindings.update(span=span, places=places, twiddles=Twiddles(radix, span))
+        if is_written_out(radix):
+            stage = Stage(self.precision, self.lanes, radix, is_first, is_real=self.is_real)
+            return Call(stage, bindings, blocks * places)
+        assert radix * 2 * self.lanes * self.precision.size <= WORK_BYTES
+        looped = PrimeStage(self.precision, self.lanes, is_first=is_first, is_real=self.is_real)
+        roots = PrimeRoots(radix, looped.bins)
         bindings.update(half=radix // 2, rounds=roots.rounds, roots=roots, work=Relative(SCRATCH))
-        calls.append(Call(PrimeStage(precision, lanes), bindings, count * span * (radix // 2)))
-    return calls
+        return Call(looped, bindings, blocks * places * (radix // 2))

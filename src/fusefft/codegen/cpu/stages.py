@@ -7,6 +7,9 @@ the tile puts each element in its digit-reversed slot, and the result is in natu
 One line fills the lanes by the four-step identity, with n = rows * columns. It is read with
 neighbouring columns in the lanes, transformed along the rows' digit, twiddled, and turned so that
 the lanes hold neighbouring rows. The last stage then has neighbouring results in its lanes.
+
+The transforms of real data are symmetric, so their stages keep only the lower half of each. They
+run half of the butterflies, and mirror the upper results into the places of those left out.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ from fusefft.ir.real import real_variable
 class Form(StrEnum):
     """How a line lies in memory."""
 
+    REALS = "reals"
     PLANES = "planes"
     PAIRS = "pairs"
     SWAPPED_PAIRS = "swapped pairs"
@@ -43,6 +47,7 @@ BLOCKS = number("blocks")
 SPAN = number("span")  # the length of the transforms that a stage joins
 PITCH = number("pitch")  # vectors from one of those to the next, with any padding
 ROWS, COLUMNS = number("rows"), number("columns")
+KEPT_ROWS = number("kept_rows")  # all of them, or for real data the lower half
 GROUPS, GROUP_PITCH = number("groups"), number("group_pitch")  # a group is a vector of rows
 FIRST_STRIP, STRIPS = number("first_strip"), number("strip_count")  # and a strip, of columns
 FIRST_PLACE, PLACES = number("first_place"), number("places")  # in the span
@@ -63,9 +68,10 @@ class _Template:
     def buffer(self, name: str) -> Buffer:
         return Buffer(name, self.precision, self.precision.size)
 
-    def vector(self, name: str, place: Int) -> Complex:
+    def vector(self, name: str, place: Int, is_real: bool = False) -> Complex:
         buffer, position = self.buffer(name), place * (2 * self.lanes) + lane(self.lanes)
-        return Complex(load_real(buffer, position), load_real(buffer, position + self.lanes))
+        parts = (0,) if is_real else (0, self.lanes)
+        return Complex(*(load_real(buffer, position + part) for part in parts))
 
     def scalar(self, name: str, place: Int) -> Complex:
         return Complex(*(load_real(self.buffer(name), place * 2 + part) for part in (0, 1)))
@@ -88,6 +94,8 @@ class _Template:
 
     def parts(self, form: Form, position: Int) -> list[Int]:
         """Where the real and the imaginary part of a line's element lie."""
+        if form is Form.REALS:
+            return [position]
         if form is Form.PLANES:
             return [position, position + PLANE]
         real = position * 2
@@ -110,6 +118,20 @@ class _Template:
         return Routine(self.precision, self.lanes, [loop])
 
 
+def joined(
+    results: Sequence[Complex], place: Int, span: Int, is_real: bool
+) -> list[tuple[Int, Complex]]:
+    """The results of the butterfly at `place`, each with its bin in the longer transform."""
+    radix = len(results)
+    lower = radix // 2 + 1 if is_real else radix
+    placed = [(span * r + place, results[r]) for r in range(lower)]
+    if place.op == "const":  # its upper results mirror its own lower ones
+        return placed
+    return placed + [
+        (span * (radix - r) - place, results[r].conjugate()) for r in range(lower, radix)
+    ]
+
+
 def fetches(radix: int) -> int:
     """The cache lines that a butterfly asks for, of the next source and of the next target."""
     return -(-radix // 2)
@@ -127,6 +149,7 @@ def fetching(round_number: Int, turns: int) -> list[Statement]:
 @dataclass(frozen=True)
 class Butterflies(_Template):
     radix: int
+    is_real: bool = field(default=False, kw_only=True)
     looks_ahead: bool = field(default=False, kw_only=True)
 
     def looking_ahead(self) -> Self:
@@ -143,17 +166,17 @@ class Stage(Butterflies):
     is_first: bool
 
     def routine(self) -> Routine:
-        span, place = (as_int(1), as_int(0)) if self.is_first else (SPAN, _PLACE)
-        start = _BLOCK * span * self.radix + place
-        places = [start + span * r for r in range(self.radix)]
-        values = [self.vector("tile", at) for at in places]
+        first = as_int(1), as_int(1), as_int(0)
+        span, places, place = first if self.is_first else (SPAN, PLACES, _PLACE)
+        block, is_real = _BLOCK * span * self.radix, self.is_real and self.is_first
+        values = [self.vector("tile", block + place + span * r, is_real) for r in range(self.radix)]
         results = butterfly(values if self.is_first else self.twiddled(values, place))
-        writes = [self.put("tile", *each) for each in zip(places, results, strict=True)]
-        body = [*self.fetch(_BLOCK * span + place), stores(writes)]
+        placed = joined(results, place, span, self.is_real)
+        writes = [self.put("tile", block + at, value) for at, value in placed]
+        body = [*self.fetch(_BLOCK * places + place), stores(writes)]
         if self.is_first:
             return self.finish(Loop(_BLOCK, BLOCKS, body))
-        loop = Loop(_BLOCK, BLOCKS, [Loop(_PLACE, SPAN, body)])
-        return self.finish(loop)
+        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_PLACE, PLACES, body)]))
 
 
 @dataclass(frozen=True)
@@ -181,9 +204,10 @@ class Strips(_Template):
 
     def routine(self) -> Routine:
         place = _STRIP * ROWS + load_int(SLOTS, _ROW)
+        writes = self.put("strips", place, self.element(self.form, _ROW))
         body: list[Statement] = [
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
-            stores([self.put("strips", place, self.element(self.form, _ROW))]),
+            stores([writes[:1] if self.form is Form.REALS else writes]),
         ]
         return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]))
 
@@ -196,19 +220,21 @@ class Turn(_Template):
         strip = FIRST_STRIP + _STRIP
         rows = [
             self.vector("strips", _STRIP * ROWS + _ROW + r)
-            * self.vector("twiddles", strip * ROWS + _ROW + r)
+            * self.vector("twiddles", strip * KEPT_ROWS + _ROW + r)
             for r in range(self.lanes)
         ]
-        groups = Loop(
-            _GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), self.turned(_GROUP, rows)]
-        )
+        first_row = Let(_ROW, self.first_of(_GROUP, KEPT_ROWS))
+        groups = Loop(_GROUP, GROUPS, [first_row, self.turned(_GROUP, rows)])
         body = Loop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
         return self.finish(body)
 
 
 @dataclass(frozen=True)
 class Exit(Butterflies):
-    """Some places of the last stage, from the tile to the line. With radix one it is a copy."""
+    """Some places of the last stage, from the tile to the line. With radix one it is a copy.
+
+    For real data the line must be in the scratch, as some results land past its middle.
+    """
 
     form: Form
     is_scaled: bool
@@ -217,14 +243,20 @@ class Exit(Butterflies):
         place = FIRST_PLACE + _PLACE
         start = _GROUP * GROUP_PITCH + place
         values = [self.vector("tile", start + PITCH * r) for r in range(self.radix)]
-        writes = []
+        placed, length = [], SPAN * ROWS * self.radix
         for r, value in enumerate(butterfly(self.twiddled(values, place))):
-            value = value * GAIN if self.is_scaled else value
             position = place * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
-            parts = zip(self.parts(self.form, position), (value.real, value.imag), strict=True)
-            writes.append([Write(self.buffer("data"), *part) for part in parts])
+            if not self.is_real or r <= self.radix // 2:
+                placed.append((position, value * GAIN if self.is_scaled else value))
+            if self.is_real and r >= self.radix // 2:
+                placed.append((length - position, value.conjugate()))
+        writes = [
+            [Write(self.buffer("data"), at, part)]
+            for position, value in placed
+            for at, part in zip(self.parts(self.form, position), (value.real, value.imag), strict=True)
+        ]
         places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), stores(writes)])
-        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, ROWS)), places])
+        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), places])
         return self.finish(groups)
 
 

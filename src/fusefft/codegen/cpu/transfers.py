@@ -28,6 +28,7 @@ from fusefft.model.operations import (
     Mix,
     Operation,
     Reader,
+    RealDft,
     Scatter,
     Shape,
     Signal,
@@ -57,10 +58,18 @@ class Transfer:
 
     @cached_property
     def result(self) -> Signal:
-        """With the imaginary parts that a Dft will read."""
+        """What it writes, with the imaginary parts that a complex Dft will read."""
         mixes = [self.mix] if self.mix else []
         signal = signals(self.given, [*self.pulls, *mixes, *self.pushes])[-1]
-        return self.dft.after(signal) if self.dft else signal
+        return self.dft.after(signal) if self.dft and not self.has_real_dft else signal
+
+    @property
+    def has_real_dft(self) -> bool:
+        return isinstance(self.dft, RealDft)
+
+    @property
+    def transformed(self) -> Signal:
+        return self.dft.after(self.result) if self.dft else self.result
 
     def outputs(self, read: Reader, index: Index, env: Environment) -> list[list[Element]]:
         """What one point of the domain writes, in turns: a later turn overrides an earlier."""
@@ -90,7 +99,7 @@ def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transf
 
     def close(dft: Dft | None) -> None:
         nonlocal mix
-        given = found[-1].result if found else signal
+        given = found[-1].transformed if found else signal
         dft = dft if dft and dft.length > 1 else None
         found.append(Transfer(given, tuple(pulls), mix, tuple(pushes), dft))
         pulls.clear()
@@ -113,7 +122,10 @@ def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transf
 
 def work_of(transfers: Sequence[Transfer]) -> int:
     """Roughly the nanoseconds that a complex vector takes."""
-    return sum(2 + (round(effort(radices_of(t.dft.length))) if t.dft else 0) for t in transfers)
+    stages = sum(
+        effort(radices_of(t.dft.length)) / (2 if t.has_real_dft else 1) for t in transfers if t.dft
+    )
+    return 2 * len(transfers) + round(stages)
 
 
 def source_reader(step: Pass) -> Reader:
