@@ -37,7 +37,7 @@ class Shortcut:
     def __init__(self, prepared: Prepared, host: str | None) -> None:
         assert prepared.executable is not None
         executable = prepared.executable
-        self.run, self.direct = executable.run, executable.direct
+        self.run, self.direct = executable.run, executable.direct()
         self.launch = (
             None if executable.regions or executable.passes > 1 else executable.launches[0]
         )

@@ -43,8 +43,7 @@ def build(
 
     about = records.subject(problem, device), problem, device.limits, record
     kernels, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
-    direct = None if regions or len(kernels) > 1 else kernels[0].direct()
-    return Executable(problem, device, kernels, *place_regions(regions), direct)
+    return Executable(problem, device, kernels, *place_regions(regions))
 
 
 def _on_cpu(plan: Outline, device: Device) -> tuple[Sequence[Launch], Mapping[str, int]]:

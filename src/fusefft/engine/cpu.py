@@ -5,20 +5,21 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import itemgetter
 
 import numpy as np
 
 from fusefft.engine.cpu_blueprint import Blueprint, blueprint_for, describe
-from fusefft.engine.launch import Launch, Values
+from fusefft.engine.launch import Direct, Launch, Values
 from fusefft.model.passes import Pass
+from fusefft.model.problem import SCALE, SOURCE, TARGET
 from fusefft.render import llvm_driver as driver
 from fusefft.render.llvm import ENTRY
-from fusefft.runtime.cpu import threads
 from fusefft.runtime.cpu.compiler import Code
 from fusefft.runtime.cpu.device import HostMemory
-from fusefft.runtime.device import Device, Stream
+from fusefft.runtime.cpu.threads import UNLIMITED, scratch, share
+from fusefft.runtime.device import Address, Device, Stream
 
 __all__ = ["describe", "launch_for"]
 
@@ -31,9 +32,7 @@ _THREAD_WORK = 60_000
 _CLAIM_WORK = 20_000
 _SIGNAL_WORK = 10_000_000
 
-_Driver = ctypes.CFUNCTYPE(
-    ctypes.c_int, *[ctypes.c_char_p] * 2, ctypes.c_int64, *[ctypes.c_void_p] * 2, ctypes.c_int64
-)
+_Driver = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 
 
 def launch_for(step: Pass, device: Device) -> Launch:
@@ -52,8 +51,9 @@ class CpuLaunch:
         self._routines = [_loaded(source, device) for source in blueprint.sources]
         self._driver = _loaded(driver.SOURCE, device)[1]
         self._run = _Driver(self._driver.address)
-        self._pick = itemgetter(*(name for name, _ in blueprint.values))
-        self._pack = struct.Struct("".join(letter for _, letter in blueprint.values)).pack
+        self._names, letters = zip(*blueprint.values, strict=True)
+        self._pick = itemgetter(*self._names)
+        self._pack = struct.Struct(driver.RUN_FORMAT + "".join(letters)).pack
         self._tables = HostMemory(len(blueprint.tables))
         self._tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
 
@@ -66,11 +66,12 @@ class CpuLaunch:
         for step, word in blueprint.table_words:
             steps[step][1][word] += self._tables.address
         words = driver.program_words(tiles, claims, blueprint.grid, len(blueprint.values), steps)
-        self._program = struct.pack(f"{len(words)}q", *words)
+        self._words = np.array(words, np.int64)
+        self._program = self._words.ctypes.data
 
     @property
     def table_bytes(self) -> int:
-        return self._tables.bytes.nbytes + len(self._program)
+        return self._tables.bytes.nbytes + self._words.nbytes
 
     def sources(self) -> list[str]:
         return [source for source, _ in self._routines]
@@ -78,12 +79,25 @@ class CpuLaunch:
     def explain(self) -> str:
         return self._explanation
 
+    def direct(self) -> Direct | None:
+        names = [SOURCE, TARGET, SCALE]
+        if self._most_threads > 1 or not self._is_brief or not set(self._names) <= set(names):
+            return None
+        pick = itemgetter(*map(names.index, self._names))
+        run, pack, program, nbytes = self._run, self._pack, self._program, self._scratch_bytes
+
+        def launch(given: tuple[Address, Address, float], stream: Stream) -> None:
+            run(pack(program, 1, scratch(nbytes).address, 0, UNLIMITED, *pick(given)))
+
+        return launch
+
     def __call__(self, values: Values, stream: Stream, workers: int) -> None:
-        packed = self._pack(*self._pick(values))
-        if self._is_brief and (workers == 1 or self._most_threads == 1):
-            scratch = threads.scratch(self._scratch_bytes)
-            self._run(self._program, packed, 1, scratch.address, None, threads.UNLIMITED)
+        count, given = min(workers, self._most_threads), self._pick(values)
+
+        def work(tile: int, counter: int, enough: int) -> int:
+            return int(self._run(self._pack(self._program, count, tile, counter, enough, *given)))
+
+        if self._is_brief and count == 1:
+            work(scratch(self._scratch_bytes).address, 0, UNLIMITED)
         else:
-            count = min(workers, self._most_threads)
-            work = partial(self._run, self._program, packed, count)
-            threads.share(work, self._scratch_bytes, count, self._tiles_between_signals)
+            share(work, self._scratch_bytes, count, self._tiles_between_signals)

@@ -21,7 +21,6 @@ class Executable:
 
     Attributes:
         regions: Each part of the workspace by name, with its offset in bytes.
-        direct: The whole of a run, if that is one GPU kernel with no scratch and no parameters.
     """
 
     problem: Problem
@@ -29,7 +28,6 @@ class Executable:
     launches: Sequence[Launch]
     regions: Sequence[tuple[str, int]]
     workspace_bytes: int
-    direct: Direct | None = None
 
     @property
     def passes(self) -> int:
@@ -46,6 +44,18 @@ class Executable:
         return "\n".join(
             f"pass {number}: {launch.explain()}" for number, launch in enumerate(self.launches, 1)
         )
+
+    def direct(self) -> Direct | None:
+        """The whole of a run, if it needs no scratch, no parameter and no second thread."""
+        launches = [direct for launch in self.launches if (direct := launch.direct())]
+        if self.regions or len(launches) < self.passes:
+            return None
+
+        def run(given: tuple[Address, Address, float], stream: Stream) -> None:
+            for launch in launches:
+                launch(given, stream)
+
+        return run if len(launches) > 1 else launches[0]
 
     def run(
         self, values: dict[str, Any], workspace: Address, stream: Stream, workers: int = 1

@@ -131,7 +131,6 @@ class GpuLaunch:
         return self._explanation
 
     def direct(self) -> Direct | None:
-        """The launch by position, for the smallest calls, if it needs nothing else."""
         names = [SOURCE, TARGET, SCALE, *self._constants]
         is_plain = self._first_tile is None and all(name in names for name in self._arguments)
         if not is_plain or len(self._arguments) < 2:

@@ -24,4 +24,7 @@ class Launch(Protocol):
 
     def explain(self) -> str: ...
 
+    def direct(self) -> Direct | None:
+        """The launch by position, for the smallest calls, if it needs nothing else."""
+
     def __call__(self, values: Values, stream: Stream, workers: int) -> None: ...

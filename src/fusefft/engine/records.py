@@ -102,7 +102,7 @@ def plan_from(text: bytes, problem: Problem, device: Device) -> Outline | None:
 
 
 def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> bytes:
-    """Returns the record's text. It is not stored in the place of one that a later release wrote."""
+    """Returns the record's text. It never replaces one that a later release wrote."""
     from fusefft.planning.choices import choices_of
 
     record = {

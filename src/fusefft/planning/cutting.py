@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from typing import Generic, TypeVar
@@ -12,7 +12,6 @@ from fusefft.algorithms.fourstep import natural_order
 from fusefft.ir.memory import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import (
-    Operation,
     Signal,
     Strides,
     is_anchor,
@@ -87,7 +86,10 @@ def cut(
     def extend(first: int, pieces: list[Piece[Way]], cost: float) -> None:
         """Longest passes first: they tend to win, and then bound the rest away unpriced."""
         for last in range(min(end, first + MOST_ANCHORS), first, -1):
-            step, rest = cuts.between(first, last), floor(cuts.between(last, end)) if last < end else 0
+            step, rest = (
+                cuts.between(first, last),
+                floor(cuts.between(last, end)) if last < end else 0,
+            )
             limit = min(reached.get(last, math.inf), reached[end] - rest)
             for piece in ways(step)[:1] if cost + floor(step) < limit else ():
                 if cost + piece.cost < limit:

@@ -6,6 +6,11 @@ A program is an array of 64-bit words:
     for each dimension of the grid of tiles, fastest first: its extent and its two strides,
     for each step: the routine's address, the count of its argument words, and those words.
 
+The driver's one argument, as each costs a call from Python a tenth of its time, is more words:
+
+    the program, the count of threads, this thread's scratch, the counter (zero for a private one),
+    how many tiles are enough before it returns, and the run's values.
+
 A thread keeps a frame of words that its routines read: zero, its scratch's address, where this
 tile and the next lie in the source and the target, the tile's coordinates, and the run's values,
 of which the first two are the source and the target. Threads claim tiles from a shared counter,
@@ -20,6 +25,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 ZERO_SLOT, SCRATCH_SLOT, TILE_SLOTS, NEXT_TILE_SLOTS, FIRST_COORDINATE_SLOT = 0, 1, 2, 4, 6
+RUN_FORMAT = "5q"
+"""The words before the run's values, for `struct`."""
 
 
 def program_words(
@@ -38,9 +45,9 @@ def program_words(
     return words
 
 
-def _word(name: str, array: str, index: int) -> str:
+def _word(name: str, array: str, index: int, kind: str = "i64") -> str:
     place = f"%{name}.at = getelementptr i64, ptr %{array}, i64 {index}"
-    return f"{place}\n  %{name} = load i64, ptr %{name}.at"
+    return f"{place}\n  %{name} = load {kind}, ptr %{name}.at"
 
 
 def _set(slot: int, value: str) -> str:
@@ -49,11 +56,15 @@ def _set(slot: int, value: str) -> str:
 
 
 SOURCE = f"""\
-; Claims tiles from `shared`, or from a counter of its own if that is null, until it has had `enough`.
 ; Returns whether tiles may be left.
-define i32 @routine(
-    ptr %program, ptr %values, i64 %threads, i64 %scratch, ptr %shared, i64 %enough) nounwind {{
+define i32 @routine(ptr %run) nounwind {{
 entry:
+  {_word("program", "run", 0, "ptr")}
+  {_word("threads", "run", 1)}
+  {_word("scratch", "run", 2)}
+  {_word("shared", "run", 3, "ptr")}
+  {_word("enough", "run", 4)}
+  %values = getelementptr i64, ptr %run, i64 5
   %own = alloca i64
   store i64 0, ptr %own
   %alone = icmp eq ptr %shared, null
@@ -81,7 +92,7 @@ copy:
   %value = phi i64 [0, %entry], [%next_value, %copy]
   %from = getelementptr i64, ptr %values, i64 %value
   %to = getelementptr i64, ptr %copies, i64 %value
-  %word = load i64, ptr %from, align 1
+  %word = load i64, ptr %from
   store i64 %word, ptr %to
   %next_value = add i64 %value, 1
   %more_values = icmp ult i64 %next_value, %count

@@ -14,7 +14,7 @@ from functools import partial
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Binding, Call, Program, Relative, coordinate
-from fusefft.codegen.cpu.radices import NEAR_BYTES, WORK_BYTES, Slots, Stages, radices_of
+from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, fetching
 from fusefft.codegen.cpu.transfers import (
@@ -33,7 +33,6 @@ from fusefft.ir.pair import Complex
 from fusefft.model.operations import Dim, Element, Index, Reader, Shape, Strides
 from fusefft.model.passes import Pass
 
-_FAR_BYTES = 512 << 10  # a tile that stays in or near the second-level cache
 _ROW_BYTES = 512  # of a tile of columns: each row costs a page's translation and two part lines
 _FEWEST_TILES = 16  # for threads to share
 _SLIGHT_ELEMENTS = 128
@@ -74,7 +73,7 @@ class Across:
         if pitches := [distance(side, self.lane_dim) for side in sides if self._has_columns(side)]:
             wide = int(_ROW_BYTES // (min(pitches) * lanes))
             shared = step.span.line_count // lanes // _FEWEST_TILES
-            wanted = max(wanted, 2, min(wide, max(shared, 4), _FAR_BYTES // self.group_bytes))
+            wanted = max(wanted, 2, min(wide, max(shared, 4), FAR_BYTES // self.group_bytes))
         # A last vector that steps back must share a tile with the one it overlaps, as the pass
         # may be in place. So it is the first tile that is short.
         least = 2 if self.extent % lanes and vectors > 1 else 1

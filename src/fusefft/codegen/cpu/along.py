@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from fusefft.codegen.cpu.across import by_closeness
 from fusefft.codegen.cpu.cases import by_cases
@@ -111,12 +112,14 @@ class Along:
         read = read_planes if number else source_reader(step)
         write = write_planes if number < len(self.transfers) - 1 else target_writer(step)
 
-        def build(start: Int, own: Int = lane(lanes)) -> list[Statement]:
+        def build(start: Int, own: Int) -> list[Statement]:
             return transfer.body(read, write, [self._index(transfer, start + own)], self.env)
 
         sweep = Sweep("position", lanes, transfer.domain[self.dim])
-        body = build(sweep.start)
-        if cases := by_cases(build, sweep.start, lanes, body):
+        vectors = partial(build, own=lane(lanes))
+        body = vectors(sweep.start)
+        if cases := by_cases(vectors, sweep.start, lanes, body):
+            # A vector that straddles two pieces is quicker lane by lane than gathered.
             own = variable("own_lane", 0, lanes - 1)
             cases = replace(cases, otherwise=[Loop(own, as_int(lanes), build(sweep.start, own))])
         loop = sweep.loop([cases] if cases else body)

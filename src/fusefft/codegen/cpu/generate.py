@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import sys
 from collections.abc import Sequence
 
 from fusefft.codegen.cpu.across import Across, by_closeness, distance
 from fusefft.codegen.cpu.along import Along
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.program import Axis, Call, Program, coordinate
-from fusefft.codegen.cpu.radices import NEAR_BYTES, rows_of
+from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, idling, line_effort, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
 from fusefft.ir.integer import Int, as_int
@@ -18,6 +20,12 @@ from fusefft.model.operations import Dft, Dim
 from fusefft.model.passes import Pass
 
 _STREAMED_VECTORS = 512
+
+# Nanoseconds on Zen 3, fitted to rows of random lengths: to start a line's Dft, and for a transfer
+# to move a complex vector, with what is added each time the tile doubles beyond the near cache.
+_STARTING_ALONG = 43
+_MOVING_ALONG = 1.2
+_MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
 
 
 def program_for(step: Pass, limits: Limits) -> Program:
@@ -40,17 +48,40 @@ def _lane_dimension(step: Pass, transfers: Sequence[Transfer], lanes: int) -> Di
     if len(moved) != 1:
         return None
     (dim,) = moved
-    if any(
-        transfer.domain.get(dim, 0) < lanes
-        or (transfer.dft and rows_of(transfer.dft.length, lanes, transfer.has_real_dft) is None)
-        for transfer in transfers
-    ):
-        return None
+    along = _effort_along(step, transfers, lanes, dim)
     wide = [line for line, extent in span.lines.items() if extent >= lanes]
     sides = step.load_strides, step.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
-    is_short = span.line_elements * 2 * lanes * step.precision.size <= NEAR_BYTES // 2
-    return None if has_columns or (wide and is_short) else dim
+    return dim if not has_columns and along < _effort_across(step, transfers, lanes) else None
+
+
+def _effort_along(step: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> float:
+    """Roughly a line's nanoseconds; infinite if it cannot fill the lanes."""
+    total = 0.0
+    for transfer in transfers:
+        if transfer.domain.get(dim, 0) < lanes:
+            return math.inf
+        if transfer.mix or any(each.dims for each in (*transfer.pulls, *transfer.pushes)):
+            total += _MOVING_ALONG * step.span.line_elements / lanes
+        if dft := transfer.dft:
+            rows = rows_of(dft.length, lanes, transfer.has_real_dft)
+            if rows is None:
+                return math.inf
+            each = line_effort(rows, dft.length // rows, lanes, transfer.has_real_dft)
+            total += _STARTING_ALONG + each * dft.length / lanes
+    return total
+
+
+def _effort_across(step: Pass, transfers: Sequence[Transfer], lanes: int) -> float:
+    """The same; for a line that is too long, more than any line takes alone."""
+    span = step.span
+    group_bytes = span.line_elements * 2 * lanes * step.precision.size
+    if group_bytes > FAR_BYTES:
+        return sys.float_info.max
+    moving = _MOVING_ACROSS + _PER_DOUBLING * max(0, math.log2(group_bytes / NEAR_BYTES))
+    total = moving * span.line_elements * len(transfers)
+    total += sum(transfer.effort * transfer.dft.length for transfer in transfers if transfer.dft)
+    return total / lanes * idling(max(span.lines.values(), default=1), lanes)
 
 
 def _streamed(step: Pass, transfer: Transfer, lanes: int) -> Program:

@@ -19,6 +19,9 @@ from fusefft.ir.memory import Scalar
 NEAR_BYTES = 16 << 10
 """Data that stays in the first-level cache, with room left for tables and streams."""
 
+FAR_BYTES = 512 << 10
+"""Data that stays in the second-level cache, or just beyond it."""
+
 WORK_BYTES = (16 << 10) + 320
 """The start of the scratch, where a prime stage keeps one butterfly's vectors."""
 

@@ -105,6 +105,10 @@ class _Template:
         position = row * COLUMNS + _COLUMN + lane(self.lanes)
         return Complex(*(load_real(self.buffer("data"), at) for at in self.parts(form, position)))
 
+    def put_element(self, form: Form, position: Int, value: Complex) -> list[Write]:
+        parts = zip(self.parts(form, position), (value.real, value.imag), strict=True)
+        return [Write(self.buffer("data"), *part) for part in parts]
+
     def turned(self, group: Int, rows: Sequence[Complex]) -> Stores:
         """Makes `rows` the lanes of a group, and the present lanes its elements."""
         place = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
@@ -250,11 +254,7 @@ class Exit(Butterflies):
                 placed.append((position, value * GAIN if self.is_scaled else value))
             if self.is_real and r >= self.radix // 2:
                 placed.append((length - position, value.conjugate()))
-        writes = [
-            [Write(self.buffer("data"), at, part)]
-            for position, value in placed
-            for at, part in zip(self.parts(self.form, position), (value.real, value.imag), strict=True)
-        ]
+        writes = [self.put_element(self.form, *each) for each in placed]
         places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), stores(writes)])
         groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), places])
         return self.finish(groups)

@@ -71,6 +71,12 @@ class Transfer:
     def transformed(self) -> Signal:
         return self.dft.after(self.result) if self.dft else self.result
 
+    @property
+    def effort(self) -> float:
+        """Roughly the nanoseconds that the Dft's stages spend on a complex vector."""
+        stages = effort(radices_of(self.dft.length)) if self.dft else 0
+        return stages / 2 if self.has_real_dft else stages
+
     def outputs(self, read: Reader, index: Index, env: Environment) -> list[list[Element]]:
         """What one point of the domain writes, in turns: a later turn overrides an earlier."""
         if self.mix is None:
@@ -122,10 +128,7 @@ def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transf
 
 def work_of(transfers: Sequence[Transfer]) -> int:
     """Roughly the nanoseconds that a complex vector takes."""
-    stages = sum(
-        effort(radices_of(t.dft.length)) / (2 if t.has_real_dft else 1) for t in transfers if t.dft
-    )
-    return 2 * len(transfers) + round(stages)
+    return round(sum(2 + transfer.effort for transfer in transfers))
 
 
 def source_reader(step: Pass) -> Reader:
