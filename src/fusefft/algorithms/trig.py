@@ -4,7 +4,9 @@ Type I: the real DFT of the even or odd extension.
 DCT-II (Makhoul): put the even samples first and the odd ones after them backwards, take the real
     DFT V, and then y[k] - i y[n-k] = 2 w(4n)^k V[k]. DCT-III runs that backwards.
 DCT-IV, even n: with t[j] = (x[2j] + i x[n-1-2j]) w(8n)^(4j+1) and T its DFT,
-    y[2k] - i y[n-1-2k] = 2 w(2n)^k T[k]. For odd n it is the odd bins of a padded DCT-II.
+    y[2k] - i y[n-1-2k] = 2 w(2n)^k T[k].
+DCT-IV, odd n: continue x as its cosines do, take every fourth sample, and with S their real DFT,
+    y[k] - i y[n-1-k] = 2 w(8n)^(2k+1) S[2k+1].
 DST-II, III and IV: the DCT between a reversal and alternating signs.
 """
 
@@ -17,8 +19,8 @@ from typing import Protocol
 
 from fusefft.algorithms.elementwise import RealPart
 from fusefft.algorithms.roots import Roots
-from fusefft.algorithms.windows import Crop, Resize
-from fusefft.ir.integer import Int, as_int
+from fusefft.algorithms.windows import Crop
+from fusefft.ir.integer import Int, as_int, select_int
 from fusefft.ir.pair import NOTHING, Complex, select
 from fusefft.ir.real import select_real
 from fusefft.model.operations import (
@@ -198,13 +200,35 @@ class UnpairEnds(Scatter):
 
 
 @dataclass(frozen=True)
-class KeepOdd(Scatter):
+class EveryFourth(Gather):
+    """Of x, -x backwards, -x, x backwards."""
+
+    length: int
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        position = (index[self.dim] * 4).reflect(4 * self.length - 1)
+        value = read({**index, self.dim: position.reflect(2 * self.length - 1)})
+        return select(position < self.length, value, -value)
+
+
+@dataclass(frozen=True)
+class FromOddBins(Scatter):
+    """An even bin stands for its mirror image, which is odd."""
+
+    length: int
+
     def after(self, signal: Signal) -> Signal:
-        return self.resized(signal, signal.shape[self.dim] // 2)
+        return self.resized(signal, self.length, False)
 
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
-        position, parity = divmod(index[self.dim], 2)
-        return [Element({**index, self.dim: position}, value, parity.equals(1))]
+        (half, parity), length = divmod(index[self.dim], 2), self.length
+        k = select_int(parity.equals(1), half, length // 2 - half)
+        value = select(parity.equals(1), value, value.conjugate())
+        value *= Roots(8 * length, length // 2 + 1, 2, 1).at(k, env) * 2.0
+        return [
+            Element({**index, self.dim: k}, Complex(value.real)),
+            Element({**index, self.dim: length - 1 - k}, Complex(-value.imag), index[self.dim] > 0),
+        ]
 
 
 @dataclass(frozen=True)
@@ -253,7 +277,7 @@ def cosine(dim: Dim, length: int, kind: int, orthogonalize: bool, dfts: Dfts) ->
         return [*weigh(up, 0), FromCosines(dim, length), *samples]
     if length % 2 == 0:
         return [PairEnds(dim, length), *dfts.complex(dim, length // 2), UnpairEnds(dim, length)]
-    return [Resize(dim, length, 2 * length), *cosine(dim, 2 * length, 2, False, dfts), KeepOdd(dim)]
+    return [EveryFourth(dim, length), *dfts.real(dim, length), FromOddBins(dim, length)]
 
 
 def sine(dim: Dim, length: int, kind: int, orthogonalize: bool, dfts: Dfts) -> list[Operation]:

@@ -69,7 +69,10 @@ class Frame:
         else:
             axes.sort(key=lambda axis: abs(strides[axis.dim]))
         self.axes = axes[len(axes) - turn :] + axes[: len(axes) - turn]
-        self.contiguous = frozenset(_fastest(self.source)) & frozenset(_fastest(self.target))
+
+    def close_dims(self, nbytes: int) -> frozenset[Dim]:
+        """Those whose neighbours are the closest of all, or within `nbytes`, on both sides."""
+        return _close(self.source, nbytes) & _close(self.target, nbytes)
 
     def chain(self, recipes: Recipes) -> list[Operation]:
         problem = self.problem
@@ -193,9 +196,8 @@ def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
     return Port(name, (*(f"x{axis}" for axis in extents), UNIT), layout)
 
 
-def _fastest(port: Port) -> list[Dim]:
-    """The dimensions that no other one beats for closeness in memory."""
+def _close(port: Port, nbytes: int) -> frozenset[Dim]:
     shape = port.signal.shape
     steps = {dim: abs(step) for dim, step in port.byte_strides.items() if shape[dim] > 1 and step}
-    least = min(steps.values(), default=0)
-    return [dim for dim in shape if steps.get(dim, 0) <= least]
+    limit = max(nbytes, min(steps.values(), default=0))
+    return frozenset(dim for dim in shape if steps.get(dim, 0) <= limit)

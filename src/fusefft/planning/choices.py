@@ -24,8 +24,8 @@ from fusefft.planning.gpu import queues
 from fusefft.planning.gpu.cost import estimate
 from fusefft.planning.gpu.rates import fitted_rates
 from fusefft.planning.gpu.schedules import trial_of
-from fusefft.planning.outline import Outline, policy_for, settle, whole_pass
-from fusefft.planning.recipes import Method, Recipes
+from fusefft.planning.outline import Outline, policy_for, recipes_for, settle, whole_pass
+from fusefft.planning.recipes import Method, Question
 
 Data = Mapping[str, Any]
 
@@ -77,15 +77,14 @@ def _require(holds: object, what: str) -> None:
 
 def _replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
     frame, policy = Frame(problem, data["turn"]), policy_for(problem, limits)
-    decisions = {}
+    decisions: dict[Question, Method] = {}
+    recipes = recipes_for(frame, policy, decisions)
     for entry in data["methods"]:
-        question = Recipes(policy, frame.contiguous, {}).question(
-            entry["dim"], entry["length"], entry["real"]
-        )
+        question = recipes.question(entry["dim"], entry["length"], entry["real"])
         decisions[question] = Method(entry["method"], entry["size"])
         _require(decisions[question].answers(question), "methods")
         _require(not limits.is_cpu or entry["method"] != "rader", "methods")
-    whole = whole_pass(frame, Recipes(policy, frame.contiguous, decisions))
+    whole = whole_pass(frame, recipes)
     counts = [entry["anchors"] for entry in data["passes"]]
     if sum(counts) > sum(map(is_anchor, whole.operations)):
         counts.pop()  # the final copy, which settling adds again

@@ -18,6 +18,9 @@ from fusefft.planning.recipes import DIRECT, Method, Question
 
 LARGEST_PRIME = 127
 
+CLOSE_BYTES = 24
+"""A long line whose elements are this close, as in a few interleaved channels, is taken alone."""
+
 _TINY = 64  # elements of a line that is taken whole, even with every lane but one idle
 _IDLE_PRODUCTS = 20_000  # of a prime stage, that may leave lanes idle for a few microseconds
 _WHOLE_VECTORS = 16  # lengths that are multiples of this leave no lane idle, at any width

@@ -63,7 +63,7 @@ class Recipes:
     """Builds chains from the `decisions` made so far, and notes the `options` it met.
 
     Attributes:
-        contiguous: The dimensions along which neighbours are next to each other in memory.
+        contiguous: The dimensions along which neighbours are close in memory.
     """
 
     policy: Methods

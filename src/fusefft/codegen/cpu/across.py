@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.lines import by_closeness, distance
 from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Binding, Call, Program, Relative, coordinate
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, WORK_BYTES, Slots, Stages, radices_of
@@ -39,14 +40,8 @@ _SLIGHT_ELEMENTS = 128
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
 
 
-def distance(strides: Strides, dim: Dim) -> float:
-    """Between neighbours; infinite along a dimension that is not in memory, or is broadcast."""
-    return strides.get(dim) or math.inf
-
-
-def by_closeness(step: Pass, dims: Sequence[Dim]) -> list[Dim]:
-    sides = step.load_strides, step.store_strides
-    return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
+def group_bytes(step: Pass, lanes: int) -> int:
+    return step.span.line_elements * 2 * lanes * step.precision.size
 
 
 class Across:
@@ -56,9 +51,9 @@ class Across:
         self.lines = lines = step.span.lines
         dims = by_closeness(step, [dim for dim in lines if lines[dim] > 1])
         self.lane_dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
-        self.others = [dim for dim in dims if dim != self.lane_dim]
+        self.grid_dims = dims or [self.lane_dim]
         self.extent = lines.get(self.lane_dim, 1)
-        self.group_bytes = step.span.line_elements * 2 * lanes * step.precision.size
+        self.group_bytes = group_bytes(step, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
         self.is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
@@ -80,7 +75,8 @@ class Across:
         self.tiles = -(-vectors // max(wanted, least))
         self.groups = -(-vectors // self.tiles)
         self.missing_groups = self.tiles * self.groups - vectors
-        end = (coordinate(0, self.tiles) + 1) * self.groups - self.missing_groups
+        tile = coordinate(self.grid_dims.index(self.lane_dim), self.tiles)
+        end = (tile + 1) * self.groups - self.missing_groups
         self.first_group = Int.make("max", (end - self.groups, as_int(0)))
         self.group_count = end - self.first_group
         self.group = variable("group", 0, self.groups - 1)
@@ -108,8 +104,12 @@ class Across:
                 notes.append(f"radices {'x'.join(map(str, radices))}")
         sides = sides_of(step)
         across = [side.strides.get(self.lane_dim, 0) * self.lanes for side in sides]
-        grid = [Axis(self.tiles, *(stride * self.groups for stride in across))]
-        grid += [Axis(self.lines[d], *(side.strides[d] for side in sides)) for d in self.others]
+        grid = [
+            Axis(self.tiles, *(stride * self.groups for stride in across))
+            if dim == self.lane_dim
+            else Axis(self.lines[dim], *(side.strides[dim] for side in sides))
+            for dim in self.grid_dims
+        ]
         shift = [-stride * self.missing_groups for stride in across]
         return Program(
             grid,
@@ -193,7 +193,9 @@ class Across:
         """For one group of lines, and one step of the first sweep."""
         index = dict.fromkeys(transfer.domain, as_int(0))
         index.update({dim: sweep.start for dim, sweep in sweeps.items()})
-        index.update({d: coordinate(axis, self.lines[d]) for axis, d in enumerate(self.others, 1)})
+        for axis, dim in enumerate(self.grid_dims):
+            if dim != self.lane_dim:
+                index[dim] = coordinate(axis, self.lines[dim])
         wide = next((dim for dim, sweep in sweeps.items() if sweep.step > 1), None)
 
         def build(line: Int, position: Int | None = None) -> list[Statement]:

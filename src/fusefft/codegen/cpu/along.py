@@ -11,9 +11,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from fusefft.codegen.cpu.across import by_closeness
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.line_dft import Line, LineDft
+from fusefft.codegen.cpu.lines import by_closeness
 from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.program import (
     SCRATCH,

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Sequence
 
-from fusefft.codegen.cpu.across import Across, by_closeness, distance
+from fusefft.codegen.cpu.across import Across, group_bytes
 from fusefft.codegen.cpu.along import Along
 from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.lines import by_closeness, distance, with_merged_lines
 from fusefft.codegen.cpu.program import Axis, Call, Program, coordinate
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, idling, line_effort, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
@@ -29,6 +29,7 @@ _MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
 
 
 def program_for(step: Pass, limits: Limits) -> Program:
+    step = with_merged_lines(step)
     lanes, span = limits.vector_bytes // step.precision.size, step.span
     transfers = transfers_of(step.source.signal, step.operations)
     if len(transfers) == 1:
@@ -36,22 +37,26 @@ def program_for(step: Pass, limits: Limits) -> Program:
             return _streamed(step, transfers[0], lanes)
         resting = [*span.loading, *span.core, Dft("", 1), *span.storing]
         transfers = transfers_of(step.source.signal, resting)
-    if dim := _lane_dimension(step, transfers, lanes):
+    if dim := _lane_dimension(step, transfers, lanes, limits):
         return Along(step, transfers, lanes, dim).program()
     return Across(step, transfers, lanes).program()
 
 
-def _lane_dimension(step: Pass, transfers: Sequence[Transfer], lanes: int) -> Dim | None:
+def _lane_dimension(
+    step: Pass, transfers: Sequence[Transfer], lanes: int, limits: Limits
+) -> Dim | None:
     """The dimension of a line that is best done alone, if it can be."""
     span = step.span
     moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
     if len(moved) != 1:
         return None
     (dim,) = moved
-    along = _effort_along(step, transfers, lanes, dim)
     wide = [line for line, extent in span.lines.items() if extent >= lanes]
     sides = step.load_strides, step.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
+    along = _effort_along(step, transfers, lanes, dim)
+    if group_bytes(step, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
+        return dim if along < math.inf else None
     return dim if not has_columns and along < _effort_across(step, transfers, lanes) else None
 
 
@@ -73,12 +78,10 @@ def _effort_along(step: Pass, transfers: Sequence[Transfer], lanes: int, dim: Di
 
 
 def _effort_across(step: Pass, transfers: Sequence[Transfer], lanes: int) -> float:
-    """The same; for a line that is too long, more than any line takes alone."""
+    """Roughly a line's nanoseconds."""
     span = step.span
-    group_bytes = span.line_elements * 2 * lanes * step.precision.size
-    if group_bytes > FAR_BYTES:
-        return sys.float_info.max
-    moving = _MOVING_ACROSS + _PER_DOUBLING * max(0, math.log2(group_bytes / NEAR_BYTES))
+    doublings = max(0, math.log2(group_bytes(step, lanes) / NEAR_BYTES))
+    moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
     total = moving * span.line_elements * len(transfers)
     total += sum(transfer.effort * transfer.dft.length for transfer in transfers if transfer.dft)
     return total / lanes * idling(max(span.lines.values(), default=1), lanes)

@@ -1,0 +1,52 @@
+"""Which lines of a pass lie together in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, replace
+from itertools import permutations
+
+from fusefft.model.operations import Dim, Operation, Strides
+from fusefft.model.passes import Pass, Port
+
+
+def distance(strides: Strides, dim: Dim) -> float:
+    """Between neighbours; infinite along a dimension that is not in memory, or is broadcast."""
+    return strides.get(dim) or math.inf
+
+
+def by_closeness(step: Pass, dims: Sequence[Dim]) -> list[Dim]:
+    sides = step.load_strides, step.store_strides
+    return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
+
+
+def with_merged_lines(step: Pass) -> Pass:
+    """Lanes run along one dimension, so two that follow each other in memory are better one."""
+    named = set(_named(step.operations))
+    free = [dim for dim, extent in step.span.lines.items() if extent > 1 and dim not in named]
+    for inner, outer in permutations(free, 2):
+        source, target = (_merged(port, inner, outer) for port in (step.source, step.target))
+        if source and target:
+            return with_merged_lines(replace(step, source=source, target=target))
+    return step
+
+
+def _named(part: object) -> Iterator[Dim]:
+    """An operation can tell apart only the lines along a dimension whose name it holds."""
+    if isinstance(part, str):
+        yield part
+    elif isinstance(part, Operation):
+        yield from _named(tuple(getattr(part, field.name) for field in fields(part)))
+    elif isinstance(part, tuple):
+        for each in part:
+            yield from _named(each)
+
+
+def _merged(port: Port, inner: Dim, outer: Dim) -> Port | None:
+    near, far = port.dims.index(inner), port.dims.index(outer)
+    shape = list(port.layout.shape)
+    if any(each.strides[far] != each.strides[near] * shape[near] for each in port.layout.planes):
+        return None
+    shape[near], shape[far] = shape[near] * shape[far], 1
+    return replace(port, layout=replace(port.layout, shape=tuple(shape)))
