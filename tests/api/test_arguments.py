@@ -283,7 +283,7 @@ def test_workers(monkeypatch):
     counts, run = [], launch.__call__
     monkeypatch.setattr(launch, "__call__", lambda *a: counts.append(a[-1]) or run(*a))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    x, cores = random_array((65, 256), "c8"), default_workers()
+    x, cores = random_array((1024, 256), "c8"), default_workers()
     assert cores == len(os.sched_getaffinity(0))
     results = [fusefft.fft(x, workers=workers) for workers in (None, 1, 3, -1, None)]
     monkeypatch.setenv("OMP_NUM_THREADS", "1,4")

@@ -132,6 +132,7 @@ class Insisting:
 
     policy: object
     prime: int
+    limits = TINY_GPU
 
     def methods(self, question):
         wanted = Method("rader"), Method("split", self.prime)

@@ -17,6 +17,10 @@ LAYOUTS = {
     "columns": ((30, 37), (0,)),
     "along a line": ((2, 1024), (1,)),
     "along a line, with no factor that fills a vector": ((2, 1155), (1,)),
+    "odd rows": ((37, 105), (1,)),
+    "long columns, fetched a few rows ahead": ((400, 700), (0,)),
+    "interleaved channels": ((2025, 3), (0,)),
+    "lines that merge": ((15, 5, 7), (0, 1, 2)),
 }
 
 
@@ -41,8 +45,8 @@ def test_each_vector_width(width, dtype):
     device, lanes = processor(width), width // np.dtype(dtype).itemsize
     assert f"{lanes} lanes across" in check(device, "rfft", (37, 20), (1,), dtype=dtype)
     assert f"{lanes} lanes across" in check(device, "dct3", (26, 37), (0,), dtype=dtype)
-    assert f"{lanes} lanes along" in check(device, "ifft", (2, 1024), (1,), dtype=dtype)
-    assert f"{lanes} lanes along" in check(device, "dct2", (2, 2 * 25 * 27), (1,), dtype=dtype)
+    assert f"{lanes} lanes along" in check(device, "ifft", (1, 1024), (1,), dtype=dtype)
+    assert f"{lanes} lanes along" in check(device, "dct2", (1, 2 * 25 * 27), (1,), dtype=dtype)
 
 
 @pytest.mark.full
@@ -97,7 +101,29 @@ def test_a_prime_as_first_and_as_later_stage(prime, dtype):
     assert_within(fusefft.fft(x, axis=0), reference("fft", x, axis=0), gate(dtype, [prime**2]))
 
 
-@pytest.mark.parametrize("shape", [(300, 512), (515, 301), (40, 50, 70)])
+@pytest.mark.parametrize(
+    "shape", [(1400, 3), (300, 15), (40, 127), (16, 17 * 19), (1, 23 * 29 * 9), (1, 11**4)]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_odd_real_lines_take_half_stages_both_ways(shape, dtype):
+    x, length = random_array(shape, dtype), shape[1]
+    assert f"real dft {length}" in fusefft.plan(fusefft.rfft, x).explain()
+    spectrum = fusefft.rfft(x)
+    assert_within(spectrum, reference("rfft", x), gate(dtype, [length]))
+    spectrum = random_array(spectrum.shape, spectrum.dtype)
+    expected = reference("irfft", spectrum, n=length)
+    assert_within(fusefft.irfft(spectrum, length), expected, gate(dtype, [length]))
+
+
+def test_lines_merge_only_where_no_operation_tells_them_apart():
+    x = random_array((20, 5, 7), np.complex64)
+    assert "35 lines a tile" in fusefft.plan(fusefft.fftn, x).explain()
+    shaped = fusefft.fftn(x, store=lambda z, index: z * (1 + index[1] + 5 * index[2]))
+    expected = reference("fftn", x) * (1 + np.arange(35).reshape(7, 5).T)
+    assert_within(shaped, expected, gate(x.dtype, x.shape))
+
+
+@pytest.mark.parametrize("shape", [(300, 512), (515, 301), (40, 50, 70), (600, 700)])
 def test_looking_ahead_in_place(shape):
     x = random_array(shape, np.complex64)
     expected = reference("fftn", x)
@@ -125,6 +151,7 @@ for name, dtype, shape, axis, step in [
     ("fft", "F", (37, 30), 1, 1), ("fft", "F", (30, 37), 0, -1), ("fft", "F", (1155,), 0, 1),
     ("fft", "f", (2047,), 0, 2), ("rfft", "f", (3070,), 0, -3), ("dct", "f", (1024,), 0, 1),
     ("irfft", "D", (513,), 0, 1), ("fft", "D", (521,), 0, 1), ("idst", "d", (37, 30), 1, 1),
+    ("rfft", "f", (1155,), 0, 1), ("rfft", "d", (37, 45), 1, 1), ("fft", "D", (400, 301), 0, 1),
 ]:
     values = np.random.default_rng(0).random(shape).astype(dtype)
     expected = getattr(scipy.fft, name)(values[..., ::step], axis=axis)
@@ -145,4 +172,4 @@ def test_a_large_prime_factor_is_convolved_apart(name):
 
 
 def test_a_long_convolution_in_columns_is_not_one_tile():
-    assert "pass 2" in check(processor(None, 1 << 16), "fft", (2003, 2), (0,))
+    assert "pass 2" in check(processor(None, 1 << 16), "fft", (2003, 5), (0,))

@@ -13,7 +13,15 @@ from functools import partial
 
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.lines import by_closeness, distance
-from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
+from fusefft.codegen.cpu.lookahead import (
+    LARGEST_FETCHED_COLUMNS,
+    ROWS_AHEAD,
+    fetching_point,
+    is_cached,
+    itinerary_boxes,
+    looking_ahead,
+    sides_of,
+)
 from fusefft.codegen.cpu.program import SCRATCH, Axis, Binding, Call, Program, Relative, coordinate
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
@@ -36,6 +44,7 @@ from fusefft.model.passes import Pass
 
 _ROW_BYTES = 512  # of a tile of columns: each row costs a page's translation and two part lines
 _FEWEST_TILES = 16  # for threads to share
+_PADDED_BYTES = 4096  # groups this long could all fall into the same sets of the cache
 _SLIGHT_ELEMENTS = 128
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
 
@@ -53,7 +62,6 @@ class Across:
         self.lane_dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
         self.grid_dims = dims or [self.lane_dim]
         self.extent = lines.get(self.lane_dim, 1)
-        self.group_bytes = group_bytes(step, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
         self.is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
@@ -62,17 +70,14 @@ class Across:
         self.lane = one_lane if self.is_scalar else lane(lanes)
         self.line = variable("line", 0, max(0, self.extent - lanes))
 
-        vectors = -(-self.extent // lanes)
-        wanted = max(1, NEAR_BYTES // self.group_bytes)
         sides = step.load_strides, step.store_strides
-        if pitches := [distance(side, self.lane_dim) for side in sides if self._has_columns(side)]:
-            wide = int(_ROW_BYTES // (min(pitches) * lanes))
-            shared = step.span.line_count // lanes // _FEWEST_TILES
-            wanted = max(wanted, 2, min(wide, max(shared, 4), FAR_BYTES // self.group_bytes))
-        # A last vector that steps back must share a tile with the one it overlaps, as the pass
-        # may be in place. So it is the first tile that is short.
-        least = 2 if self.extent % lanes and vectors > 1 else 1
-        self.tiles = -(-vectors // max(wanted, least))
+        pitches = [distance(side, self.lane_dim) for side in sides if self._has_columns(side)]
+        self.vector_bytes = 2 * lanes * step.precision.size
+        self.padding = int(bool(pitches) and group_bytes(step, lanes) >= _PADDED_BYTES)
+        self.group_bytes = group_bytes(step, lanes) + self.padding * self.vector_bytes
+
+        vectors = -(-self.extent // lanes)
+        self.tiles = -(-vectors // self._wanted_groups(pitches))
         self.groups = -(-vectors // self.tiles)
         self.missing_groups = self.tiles * self.groups - vectors
         tile = coordinate(self.grid_dims.index(self.lane_dim), self.tiles)
@@ -81,7 +86,23 @@ class Across:
         self.group_count = end - self.first_group
         self.group = variable("group", 0, self.groups - 1)
         self.tile_lines = min(self.groups * lanes, self.extent)
-        self.ahead = itinerary_boxes(step, {self.lane_dim: self.tile_lines})
+
+        is_large = self.groups * self.group_bytes > LARGEST_FETCHED_COLUMNS
+        self.fetches_rows = bool(pitches) and is_large and not is_cached(step)
+        tile_shape = {self.lane_dim: self.tile_lines}
+        self.ahead = None if self.fetches_rows else itinerary_boxes(step, tile_shape)
+
+    def _wanted_groups(self, pitches: Sequence[float]) -> int:
+        """`pitches` are the bytes from lane to lane, on each side that has columns."""
+        nbytes = group_bytes(self.step, self.lanes)
+        wanted = NEAR_BYTES // nbytes
+        if pitches:
+            wide = int(_ROW_BYTES // (min(pitches) * self.lanes))
+            shared = max(4, self.step.span.line_count // self.lanes // _FEWEST_TILES)
+            wanted = max(wanted, 2, min(wide, shared, FAR_BYTES // nbytes))
+        # A last vector that steps back must share a tile with the one it overlaps, as the pass
+        # may be in place. So it is the first tile that is short.
+        return max(wanted, 2 if self.extent % self.lanes else 1)
 
     def _has_columns(self, strides: Strides) -> bool:
         """Whether lanes are closer in memory than a line's own elements."""
@@ -97,11 +118,8 @@ class Across:
             )
             calls.append(self._call(number, {"read": read, "written": written}))
             if dft := transfer.dft:
-                radices = radices_of(dft.length)
-                blocks = self.groups * math.prod(self._order(transfer).values()) // dft.length
-                stages = Stages(step.precision, self.lanes, radices, transfer.has_real_dft)
-                calls += stages.calls(blocks, written.addend)
-                notes.append(f"radices {'x'.join(map(str, radices))}")
+                calls += self._stage_calls(transfer, dft.length, written.addend)
+                notes.append(f"radices {'x'.join(map(str, radices_of(dft.length)))}")
         sides = sides_of(step)
         across = [side.strides.get(self.lane_dim, 0) * self.lanes for side in sides]
         grid = [
@@ -121,6 +139,15 @@ class Across:
             ),
         )
 
+    def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[Call]:
+        stages = Stages(self.step.precision, self.lanes, radices_of(length), transfer.has_real_dft)
+        vectors = math.prod(self._order(transfer).values())
+        if not self.padding:
+            return stages.calls(self.groups * vectors // length, offset)
+        pitch = (vectors + self.padding) * self.vector_bytes
+        starts = range(offset, offset + self.groups * pitch, pitch)
+        return [call for start in starts for call in stages.calls(vectors // length, start)]
+
     def _order(self, transfer: Transfer) -> Shape:
         """The dimensions of the tile that a transfer writes, slowest first."""
         shape, last = transfer.result.shape, transfer.dft.dim if transfer.dft else None
@@ -131,6 +158,7 @@ class Across:
         place = self.group
         for dim, extent in order.items():
             place = place * extent + index[dim]
+        place += self.group * self.padding
         return place * (2 * self.lanes) + self.lane
 
     def _reader(self, filler: Transfer) -> Reader:
@@ -181,21 +209,31 @@ class Across:
         sweeps = {d: Sweep(f"position{n}", steps[d], domain[d]) for n, d in enumerate(dims)}
 
         body = self._body(transfer, read, write, sweeps)
+        if has_columns and sweeps and self.fetches_rows:
+            row = self._index(transfer, sweeps)
+            row[dims[0]] += ROWS_AHEAD
+            row[self.lane_dim] = self.line
+            body = [*fetching_point(step, transfer, row, is_first, self.env), *body]
         loops, rounds = self._loops(body, list(sweeps.values()), has_columns)
         routine = Routine(
             step.precision, self.lanes, loops, lifts_constants=True, is_slight=self.is_slight
         )
         return Call(routine, bindings, rounds)
 
-    def _body(
-        self, transfer: Transfer, read: Reader, write: Writer, sweeps: Mapping[Dim, Sweep]
-    ) -> list[Statement]:
-        """For one group of lines, and one step of the first sweep."""
+    def _index(self, transfer: Transfer, sweeps: Mapping[Dim, Sweep]) -> dict[Dim, Int]:
+        """Where the loops stand, but for the lane's own dimension."""
         index = dict.fromkeys(transfer.domain, as_int(0))
         index.update({dim: sweep.start for dim, sweep in sweeps.items()})
         for axis, dim in enumerate(self.grid_dims):
             if dim != self.lane_dim:
                 index[dim] = coordinate(axis, self.lines[dim])
+        return index
+
+    def _body(
+        self, transfer: Transfer, read: Reader, write: Writer, sweeps: Mapping[Dim, Sweep]
+    ) -> list[Statement]:
+        """For one group of lines, and one step of the first sweep."""
+        index = self._index(transfer, sweeps)
         wide = next((dim for dim, sweep in sweeps.items() if sweep.step > 1), None)
 
         def build(line: Int, position: Int | None = None) -> list[Statement]:

@@ -3,6 +3,9 @@
 A tile is loaded in a burst, worked on in cache, and stored in a burst, so memory and arithmetic
 would take turns. Instead every round of a loop asks for a few cache lines of the next tile's source
 and target. A table says which, so one routine serves rows, columns and any other shape of tile.
+
+A large tile of columns would be gone again before its turn, with the translations of its many
+pages. There the transfers fetch for themselves, a few rows ahead.
 """
 
 from __future__ import annotations
@@ -15,11 +18,18 @@ from typing import NamedTuple
 import numpy as np
 
 from fusefft.algorithms.roots import Array
+from fusefft.codegen import memory
 from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET, Binding, Call, Relative
 from fusefft.codegen.cpu.stages import Butterflies, fetches
+from fusefft.codegen.cpu.transfers import Transfer
+from fusefft.ir.loops import Prefetch, Statement
 from fusefft.ir.memory import Scalar
-from fusefft.model.operations import Dim, Shape, Strides
+from fusefft.ir.pair import NOTHING, Complex
+from fusefft.model.operations import Dim, Environment, Index, Shape, Strides
 from fusefft.model.passes import Pass
+
+LARGEST_FETCHED_COLUMNS = 160 << 10
+ROWS_AHEAD = 6
 
 _CACHE_LINE = 64
 _CACHED_BYTES = 1 << 20  # a pass this small finds its data near anyway
@@ -88,9 +98,33 @@ class Itinerary:
         return table.ravel()
 
 
+def is_cached(step: Pass) -> bool:
+    return step.source.layout.nbytes + step.target.layout.nbytes <= _CACHED_BYTES
+
+
+def fetching_point(
+    step: Pass, transfer: Transfer, point: Index, is_source: bool, env: Environment
+) -> list[Statement]:
+    """Asks for what a transfer will read of the source at `point`, or write of the target."""
+    read: list[Index] = []
+
+    def note(index: Index) -> Complex:
+        read.append(index)
+        return NOTHING
+
+    written = [element.at for turn in transfer.outputs(note, point, env) for element in turn]
+    port, indices = (step.source, read) if is_source else (step.target, written)
+    places = [
+        memory.places(port.name, port.layout, [index[dim] for dim in port.dims])[plane]
+        for index in indices
+        for plane in range(len(port.layout.planes))
+    ]
+    return [Prefetch(*place) for place in dict.fromkeys(places)]
+
+
 def itinerary_boxes(step: Pass, tile: Mapping[Dim, int]) -> tuple[Box, Box] | None:
     """What to fetch for a tile of so many lines; None if fetching would not pay."""
-    if step.source.layout.nbytes + step.target.layout.nbytes <= _CACHED_BYTES:
+    if is_cached(step):
         return None
     source, target = (side.box(step.span.lines, tile) for side in sides_of(step))
     if step.span.line_count == 1 or max(map(_line_count, (source, target))) > _LARGEST_TILE_LINES:
