@@ -8,8 +8,8 @@ from bisect import bisect
 
 from fusefft.algorithms.factors import prime_factors, smooth_numbers
 from fusefft.ir.callback import ELEMENT, Callback, coordinate, parameter_real
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 

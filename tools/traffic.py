@@ -6,7 +6,7 @@ import time
 from fusefft.distributed.boxes import Place
 from fusefft.distributed.forecast import forecast
 from fusefft.distributed.grids import named_layout
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 

@@ -19,6 +19,7 @@ from support.accuracy import (
 from support.resident import to_device, to_host, view
 
 import fusefft
+from fusefft.api.arrays import host_scratch
 
 BLOCK = random_array((3, 4, 5), "f4")
 FLAT = BLOCK.reshape(-1)
@@ -169,12 +170,23 @@ def test_memory_is_level_over_many_calls():
     assert after - before < 20_000
 
 
+def test_a_host_workspace_is_kept_for_the_next_call_but_never_lent_twice():
+    first = host_scratch.borrow(1 << 20)
+    memory, second = first.memory, host_scratch.borrow(1 << 20)
+    assert second.memory is not memory
+    del second, first
+    assert host_scratch.borrow(1000).memory is memory
+    host_scratch.borrow(host_scratch.LARGEST_KEPT + 1)
+    assert host_scratch.borrow(1000).memory is memory
+    assert len(host_scratch.borrow(host_scratch.LARGEST_KEPT).memory.bytes) == 64 << 20
+
+
 def test_importing_starts_nothing(python):
     script = """
 import sys, threading, fusefft
 heavy = "llvmlite torch cupy jax pyopencl cuda hip scipy mpi4py rich".split()
 ours = ("fusefft.engine", "fusefft.planning", "fusefft.codegen", "fusefft.runtime.cpu")
-ours += ("fusefft.api.long_way", "fusefft.ir.tracing")
+ours += ("fusefft.api.long_way", "fusefft.ir.node")
 print([name for name in sys.modules if name in heavy or name.startswith(ours)])
 print(threading.active_count())
 """

@@ -14,7 +14,7 @@ from fusefft.codegen.chain import pull, push
 from fusefft.codegen.environment import TableEnvironment
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import Int, int_variable
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Dft, Element, Mix, RealDft, Scatter
 from fusefft.model.passes import Port

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.fft
 
 from fusefft.ir.callback import ELEMENT, Callback, coordinate
-from fusefft.ir.memory import Scalar
 from fusefft.ir.real import as_real
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 

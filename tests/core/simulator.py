@@ -11,7 +11,8 @@ from fusefft.codegen.gpu.kernels import FIRST_TILE, generate
 from fusefft.ir import statements as ir
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Scalar, Space
+from fusefft.ir.memory import Space
+from fusefft.ir.scalar import Scalar
 from fusefft.model.schedule import COUNTERS
 
 NOBODY, SEVERAL = -1, -2

@@ -8,8 +8,8 @@ import pytest
 from fusefft.algorithms.bluestein import Chirp
 from fusefft.algorithms.butterflies import butterfly
 from fusefft.algorithms.roots import unit_root, unit_roots
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 
 PI = decimal.Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 

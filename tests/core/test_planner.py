@@ -8,7 +8,7 @@ import pytest
 
 from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine.build import describe
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Kind, Problem
 from fusefft.model.schedule import Queue

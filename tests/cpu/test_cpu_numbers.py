@@ -9,8 +9,8 @@ from fusefft.engine.build import build
 from fusefft.errors import RangeError
 from fusefft.ir.callback import ELEMENT, Callback, coordinate
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.memory import Scalar
 from fusefft.ir.real import FUNCTIONS, Real, as_real, call
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Overflow, Problem
 

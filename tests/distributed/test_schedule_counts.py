@@ -17,7 +17,7 @@ from fusefft.distributed.forecast import forecast
 from fusefft.distributed.grids import Grid, named_layout
 from fusefft.distributed.steps import Copy, Finish, Run, Start
 from fusefft.ir.callback import ELEMENT, Callback
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 

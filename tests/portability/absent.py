@@ -10,9 +10,9 @@ from types import SimpleNamespace
 from spread import LARGE, SMALL
 
 from fusefft.engine.extremes import value_range
-from fusefft.ir.memory import Scalar
+from fusefft.ir.names import SOURCE
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
-from fusefft.model.problem import SOURCE
 from fusefft.runtime.targets import TARGETS
 
 

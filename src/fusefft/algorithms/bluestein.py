@@ -18,8 +18,8 @@ from fusefft.algorithms.filters import filtered
 from fusefft.algorithms.fourstep import Merge
 from fusefft.algorithms.roots import Array, as_table, double_roots
 from fusefft.algorithms.windows import Crop, Resize
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Environment, Index, Operation
 
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.ir.callback import Callback
+from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
 from fusefft.model.operations import Dim, Environment, Index, Map, Operation, Signal
-from fusefft.model.problem import SCALE
 
 
 @dataclass(frozen=True)

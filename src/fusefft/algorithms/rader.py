@@ -19,8 +19,8 @@ from fusefft.algorithms.elementwise import ComplexMap, inverted
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.ir.integer import as_int
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex, select
+from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import (
     Dft,
     Dim,

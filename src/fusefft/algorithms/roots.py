@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Environment
 
 Array = np.ndarray[Any, Any]

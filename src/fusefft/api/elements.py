@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 
 class Element(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusefft.api.elements import Element, parse_dtype
 from fusefft.api.environment import host_device
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 
 class ConvolutionOptions(TypedDict, total=False):

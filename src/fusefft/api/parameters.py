@@ -9,9 +9,9 @@ import numpy as np
 
 from fusefft.api.arrays.operands import Operand, operand_of
 from fusefft.api.views import Table
-from fusefft.ir.callback import parameter_name
 from fusefft.ir.integer import HIGHEST, LOWEST
-from fusefft.ir.memory import Scalar
+from fusefft.ir.names import parameter_name
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.tracing import Binding, ParameterType
 from fusefft.runtime.device import Stream
 

@@ -17,8 +17,8 @@ from fusefft.api.specification import Specification
 from fusefft.api.staging import is_staged, layout_on, staged_bytes
 from fusefft.engine.workspace import whole_regions
 from fusefft.ir.callback import ELEMENT, Callback
-from fusefft.ir.memory import Scalar
 from fusefft.ir.real import ZERO
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Overflow, Problem
 from fusefft.runtime.device import Device

@@ -11,8 +11,8 @@ from fusefft.api.arrays.operands import Operand, operand_of
 from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.handover import is_compiling, outside_graph
 from fusefft.api.overlap import Plane
-from fusefft.ir.memory import Scalar
-from fusefft.model.problem import SOURCE, imag_name
+from fusefft.ir.names import SOURCE, imag_name
+from fusefft.ir.scalar import Scalar
 
 _CHUNK = 2**16
 

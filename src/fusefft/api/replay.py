@@ -19,9 +19,8 @@ from fusefft.api.environment import default_workers, host_device
 from fusefft.api.overlap import touching_distances
 from fusefft.api.shortcut import Shortcut
 from fusefft.api.views import Pairs, Planar, Table
-from fusefft.ir.callback import parameter_name
+from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.model.layout import WIDEST_ACCESS
-from fusefft.model.problem import SCALE, SOURCE, TARGET, imag_name
 from fusefft.runtime.device import Stream
 
 if TYPE_CHECKING:

@@ -14,9 +14,8 @@ from fusefft.api.environment import default_workers
 from fusefft.api.preparing import Prepared
 from fusefft.api.staging import Staged, is_staged
 from fusefft.api.views import Pairs
-from fusefft.ir.callback import parameter_name
+from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.model.layout import WIDEST_ACCESS
-from fusefft.model.problem import SCALE, SOURCE, TARGET, imag_name
 from fusefft.runtime.device import Accelerator, Address, Device, Stream
 
 

@@ -15,7 +15,7 @@ from fusefft.api.arrays.operands import DIRECT
 from fusefft.api.cache import Cache, tick
 from fusefft.api.environment import default_workers, host_device
 from fusefft.api.overlap import touching_distances
-from fusefft.model.problem import SCALE, SOURCE, TARGET
+from fusefft.ir.names import SCALE, SOURCE, TARGET
 from fusefft.runtime.device import Stream
 
 if TYPE_CHECKING:

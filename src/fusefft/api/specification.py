@@ -13,7 +13,7 @@ from fusefft.api.options import Settings, check_scale
 from fusefft.api.parameters import Parameter, check_spelling
 from fusefft.api.settling import Geometry, Request, Shape, settle, spectrum_shape
 from fusefft.ir.callback import Callback
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.traced import Traced
 from fusefft.ir.tracing import INDEX, Binding, ParameterType, Tracer
 

@@ -8,7 +8,7 @@ from fusefft.checks.kinds import Kind
 from fusefft.checks.operands import Storage, storages
 from fusefft.checks.transform import Transform
 from fusefft.distributed import boxes
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.tracing import ParameterType, Tracer
 from fusefft.model import problem
 from fusefft.model.layout import Layout, alignment_of

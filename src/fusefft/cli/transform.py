@@ -17,7 +17,7 @@ from fusefft.api.elements import element_of, precision_of
 from fusefft.api.settling import Request, check_length, integers, settle
 from fusefft.checks.errors import WrongCallError
 from fusefft.cli import common
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
 _FOURIER = [

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots, unit_root
 from fusefft.codegen import memory
 from fusefft.ir.boolean import Bool
-from fusefft.ir.callback import Callback, parameter_name
+from fusefft.ir.callback import Callback
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, ConstantTable, Scalar, load_int, load_real
+from fusefft.ir.memory import Buffer, ConstantTable, load_int, load_real
+from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import ZERO
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Index
 

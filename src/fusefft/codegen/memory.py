@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fusefft.ir.integer import Int, select_int, weighted
-from fusefft.ir.memory import Buffer, Scalar, Write, load_int, load_real
+from fusefft.ir.memory import Buffer, Write, load_int, load_real
+from fusefft.ir.names import imag_name
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import select_real
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Index
 from fusefft.model.passes import Port
-from fusefft.model.problem import imag_name
 
 
 class Place(NamedTuple):

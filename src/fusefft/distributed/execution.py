@@ -15,9 +15,10 @@ from fusefft.distributed.steps import Copy, Finish, Run, Settle, Start, Step, Ze
 from fusefft.distributed.team import Team
 from fusefft.distributed.transport import Lane, Transport, copy_bytes, host_array, staging_need
 from fusefft.engine.executable import Executable, check_range, fitting_factor
-from fusefft.ir.memory import Scalar
+from fusefft.ir.names import SOURCE, TARGET, imag_name
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import WIDEST_ACCESS, Layout
-from fusefft.model.problem import SOURCE, TARGET, Kind, Overflow, Problem, imag_name
+from fusefft.model.problem import Kind, Overflow, Problem
 from fusefft.runtime.device import Address, Device, Memory
 
 Addresses = dict[Hashable, Sequence[Address]]

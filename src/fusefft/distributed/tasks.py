@@ -11,11 +11,12 @@ from fusefft.distributed.boxes import Box, Shape
 from fusefft.distributed.regions import Region
 from fusefft.distributed.stage import Stage
 from fusefft.distributed.steps import Block, Run
-from fusefft.ir.callback import Callback, coordinate, parameter_name
+from fusefft.ir.callback import Callback, coordinate
 from fusefft.ir.integer import int_variable
+from fusefft.ir.names import SOURCE, TARGET, parameter_name
 from fusefft.ir.node import Expr, rewrite
 from fusefft.model.layout import Layout
-from fusefft.model.problem import SOURCE, TARGET, Aliasing
+from fusefft.model.problem import Aliasing
 
 
 class Parameter(NamedTuple):

@@ -9,7 +9,7 @@ from fusefft.engine.executable import Executable
 from fusefft.engine.launch import Launch
 from fusefft.engine.workspace import place_regions
 from fusefft.errors import DeviceError
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Problem
 from fusefft.planning.outline import Outline, outline

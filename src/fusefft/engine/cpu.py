@@ -12,14 +12,14 @@ import numpy as np
 
 from fusefft.engine.cpu_blueprint import Blueprint, blueprint_for, describe
 from fusefft.engine.launch import Direct, Launch, Values
+from fusefft.ir.names import SCALE, SOURCE, TARGET
 from fusefft.model.passes import Pass
-from fusefft.model.problem import SCALE, SOURCE, TARGET
 from fusefft.render import llvm_driver as driver
 from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
-from fusefft.runtime.cpu.device import HostMemory
 from fusefft.runtime.cpu.threads import UNLIMITED, scratch, share
 from fusefft.runtime.device import Address, Device, Stream
+from fusefft.runtime.host_memory import HostMemory
 
 __all__ = ["describe", "launch_for"]
 

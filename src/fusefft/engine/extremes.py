@@ -10,9 +10,9 @@ import numpy as np
 
 from fusefft.codegen.gpu import extremes
 from fusefft.errors import DeviceError
-from fusefft.ir.memory import Scalar
+from fusefft.ir.names import SOURCE, TARGET
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
-from fusefft.model.problem import SOURCE, TARGET
 from fusefft.render.c import render
 from fusefft.runtime.device import Address, Device, Entry, Launcher, Stream
 

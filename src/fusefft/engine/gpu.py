@@ -12,10 +12,11 @@ import numpy as np
 from fusefft.codegen.gpu.kernels import FIRST_TILE, Program, generate
 from fusefft.engine.explanation import explain_way
 from fusefft.engine.launch import Direct, Values
-from fusefft.ir.memory import ConstantTable, Scalar
+from fusefft.ir.memory import ConstantTable
+from fusefft.ir.names import SCALE, SOURCE, TARGET
+from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
-from fusefft.model.problem import SCALE, SOURCE, TARGET
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
 from fusefft.render.c import Source, render
 from fusefft.render.c_expressions import TABLES

@@ -12,10 +12,10 @@ import numpy as np
 from fusefft.engine.extremes import largest_difference
 from fusefft.engine.launch import Launch
 from fusefft.engine.workspace import place_regions
-from fusefft.ir.callback import parameter_name
-from fusefft.ir.memory import Scalar
+from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import WIDEST_ACCESS, Layout
-from fusefft.model.problem import SCALE, SOURCE, TARGET, Problem, imag_name
+from fusefft.model.problem import Problem
 from fusefft.runtime.device import Accelerator, Address, Device, Memory
 
 _NOISE_ELEMENTS = 1_000_003 * 4

@@ -20,14 +20,6 @@ def coordinate(axis: int) -> Int:
     return int_variable(f"index{axis}", 0, HIGHEST // 4)
 
 
-def parameter_name(slot: int, imag: bool = False) -> str:
-    """The kernel argument that carries a parameter. A user's own name never reaches a kernel.
-
-    A scalar parameter is a `real_variable` or an `int_variable` of this name.
-    """
-    return f"param{slot}_imag" if imag else f"param{slot}"
-
-
 def parameter_real(slot: int, index: Sequence[Int], imag: bool = False) -> Real:
     """One part of an array parameter's element. `index` has a valid position for each axis."""
     return Real.make("parameter", tuple(index), (slot, imag))

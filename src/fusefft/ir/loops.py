@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.real import Real
+from fusefft.ir.scalar import Scalar
 
 LANE = "lane"
 

@@ -3,47 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from enum import Enum, StrEnum
+from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fusefft.ir.integer import HIGHEST, LOWEST, Int
 from fusefft.ir.real import Real
-
-
-class Scalar(StrEnum):
-    """How one real number is stored. The values are NumPy's names."""
-
-    BOOL = "bool"
-    INT8 = "int8"
-    INT16 = "int16"
-    INT32 = "int32"
-    INT64 = "int64"
-    UINT8 = "uint8"
-    UINT16 = "uint16"
-    UINT32 = "uint32"
-    UINT64 = "uint64"
-    FLOAT16 = "float16"
-    BFLOAT16 = "bfloat16"
-    FLOAT32 = "float32"
-    FLOAT64 = "float64"
-
-    @property
-    def size(self) -> int:
-        """Bytes."""
-        return _SIZES[self]
-
-    @property
-    def is_float(self) -> bool:
-        return "float" in self.value
-
-    @property
-    def is_narrow(self) -> bool:
-        return self in (Scalar.FLOAT16, Scalar.BFLOAT16)
-
-
-_SIZES = {s: 2 if s is Scalar.BFLOAT16 else np.dtype(s.value).itemsize for s in Scalar}
+from fusefft.ir.scalar import Scalar
 
 
 class ConstantTable(Protocol):

@@ -12,9 +12,10 @@ from typing import Literal
 
 from fusefft.ir.boolean import FALSE, TRUE, Bool
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
+from fusefft.ir.scalar import Scalar
 
 THREAD, BLOCK, RANK, TILE = "thread", "block", "rank", "tile"
 """The variables that the hardware sets, and the buffer that is a block's on-chip memory."""

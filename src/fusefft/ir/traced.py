@@ -13,8 +13,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from fusefft.ir import trace_complex, trace_values
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_values import Value
 
 MOST_OPERATIONS = 2048

@@ -11,19 +11,13 @@ from weakref import WeakKeyDictionary
 
 from fusefft.ir import trace_values
 from fusefft.ir.boolean import TRUE, Bool
-from fusefft.ir.callback import (
-    ELEMENT,
-    Callback,
-    coordinate,
-    parameter_int,
-    parameter_name,
-    parameter_real,
-)
+from fusefft.ir.callback import ELEMENT, Callback, coordinate, parameter_int, parameter_real
 from fusefft.ir.integer import HIGHEST, Int, as_int, int_variable
-from fusefft.ir.memory import Scalar
+from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import Real, real_variable
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_values import Value
 from fusefft.ir.traced import Trace, Traced, check_size
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 WIDEST_ACCESS = 16
 """Bytes. Better alignment than this buys nothing, so layouts do not record it."""

@@ -15,7 +15,7 @@ from __future__ import annotations
 import math
 import struct
 
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 PEAK = "peak"
 GAIN = "gain"

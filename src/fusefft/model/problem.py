@@ -4,20 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-from fusefft.ir.callback import Callback
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 
-# The names under which a run's addresses and numbers reach the kernels. The imaginary plane of
-# planar data is `imag_name(...)`, and parameters are `ir.callback.parameter_name(...)`.
-SOURCE = "source"
-TARGET = "target"
-SCALE = "scale"
-
-
-def imag_name(name: str) -> str:
-    return f"{name}_imag"
+if TYPE_CHECKING:
+    from fusefft.ir.callback import Callback
 
 
 class Kind(StrEnum):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusefft.algorithms.fourstep import Merge
+from fusefft.ir.names import SOURCE, TARGET
 from fusefft.model.operations import Dft, Dim, Strides, is_anchor, signals
 from fusefft.model.passes import Pass, Port
-from fusefft.model.problem import SOURCE, TARGET, Aliasing, Problem
+from fusefft.model.problem import Aliasing, Problem
 
 
 def may_run_in_place(step: Pass) -> bool:

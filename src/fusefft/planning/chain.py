@@ -10,10 +10,11 @@ from fusefft.algorithms.elementwise import Conjugate, Invoke, Scale, Swap, inver
 from fusefft.algorithms.filters import filtered
 from fusefft.algorithms.windows import Center, Crop, Resize, Uncenter
 from fusefft.ir.callback import Callback
+from fusefft.ir.names import SOURCE, TARGET
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Dft, Dim, Map, Operation, is_anchor
 from fusefft.model.passes import Port
-from fusefft.model.problem import SOURCE, TARGET, Kind, Problem
+from fusefft.model.problem import Kind, Problem
 from fusefft.planning.recipes import Recipes
 
 UNIT = "unit"
@@ -70,9 +71,9 @@ class Frame:
             axes.sort(key=lambda axis: abs(strides[axis.dim]))
         self.axes = axes[len(axes) - turn :] + axes[: len(axes) - turn]
 
-    def close_dims(self, nbytes: int) -> frozenset[Dim]:
-        """Those whose neighbours are the closest of all, or within `nbytes`, on both sides."""
-        return _close(self.source, nbytes) & _close(self.target, nbytes)
+    def close_dims(self, elements: int) -> frozenset[Dim]:
+        """Those whose neighbours are the closest of all, or within `elements`, on both sides."""
+        return _close(self.source, elements) & _close(self.target, elements)
 
     def chain(self, recipes: Recipes) -> list[Operation]:
         problem = self.problem
@@ -196,8 +197,8 @@ def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
     return Port(name, (*(f"x{axis}" for axis in extents), UNIT), layout)
 
 
-def _close(port: Port, nbytes: int) -> frozenset[Dim]:
+def _close(port: Port, elements: int) -> frozenset[Dim]:
     shape = port.signal.shape
     steps = {dim: abs(step) for dim, step in port.byte_strides.items() if shape[dim] > 1 and step}
-    limit = max(nbytes, min(steps.values(), default=0))
+    limit = max(elements * port.layout.element_bytes, min(steps.values(), default=0))
     return frozenset(dim for dim in shape if steps.get(dim, 0) <= limit)

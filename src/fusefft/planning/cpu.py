@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from fusefft.algorithms.bluestein import shortest_convolution
 from fusefft.algorithms.factors import divisors, largest_prime_factor, smooth_numbers
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass, Span
@@ -18,7 +18,7 @@ from fusefft.planning.recipes import DIRECT, Method, Question
 
 LARGEST_PRIME = 127
 
-CLOSE_BYTES = 24
+CLOSE_ELEMENTS = 4
 """A long line whose elements are this close, as in a few interleaved channels, is taken alone."""
 
 _TINY = 64  # elements of a line that is taken whole, even with every lane but one idle

@@ -9,7 +9,7 @@ from itertools import count, pairwise
 from typing import Generic, TypeVar
 
 from fusefft.algorithms.fourstep import natural_order
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import (
     Signal,

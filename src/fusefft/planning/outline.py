@@ -15,7 +15,7 @@ from fusefft.model.problem import Overflow, Problem
 from fusefft.model.schedule import Queue
 from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, Frame
-from fusefft.planning.cpu import CLOSE_BYTES, CpuPolicy
+from fusefft.planning.cpu import CLOSE_ELEMENTS, CpuPolicy
 from fusefft.planning.cutting import Piece, cut, packed_port
 from fusefft.planning.recipes import Method, Methods, Question, Recipes
 
@@ -78,7 +78,7 @@ def policy_for(problem: Problem, limits: Limits) -> Policy:
 
 
 def recipes_for(frame: Frame, policy: Policy, decisions: Mapping[Question, Method]) -> Recipes:
-    close = frame.close_dims(CLOSE_BYTES if policy.limits.is_cpu else 0)
+    close = frame.close_dims(CLOSE_ELEMENTS if policy.limits.is_cpu else 0)
     return Recipes(policy, close, decisions)
 
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from fusefft.ir import statements as ir
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import ConstantTable, Scalar, Space
+from fusefft.ir.memory import ConstantTable, Space
 from fusefft.ir.node import Expr, walk
+from fusefft.ir.scalar import Scalar
 from fusefft.render.c_expressions import TABLES, ExpressionPrinter, name_of, type_of
 from fusefft.render.dialects import DIALECTS, Dialect
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import LOWEST, Int
-from fusefft.ir.memory import Buffer, Scalar, Space, Write
+from fusefft.ir.memory import Buffer, Space, Write
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
+from fusefft.ir.scalar import Scalar
 from fusefft.render.dialects import Dialect
 from fusefft.render.wide import VECTOR_TYPES, widest_run
 

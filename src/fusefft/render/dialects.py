@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fusefft.ir.loops import Routine
-from fusefft.ir.memory import ConstantTable, Scalar
+from fusefft.ir.memory import ConstantTable
+from fusefft.ir.scalar import Scalar
 
 
 class Named(NamedTuple):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import struct
 from functools import cache
 
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.render.llvm_builder import Builder, literal, typed
 
 _HAS_HALF_FROM_BYTES = 32  # every processor with vectors this wide converts float16 itself

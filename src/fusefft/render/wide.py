@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Container
 
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, Scalar
+from fusefft.ir.memory import Buffer
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import WIDEST_ACCESS
 
 VECTOR_TYPES = {

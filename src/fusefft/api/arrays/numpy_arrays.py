@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fusefft.api.arrays.host_scratch import borrow
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
 from fusefft.api.elements import BY_NAME, Element, element_of, is_long_double, numpy_dtype
 from fusefft.runtime.device import Device, Stream
@@ -63,8 +64,8 @@ class NumPyArrays(Library):
         return allocate
 
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
-        array = np.empty(nbytes + 64, np.uint8)  # so that it can start on a cache line
-        return array, (_POINTERS[id(array) // _WORD] + 63) & -64
+        owner = borrow(nbytes)
+        return owner, owner.address
 
     def roll(self, value: Any, shifts: tuple[int, ...], axes: tuple[int, ...]) -> Any:
         """Along one axis, joining the halves takes a fraction of `np.roll`'s time to set up."""

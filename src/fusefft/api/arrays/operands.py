@@ -14,7 +14,7 @@ from fusefft.api.arrays import foreign_arrays, numpy_arrays
 from fusefft.api.arrays.library import Form, Library, place_name
 from fusefft.api.overlap import Placed, any_shared
 from fusefft.api.views import Pairs, Planar, Table, check_pairs_shape, check_planar_shapes
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.runtime.device import Address, Stream
 

@@ -10,10 +10,11 @@ from typing import Any, NoReturn
 import torch
 
 from fusefft.api.arrays.gpus import gpu
+from fusefft.api.arrays.host_scratch import borrow
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
 from fusefft.api.elements import COMPLEX32, Element, element_named
 from fusefft.errors import DeviceError
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device, Stream
 
 _NO_MEMORY = -1
@@ -88,6 +89,9 @@ class TorchTensors(Library):
         return _allocate_twin
 
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
+        if like.is_cpu:
+            owner = borrow(nbytes)
+            return owner, owner.address
         return _allocator((nbytes,), torch.uint8, like.device)(like, stream)
 
     def has_dtype(self, element: Element) -> bool:

@@ -31,7 +31,7 @@ from fusefft.api.options import settle_options
 from fusefft.api.settling import Request, check_out_shape, many_axes
 from fusefft.api.specification import ROLES
 from fusefft.api.views import Pairs, Planar
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 Tensor = torch.Tensor
 

@@ -19,7 +19,7 @@ from fusefft.api.parameters import Parameter, bind
 from fusefft.api.settling import Request
 from fusefft.api.specification import ROLES, Specification, specify
 from fusefft.distributed.team import Terms
-from fusefft.ir.callback import parameter_name
+from fusefft.ir.names import parameter_name
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream
 

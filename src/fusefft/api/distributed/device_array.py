@@ -10,7 +10,7 @@ import numpy as np
 
 from fusefft.api.arrays import dlpack
 from fusefft.api.elements import Element
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
 

@@ -19,7 +19,7 @@ from fusefft.distributed.boxes import Box, Distribution, Shape
 from fusefft.distributed.regions import Region, same_bytes
 from fusefft.distributed.team import Team
 from fusefft.distributed.transport import host_array
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Accelerator
 
 Bits = np.ndarray[Any, Any]

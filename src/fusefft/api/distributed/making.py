@@ -26,7 +26,7 @@ from fusefft.distributed.grids import check_layout, named_layout
 from fusefft.distributed.regions import is_block
 from fusefft.distributed.team import ALONE, Team
 from fusefft.errors import DeviceError
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
 

@@ -29,7 +29,7 @@ from fusefft.distributed.schedule import Holdings, schedule
 from fusefft.distributed.stage import Stage
 from fusefft.distributed.team import Terms
 from fusefft.engine.executable import Executable
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Problem
 from fusefft.runtime.device import Device

@@ -19,7 +19,7 @@ from fusefft.api.running import holds_workspace, ordered, workspace_address
 from fusefft.api.staging import Staged, is_staged
 from fusefft.distributed.execution import Addresses
 from fusefft.distributed.transport import Lane
-from fusefft.model.problem import SCALE
+from fusefft.ir.names import SCALE
 from fusefft.runtime.device import Address, Device, Stream
 
 

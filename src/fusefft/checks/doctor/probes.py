@@ -20,7 +20,8 @@ from fusefft.checks.operands import Operands
 from fusefft.checks.transform import Transform
 from fusefft.checks.verify.trial import Trial, library_call, noise
 from fusefft.ir.integer import int_variable
-from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.memory import Buffer, Space, Write, load_real
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import BLOCK, THREAD, TILE, Barrier, Evaluate, Kernel, Statement, Store
 from fusefft.model.limits import Limits
 from fusefft.render.c import render

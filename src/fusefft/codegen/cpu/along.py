@@ -39,11 +39,11 @@ from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
 from fusefft.ir.loops import Loop, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_real
+from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import Real, real_variable
 from fusefft.model.operations import Dim, Element, Index
 from fusefft.model.passes import Pass
-from fusefft.model.problem import SCALE
 
 _STAGGER = 320  # bytes between the parts of the scratch, so that they fall in different cache sets
 _VALUE = Complex(real_variable("real"), real_variable("imag"))

@@ -21,10 +21,11 @@ from fusefft.codegen.cpu.radices import (
 )
 from fusefft.codegen.cpu.roots import in_vectors
 from fusefft.codegen.cpu.stages import Entry, Exit, Form, Strips, Turn
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dft, RealDft
 
 _LARGEST_EXIT = 10
+_FEWEST_STRIPS = 4  # at once: a walk down one strip finds each cache line in another page
 _CONFLICT_BYTES = 2048  # places a multiple of this apart crowd into a few sets of the cache
 
 
@@ -78,7 +79,7 @@ class LineDft:
         self.pitch = self.span + (self.span * self.vector_bytes % _CONFLICT_BYTES == 0)
         self.tile_bytes = self.groups * self.last * self.pitch * self.vector_bytes
         self.is_fused = fits_one_butterfly(rows, lanes)
-        self.strips_at_once = max(1, NEAR_BYTES // 2 // (rows * self.vector_bytes))
+        self.strips_at_once = max(_FEWEST_STRIPS, NEAR_BYTES // 2 // (rows * self.vector_bytes))
         self.strip_bytes = 0 if self.is_fused else self.strips_at_once * rows * self.vector_bytes
 
     def describe(self) -> str:

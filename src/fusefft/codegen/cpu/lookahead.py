@@ -23,8 +23,8 @@ from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET, Binding, Call,
 from fusefft.codegen.cpu.stages import Butterflies, fetches
 from fusefft.codegen.cpu.transfers import Transfer
 from fusefft.ir.loops import Prefetch, Statement
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import NOTHING, Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Environment, Index, Shape, Strides
 from fusefft.model.passes import Pass
 

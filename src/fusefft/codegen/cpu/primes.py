@@ -15,9 +15,9 @@ from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.stages import BLOCKS, PLACES, SPAN, Butterflies, number, stores
 from fusefft.ir.integer import Int
 from fusefft.ir.loops import Carried, Let, Loop, Routine, Statement
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import NOTHING, Complex
 from fusefft.ir.real import ZERO, real_variable
+from fusefft.ir.scalar import Scalar
 
 _SUMS = 12  # they fill the registers
 

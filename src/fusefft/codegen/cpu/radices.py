@@ -14,7 +14,7 @@ from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.primes import PrimeRoots, PrimeStage
 from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Relative
 from fusefft.codegen.cpu.stages import Stage
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 
 NEAR_BYTES = 16 << 10
 """Data that stays in the first-level cache, with room left for tables and streams."""

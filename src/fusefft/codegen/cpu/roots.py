@@ -14,9 +14,10 @@ from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.environment import TableEnvironment
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import lane
-from fusefft.ir.memory import Buffer, ConstantTable, Scalar, load_real
+from fusefft.ir.memory import Buffer, ConstantTable, load_real
 from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 
 _MOST_ROWS = 1 << 16
 

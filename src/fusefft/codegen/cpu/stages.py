@@ -24,9 +24,10 @@ from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Prefetch, Routine, Statement, Stores, lane, variable
-from fusefft.ir.memory import Buffer, Scalar, Write, load_int, load_real
+from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
+from fusefft.ir.scalar import Scalar
 
 
 class Form(StrEnum):
@@ -209,8 +210,10 @@ class Strips(_Template):
     def routine(self) -> Routine:
         place = _STRIP * ROWS + load_int(SLOTS, _ROW)
         writes = self.put("strips", place, self.element(self.form, _ROW))
+        following = self.parts(self.form, _ROW * COLUMNS + _COLUMN + STRIPS * self.lanes)[0]
         body: list[Statement] = [
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
+            Prefetch(self.buffer("data"), following),
             stores([writes[:1] if self.form is Form.REALS else writes]),
         ]
         return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]))

@@ -16,8 +16,9 @@ from fusefft.codegen.chain import pull, push
 from fusefft.codegen.cpu.radices import effort, radices_of
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Peak, Statement, Stores, variable
-from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.real import real_variable
+from fusefft.ir.scalar import Scalar
 from fusefft.model import peak
 from fusefft.model.operations import (
     Dft,

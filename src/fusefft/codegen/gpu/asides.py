@@ -10,8 +10,8 @@ from fusefft.algorithms.stages import Step
 from fusefft.codegen.gpu.storage import Storage
 from fusefft.ir.boolean import FALSE, Bool
 from fusefft.ir.integer import as_int
-from fusefft.ir.memory import Scalar
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Element, Index, Shape, signals
 
 _SLOT = "slot"

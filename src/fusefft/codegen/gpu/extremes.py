@@ -8,8 +8,10 @@ from collections.abc import Callable, Sequence
 from fusefft.codegen import memory
 from fusefft.codegen.gpu.reduction import SubgroupReducer
 from fusefft.ir.integer import Int, digits, int_variable
-from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.memory import Buffer, Write
+from fusefft.ir.names import SOURCE, TARGET
 from fusefft.ir.real import Real, as_real, call, real_variable, select_real
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import (
     BLOCK,
     THREAD,
@@ -22,7 +24,6 @@ from fusefft.ir.statements import (
 )
 from fusefft.model.layout import Layout
 from fusefft.model.limits import Limits
-from fusefft.model.problem import SOURCE, TARGET
 
 COUNT, STRIDE, EXPECTED = "count", "stride", "expected"
 """Arguments: the array's elements, the launch's threads, and the array to compare with."""

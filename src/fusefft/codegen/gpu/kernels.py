@@ -10,7 +10,8 @@ from fusefft.codegen.gpu.body import Body
 from fusefft.codegen.gpu.tiling import Item, Tile, Tiling
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int, as_int, int_variable
-from fusefft.ir.memory import Buffer, Scalar, Space, load_int
+from fusefft.ir.memory import Buffer, Space, load_int
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import (
     BLOCK,
     THREAD,

@@ -11,8 +11,9 @@ from functools import reduce
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.memory import Buffer, Space, Write, load_real
 from fusefft.ir.real import Real, call, real_variable
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import TILE, Barrier, Evaluate, Shuffle, Statement, Store
 from fusefft.model.limits import Limits
 

@@ -11,8 +11,9 @@ from fusefft.codegen.gpu.reduction import SubgroupReducer
 from fusefft.codegen.gpu.tiling import Tile
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, Scalar, Write
+from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.real import ZERO, as_real, call, real_variable, select_real
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import Accumulate, Declare, RaiseKey, Statement, Store, guarded
 from fusefft.model import peak
 from fusefft.model.limits import Limits

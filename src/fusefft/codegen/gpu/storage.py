@@ -13,9 +13,10 @@ from fusefft.algorithms.fourstep import Merge, Split
 from fusefft.codegen.gpu.banks import Array, padded_strides
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import Int, weighted
-from fusefft.ir.memory import Buffer, Scalar, Space, Write, load_real
+from fusefft.ir.memory import Buffer, Space, Write, load_real
 from fusefft.ir.node import Expr
 from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import THREAD, TILE
 from fusefft.model.layout import WIDEST_ACCESS
 from fusefft.model.operations import Dim, Index, Operation, Shape

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from fusefft.algorithms.bluestein import shortest_convolution
 from fusefft.algorithms.factors import divisors, largest_prime_factor
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass

@@ -11,7 +11,7 @@ import numpy as np
 
 from fusefft.algorithms.rader import is_whole
 from fusefft.algorithms.stages import distinct_dfts, steps_of
-from fusefft.ir.memory import Scalar
+from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Shape
 from fusefft.model.passes import Pass

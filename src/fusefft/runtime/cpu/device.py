@@ -16,8 +16,8 @@ import numpy as np
 from fusefft.model.limits import Limits
 from fusefft.runtime.cpu.compiler import Code, Target, compile_source, host
 from fusefft.runtime.device import Address, Binary, Entry, Launcher, Stream
+from fusefft.runtime.host_memory import HostMemory
 
-_ALIGNMENT = 256
 _LINE_BYTES = 2 << 20
 _ARGUMENT_TYPES = {
     "P": ctypes.c_void_p,
@@ -25,15 +25,6 @@ _ARGUMENT_TYPES = {
     "f": ctypes.c_float,
     "d": ctypes.c_double,
 }
-
-
-class HostMemory:
-    def __init__(self, nbytes: int) -> None:
-        whole = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        start = whole.ctypes.data
-        skipped = -start % _ALIGNMENT
-        self.bytes = whole[skipped : skipped + nbytes]
-        self.address: int = start + skipped
 
 
 @dataclass(frozen=True, eq=False)
