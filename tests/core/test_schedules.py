@@ -116,7 +116,7 @@ def test_rader(name, shape, axes):
     frame, policy = Frame(case.problem), policy_for(case.problem, TINY_GPU)
     prime = max(prime_factors(shape[-1] if name != "ifft" else shape[1]))
     insisting = Insisting(policy, prime)
-    plan = outline_from(frame, Recipes(insisting, frame.close_dims(0), {}), policy, np.inf)
+    plan = outline_from(frame, Recipes(insisting, frame.spacings, {}), policy, np.inf)
     (step,) = [
         step for step in plan.passes if any(isinstance(o, RaderIn) for o in step.operations)
     ][:1]

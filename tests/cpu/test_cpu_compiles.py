@@ -70,7 +70,9 @@ def test_a_stored_blueprint_is_used_and_runs(tmp_path, monkeypatch):
     assert relative_error(first, case.expected) < 1e-15
 
 
-@pytest.mark.parametrize("shape", [(1 << 20,), (10**6 + 3,), (1 << 17, 16), (1000, 1000)])
+@pytest.mark.parametrize(
+    "shape", [(1 << 20,), (10**6 + 3,), (1 << 17, 16), (1 << 15, 9), (1000, 1000)]
+)
 def test_a_threads_scratch_is_a_few_tiles(shape):
     limits = processor().limits
     for step in outline(problem_of("fft", shape), limits).passes:

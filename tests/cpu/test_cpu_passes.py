@@ -172,4 +172,4 @@ def test_a_large_prime_factor_is_convolved_apart(name):
 
 
 def test_a_long_convolution_in_columns_is_not_one_tile():
-    assert "pass 2" in check(processor(None, 1 << 16), "fft", (2003, 5), (0,))
+    assert "pass 2" in check(processor(None, 1 << 16), "fft", (2003, 17), (0,))

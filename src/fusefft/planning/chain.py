@@ -70,10 +70,8 @@ class Frame:
         else:
             axes.sort(key=lambda axis: abs(strides[axis.dim]))
         self.axes = axes[len(axes) - turn :] + axes[: len(axes) - turn]
-
-    def close_dims(self, elements: int) -> frozenset[Dim]:
-        """Those whose neighbours are the closest of all, or within `elements`, on both sides."""
-        return _close(self.source, elements) & _close(self.target, elements)
+        sides = _spacings(self.source), _spacings(self.target)
+        self.spacings = {dim: max(side[dim] for side in sides) for dim in self.source.dims}
 
     def chain(self, recipes: Recipes) -> list[Operation]:
         problem = self.problem
@@ -197,8 +195,9 @@ def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
     return Port(name, (*(f"x{axis}" for axis in extents), UNIT), layout)
 
 
-def _close(port: Port, elements: int) -> frozenset[Dim]:
-    shape = port.signal.shape
+def _spacings(port: Port) -> dict[Dim, int]:
+    """See Question."""
+    shape, size = port.signal.shape, port.layout.element_bytes
     steps = {dim: abs(step) for dim, step in port.byte_strides.items() if shape[dim] > 1 and step}
-    limit = max(elements * port.layout.element_bytes, min(steps.values(), default=0))
-    return frozenset(dim for dim in shape if steps.get(dim, 0) <= limit)
+    least = min(steps.values(), default=0)
+    return {dim: max(2, steps[dim] // size) if steps.get(dim, 0) > least else 1 for dim in shape}

@@ -24,8 +24,8 @@ from fusefft.planning.gpu import queues
 from fusefft.planning.gpu.cost import estimate
 from fusefft.planning.gpu.rates import fitted_rates
 from fusefft.planning.gpu.schedules import trial_of
-from fusefft.planning.outline import Outline, policy_for, recipes_for, settle, whole_pass
-from fusefft.planning.recipes import Method, Question
+from fusefft.planning.outline import Outline, policy_for, settle, whole_pass
+from fusefft.planning.recipes import Method, Question, Recipes
 
 Data = Mapping[str, Any]
 
@@ -78,7 +78,7 @@ def _require(holds: object, what: str) -> None:
 def _replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
     frame, policy = Frame(problem, data["turn"]), policy_for(problem, limits)
     decisions: dict[Question, Method] = {}
-    recipes = recipes_for(frame, policy, decisions)
+    recipes = Recipes(policy, frame.spacings, decisions)
     for entry in data["methods"]:
         question = recipes.question(entry["dim"], entry["length"], entry["real"])
         decisions[question] = Method(entry["method"], entry["size"])

@@ -18,8 +18,8 @@ from fusefft.planning.recipes import DIRECT, Method, Question
 
 LARGEST_PRIME = 127
 
-CLOSE_ELEMENTS = 4
-"""A long line whose elements are this close, as in a few interleaved channels, is taken alone."""
+# Interleaved channels: up to so many are taken a line at a time, and up to so many all together.
+_FEW_CHANNELS, _SOME_CHANNELS = 4, 16
 
 _TINY = 64  # elements of a line that is taken whole, even with every lane but one idle
 _IDLE_PRODUCTS = 20_000  # of a prime stage, that may leave lanes idle for a few microseconds
@@ -41,7 +41,7 @@ class CpuPolicy:
         return max(alone // (2 * self.lanes), min(alone, _TINY)) if strided else alone
 
     def methods(self, question: Question) -> list[Method]:
-        length, capacity = question.length, self.capacity(question.strided)
+        length, capacity = question.length, self._longest_direct(question.spacing)
         on_chip = length // 2 + 1 if question.is_real and length % 2 == 0 else length
         is_rough = self._is_rough(length)
         prime = largest_prime_factor(length)
@@ -53,6 +53,11 @@ class CpuPolicy:
         if on_chip <= capacity or is_rough or not fitting:
             return [DIRECT]
         return [Method("split", min(fitting, key=lambda n: abs(math.log(n * n / length))))]
+
+    def _longest_direct(self, spacing: float) -> int:
+        if spacing <= _FEW_CHANNELS:
+            return self.capacity()
+        return self.capacity(strided=True) * (2 if spacing <= _SOME_CHANNELS else 1)
 
     def _is_rough(self, length: int) -> bool:
         """Whether a convolution is quicker than a stage for the largest prime factor."""

@@ -15,7 +15,7 @@ from fusefft.model.problem import Overflow, Problem
 from fusefft.model.schedule import Queue
 from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, Frame
-from fusefft.planning.cpu import CLOSE_ELEMENTS, CpuPolicy
+from fusefft.planning.cpu import CpuPolicy
 from fusefft.planning.cutting import Piece, cut, packed_port
 from fusefft.planning.recipes import Method, Methods, Question, Recipes
 
@@ -77,11 +77,6 @@ def policy_for(problem: Problem, limits: Limits) -> Policy:
     return GpuPolicy(limits, problem.precision)
 
 
-def recipes_for(frame: Frame, policy: Policy, decisions: Mapping[Question, Method]) -> Recipes:
-    close = frame.close_dims(CLOSE_ELEMENTS if policy.limits.is_cpu else 0)
-    return Recipes(policy, close, decisions)
-
-
 def outline(problem: Problem, limits: Limits) -> Outline:
     return outlines(problem, policy_for(problem, limits))[0]
 
@@ -95,7 +90,7 @@ def outlines(problem: Problem, policy: Policy, slack: float = 1.0) -> list[Outli
     found: list[Outline] = []
 
     def attempt(frame: Frame, decisions: Mapping[Question, Method]) -> tuple[float, Frame, Recipes]:
-        recipes = recipes_for(frame, policy, decisions)
+        recipes = Recipes(policy, frame.spacings, decisions)
         bound = slack * min((result.cost for result in found), default=math.inf)
         result = outline_from(frame, recipes, policy, bound)
         found.extend([result] if result else [])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
@@ -16,12 +17,20 @@ from fusefft.model.operations import Dft, Dim, Operation
 
 
 class Question(NamedTuple):
-    """A transform that a recipe needs. `strided` if its neighbours in memory are other lines."""
+    """A transform that a recipe needs.
+
+    Attributes:
+        spacing: One if its elements are the closest in memory; else how many elements apart.
+    """
 
     dim: Dim
     length: int
     is_real: bool
-    strided: bool
+    spacing: float
+
+    @property
+    def strided(self) -> bool:
+        return self.spacing > 1
 
 
 class Method(NamedTuple):
@@ -63,11 +72,11 @@ class Recipes:
     """Builds chains from the `decisions` made so far, and notes the `options` it met.
 
     Attributes:
-        contiguous: The dimensions along which neighbours are close in memory.
+        spacings: Along the problem's own dimensions. A split's digits count as far apart.
     """
 
     policy: Methods
-    contiguous: frozenset[Dim]
+    spacings: Mapping[Dim, int]
     decisions: Mapping[Question, Method]
     options: dict[Question, list[Method]] = field(default_factory=dict)
 
@@ -111,7 +120,7 @@ class Recipes:
         return real.promoted_inverse(dim, length, self.complex(dim, length, True))
 
     def question(self, dim: Dim, length: int, is_real: bool) -> Question:
-        return Question(dim, length, is_real, dim not in self.contiguous)
+        return Question(dim, length, is_real, self.spacings.get(dim, math.inf))
 
     def _has_real_dft(self, dim: Dim, length: int) -> bool:
         is_direct = self._method(dim, length, False) == DIRECT
