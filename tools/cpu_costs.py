@@ -7,26 +7,26 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+import scipy.fft
 
 import fusefft
+from fusefft.checks.benchmark.contest import Settings, interleaved_seconds
+from fusefft.runtime.cpu import cpu_device
 
 STARTING = """
 import time
 import numpy as np
 arrays = [np.ones(length, complex) for length in range(1000, 1200)]
-clocks = lambda: np.array([time.perf_counter(), time.thread_time()])
-start = clocks()
+start = time.perf_counter()
 import fusefft
-imported = clocks()
+imported = time.perf_counter()
 for x in arrays:
     fusefft.fft(x)
-print("import {:.2f} s ({:.2f} s of processor), ".format(*imported - start), end="")
-print("200 lengths {:.2f} s ({:.2f} s of processor)".format(*clocks() - imported))
+print(f"import {imported - start:.3f} s, 200 lengths {time.perf_counter() - imported:.2f} s")
 """
 
 THREADED = [
@@ -40,23 +40,16 @@ THREADED = [
 ]
 
 
-def least_seconds(runs, clock=time.perf_counter, seconds=3):
-    """The shortest of many turns each."""
-    least, end = [np.inf] * len(runs), time.perf_counter() + seconds
-    while time.perf_counter() < end:
-        for number, run in enumerate(runs):
-            run()
-            start = clock()
-            run()
-            least[number] = min(least[number], clock() - start or np.inf)
-    return least
+def median_seconds(runs):
+    """As the benchmark times them: in turns, so that drift hits all alike."""
+    return interleaved_seconds(runs, cpu_device(), Settings(seconds=6, trials=101))
 
 
 def start():
     with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"FUSEFFT_CACHE_DIR": folder}
         for title in ("empty cache", "next process"):
             print(f"{title}: ", end="", flush=True)
-            environment = os.environ | {"FUSEFFT_CACHE_DIR": folder}
             subprocess.run([sys.executable, "-c", STARTING], env=environment, check=True)
 
 
@@ -76,19 +69,25 @@ def memory():
 
 
 def growth():
-    for length in (10**4, 10**5, 10**6, 10**7):
-        x, y = np.ones((2, length), np.complex64)
-        plan = fusefft.plan(fusefft.fft, x, out=y, workers=1)
-        (seconds,) = least_seconds([partial(plan, x, out=y)], time.thread_time)
-        each = seconds * 1e9 / (length * np.log2(length))
-        print(f"{length}: {each:.3f} ns per N log2 N, workspace {plan.workspace_bytes} B")
+    for name, dtype in (("fft", np.complex64), ("rfft", np.float64)):
+        runs, sizes = [], []
+        for length in (10**4, 10**5, 10**6, 10**7):
+            x = np.ones(length, dtype)
+            plan = fusefft.plan(getattr(fusefft, name), x, workers=1)
+            runs += partial(plan, x, out=plan(x)), partial(getattr(scipy.fft, name), x)
+            sizes.append((length, plan.workspace_bytes / x.nbytes))
+        seconds = interleaved_seconds(runs, cpu_device(), Settings(seconds=3, trials=21))
+        for (length, share), pair in zip(sizes, np.reshape(seconds, (-1, 2)), strict=True):
+            ours, theirs = pair * 1e9 / (length * np.log2(length))
+            print(f"{name} {length}: {ours:.2f} ns per N log2 N, SciPy {theirs:.2f}; ", end="")
+            print(f"workspace {share:.2f} of the input")
 
 
 def threads():
     for function, shape, dtype in THREADED:
         x = np.ones(shape, dtype)
         y = function(x)
-        one, two = least_seconds([partial(function, x, out=y, workers=n) for n in (1, 2)])
+        one, two = median_seconds([partial(function, x, out=y, workers=n) for n in (1, 2)])
         print(f"{function.__name__} {shape} {x.dtype}: {one * 1e3:.2f} ms, {one / two:.2f} times")
 
 
