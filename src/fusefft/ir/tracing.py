@@ -90,6 +90,8 @@ class Tracer:
                     f"{role} takes {argument.name!r}, which is missing from params "
                     f"(there is {', '.join(map(repr, self._parameters)) or 'nothing'} in it)"
                 )
+            elif argument.kind is argument.POSITIONAL_ONLY:
+                given = argument.default  # or the next would take its place
             else:
                 continue
             if argument.kind is argument.POSITIONAL_ONLY:
