@@ -40,11 +40,6 @@ THREADED = [
 ]
 
 
-def median_seconds(runs):
-    """As the benchmark times them: in turns, so that drift hits all alike."""
-    return interleaved_seconds(runs, cpu_device(), Settings(seconds=6, trials=101))
-
-
 def start():
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {"FUSEFFT_CACHE_DIR": folder}
@@ -84,11 +79,16 @@ def growth():
 
 
 def threads():
+    """All cases take turns for a minute, as a shared host changes its pace every few seconds."""
+    runs = []
     for function, shape, dtype in THREADED:
         x = np.ones(shape, dtype)
-        y = function(x)
-        one, two = median_seconds([partial(function, x, out=y, workers=n) for n in (1, 2)])
-        print(f"{function.__name__} {shape} {x.dtype}: {one * 1e3:.2f} ms, {one / two:.2f} times")
+        runs += [partial(function, x, out=function(x), workers=count) for count in (1, 2)]
+    seconds = interleaved_seconds(runs, cpu_device(), Settings(seconds=60, trials=201))
+    pairs = np.reshape(seconds, (-1, 2))
+    for (function, shape, dtype), (one, two) in zip(THREADED, pairs, strict=True):
+        name = f"{function.__name__} {shape} {np.dtype(dtype)}"
+        print(f"{name}: {one * 1e3:.2f} ms, {one / two:.2f} times")
 
 
 if __name__ == "__main__":

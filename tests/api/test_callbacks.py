@@ -127,6 +127,7 @@ def test_every_kind_of_signature():
     assert fusefft.fft([1.0], load=Gain(), params=params) == 30
     assert fusefft.fft([1.0], load=functools.partial(Gain(), c=1j), params=params) == 6j
     assert fusefft.fft([1.0], load=lambda v, a, /, **rest: v * a, params=params) == 2
+    assert fusefft.fft([1.0], load=lambda v, c=5, a=0, /: v * c + a, params={"a": 2}) == 7
 
 
 def test_parameters_of_every_kind_on_the_host_and_on_the_device(device):

@@ -115,3 +115,19 @@ def test_a_view_of_a_freed_storage_is_refused(torch, torch_device, start):
 def test_a_callback_written_in_torch_is_pointed_to_numpy(x, torch):
     with pytest.raises(TypeError, match="store must be written with operators and NumPy's"):
         fusefft.fft(x, store=lambda z: torch.abs(z) ** 2)
+
+
+def test_autograd_hears_of_a_write_that_ends_in_a_range_error(torch, torch_device):
+    x = torch.ones(8, device=torch_device)
+    out, weight = torch.zeros_like(x, dtype=torch.float16), torch.ones_like(x, requires_grad=True)
+    for _ in range(3):
+        saved = (weight.half() * out).sum()
+        with pytest.raises(fusefft.RangeError):
+            fusefft.dct(x, scale=1e5, out=out)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            saved.backward()
+        fusefft.dct(x, scale=0.5, out=out)  # so that the next takes the shortcut
+
+
+def test_the_cpu_may_be_named_with_a_number(torch):
+    assert fusefft.fft(torch.ones(1), device=torch.device("cpu", 0)) == 1

@@ -82,7 +82,12 @@ def hand_back(out: Any, target: Operand) -> None:
     for part, used in zip(parts_of(out), target.arrays, strict=True):
         if part is not used and isinstance(part, np.ndarray) and not is_addressable(part):
             part[...] = used
-        target.form.library.written(used)
+
+
+def announce_write(target: Operand) -> None:
+    """Best before the run, which may raise once it has written."""
+    for array in target.arrays:
+        target.form.library.written(array)
 
 
 def device_for(call: Call, settings: Settings, specification: Specification) -> Device:

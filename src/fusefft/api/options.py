@@ -112,7 +112,7 @@ def _device(device: Any) -> Any:
     """PyTorch's device objects have names like ours."""
     if isinstance(device, list | tuple):
         raise TypeError("device takes one device; to use several, see fusefft.distribute")
-    return str(device) if type(device).__module__ == "torch" else device
+    return str(device).replace("cpu:0", "cpu") if type(device).__module__ == "torch" else device
 
 
 def _real_number(scale: Any) -> float:

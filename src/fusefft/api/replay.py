@@ -142,6 +142,9 @@ def attempt(
             _owner, scratch = library.scratch(replay.workspace_bytes, flat.like, stream)
     except MemoryError:
         return None
+    if out is not None and library.has_autograd:
+        for part in parts_of(out):
+            library.written(part)
     workers = 1 if replay.is_serial else workers or default_workers()
     if replay.spectrum is not None and scratch is not None:
         first_values = {name: items[place] for name, place in replay.first_names}
@@ -149,12 +152,7 @@ def attempt(
         scratch += replay.reserved
         replay.spectrum.run(first_values, scratch, stream, workers)
     replay.run(values, scratch, stream, workers)
-    if out is None:
-        return Pairs(result) if replay.gives_pairs else result
-    if library.has_autograd:
-        for part in parts_of(out):
-            library.written(part)
-    return result
+    return Pairs(result) if out is None and replay.gives_pairs else result
 
 
 def leave(

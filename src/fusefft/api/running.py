@@ -9,7 +9,7 @@ from typing import Any, cast
 from fusefft.api.arrays import numpy_arrays
 from fusefft.api.arrays.library import place_name
 from fusefft.api.arrays.operands import Operand
-from fusefft.api.call import Call
+from fusefft.api.call import Call, announce_write
 from fusefft.api.environment import default_workers
 from fusefft.api.preparing import Prepared
 from fusefft.api.staging import Staged, is_staged
@@ -141,6 +141,8 @@ def _launch(
         values.update(named(SOURCE, call.sources[0]))
     values.update(named(TARGET, target, is_read=False))
     assert prepared.executable is not None
+    if call.target is not None:
+        announce_write(target)
     factor = prepared.executable.run(values, own_scratch, stream, workers)
     if is_staged(target.form, device):
         twins[-1].download()

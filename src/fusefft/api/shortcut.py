@@ -90,6 +90,8 @@ def attempt(
             _owner, scratch = library.scratch(shortcut.workspace_bytes, x, stream)
     except MemoryError:
         return None
+    if out is not None and library.has_autograd:
+        library.written(out)
     if shortcut.direct is not None:
         shortcut.direct((source, target, scale * shortcut.factor), stream)
     else:
@@ -99,8 +101,6 @@ def attempt(
             shortcut.run(values, scratch, stream, workers)
         else:
             shortcut.launch(values, stream, workers)
-    if out is not None and library.has_autograd:
-        library.written(out)
     return result
 
 

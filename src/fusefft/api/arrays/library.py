@@ -149,7 +149,7 @@ class Library(ABC):
         """Make the array's later users wait for `stream`, where its own stream does not."""
 
     def written(self, array: Any) -> None:  # noqa: B027
-        """Take note that a user's array was overwritten."""
+        """Take note that a user's array is overwritten."""
 
     def copy(self, array: Any) -> Any:
         return array.copy()

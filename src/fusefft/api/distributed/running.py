@@ -9,7 +9,7 @@ from typing import Any
 from fusefft.api.arrays import foreign_arrays, numpy_arrays
 from fusefft.api.arrays.library import place_name
 from fusefft.api.arrays.operands import Operand
-from fusefft.api.call import hand_back
+from fusefft.api.call import announce_write, hand_back
 from fusefft.api.distributed.arguments import Arrays
 from fusefft.api.distributed.arrays import DistributedArray
 from fusefft.api.distributed.preparing import INPUT, OUTPUT, Prepared
@@ -104,6 +104,7 @@ class Launch:
             twin.download()
         if not self._is_new:
             for brick, operand in zip(self._out.bricks, self._target.bricks.values(), strict=True):
+                announce_write(operand)
                 hand_back(brick.array, operand)
         return (self._out, factor) if settings.auto_scale else self._out
 
