@@ -7,6 +7,9 @@ import os
 import subprocess
 import sys
 import tempfile
+import timeit
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -78,17 +81,39 @@ def growth():
             print(f"workspace {share:.2f} of the input")
 
 
+def seconds_of(run):
+    run()
+    return timeit.timeit(run, number=3)
+
+
+def share_a_cache(pool, halves):
+    """Whether two threads can trade data for little more than it costs each to keep its own."""
+
+    def negate(order):
+        for own in order:
+            other = pool.submit(np.negative, halves[1 - own], halves[1 - own])
+            np.negative(halves[own], halves[own])
+            other.result()
+
+    orders = (0, 1) * 2, (0, 0) * 2
+    trading, keeping = (min(timeit.repeat(partial(negate, o), number=1)) for o in orders)
+    return trading < 1.5 * keeping
+
+
 def threads():
-    """All cases take turns for a minute, as a shared host changes its pace every few seconds."""
-    runs = []
+    """A virtual machine's cores move about the host, so each sample is filed by where they lay."""
+    cases, ratios = {}, defaultdict(list)
     for function, shape, dtype in THREADED:
         x = np.ones(shape, dtype)
-        runs += [partial(function, x, out=function(x), workers=count) for count in (1, 2)]
-    seconds = interleaved_seconds(runs, cpu_device(), Settings(seconds=60, trials=201))
-    pairs = np.reshape(seconds, (-1, 2))
-    for (function, shape, dtype), (one, two) in zip(THREADED, pairs, strict=True):
-        name = f"{function.__name__} {shape} {np.dtype(dtype)}"
-        print(f"{name}: {one * 1e3:.2f} ms, {one / two:.2f} times")
+        cases[f"{function.__name__} {shape} {x.dtype}"] = partial(function, x, out=function(x))
+    with ThreadPoolExecutor(1) as pool:
+        halves = np.ones((2, 1 << 19))
+        for name, run in list(cases.items()) * 300:
+            is_shared = share_a_cache(pool, halves)
+            one, two = (seconds_of(partial(run, workers=count)) for count in (1, 2))
+            ratios[name, "one cache" if is_shared else "two caches"].append(one / two)
+    for (name, place), samples in sorted(ratios.items()):
+        print(f"{name}, {place}: {np.median(samples):.2f} times, of {len(samples)} samples")
 
 
 if __name__ == "__main__":
