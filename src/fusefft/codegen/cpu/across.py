@@ -1,7 +1,7 @@
 """Lanes across lines: each lane is a line of its own. This takes any pass.
 
-A tile is a few groups, each of as many lines as there are lanes. Every position is a scalar, so
-Mixes and reorderings cost nothing extra. Rows are transposed as they are loaded and stored.
+Every position is a scalar, so Mixes and reorderings cost nothing extra. Rows are transposed as they
+are loaded and stored.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from fusefft.codegen.cpu.cases import by_cases
-from fusefft.codegen.cpu.lines import by_closeness, distance
+from fusefft.codegen.cpu.lines import distance
 from fusefft.codegen.cpu.lookahead import (
     LARGEST_FETCHED_COLUMNS,
     ROWS_AHEAD,
@@ -20,12 +20,12 @@ from fusefft.codegen.cpu.lookahead import (
     is_cached,
     itinerary_boxes,
     looking_ahead,
-    sides_of,
 )
-from fusefft.codegen.cpu.program import SCRATCH, Axis, Binding, Call, Program, Relative, coordinate
-from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, WORK_BYTES, Slots, Stages, radices_of
+from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Program, Relative
+from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, fetching
+from fusefft.codegen.cpu.tiling import Tiling
 from fusefft.codegen.cpu.transfers import (
     Sweep,
     Transfer,
@@ -39,78 +39,34 @@ from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
-from fusefft.model.operations import Dim, Element, Index, Reader, Shape, Strides
+from fusefft.model.operations import Dim, Element, Index, Reader, Shape
 from fusefft.model.passes import Pass
 
-_ROW_BYTES = 512  # of a tile of columns: each row costs a page's translation and two part lines
-_FEWEST_TILES = 16  # for threads to share
-_PADDED_BYTES = 4096  # groups this long could all fall into the same sets of the cache
 _SLIGHT_ELEMENTS = 128
 _PIECE_BYTES = 16  # what one lane loads at a time from a row
-
-
-def group_bytes(step: Pass, lanes: int) -> int:
-    return step.span.line_elements * 2 * lanes * step.precision.size
 
 
 class Across:
     def __init__(self, step: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
         self.step, self.transfers, self.lanes = step, transfers, lanes
         self.env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
-        self.lines = lines = step.span.lines
-        dims = by_closeness(step, [dim for dim in lines if lines[dim] > 1])
-        self.lane_dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
-        self.grid_dims = dims or [self.lane_dim]
-        self.extent = lines.get(self.lane_dim, 1)
+        self.lines = step.span.lines
+        self.tile = tile = Tiling(step, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
         self.is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
-        self.is_scalar = self.is_slight or self.extent < lanes
-        one_lane = variable("own_lane", 0, min(lanes, self.extent) - 1)
+        self.is_scalar = self.is_slight or tile.extent < lanes
+        one_lane = variable("own_lane", 0, min(lanes, tile.extent) - 1)
         self.lane = one_lane if self.is_scalar else lane(lanes)
-        self.line = variable("line", 0, max(0, self.extent - lanes))
+        self.line = variable("line", 0, max(0, tile.extent - lanes))
+        self.group = variable("group", 0, tile.groups - 1)
 
-        sides = step.load_strides, step.store_strides
-        pitches = [distance(side, self.lane_dim) for side in sides if self._has_columns(side)]
-        self.vector_bytes = 2 * lanes * step.precision.size
-        self.padding = int(bool(pitches) and group_bytes(step, lanes) >= _PADDED_BYTES)
-        self.group_bytes = group_bytes(step, lanes) + self.padding * self.vector_bytes
-
-        vectors = -(-self.extent // lanes)
-        self.tiles = -(-vectors // self._wanted_groups(pitches))
-        self.groups = -(-vectors // self.tiles)
-        self.missing_groups = self.tiles * self.groups - vectors
-        tile = coordinate(self.grid_dims.index(self.lane_dim), self.tiles)
-        end = (tile + 1) * self.groups - self.missing_groups
-        self.first_group = Int.make("max", (end - self.groups, as_int(0)))
-        self.group_count = end - self.first_group
-        self.group = variable("group", 0, self.groups - 1)
-        self.tile_lines = min(self.groups * lanes, self.extent)
-
-        is_large = self.groups * self.group_bytes > LARGEST_FETCHED_COLUMNS
-        self.fetches_rows = bool(pitches) and is_large and not is_cached(step)
-        tile_shape = {self.lane_dim: self.tile_lines}
-        self.ahead = None if self.fetches_rows else itinerary_boxes(step, tile_shape)
-
-    def _wanted_groups(self, pitches: Sequence[float]) -> int:
-        """`pitches` are the bytes from lane to lane, on each side that has columns."""
-        nbytes = group_bytes(self.step, self.lanes)
-        wanted = NEAR_BYTES // nbytes
-        if pitches:
-            wide = int(_ROW_BYTES // (min(pitches) * self.lanes))
-            shared = max(4, self.step.span.line_count // self.lanes // _FEWEST_TILES)
-            wanted = max(wanted, 2, min(wide, shared, FAR_BYTES // nbytes))
-        # A last vector that steps back must share a tile with the one it overlaps, as the pass
-        # may be in place. So it is the first tile that is short.
-        return max(wanted, 2 if self.extent % self.lanes else 1)
-
-    def _has_columns(self, strides: Strides) -> bool:
-        """Whether lanes are closer in memory than a line's own elements."""
-        own = [distance(strides, dim) for dim in strides if dim not in self.lines]
-        return distance(strides, self.lane_dim) < min(own, default=math.inf)
+        is_large = tile.nbytes > LARGEST_FETCHED_COLUMNS
+        self.fetches_rows = tile.has_columns and is_large and not is_cached(step)
+        self.ahead = None if self.fetches_rows else itinerary_boxes(step, {tile.dim: tile.lines})
 
     def program(self) -> Program:
-        step, size = self.step, self.groups * self.group_bytes
+        tile, size = self.tile, self.tile.nbytes
         calls, notes = [], []
         for number, transfer in enumerate(self.transfers):
             read, written = (
@@ -120,32 +76,21 @@ class Across:
             if dft := transfer.dft:
                 calls += self._stage_calls(transfer, dft.length, written.addend)
                 notes.append(f"radices {'x'.join(map(str, radices_of(dft.length)))}")
-        sides = sides_of(step)
-        across = [side.strides.get(self.lane_dim, 0) * self.lanes for side in sides]
-        grid = [
-            Axis(self.tiles, *(stride * self.groups for stride in across))
-            if dim == self.lane_dim
-            else Axis(self.lines[dim], *(side.strides[dim] for side in sides))
-            for dim in self.grid_dims
-        ]
-        shift = [-stride * self.missing_groups for stride in across]
         return Program(
-            grid,
-            looking_ahead(calls, self.ahead, shift),
+            tile.grid(),
+            looking_ahead(calls, self.ahead, tile.shift()),
             WORK_BYTES + size * min(2, len(self.transfers) - 1),
-            self.groups * step.span.line_elements * work_of(self.transfers),
-            ", ".join(
-                [*notes, f"{self.lanes} lanes across lines", f"{self.tile_lines} lines a tile"]
-            ),
+            tile.groups * self.step.span.line_elements * work_of(self.transfers),
+            ", ".join([*notes, f"{self.lanes} lanes across lines", f"{tile.lines} lines a tile"]),
         )
 
     def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[Call]:
         stages = Stages(self.step.precision, self.lanes, radices_of(length), transfer.has_real_dft)
         vectors = math.prod(self._order(transfer).values())
-        if not self.padding:
-            return stages.calls(self.groups * vectors // length, offset)
-        pitch = (vectors + self.padding) * self.vector_bytes
-        starts = range(offset, offset + self.groups * pitch, pitch)
+        if not self.tile.padding:
+            return stages.calls(self.tile.groups * vectors // length, offset)
+        pitch = (vectors + self.tile.padding) * 2 * self.lanes * self.step.precision.size
+        starts = range(offset, offset + self.tile.groups * pitch, pitch)
         return [call for start in starts for call in stages.calls(vectors // length, start)]
 
     def _order(self, transfer: Transfer) -> Shape:
@@ -158,7 +103,7 @@ class Across:
         place = self.group
         for dim, extent in order.items():
             place = place * extent + index[dim]
-        place += self.group * self.padding
+        place += self.group * self.tile.padding
         return place * (2 * self.lanes) + self.lane
 
     def _reader(self, filler: Transfer) -> Reader:
@@ -195,7 +140,7 @@ class Across:
         write = target_writer(step) if is_last else self._writer(transfer)
         strides = step.load_strides if is_first else step.store_strides if is_last else {}
         strides = {} if self.is_slight else strides
-        has_columns = not self.is_scalar and self._has_columns(strides)
+        has_columns = not self.is_scalar and self.tile.are_columns(strides)
 
         domain = transfer.domain
         dims = [dim for dim in domain if dim not in self.lines and domain[dim] > 1]
@@ -212,7 +157,7 @@ class Across:
         if has_columns and sweeps and self.fetches_rows:
             row = self._index(transfer, sweeps)
             row[dims[0]] += ROWS_AHEAD
-            row[self.lane_dim] = self.line
+            row[self.tile.dim] = self.line
             body = [*fetching_point(step, transfer, row, is_first, self.env), *body]
         loops, rounds = self._loops(body, list(sweeps.values()), has_columns)
         routine = Routine(
@@ -224,10 +169,7 @@ class Across:
         """Where the loops stand, but for the lane's own dimension."""
         index = dict.fromkeys(transfer.domain, as_int(0))
         index.update({dim: sweep.start for dim, sweep in sweeps.items()})
-        for axis, dim in enumerate(self.grid_dims):
-            if dim != self.lane_dim:
-                index[dim] = coordinate(axis, self.lines[dim])
-        return index
+        return index | self.tile.coordinates()
 
     def _body(
         self, transfer: Transfer, read: Reader, write: Writer, sweeps: Mapping[Dim, Sweep]
@@ -237,7 +179,7 @@ class Across:
         wide = next((dim for dim, sweep in sweeps.items() if sweep.step > 1), None)
 
         def build(line: Int, position: Int | None = None) -> list[Statement]:
-            points = [{**index, self.lane_dim: line + self.lane} if self.lane_dim else index]
+            points = [{**index, self.tile.dim: line + self.lane} if self.tile.dim else index]
             if wide:
                 first = index[wide] if position is None else position
                 points = [{**points[0], wide: first + n} for n in range(sweeps[wide].step)]
@@ -262,8 +204,9 @@ class Across:
             body = [*fetching(round_number, 1), *body]
 
         def over_groups(body: list[Statement]) -> list[Statement]:
-            line = stepped(self.first_group + self.group, self.lanes, max(self.extent, self.lanes))
-            return [Loop(self.group, self.group_count, [Let(self.line, line), *body])]
+            tile, lanes = self.tile, self.lanes
+            line = stepped(tile.first_group + self.group, lanes, max(tile.extent, lanes))
+            return [Loop(self.group, tile.group_count, [Let(self.line, line), *body])]
 
         body = over_groups(body) if has_columns else body
         for sweep in sweeps:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from fusefft.codegen.cpu.across import Across, group_bytes
+from fusefft.codegen.cpu.across import Across
 from fusefft.codegen.cpu.along import Along
 from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.lines import by_closeness, distance, with_merged_lines
 from fusefft.codegen.cpu.program import Axis, Call, Program, coordinate
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, idling, line_effort, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
+from fusefft.codegen.cpu.tiling import group_bytes
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Routine, Statement, lane, variable

@@ -1,0 +1,99 @@
+"""Cuts a pass's lines into tiles, where lanes lie across lines.
+
+A tile is a few groups, each of as many lines as there are lanes.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from fusefft.codegen.cpu.lines import by_closeness, distance
+from fusefft.codegen.cpu.lookahead import sides_of
+from fusefft.codegen.cpu.program import Axis, coordinate
+from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES
+from fusefft.ir.integer import Int, as_int
+from fusefft.model.operations import Dim, Strides
+from fusefft.model.passes import Pass
+
+_ROW_BYTES = 512  # of a tile of columns: each row costs a page's translation and two part lines
+_FEWEST_TILES = 16  # for threads to share
+_PADDED_BYTES = 4096  # groups this long could all fall into the same sets of the cache
+
+
+def group_bytes(step: Pass, lanes: int) -> int:
+    return step.span.line_elements * 2 * lanes * step.precision.size
+
+
+class Tiling:
+    """
+    Attributes:
+        dim, extent: Along which the lanes lie.
+        groups, lines, nbytes: Of a whole tile.
+        padding: The complex vectors left empty after each group.
+        first_group, group_count: Of the tile that is running.
+    """
+
+    def __init__(self, step: Pass, lanes: int) -> None:
+        self._step, self._lanes, lines = step, lanes, step.span.lines
+        dims = by_closeness(step, [dim for dim in lines if lines[dim] > 1])
+        self.dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
+        self.extent = lines.get(self.dim, 1)
+        self._dims = dims or [self.dim]
+
+        sides = step.load_strides, step.store_strides
+        pitches = [distance(side, self.dim) for side in sides if self.are_columns(side)]
+        self.has_columns = bool(pitches)
+        self.padding = int(self.has_columns and group_bytes(step, lanes) >= _PADDED_BYTES)
+
+        vectors = -(-self.extent // lanes)
+        self._count = -(-vectors // self._wanted_groups(pitches))
+        self.groups = -(-vectors // self._count)
+        self.lines = min(self.groups * lanes, self.extent)
+        padding_bytes = self.padding * 2 * lanes * step.precision.size
+        self.nbytes = self.groups * (group_bytes(step, lanes) + padding_bytes)
+
+        self._missing_groups = self._count * self.groups - vectors
+        tile = coordinate(self._dims.index(self.dim), self._count)
+        end = (tile + 1) * self.groups - self._missing_groups
+        self.first_group = Int.make("max", (end - self.groups, as_int(0)))
+        self.group_count = end - self.first_group
+
+    def _wanted_groups(self, pitches: Sequence[float]) -> int:
+        """`pitches` are the bytes from lane to lane, on each side that has columns."""
+        nbytes = group_bytes(self._step, self._lanes)
+        wanted = NEAR_BYTES // nbytes
+        if pitches:
+            wide = int(_ROW_BYTES // (min(pitches) * self._lanes))
+            shared = max(4, self._step.span.line_count // self._lanes // _FEWEST_TILES)
+            wanted = max(wanted, 2, min(wide, shared, FAR_BYTES // nbytes))
+        # A last vector that steps back must share a tile with the one it overlaps, as the pass
+        # may be in place. So it is the first tile that is short.
+        return max(wanted, 2 if self.extent % self._lanes else 1)
+
+    def are_columns(self, strides: Strides) -> bool:
+        """Whether lanes are closer in memory than a line's own elements."""
+        own = [distance(strides, dim) for dim in strides if dim not in self._step.span.lines]
+        return distance(strides, self.dim) < min(own, default=math.inf)
+
+    def coordinates(self) -> dict[Dim, Int]:
+        """Of the tile that is running, along the dimensions that do not hold the lanes."""
+        lines, numbered = self._step.span.lines, enumerate(self._dims)
+        return {dim: coordinate(axis, lines[dim]) for axis, dim in numbered if dim != self.dim}
+
+    def grid(self) -> list[Axis]:
+        lines, sides = self._step.span.lines, sides_of(self._step)
+        return [
+            Axis(self._count, *self._bytes_across(self.groups))
+            if dim == self.dim
+            else Axis(lines[dim], *(side.strides[dim] for side in sides))
+            for dim in self._dims
+        ]
+
+    def shift(self) -> list[int]:
+        """From a tile's place in the grid to its first bytes, in the source and the target."""
+        return self._bytes_across(-self._missing_groups)
+
+    def _bytes_across(self, groups: int) -> list[int]:
+        sides = sides_of(self._step)
+        return [side.strides.get(self.dim, 0) * self._lanes * groups for side in sides]
