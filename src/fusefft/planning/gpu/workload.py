@@ -28,7 +28,7 @@ from fusefft.model.passes import Pass, Port
 from fusefft.planning.gpu.radices import butterfly_instructions
 
 _NEAR_BYTES = 48 << 10
-_ROTATING = (trig.ToCosines, trig.FromCosines, trig.PairEnds, trig.UnpairEnds)
+_ROTATING = (trig.ToCosines, trig.FromCosines, trig.PairEnds, trig.UnpairEnds, trig.FromOddBins)
 _FREE = (Swap, Conjugate, RealPart, Split, Merge, Pack, Unpack)
 
 
