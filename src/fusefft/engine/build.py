@@ -38,12 +38,12 @@ def build(
 
     if device.limits.is_cpu:
         launches, regions = _on_cpu(plan(), device)
-        return Executable(problem, device, launches, *place_regions(regions))
-    from fusefft.engine import blueprints
+    else:
+        from fusefft.engine import blueprints
 
-    about = records.subject(problem, device), problem, device.limits, record
-    kernels, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
-    return Executable(problem, device, kernels, *place_regions(regions))
+        about = records.subject(problem, device), problem, device.limits, record
+        launches, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
+    return Executable(problem, device, launches, *place_regions(regions))
 
 
 def _on_cpu(plan: Outline, device: Device) -> tuple[Sequence[Launch], Mapping[str, int]]:

@@ -60,10 +60,6 @@ def fits_one_butterfly(rows: int, lanes: int) -> bool:
     return rows == lanes or rows == 8
 
 
-def is_written_out(radix: int) -> bool:
-    return radix in _NANOSECONDS
-
-
 def kept_of(length: int, is_real: bool) -> int:
     """How many bins of a transform are computed."""
     return length // 2 + 1 if is_real else length
@@ -129,22 +125,17 @@ class Twiddles:
 
 @dataclass(frozen=True)
 class Stages:
-    """The stages of one Dft, less those that its neighbours have taken over.
-
-    Attributes:
-        has_first: Whether the first of `radices` is still to do.
-    """
+    """The stages of one Dft."""
 
     precision: Scalar
     lanes: int
     radices: tuple[int, ...]
     is_real: bool = False
-    has_first: bool = True
 
     def calls(self, blocks: int, offset: int) -> list[Call]:
         """For `blocks` blocks at `offset` in the scratch, finishing each while it is near."""
         if len(self.radices) < 2:
-            return [self._last(blocks, offset)] if self.radices and self.has_first else []
+            return [self._last(blocks, offset)] if self.radices else []
         earlier = replace(self, radices=self.radices[:-1])
         block_bytes = math.prod(self.radices) * 2 * self.lanes * self.precision.size
         at_once, calls = max(1, NEAR_BYTES // block_bytes), []
@@ -159,7 +150,7 @@ class Stages:
         places = kept_of(span, self.is_real)
         bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, offset), "blocks": blocks}
         bindings.update(span=span, places=places, twiddles=Twiddles(radix, span))
-        if is_written_out(radix):
+        if radix in _NANOSECONDS:
             stage = Stage(self.precision, self.lanes, radix, is_first, is_real=self.is_real)
             return Call(stage, bindings, blocks * places)
         assert radix * 2 * self.lanes * self.precision.size <= WORK_BYTES
