@@ -16,7 +16,7 @@ import numpy as np
 import scipy.fft
 
 import fusefft
-from fusefft.checks.benchmark.contest import Settings, interleaved_seconds
+from fusefft.checks.benchmark.comparison import TimingSettings, interleaved_seconds
 from fusefft.runtime.cpu import cpu_device
 
 NAMES = ["fft", "fft", "ifft", "rfft", "rfft", "irfft", "irfft", "dct", "dct", "dst"]
@@ -53,7 +53,7 @@ def speedup(name, shape, dtype, keywords):
     runs = [partial(getattr(each, name), x, workers=1, **keywords) for each in (fusefft, scipy.fft)]
     ours, theirs = (run() for run in runs)
     assert np.linalg.norm(ours - theirs) < 10 * np.finfo(dtype).eps * np.linalg.norm(theirs)
-    ours, theirs = interleaved_seconds(runs, cpu_device(), Settings(seconds=0.04, trials=11))
+    ours, theirs = interleaved_seconds(runs, cpu_device(), TimingSettings(seconds=0.04, trials=11))
     return theirs / ours
 
 

@@ -17,7 +17,7 @@ import numpy as np
 import scipy.fft
 
 import fusefft
-from fusefft.checks.benchmark.contest import Settings, interleaved_seconds
+from fusefft.checks.benchmark.comparison import TimingSettings, interleaved_seconds
 from fusefft.runtime.cpu import cpu_device
 
 STARTING = """
@@ -74,7 +74,7 @@ def growth():
             plan = fusefft.plan(getattr(fusefft, name), x, workers=1)
             runs += partial(plan, x, out=plan(x)), partial(getattr(scipy.fft, name), x)
             sizes.append((length, plan.workspace_bytes / x.nbytes))
-        seconds = interleaved_seconds(runs, cpu_device(), Settings(seconds=3, trials=21))
+        seconds = interleaved_seconds(runs, cpu_device(), TimingSettings(seconds=3, trials=21))
         for (length, share), pair in zip(sizes, np.reshape(seconds, (-1, 2)), strict=True):
             ours, theirs = pair * 1e9 / (length * np.log2(length))
             print(f"{name} {length}: {ours:.2f} ns per N log2 N, SciPy {theirs:.2f}; ", end="")

@@ -38,7 +38,7 @@ PULL = 0.25
 class Sample:
     def __init__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
-        step, way = self.step, self.way
+        step, way = self.pass_, self.schedule
         if isinstance(way, Queue):
             count = queues.item_count(step, way.items)
             parts, schedules = zip(*way.parts, strict=True)
@@ -49,12 +49,12 @@ class Sample:
 
     def time_error(self, guess: Rates) -> Any:
         demands = [estimate(trial, self.limits, guess).demand for trial in self.trials]
-        if isinstance(self.way, Queue):
-            lag, parts = self.way.lag, [step for step, _ in self.way.parts]
+        if isinstance(self.schedule, Queue):
+            lag, parts = self.schedule.lag, [step for step, _ in self.schedule.parts]
             lead = (
                 lag * sum(t.tiles for t in self.trials) / self.limits.cores / self.trials[0].blocks
             )
-            cycles = queues.queue_time(self.step, parts, demands, lag, lead, self.limits, guess)
+            cycles = queues.queue_time(self.pass_, parts, demands, lag, lead, self.limits, guess)
         else:
             cycles = demands[0].time(guess)
         return np.log(cycles / CYCLES_A_SECOND / self.seconds)
@@ -133,7 +133,7 @@ def main(paths: Sequence[str]) -> None:
     for sample in samples:
         # Far slower than even a rough model says: the host was held up while it was timed.
         if sample.spilled_bytes <= 64 and sample.time_error(guess) > -0.55:
-            by_pass[sample.step].append(sample)
+            by_pass[sample.pass_].append(sample)
     passes = list(by_pass.values())
     print(len(samples), "samples; before:", report(passes, guess))
     others = [name for name in asdict(guess) if name not in (*registers, *KEPT)]

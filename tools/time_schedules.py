@@ -30,7 +30,7 @@ from fusefft.model.passes import Pass
 from fusefft.model.schedule import Queue, Schedule
 from fusefft.planning.gpu.policy import GpuPolicy
 from fusefft.planning.gpu.queues import queue_of
-from fusefft.planning.outline import outlines
+from fusefft.planning.planner import candidate_plans
 from fusefft.render.c import render
 from fusefft.runtime.device import Binary
 from fusefft.runtime.nvrtc import compile_for
@@ -41,8 +41,8 @@ BUFFER_BYTES = 6 << 30
 @dataclass
 class Sample:
     sizes: Sizes
-    step: Pass
-    way: Schedule | Queue
+    pass_: Pass
+    schedule: Schedule | Queue
     limits: Limits
     registers: int = 0
     spilled_bytes: int = 0
@@ -54,14 +54,14 @@ def candidates(task: tuple[Sizes, Limits, int]) -> list[Sample]:
     sizes, limits, seed = task
     rng, problem = random.Random(f"{seed}{sizes}"), batched(*sizes)
     policy = GpuPolicy(limits, problem.precision, breadth=3)
-    plans = outlines(problem, policy, 1.3)
+    plans = candidate_plans(problem, policy, 1.3)
     near = [plan for plan in plans[1:] if plan.cost < 1.3 * plans[0].cost]
     samples = []
     for rank, plan in enumerate([plans[0], *rng.sample(near, min(2, len(near)))]):
         for step in plan.passes:
-            pieces = policy.ways(step)
-            others = [piece.way for piece in pieces[1:] if piece.cost < 1.3 * pieces[0].cost]
-            ways = [pieces[0].way]
+            pieces = policy.candidates(step)
+            others = [piece.schedule for piece in pieces[1:] if piece.cost < 1.3 * pieces[0].cost]
+            ways = [pieces[0].schedule]
             if rank == 0:
                 ways += others[:2] + rng.sample(others[2:], min(3, len(others[2:])))
                 ways += [nudged(step, rng.choice(ways[:3]), rng) for _ in range(3)]
@@ -84,11 +84,15 @@ def nudged(step: Pass, way: Schedule | Queue, rng: random.Random) -> Schedule | 
 
 def prepared(task: tuple[Sample, str]) -> tuple[Sample, gpu.Blueprint, Binary]:
     sample, architecture = task
-    program = generate(sample.step, sample.way, sample.limits)
+    program = generate(sample.pass_, sample.schedule, sample.limits)
     source = render(program.kernel, "cuda")
     binary = compile_for(source.text, architecture)
     sample = replace(sample, registers=binary.registers, spilled_bytes=binary.spilled_bytes)
-    return sample, gpu.blueprint(sample.step, sample.way, program, source, gpu.Tables()), binary
+    return (
+        sample,
+        gpu.blueprint(sample.pass_, sample.schedule, program, source, gpu.Tables()),
+        binary,
+    )
 
 
 class Bench:
@@ -107,7 +111,7 @@ class Bench:
         self.firsts: dict[Pass, Any] = {}
 
     def measure(self, sample: Sample, launch: gpu.GpuLaunch) -> Sample:
-        step = sample.step
+        step = sample.pass_
         source, size = self.noise[step.source.layout.scalar.size], step.target.layout.scalar.size
         output = self.output[: step.target.layout.nbytes].view(f"f{size}")
         names = ["counters", "ring1", "ring2", "ring3"]
@@ -149,9 +153,14 @@ def record(samples: Iterator[Sample], path: Path) -> None:
     with path.open("wb") as file:
         for sample in samples:
             pickle.dump(vars(sample), file)
-            tolerance = np.finfo(sample.step.target.layout.scalar.value).eps * 50
+            tolerance = np.finfo(sample.pass_.target.layout.scalar.value).eps * 50
             if not sample.error < tolerance:
-                print("WRONG", sample.sizes, sample.error, getattr(sample.way, "lag", sample.way))
+                print(
+                    "WRONG",
+                    sample.sizes,
+                    sample.error,
+                    getattr(sample.schedule, "lag", sample.schedule),
+                )
 
 
 if __name__ == "__main__":

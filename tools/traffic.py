@@ -3,7 +3,7 @@
 import sys
 import time
 
-from fusefft.distributed.boxes import Place
+from fusefft.distributed.boxes import Site
 from fusefft.distributed.forecast import forecast
 from fusefft.distributed.grids import named_layout
 from fusefft.ir.scalar import Scalar
@@ -17,7 +17,7 @@ PROBLEM = Problem(Kind.REAL, FIELD, SPECTRUM, Scalar.FLOAT64, (0, 1, 2), SHAPE)
 
 
 def row(layout, ranks):
-    sites = tuple(Place(rank, 0) for rank in range(ranks))
+    sites = tuple(Site(rank, 0) for rank in range(ranks))
     found = forecast(PROBLEM, named_layout(layout, SHAPE, sites))
     sizes = FIELD.nbytes // ranks, found.result.boxes[0].size * 16, *found[3:5]
     cells = [layout, ranks, *found[:3], *(f"{nbytes / 2**20:.0f}" for nbytes in sizes)]

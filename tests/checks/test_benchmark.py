@@ -8,15 +8,15 @@ from collections import Counter
 import pytest
 
 from fusefft.checks.benchmark import cases, jobs, peers, report, results, runner, transforms
-from fusefft.checks.benchmark.contest import Settings
+from fusefft.checks.benchmark.comparison import TimingSettings
 from fusefft.checks.benchmark.jobs import Job
 from fusefft.checks.benchmark.results import Measurement
-from fusefft.checks.kinds import TIMED, Kind
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.kinds import TIMED, TransformKind
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.cli.main import main
 from fusefft.runtime import discovery
 
-QUICK = Settings(seconds=0.001, trials=1)
+QUICK = TimingSettings(seconds=0.001, trials=1)
 SMALL_JOBS = [
     Job("radar", (16, 3, 32), 2),
     Job("ptychography", (32, 32), 3),
@@ -44,9 +44,9 @@ def test_random_sizes_are_seeded_and_never_the_listed_ones():
 @pytest.mark.parametrize("kind", TIMED)
 def test_every_kind_runs_beside_every_peer(device, kind):
     found = discovery.find(device)
-    if found.dialect == "opencl" and kind not in (Kind.REAL_INVERSE, Kind.FILTER):
+    if found.dialect == "opencl" and kind not in (TransformKind.REAL_INVERSE, TransformKind.FILTER):
         pytest.skip("OpenCL has no peers, and compiles slowly")
-    transform = Transform(kind, (16, 32), batch=20)
+    transform = TransformSpec(kind, (16, 32), batch=20)
     (rows,) = runner.run([cases.Case("small", transform)], found, QUICK, workers=0)
     assert rows[0].library == "fusefft" and rows[0].passes and rows[0].peak_bytes is not None
     assert len(rows) > 1 or not peers.installed(found)
@@ -58,9 +58,9 @@ def test_every_kind_runs_beside_every_peer(device, kind):
 @pytest.mark.parametrize(
     "transform",
     [
-        Transform(Kind.FORWARD, (64,), Precision.HALF, 200, scale=2**-20),
-        Transform(Kind.FORWARD, (4096,)),
-        Transform(Kind.REAL_INVERSE, (2,), batch=4096),
+        TransformSpec(TransformKind.FORWARD, (64,), Precision.HALF, 200, scale=2**-20),
+        TransformSpec(TransformKind.FORWARD, (4096,)),
+        TransformSpec(TransformKind.REAL_INVERSE, (2,), batch=4096),
     ],
     ids=["faint halves", "long", "only the real bins"],
 )
@@ -101,7 +101,9 @@ def test_both_efforts_in_one_run(device, tmp_path, monkeypatch):
         pytest.skip("tuning compiles slowly on a software device, and nothing here is its own")
     monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
     both = dataclasses.replace(QUICK, efforts=("estimate", "measure"))
-    few = [cases.Case("few", Transform(Kind.FORWARD, (n,), batch=1024)) for n in (4, 6)]
+    few = [
+        cases.Case("few", TransformSpec(TransformKind.FORWARD, (n,), batch=1024)) for n in (4, 6)
+    ]
     measured = list(runner.run(few, discovery.find(device), both, workers=2))
     assert [(rows[0].effort, rows[0].failure) for rows in measured] == [
         ("estimate", ""),
@@ -174,5 +176,5 @@ def test_a_damaged_result_file_is_refused(tmp_path, capsys, damage, cause):
 def test_a_list_of_cases_from_a_spreadsheet_can_be_resized(tmp_path):
     path = tmp_path / "cases.csv"
     path.write_text("family,kind,precision,lengths,batch\r\nmine,r2c,double,8x8,1\r\n", "utf-8-sig")
-    wanted = Transform(Kind.REAL_FORWARD, (8, 8), Precision.DOUBLE, 2048)
+    wanted = TransformSpec(TransformKind.REAL_FORWARD, (8, 8), Precision.DOUBLE, 2048)
     assert cases.read(path, 1 << 20) == [cases.Case("mine", wanted)]

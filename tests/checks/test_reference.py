@@ -8,8 +8,8 @@ import scipy.fft
 import scipy.signal
 
 from fusefft.checks import reference
-from fusefft.checks.kinds import CONVOLUTIONS, TRANSFORM_TYPES, TRIGONOMETRIC, Kind
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.kinds import CONVOLUTIONS, TRANSFORM_TYPES, TRIGONOMETRIC, TransformKind
+from fusefft.checks.transform import Precision, TransformSpec
 
 
 def noise(transform):
@@ -21,7 +21,7 @@ def noise(transform):
 @pytest.mark.parametrize("lengths", [(1,), (4999,), (9000,), (6, 9), (3, 5, 8)])
 def test_sampled_sums_agree_with_the_whole_reference(kind, lengths, monkeypatch):
     monkeypatch.setattr(reference, "_SLAB", 4096)
-    transform = Transform(kind, lengths, Precision.DOUBLE, scale=0.25, callbacks=True)
+    transform = TransformSpec(kind, lengths, Precision.DOUBLE, scale=0.25, callbacks=True)
     parts = noise(transform)
     whole = reference.expected(transform, parts, 3)
     bins = [np.arange(40) * 131 % extent for extent in transform.shape(True)[1:]]
@@ -30,10 +30,12 @@ def test_sampled_sums_agree_with_the_whole_reference(kind, lengths, monkeypatch)
     assert abs(sampled - whole[0][tuple(bins)]).max() <= tolerance
 
 
-@pytest.mark.parametrize("kind", [*TRIGONOMETRIC, *CONVOLUTIONS, Kind.HFFT, Kind.IHFFT])
+@pytest.mark.parametrize(
+    "kind", [*TRIGONOMETRIC, *CONVOLUTIONS, TransformKind.HFFT, TransformKind.IHFFT]
+)
 @pytest.mark.parametrize("lengths", [(2,), (5, 8), (6, 3, 7)])
 def test_the_reference_is_scipys_function_of_that_name(kind, lengths):
-    transform = Transform(kind, lengths, Precision.DOUBLE, batch=2)
+    transform = TransformSpec(kind, lengths, Precision.DOUBLE, batch=2)
     parts, (function, keywords) = noise(transform), transform.call()
     theirs = getattr(scipy.signal if kind in CONVOLUTIONS else scipy.fft, function.__name__)
     wanted = theirs(reference.joined(parts, np.dtype(float)), **keywords)
@@ -50,21 +52,23 @@ def test_the_reference_is_scipys_function_of_that_name(kind, lengths):
     ],
 )
 def test_the_gate(lengths, precision, gate):
-    assert reference.gate(Transform(Kind.FORWARD, lengths, precision)) == pytest.approx(gate, abs=0)
+    assert reference.gate(
+        TransformSpec(TransformKind.FORWARD, lengths, precision)
+    ) == pytest.approx(gate, abs=0)
 
 
 @pytest.mark.parametrize(
     ("kind", "length", "factor"),
     [
-        (Kind.DCT1, 256, 3),
-        (Kind.DST1, 17, 1.25),
-        (Kind.DCT2, 17, 3),
-        (Kind.FILTER, 16, 1.25 * 2**0.5),
+        (TransformKind.DCT1, 256, 3),
+        (TransformKind.DST1, 17, 1.25),
+        (TransformKind.DCT2, 17, 3),
+        (TransformKind.FILTER, 16, 1.25 * 2**0.5),
     ],
 )
 def test_the_gate_of_other_kinds(kind, length, factor):
     gate = factor * 2**-24 * math.sqrt(math.log2(length))
-    assert reference.gate(Transform(kind, (length,))) == pytest.approx(gate, abs=0)
+    assert reference.gate(TransformSpec(kind, (length,))) == pytest.approx(gate, abs=0)
 
 
 def test_the_two_measures_of_error():

@@ -6,9 +6,9 @@ import pytest
 
 from fusefft.checks import tokens
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import Kind
+from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import storages
-from fusefft.checks.transform import Box, Precision, Side, Transform
+from fusefft.checks.transform import BrickSpec, LayoutSpec, Precision, TransformSpec
 from fusefft.checks.verify import suite
 from fusefft.cli import problem_flags
 from fusefft.cli.main import parser
@@ -36,9 +36,9 @@ def test_every_word():
         "complex_inverse_len_4_6_double_op_batch_2_istride_20_3_CP_ostride_1_4_CI_idist_99"
         "_odist_24_ioffset_1_2_ooffset_3_3_CB_scale_multigpu_2_autoallocation_off"
     )
-    source, target = Side((20, 3), 99, (1, 2), planar=True), Side((1, 4), 24, (3, 3))
-    assert tokens.parse(token) == Transform(
-        Kind.INVERSE, (4, 6), Precision.DOUBLE, 2, False, source, target, 0.1239, True, 2
+    source, target = LayoutSpec((20, 3), 99, (1, 2), planar=True), LayoutSpec((1, 4), 24, (3, 3))
+    assert tokens.parse(token) == TransformSpec(
+        TransformKind.INVERSE, (4, 6), Precision.DOUBLE, 2, False, source, target, 0.1239, True, 2
     )
 
 
@@ -47,7 +47,7 @@ def test_fields():
         "complex_forward_len_8_single_op_batch_2_ifield_brick_lower_0_0_upper_2_3_stride_3_1_dev_0"
         "_brick_lower_0_3_upper_2_8_stride_1_2_rank_1_dev_1_ostride_1_CI"
     )
-    boxes = Box((0, 0), (2, 3), (3, 1), 0), Box((0, 3), (2, 8), (1, 2), 1)
+    boxes = BrickSpec((0, 0), (2, 3), (3, 1), 0), BrickSpec((0, 3), (2, 8), (1, 2), 1)
     assert tokens.parse(token).source.boxes == boxes
     assert tokens.parse(tokens.spell(tokens.parse(token))).source.boxes == boxes
 
@@ -55,12 +55,14 @@ def test_fields():
 @pytest.mark.parametrize("name", ["3", "real_inverse", "real-inverse", "c2r"])
 def test_types_have_names(name):
     transform = from_flags(f"bench --length 4 10 -t {name} -o --itype hermitian_planar")
-    assert transform == Transform(Kind.REAL_INVERSE, (4, 10), source=Side(planar=True))
+    assert transform == TransformSpec(
+        TransformKind.REAL_INVERSE, (4, 10), source=LayoutSpec(planar=True)
+    )
     assert transform.shape(output=False) == (1, 4, 6)
 
 
 def test_a_printed_command_gives_the_same_case():
-    odd_scale = Transform(Kind.FORWARD, (8,), scale=-1e-3)
+    odd_scale = TransformSpec(TransformKind.FORWARD, (8,), scale=-1e-3)
     for case in [*suite.cases("standard", list(suite.FAMILIES), 1)[::7], odd_scale]:
         again = from_flags(tokens.repeating_command(case, "cpu", 1).removeprefix("fusefft"))
         for name in ("kind", "lengths", "precision", "in_place", "scale", "callbacks", "devices"):

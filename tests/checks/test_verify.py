@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 import fusefft
-from fusefft.checks import blocks
-from fusefft.checks.kinds import TRANSFORM_TYPES, Kind
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks import device_buffers
+from fusefft.checks.kinds import TRANSFORM_TYPES, TransformKind
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.checks.verify import runner, suite, trial
 from fusefft.cli.main import main
 from fusefft.runtime import discovery
@@ -53,13 +53,15 @@ def test_standard_crosses_every_feature_with_every_kind_and_precision():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_even_smoke_has_every_kind(seed):
-    assert {case.kind for case in suite.cases("smoke", list(suite.FAMILIES), seed)} == set(Kind)
+    assert {case.kind for case in suite.cases("smoke", list(suite.FAMILIES), seed)} == set(
+        TransformKind
+    )
 
 
 def test_the_kinds_are_all_that_the_library_offers():
     """The 1-D and 2-D functions are cases of these, and an inverse DCT is one of another type."""
     offered = {name for name in fusefft.__all__ if re.fullmatch(r"\w*fftn|d[cs]tn", name)}
-    assert {kind.form.function for kind in Kind} == offered | {"fftfilter", "fftconvolve"}
+    assert {kind.form.function for kind in TransformKind} == offered | {"fftfilter", "fftconvolve"}
 
 
 def test_a_familys_cases_depend_only_on_the_seed():
@@ -107,7 +109,7 @@ def test_one_transform(words, capsys):
 
 
 def test_a_gpu_needs_no_cupy(accelerator, capsys, monkeypatch):
-    monkeypatch.setattr(blocks, "is_installed", lambda package: False)
+    monkeypatch.setattr(device_buffers, "is_installed", lambda package: False)
     status, summary = verify(capsys, "--device", accelerator, "--token", FIELDS)
     assert (status, summary["passed"]) == (0, 1), summary
 
@@ -133,6 +135,6 @@ def test_a_suite_that_is_all_skipped_does_not_pass(capsys, monkeypatch):
 def test_double_is_skipped_where_there_is_none():
     cpu = discovery.find("cpu")
     cpu = dataclasses.replace(cpu, limits=dataclasses.replace(cpu.limits, fp64=False))
-    case = Transform(Kind.FORWARD, (8,), Precision.DOUBLE)
+    case = TransformSpec(TransformKind.FORWARD, (8,), Precision.DOUBLE)
     (outcome,) = runner.run([case], cpu, trial.Options(), workers=0)
     assert (outcome.status, outcome.reason) == ("skipped", "cpu has no double precision")

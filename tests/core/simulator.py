@@ -23,8 +23,8 @@ def simulate(outline, limits, values):
     values = dict(values)
     for name, nbytes in outline.regions.items():
         values[name] = np.full(nbytes // outline.passes[0].precision.size, np.nan)
-    for piece in outline.pieces:
-        program = generate(piece.step, piece.way, limits)
+    for piece in outline.scheduled:
+        program = generate(piece.pass_, piece.schedule, limits)
         assert program.kernel.shared_bytes <= limits.tile_bytes
         assert program.kernel.threads <= limits.block_threads
         values[COUNTERS] = np.zeros(outline.regions.get(COUNTERS, 0) // 4, int)

@@ -48,7 +48,8 @@ def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accel
     random.Random(0).shuffle(found)
     for kind, plan in {kind_of(way): plan for way, plan in found}.items():
         kernels = [
-            gpu.compiled(piece.step, piece.way, device, gpu.Tables())[1:] for piece in plan.pieces
+            gpu.compiled(piece.pass_, piece.schedule, device, gpu.Tables())[1:]
+            for piece in plan.scheduled
         ]
         launches = [gpu.GpuLaunch(*kernel, device) for kernel in kernels]
         executable = Executable(case.problem, device, launches, *place_regions(plan.regions))

@@ -12,7 +12,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Kind, Problem
 from fusefft.model.schedule import Queue
-from fusefft.planning.outline import outline
+from fusefft.planning.planner import plan_problem
 from fusefft.runtime.targets import TARGETS
 
 H100, SMALL = TARGETS["sm_90"][1], TARGETS["opencl-small"][1]
@@ -31,10 +31,10 @@ def test_any_length_fits_a_small_device(seed):
     draw = random.Random(seed)
     length = int(2 ** draw.uniform(9, 23))
     problem = batch_of((length,), draw.choice([Kind.COMPLEX, Kind.REAL]), elements=2**22)
-    for piece in outline(problem, SMALL).pieces:
-        kernel = generate(piece.step, piece.way, SMALL).kernel
+    for piece in plan_problem(problem, SMALL).scheduled:
+        kernel = generate(piece.pass_, piece.schedule, SMALL).kernel
         assert kernel.shared_bytes <= SMALL.tile_bytes and kernel.threads <= SMALL.block_threads
-        assert kernel.cluster == 1 and not isinstance(piece.way, Queue)
+        assert kernel.cluster == 1 and not isinstance(piece.schedule, Queue)
 
 
 @pytest.mark.parametrize(
@@ -54,18 +54,18 @@ def test_any_length_fits_a_small_device(seed):
     ],
 )
 def test_trips_through_memory_on_an_h100(lengths, kind, passes):
-    assert len(outline(batch_of(lengths, kind), H100).pieces) == passes
+    assert len(plan_problem(batch_of(lengths, kind), H100).scheduled) == passes
 
 
 @pytest.mark.parametrize("lengths", [(2**24,), (3**15,), (2048, 2048), (200, 200, 200)])
 def test_the_target_serves_as_scratch(lengths):
-    assert not outline(batch_of(lengths), H100).scratch
+    assert not plan_problem(batch_of(lengths), H100).scratch
 
 
 def test_in_place_takes_scratch_only_where_a_pass_transposes():
     in_place = {"aliasing": Aliasing.SAME_START}
-    assert not outline(batch_of((2048, 2048), **in_place), H100).scratch
-    assert outline(batch_of((2**24,), **in_place), H100).scratch == {"scratch0": 2**29}
+    assert not plan_problem(batch_of((2048, 2048), **in_place), H100).scratch
+    assert plan_problem(batch_of((2**24,), **in_place), H100).scratch == {"scratch0": 2**29}
 
 
 def test_a_kernel_serves_other_batch_counts():

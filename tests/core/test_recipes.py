@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fusefft.model.limits import Limits
-from fusefft.planning.outline import outline
+from fusefft.planning.planner import plan_problem
 
 from .interpreter import interpret
 from .problems import NAMES, make_case, relative_error
@@ -16,7 +16,7 @@ def interpreted(case, limits):
     is_complex = case.problem.target.is_complex
     result = np.full(case.expected.shape, np.nan, complex if is_complex else float)
     values = {"source": case.source.ravel().view(float), "target": result.ravel().view(float)}
-    interpret(outline(case.problem, limits), values)
+    interpret(plan_problem(case.problem, limits), values)
     return result
 
 

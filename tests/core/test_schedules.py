@@ -12,7 +12,7 @@ from fusefft.model.limits import Limits
 from fusefft.model.problem import Aliasing
 from fusefft.model.schedule import RING, Queue
 from fusefft.planning.chain import Frame
-from fusefft.planning.outline import outline_from, outlines, policy_for
+from fusefft.planning.planner import candidate_plans, plan_with, policy_for
 from fusefft.planning.recipes import Method, Recipes
 
 from .problems import NAMES, make_case, relative_error
@@ -41,11 +41,11 @@ def simulated(case, plan, limits):
 def variants(case, limits):
     """Every plan that the planner weighs, each with every way of one pass in turn."""
     policy = policy_for(case.problem, limits)
-    for plan in outlines(case.problem, policy, 1.5):
-        for number, piece in enumerate(plan.pieces):
-            for way in policy.ways(piece.step):
-                pieces = (*plan.pieces[:number], way, *plan.pieces[number + 1 :])
-                yield way.way, dataclasses.replace(plan, pieces=pieces)
+    for plan in candidate_plans(case.problem, policy, 1.5):
+        for number, piece in enumerate(plan.scheduled):
+            for way in policy.candidates(piece.pass_):
+                pieces = (*plan.scheduled[:number], way, *plan.scheduled[number + 1 :])
+                yield way.schedule, dataclasses.replace(plan, scheduled=pieces)
 
 
 def kind_of(way):
@@ -116,13 +116,13 @@ def test_rader(name, shape, axes):
     frame, policy = Frame(case.problem), policy_for(case.problem, TINY_GPU)
     prime = max(prime_factors(shape[-1] if name != "ifft" else shape[1]))
     insisting = Insisting(policy, prime)
-    plan = outline_from(frame, Recipes(insisting, frame.spacings, {}), policy, np.inf)
+    plan = plan_with(frame, Recipes(insisting, frame.spacings, {}), policy, np.inf)
     (step,) = [
         step for step in plan.passes if any(isinstance(o, RaderIn) for o in step.operations)
     ][:1]
-    for piece in {kind_of(piece.way): piece for piece in policy.ways(step)}.values():
-        pieces = tuple(piece if each.step == step else each for each in plan.pieces)
-        result = simulated(case, dataclasses.replace(plan, pieces=pieces), TINY_GPU)
+    for piece in {kind_of(piece.schedule): piece for piece in policy.candidates(step)}.values():
+        pieces = tuple(piece if each.pass_ == step else each for each in plan.scheduled)
+        result = simulated(case, dataclasses.replace(plan, scheduled=pieces), TINY_GPU)
         assert relative_error(result, case.expected) < 2e-15
 
 

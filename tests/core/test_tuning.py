@@ -10,8 +10,8 @@ import pytest
 from fusefft.engine import records, tuning
 from fusefft.engine.build import build
 from fusefft.engine.proving import ProvingGround
-from fusefft.planning.choices import choices_of, replayed
-from fusefft.planning.outline import outline
+from fusefft.planning.choices import decode_choices, encode_choices
+from fusefft.planning.planner import plan_problem
 from fusefft.runtime.discovery import find
 from fusefft.runtime.targets import TARGETS
 
@@ -42,7 +42,7 @@ def test_a_measured_plan_is_recorded_once_and_used_from_then_on(device, folder, 
     assert json.loads(path.read_text())["version"] == 1
 
     monkeypatch.setattr(tuning, "measure", None)
-    monkeypatch.setattr("fusefft.engine.build.outline", None)
+    monkeypatch.setattr("fusefft.engine.build.plan_problem", None)
     monkeypatch.setenv("FUSEFFT_CACHE_DIR", "")
     for effort in ("estimate", "measure"):
         assert build(case.problem, device, effort).sources() == measured.sources()
@@ -73,8 +73,10 @@ def test_a_candidate_with_another_result_cannot_win(device):
 def test_every_kind_of_choice_survives_as_data(name, shape):
     case = make_case(name, shape, range(1, len(shape)))
     for _, plan in list(variants(case, TINY_GPU))[::5]:
-        again = replayed(case.problem, TINY_GPU, json.loads(json.dumps(choices_of(plan))))
-        assert [(p.step, p.way) for p in again.pieces] == [(p.step, p.way) for p in plan.pieces]
+        again = decode_choices(case.problem, TINY_GPU, json.loads(json.dumps(encode_choices(plan))))
+        assert [(p.pass_, p.schedule) for p in again.scheduled] == [
+            (p.pass_, p.schedule) for p in plan.scheduled
+        ]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +88,7 @@ def test_records_of_version_1_still_open(file, name, shape, folder):
     (stored,) = RECORDS.glob(f"1/{file}/*.json")
     assert records.path_for(case.problem, device).name == stored.name
     plan = records.plan_from(stored.read_bytes(), case.problem, device)
-    assert choices_of(plan)["passes"] == json.loads(stored.read_text())["choices"]["passes"]
+    assert encode_choices(plan)["passes"] == json.loads(stored.read_text())["choices"]["passes"]
     assert relative_error(simulated(case, plan, TINY_GPU), case.expected) < 2e-15
 
 
@@ -104,7 +106,7 @@ def test_records_of_version_1_still_open(file, name, shape, folder):
 )
 def test_a_damaged_record_is_ignored_with_a_warning(before, after, cause):
     problem, device = make_case("fft", (64, 1024), [1]).problem, Absent()
-    records.write(problem, device, outline(problem, device.limits), 1.0)
+    records.write(problem, device, plan_problem(problem, device.limits), 1.0)
     text = records.read(problem, device).decode()
     assert before in text
     with pytest.warns(RuntimeWarning, match=cause):

@@ -10,7 +10,7 @@ from core.problems import make_case, relative_error, run
 from cpu.processors import Counting, processor
 from fusefft.engine import cpu, cpu_blueprint
 from fusefft.engine.build import build, describe
-from fusefft.planning.outline import outline
+from fusefft.planning.planner import plan_problem
 from fusefft.runtime.cpu import cpu_device
 
 
@@ -65,7 +65,7 @@ def test_a_stored_blueprint_is_used_and_runs(tmp_path, monkeypatch):
     case = make_case("dct2", (3, 1009), (1,))
     monkeypatch.setenv("FUSEFFT_CACHE_DIR", str(tmp_path))
     first = run(build(case.problem, cpu_device()), case)
-    monkeypatch.delattr(cpu_blueprint, "program_for")
+    monkeypatch.delattr(cpu_blueprint, "generate")
     assert np.array_equal(run(build(case.problem, cpu_device()), case), first)
     assert relative_error(first, case.expected) < 1e-15
 
@@ -75,5 +75,5 @@ def test_a_stored_blueprint_is_used_and_runs(tmp_path, monkeypatch):
 )
 def test_a_threads_scratch_is_a_few_tiles(shape):
     limits = processor().limits
-    for step in outline(problem_of("fft", shape), limits).passes:
-        assert cpu_blueprint.program_for(step, limits).scratch_bytes <= 3 * limits.tile_bytes
+    for step in plan_problem(problem_of("fft", shape), limits).passes:
+        assert cpu_blueprint.generate(step, limits).scratch_bytes <= 3 * limits.tile_bytes

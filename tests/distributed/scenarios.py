@@ -113,7 +113,7 @@ def range_is_agreed(world):
         fusefft.rfftn(xd, out_dtype="complex32")
     assert raised.value.peak == 144000
     result, factor = fusefft.rfftn(xd, out_dtype="complex32", scale="auto")
-    assert world.everyones(factor) == [2**-3] * world.size
+    assert world.allgather(factor) == [2**-3] * world.size
     assert_within(result.gather(), reference("rfftn", x) * factor, 3e-4)
 
 
@@ -141,7 +141,7 @@ def large_in_rounds(world):
 def _fails_alike(world, kind, match, call):
     with pytest.raises(kind, match=match) as raised:
         call()
-    assert len(set(world.everyones((type(raised.value), str(raised.value))))) == 1
+    assert len(set(world.allgather((type(raised.value), str(raised.value))))) == 1
 
 
 def errors_reach_every_rank(world):

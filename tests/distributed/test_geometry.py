@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from worlds import indices, random_boxes
 
 from fusefft.distributed.arena import arena
-from fusefft.distributed.boxes import Box, Distribution, Place, check_tiling
+from fusefft.distributed.boxes import Box, Distribution, Site, check_tiling
+from fusefft.distributed.commands import Copy, ScratchBuffer
 from fusefft.distributed.grids import named_layout
 from fusefft.distributed.regions import Region
-from fusefft.distributed.steps import Block, Copy
-from fusefft.distributed.views import Digits, Mirrored, Window
+from fusefft.distributed.views import DigitNumbering, MirrorNumbering, Window
 
 shapes = st.lists(st.integers(0, 7), min_size=1, max_size=4).map(tuple)
 seeds = st.integers(0, 2**32)
@@ -26,7 +26,7 @@ def tiling(shape, seed):
 
 
 def spread_over(shape, boxes):
-    places = (Place(0, 0),) * len(boxes)
+    places = (Site(0, 0),) * len(boxes)
     return Distribution(shape, tuple(boxes), places, places)
 
 
@@ -69,7 +69,7 @@ def test_a_resized_tiling_is_one(shape, seed, extents):
     ],
 )
 def test_named_layouts(layout, shape, sites, expected):
-    places = tuple(Place(rank, 0) for rank in range(sites))
+    places = tuple(Site(rank, 0) for rank in range(sites))
     assert [box.shape for box in named_layout(layout, shape, places).boxes] == expected
 
 
@@ -96,7 +96,7 @@ def test_a_window_in_digits_shows_what_indexing_does(seed, base, step, first, fi
     shown = (np.arange(4 * base) >= 2) & (at >= 0) & (at < 23)
     expected = np.where(shown, at, np.nan).reshape(4, base)
     expected = expected.T if fine_first else expected
-    numbering = Digits(0, base, (window,), fine_first)
+    numbering = DigitNumbering(0, base, (window,), fine_first)
     views = [view for box in tiling((23,), seed) for view in numbering.views(box)]
     np.testing.assert_array_equal(seen_through(views, line, expected.shape), expected)
 
@@ -106,13 +106,13 @@ def test_mirror_images_complete_a_spectrum(seed, rows, columns):
     k = indices((columns, rows)).T
     folded = np.minimum(k, rows * columns - k)
     boxes = [box for box in tiling((rows // 2 + 1, columns), seed) if box.size]
-    views = [view for box in boxes for view in Mirrored(0, rows, columns).views(box)]
+    views = [view for box in boxes for view in MirrorNumbering(0, rows, columns).views(box)]
     assert np.array_equal(seen_through(views, folded[: rows // 2 + 1], k.shape), folded)
 
 
 @given(st.lists(st.tuples(st.integers(1, 5000), st.booleans()), min_size=2, max_size=9), seeds)
 def test_blocks_that_are_alive_together_share_no_byte(sizes, seed):
-    blocks = [Block(0, nbytes, may_borrow) for nbytes, may_borrow in sizes]
+    blocks = [ScratchBuffer(0, nbytes, may_borrow) for nbytes, may_borrow in sizes]
     pairs = np.random.default_rng(seed).integers(len(blocks), size=(12, 2))
     steps = [Copy(*(Region(None, None, 0, blocks[n], (0,)) for n in pair)) for pair in pairs]
     lives = {blocks[n]: np.flatnonzero((pairs == n).any(axis=1)) for n in np.unique(pairs)}

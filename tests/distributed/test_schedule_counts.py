@@ -12,10 +12,10 @@ from support.guarded import Guarded
 from worlds import indices, on_threads
 
 import fusefft
-from fusefft.distributed.boxes import Place
+from fusefft.distributed.boxes import Site
+from fusefft.distributed.commands import Copy, LocalTransform, StartMessages, WaitMessages
 from fusefft.distributed.forecast import forecast
 from fusefft.distributed.grids import Grid, named_layout
-from fusefft.distributed.steps import Copy, Finish, Run, Start
 from fusefft.ir.callback import ELEMENT, Callback
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
@@ -25,7 +25,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def sites(count):
-    return tuple(Place(rank, 0) for rank in range(count))
+    return tuple(Site(rank, 0) for rank in range(count))
 
 
 def laid_out(layout, shape, ranks):
@@ -142,12 +142,12 @@ def test_buffers_take_at_most_two_shares(kind, layout, shape, same):
 
 def test_a_piece_is_transformed_while_the_next_is_under_way():
     shape = (256,) * 3
-    steps = forecast(problem(Kind.REAL, shape), laid_out("pencil", shape, 4)).steps
+    steps = forecast(problem(Kind.REAL, shape), laid_out("pencil", shape, 4)).commands
     under_way, overlapped, alone = 0, 0, 0
     for step in steps:
-        under_way += isinstance(step, Start) - isinstance(step, Finish)
-        overlapped += isinstance(step, Run) and under_way == 1
-        alone += isinstance(step, Run) and under_way == 0
+        under_way += isinstance(step, StartMessages) - isinstance(step, WaitMessages)
+        overlapped += isinstance(step, LocalTransform) and under_way == 1
+        alone += isinstance(step, LocalTransform) and under_way == 0
     assert alone == 3 and overlapped >= 28  # the first stage, and the last piece of the others
 
 
@@ -156,7 +156,7 @@ def test_an_exchange_copies_each_element_once(kind):
     """Either packing or unpacking is folded into the neighbouring transform."""
     shape, whole = (256,) * 3, problem(kind, (256,) * 3)
     layout = (2, 2, 1) if kind is Kind.REAL else (1, 2, 2)
-    steps = forecast(whole, laid_out(layout, whole.source.shape, 4)).steps
+    steps = forecast(whole, laid_out(layout, whole.source.shape, 4)).commands
     copied = sum(step.source.box.size for step in steps if isinstance(step, Copy))
     assert copied <= 2 * math.prod(shape[:2]) * 130 // 4
 
@@ -183,10 +183,10 @@ def test_a_run_sends_and_allocates_what_its_plan_says():
         plan = fusefft.plan(fusefft.fftn, xd)
         out = plan(xd, plan(xd))
         world.comm.sent.clear()
-        world.everyones(world.rank or tracemalloc.start())
+        world.allgather(world.rank or tracemalloc.start())
         plan(xd, out)
-        world.everyones(None)
-        peak = world.everyones(tracemalloc.get_traced_memory()[1])[0]
+        world.allgather(None)
+        peak = world.allgather(tracemalloc.get_traced_memory()[1])[0]
         assert plan.explain().count(f"sends 1 messages, {x.nbytes // 8} bytes") == 2
         return world.comm.sent, plan.workspace_bytes, peak
 

@@ -15,18 +15,18 @@ import fusefft
 from fusefft.api import cache
 from fusefft.api.distributed import making
 from fusefft.distributed import moves
-from fusefft.distributed.team import Team
+from fusefft.distributed.group import ProcessGroup
 
 PATIENCE = 120
 
 
 class World:
-    """`devices` are this rank's. `everyones(value)` lists the values of all ranks."""
+    """`devices` are this rank's. `allgather(value)` lists the values of all ranks."""
 
     def __init__(self, devices, comm=None):
         self.devices, self.comm = list(devices), comm
         self.rank, self.size = (comm.rank, comm.size) if comm else (0, 1)
-        self.everyones = comm.allgather if comm else lambda value: [value]
+        self.allgather = comm.allgather if comm else lambda value: [value]
         self.sites = self.size * len(self.devices)
 
     def distribute(self, x, layout="slab"):
@@ -72,7 +72,7 @@ def in_rounds():
     cache.CALLS.drop()
 
 
-class ThreadTeam(Team):
+class ThreadTeam(ProcessGroup):
     """As lazy as MPI may be: a message is read and delivered only when its receiver waits.
 
     It is also its own communicator.
@@ -83,17 +83,17 @@ class ThreadTeam(Team):
         self._barrier, self._values, self._mail = shared
         self.sent = []
 
-    def everyones(self, value):
+    def allgather(self, value):
         self._values[self.rank] = value
         self._barrier.wait(PATIENCE)
         values = list(self._values)
         self._barrier.wait(PATIENCE)
         return values
 
-    allgather = everyones
+    allgather = allgather
 
     def is_unanimous(self, terms):
-        return all([terms is not None, *(other == terms for other in self.everyones(terms))])
+        return all([terms is not None, *(other == terms for other in self.allgather(terms))])
 
     def staging(self, device, nbytes):
         return device.allocate_host(nbytes)

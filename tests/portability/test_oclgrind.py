@@ -10,7 +10,7 @@ import pytest
 
 SPREAD = """
 import numpy as np, fusefft, spread
-from fusefft.checks.blocks import to_device
+from fusefft.checks.device_buffers import to_device
 from fusefft.runtime import discovery
 device = discovery.find("opencl:oclgrind")
 # Oclgrind does not count a fill as defining memory, though it does an upload.

@@ -6,7 +6,7 @@ import pytest
 from test_accelerators import DATA, filled, mirror
 
 from fusefft.api.arrays.operands import operand_of
-from fusefft.checks import blocks
+from fusefft.checks import device_buffers
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery, driver
 
@@ -54,8 +54,8 @@ def test_a_path_to_a_peer_is_opened_once(gpu, mock):
 
 
 def test_the_checks_can_make_arrays_without_cupy(gpu, monkeypatch):
-    monkeypatch.setattr(blocks, "is_installed", lambda package: False)
-    block = blocks.Block(gpu, 4096)
+    monkeypatch.setattr(device_buffers, "is_installed", lambda package: False)
+    block = device_buffers.DeviceBuffer(gpu, 4096)
     operand = operand_of(block.view((3, 5), "complex64", (160, 16), 8), is_written=True)
     assert operand.form.place is gpu and operand.addresses == (block.address + 8,)
     assert (operand.form.layout.shape, operand.form.layout.strides) == ((3, 5), (40, 4))

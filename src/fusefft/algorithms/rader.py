@@ -68,7 +68,7 @@ class RaderIn(Gather):
 
     def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
         j = index[self.dim]
-        env.set_aside(FIRST_SAMPLE, index, read({**index, self.dim: as_int(0)}), j.equals(0))
+        env.save_value(FIRST_SAMPLE, index, read({**index, self.dim: as_int(0)}), j.equals(0))
         return read({**index, self.dim: env.position(Powers(self.prime, 1), j, self.prime)})
 
     def strides_after(self, strides: Strides) -> Strides:
@@ -93,8 +93,8 @@ class RaderResponse(ComplexMap):
         return response
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
-        k, first = index[self.dim], env.aside(FIRST_SAMPLE, index)
-        env.set_aside(FIRST_BIN, index, first + value, k.equals(0))
+        k, first = index[self.dim], env.saved_value(FIRST_SAMPLE, index)
+        env.save_value(FIRST_BIN, index, first + value, k.equals(0))
         product = value * env.lookup(self, k)
         return select(k.equals(0), product + first, product)
 
@@ -109,7 +109,7 @@ class RaderOut(Scatter):
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
         k = index[self.dim]
         return [
-            Element({**index, self.dim: as_int(0)}, env.aside(FIRST_BIN, index), k.equals(0)),
+            Element({**index, self.dim: as_int(0)}, env.saved_value(FIRST_BIN, index), k.equals(0)),
             Element(
                 {**index, self.dim: env.position(Powers(self.prime, -1), k, self.prime)}, value
             ),

@@ -9,7 +9,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Form:
+class PublicFunction:
     """A public function, with the keywords that leave it unscaled.
 
     Attributes:
@@ -22,7 +22,7 @@ class Form:
     keywords: Mapping[str, Any] = field(default_factory=dict)
 
 
-class Kind(StrEnum):
+class TransformKind(StrEnum):
     """The values are the names in the benchmark's files. Only a filter's inverse is scaled."""
 
     FORWARD = "c2c"
@@ -47,7 +47,7 @@ class Kind(StrEnum):
     REAL_CONVOLUTION = "real-convolution"
 
     @property
-    def form(self) -> Form:
+    def form(self) -> PublicFunction:
         return _FORMS[self]
 
     @property
@@ -57,32 +57,34 @@ class Kind(StrEnum):
 
 
 _ROCFFT_SPELLINGS = {
-    Kind.FORWARD: "complex_forward",
-    Kind.INVERSE: "complex_inverse",
-    Kind.REAL_FORWARD: "real_forward",
-    Kind.REAL_INVERSE: "real_inverse",
+    TransformKind.FORWARD: "complex_forward",
+    TransformKind.INVERSE: "complex_inverse",
+    TransformKind.REAL_FORWARD: "real_forward",
+    TransformKind.REAL_INVERSE: "real_inverse",
 }
 TRANSFORM_TYPES = tuple(_ROCFFT_SPELLINGS)
 """rocFFT's four, in the order of their numbers after `-t`."""
 
-TRIGONOMETRIC = tuple(kind for kind in Kind if kind.startswith(("dct", "dst")))
-FILTERS = (Kind.FILTER, Kind.REAL_FILTER)
-CONVOLUTIONS = (Kind.CONVOLUTION, Kind.REAL_CONVOLUTION)
-TIMED = (*TRANSFORM_TYPES, Kind.FIRST_AXIS, Kind.DCT2, Kind.FILTER)
+TRIGONOMETRIC = tuple(kind for kind in TransformKind if kind.startswith(("dct", "dst")))
+FILTERS = (TransformKind.FILTER, TransformKind.REAL_FILTER)
+CONVOLUTIONS = (TransformKind.CONVOLUTION, TransformKind.REAL_CONVOLUTION)
+TIMED = (*TRANSFORM_TYPES, TransformKind.FIRST_AXIS, TransformKind.DCT2, TransformKind.FILTER)
 """Those for which the benchmark knows how to call its peers."""
 
 _FORMS = {
-    Kind.FORWARD: Form("fftn", "CC"),
-    Kind.INVERSE: Form("ifftn", "CC", {"norm": "forward"}),
-    Kind.REAL_FORWARD: Form("rfftn", "RH"),
-    Kind.REAL_INVERSE: Form("irfftn", "HR", {"norm": "forward"}),
-    Kind.FIRST_AXIS: Form("fftn", "CC"),
-    Kind.CENTRED: Form("fftn", "CC", {"center": True}),
-    Kind.HFFT: Form("hfftn", "HR"),
-    Kind.IHFFT: Form("ihfftn", "RH", {"norm": "forward"}),
-    **{kind: Form(f"{kind[:3]}n", "RR", {"type": int(kind[3])}) for kind in TRIGONOMETRIC},
-    Kind.FILTER: Form("fftfilter", "CC"),
-    Kind.REAL_FILTER: Form("fftfilter", "RR"),
-    Kind.CONVOLUTION: Form("fftconvolve", "CC", {"mode": "same"}),
-    Kind.REAL_CONVOLUTION: Form("fftconvolve", "RR", {"mode": "same"}),
+    TransformKind.FORWARD: PublicFunction("fftn", "CC"),
+    TransformKind.INVERSE: PublicFunction("ifftn", "CC", {"norm": "forward"}),
+    TransformKind.REAL_FORWARD: PublicFunction("rfftn", "RH"),
+    TransformKind.REAL_INVERSE: PublicFunction("irfftn", "HR", {"norm": "forward"}),
+    TransformKind.FIRST_AXIS: PublicFunction("fftn", "CC"),
+    TransformKind.CENTRED: PublicFunction("fftn", "CC", {"center": True}),
+    TransformKind.HFFT: PublicFunction("hfftn", "HR"),
+    TransformKind.IHFFT: PublicFunction("ihfftn", "RH", {"norm": "forward"}),
+    **{
+        kind: PublicFunction(f"{kind[:3]}n", "RR", {"type": int(kind[3])}) for kind in TRIGONOMETRIC
+    },
+    TransformKind.FILTER: PublicFunction("fftfilter", "CC"),
+    TransformKind.REAL_FILTER: PublicFunction("fftfilter", "RR"),
+    TransformKind.CONVOLUTION: PublicFunction("fftconvolve", "CC", {"mode": "same"}),
+    TransformKind.REAL_CONVOLUTION: PublicFunction("fftconvolve", "RR", {"mode": "same"}),
 }

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusefft
-from fusefft.checks.blocks import Block
-from fusefft.checks.transform import Box, Transform
+from fusefft.checks.device_buffers import DeviceBuffer
+from fusefft.checks.transform import BrickSpec, TransformSpec
 from fusefft.runtime import discovery
 from fusefft.runtime.device import Device
 
@@ -25,7 +25,7 @@ def _packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def element_strides(transform: Transform, output: bool) -> tuple[int, ...]:
+def element_strides(transform: TransformSpec, output: bool) -> tuple[int, ...]:
     """The distance between transforms, then each axis's stride."""
     side = transform.target if output else transform.source
     _, *extents = transform.shape(output)
@@ -37,7 +37,7 @@ def element_strides(transform: Transform, output: bool) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Storage:
+class BrickStorage:
     """Where one box of an array lies in a flat buffer of real scalars.
 
     Attributes:
@@ -46,7 +46,7 @@ class Storage:
         scalars: The buffer's size.
     """
 
-    box: Box
+    box: BrickSpec
     dtype: np.dtype[Any]
     planar: bool
     strides: tuple[int, ...]
@@ -77,18 +77,20 @@ class Storage:
             for start in self.starts
         ]
 
-    def array(self, block: Block) -> Any:
+    def array(self, buffer: DeviceBuffer) -> Any:
         """What the library is given."""
         shape, strides, size = self.shape, self.byte_strides, self.dtype.itemsize
         first = self.starts[0] * size
         if self.planar:
-            planes = [block.view(shape, self.dtype, strides, start * size) for start in self.starts]
+            planes = [
+                buffer.view(shape, self.dtype, strides, start * size) for start in self.starts
+            ]
             return fusefft.Planar(*planes)
         if len(self.starts) == 1:
-            return block.view(shape, self.dtype, strides, first)
+            return buffer.view(shape, self.dtype, strides, first)
         if self.dtype == np.float16:
-            return fusefft.Pairs(block.view((*shape, 2), self.dtype, (*strides, size), first))
-        return block.view(shape, self.dtype.char.upper(), strides, first)
+            return fusefft.Pairs(buffer.view((*shape, 2), self.dtype, (*strides, size), first))
+        return buffer.view(shape, self.dtype.char.upper(), strides, first)
 
 
 def _reach(shape: Sequence[int], strides: Sequence[int]) -> int:
@@ -96,16 +98,16 @@ def _reach(shape: Sequence[int], strides: Sequence[int]) -> int:
     return 1 + sum(max(0, extent - 1) * step for extent, step in zip(shape, strides, strict=True))
 
 
-def _boxes(transform: Transform, output: bool) -> list[Box]:
+def _boxes(transform: TransformSpec, output: bool) -> list[BrickSpec]:
     side, shape = transform.target if output else transform.source, transform.shape(output)
     origin = (0,) * len(shape)
     if side.boxes:
         return list(side.boxes)
     if transform.devices == 1:
-        return [Box(origin, shape, element_strides(transform, output), 0)]
+        return [BrickSpec(origin, shape, element_strides(transform, output), 0)]
     edges = [shape[1] * number // transform.devices for number in range(transform.devices + 1)]
     return [
-        Box(
+        BrickSpec(
             (0, start, *origin[2:]),
             (shape[0], stop, *shape[2:]),
             _packed_strides((shape[0], stop - start, *shape[2:])),
@@ -115,7 +117,7 @@ def _boxes(transform: Transform, output: bool) -> list[Box]:
     ]
 
 
-def storages(transform: Transform, output: bool) -> list[Storage]:
+def storages(transform: TransformSpec, output: bool) -> list[BrickStorage]:
     side, result = transform.target if output else transform.source, []
     width = 2 if transform.is_complex(output) and not side.planar else 1
     for box in _boxes(transform, output):
@@ -126,14 +128,16 @@ def storages(transform: Transform, output: bool) -> list[Storage]:
         if side.planar:
             starts += (-(-(first + reach) // GUARD) * GUARD + GUARD + side.offsets[1],)
         dtype = transform.precision.dtype
-        result.append(Storage(box, dtype, side.planar, strides, starts, starts[-1] + reach + GUARD))
+        result.append(
+            BrickStorage(box, dtype, side.planar, strides, starts, starts[-1] + reach + GUARD)
+        )
     return result
 
 
 @dataclass(frozen=True)
-class Piece:
-    storage: Storage
-    block: Block
+class StoredBrick:
+    storage: BrickStorage
+    buffer: DeviceBuffer
 
     def read_row(self, row: int) -> list[NDArray[Any]]:
         """The parts of one transform of the batch, without fetching the others."""
@@ -141,7 +145,7 @@ class Piece:
         shape, strides = (1, *storage.shape[1:]), storage.byte_strides
         for start in storage.starts:
             span = np.empty(_reach(shape, storage.strides), storage.dtype)
-            self.block.read(span, start * span.itemsize + row * strides[0])
+            self.buffer.read(span, start * span.itemsize + row * strides[0])
             parts.append(np.ndarray(shape, span.dtype, span, 0, strides))
         return parts
 
@@ -153,32 +157,35 @@ class Operands:
         source, target: The arrays for the library; distributed ones if the transform is.
     """
 
-    def __init__(self, transform: Transform, device: Device) -> None:
+    def __init__(self, transform: TransformSpec, device: Device) -> None:
         inputs, outputs = storages(transform, False), storages(transform, True)
         devices = [device]
         if transform.is_distributed:  # bricks go round the devices of the same model
             others = discovery.devices_of(str(device).partition(":")[0])
             devices += [d for d in others if d.model == device.model and str(d) != str(device)]
 
-        def allocate(storage: Storage, *sharing: Storage) -> Block:
+        def allocate(storage: BrickStorage, *sharing: BrickStorage) -> DeviceBuffer:
             nbytes = max(each.nbytes for each in (storage, *sharing))
-            return Block(devices[storage.box.device % len(devices)], nbytes)
+            return DeviceBuffer(devices[storage.box.device % len(devices)], nbytes)
 
         if transform.in_place and (inputs == outputs or not transform.is_distributed):
-            input_blocks = output_blocks = list(map(allocate, inputs, outputs))
+            input_buffers = output_buffers = list(map(allocate, inputs, outputs))
         else:
-            input_blocks, output_blocks = list(map(allocate, inputs)), list(map(allocate, outputs))
-        self.sources = list(map(Piece, inputs, input_blocks))
-        self.targets = list(map(Piece, outputs, output_blocks))
+            input_buffers, output_buffers = (
+                list(map(allocate, inputs)),
+                list(map(allocate, outputs)),
+            )
+        self.sources = list(map(StoredBrick, inputs, input_buffers))
+        self.targets = list(map(StoredBrick, outputs, output_buffers))
         self.source = _array(transform, False, self.sources)
         self.target = _array(transform, True, self.targets)
 
 
-def _array(transform: Transform, output: bool, pieces: Sequence[Piece]) -> Any:
-    arrays = [piece.storage.array(piece.block) for piece in pieces]
+def _array(transform: TransformSpec, output: bool, bricks: Sequence[StoredBrick]) -> Any:
+    arrays = [brick.storage.array(brick.buffer) for brick in bricks]
     if not transform.is_distributed:
         return arrays[0]
-    corners = [piece.storage.box.lower for piece in pieces]
+    corners = [brick.storage.box.lower for brick in bricks]
     return fusefft.DistributedArray(
         transform.shape(output), list(map(fusefft.Brick, corners, arrays))
     )

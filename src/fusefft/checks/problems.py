@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from fusefft.api.overlap import overlaps_itself, planes_of
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import Kind
-from fusefft.checks.operands import Storage, storages
-from fusefft.checks.transform import Transform
+from fusefft.checks.kinds import TransformKind
+from fusefft.checks.operands import BrickStorage, storages
+from fusefft.checks.transform import TransformSpec
 from fusefft.distributed import boxes
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.tracing import ParameterType, Tracer
@@ -15,18 +15,18 @@ from fusefft.model.layout import Layout, alignment_of
 from fusefft.model.problem import Aliasing, Overflow, Problem
 
 _KINDS = {
-    Kind.FORWARD: problem.Kind.COMPLEX,
-    Kind.INVERSE: problem.Kind.COMPLEX,
-    Kind.REAL_FORWARD: problem.Kind.REAL,
-    Kind.REAL_INVERSE: problem.Kind.HERMITIAN,
+    TransformKind.FORWARD: problem.Kind.COMPLEX,
+    TransformKind.INVERSE: problem.Kind.COMPLEX,
+    TransformKind.REAL_FORWARD: problem.Kind.REAL,
+    TransformKind.REAL_INVERSE: problem.Kind.HERMITIAN,
 }
 
 
-def _planes(storage: Storage) -> tuple[int, ...]:
+def _planes(storage: BrickStorage) -> tuple[int, ...]:
     return storage.starts if storage.planar else storage.starts[:1]
 
 
-def _layout(storage: Storage) -> Layout:
+def _layout(storage: BrickStorage) -> Layout:
     return Layout(
         storage.shape,
         storage.strides,
@@ -37,7 +37,7 @@ def _layout(storage: Storage) -> Layout:
     )
 
 
-def check_layouts(transform: Transform) -> None:
+def check_layouts(transform: TransformSpec) -> None:
     """Refuse a layout that no library could take, so that it is not counted as a failure."""
     for output, side in ((False, transform.source), (True, transform.target)):
         if corners := tuple(boxes.Box(box.lower, box.upper) for box in side.boxes):
@@ -53,7 +53,7 @@ def check_layouts(transform: Transform) -> None:
             raise WrongCallError("the output's strides and distance make its elements overlap")
 
 
-def problem_of(transform: Transform) -> Problem:
+def problem_of(transform: TransformSpec) -> Problem:
     """For rocFFT's four kinds, on one device."""
     (source,), (target,) = storages(transform, False), storages(transform, True)
     stored = Scalar(target.dtype.name)

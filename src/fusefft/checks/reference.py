@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, Kind
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, TransformKind
+from fusefft.checks.transform import Precision, TransformSpec
 
 HALF_GATE = 3e-4
 FEWEST_VALUES = 4096
@@ -33,13 +33,13 @@ def _is_smooth(length: int) -> bool:
     return length == 1
 
 
-def gate(transform: Transform) -> float:
+def gate(transform: TransformSpec) -> float:
     """The largest relative L2 error that passes."""
     if transform.precision is Precision.HALF:
         return HALF_GATE
     unit = float(np.finfo(transform.precision.dtype).eps) / 2
     lengths = transform.transformed
-    if transform.kind in (Kind.DCT1, Kind.DST1):
+    if transform.kind in (TransformKind.DCT1, TransformKind.DST1):
         factored = [max(1, length + step) for length in lengths for step in (-1, 1)]
     else:  # a convolution is padded to a smooth length
         factored = [] if transform.kind in CONVOLUTIONS else list(lengths)
@@ -62,26 +62,29 @@ def joined(parts: Sequence[NDArray[Any]], real_type: np.dtype[Any]) -> NDArray[A
 
 
 _SHIFTS = {
-    Kind.DCT1: (0, 0),
-    Kind.DCT2: (1, 0),
-    Kind.DCT3: (0, 1),
-    Kind.DCT4: (1, 1),
-    Kind.DST1: (2, 2),
-    Kind.DST2: (1, 2),
-    Kind.DST3: (2, 1),
-    Kind.DST4: (1, 1),
+    TransformKind.DCT1: (0, 0),
+    TransformKind.DCT2: (1, 0),
+    TransformKind.DCT3: (0, 1),
+    TransformKind.DCT4: (1, 1),
+    TransformKind.DST1: (2, 2),
+    TransformKind.DST2: (1, 2),
+    TransformKind.DST3: (2, 1),
+    TransformKind.DST4: (1, 1),
 }
 """Twice the a and the b of `_trigonometric`."""
 
 
-def _trigonometric(kind: Kind, values: NDArray[Any], axis: int, fft: Any) -> NDArray[Any]:
+def _trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: Any) -> NDArray[Any]:
     """y[k] is the sum of 2 x[j] cos or sin(pi (j + a) (k + b) / m), which an FFT of 2 m gives.
 
     A point on a mirror, where j + a is 0 or m, counts once and not twice.
     """
     values, (twice_a, twice_b) = np.moveaxis(values, axis, -1), _SHIFTS[kind]
     length, real_type = values.shape[-1], values.dtype
-    m, places = length + {Kind.DCT1: -1, Kind.DST1: 1}.get(kind, 0), np.arange(length)
+    m, places = (
+        length + {TransformKind.DCT1: -1, TransformKind.DST1: 1}.get(kind, 0),
+        np.arange(length),
+    )
     counted = values * np.where((2 * places + twice_a) % (2 * m), 2, 1)
     sums = fft.fft(counted * _roots(2 * places * twice_b, 8 * m, real_type), 2 * m)[..., :length]
     sums *= _roots(twice_a * (2 * places + twice_b), 8 * m, real_type)
@@ -103,44 +106,44 @@ def _roots(exponents: NDArray[Any], order: int, real_type: np.dtype[Any]) -> NDA
     return joined([np.cos(angles), np.sin(angles)], real_type)
 
 
-def _loaded(transform: Transform, values: NDArray[Any]) -> Any:
+def _loaded(transform: TransformSpec, values: NDArray[Any]) -> Any:
     load = transform.call()[1].get("load")
     return load(values, transform.parameters()["weights"]) if load else values
 
 
-def _stored(transform: Transform, values: NDArray[Any], index: Sequence[Any]) -> Any:
+def _stored(transform: TransformSpec, values: NDArray[Any], index: Sequence[Any]) -> Any:
     store = transform.call()[1].get("store")
     return store(values * transform.scale, index) if store else values * transform.scale
 
 
 def expected(
-    transform: Transform, parts: Sequence[NDArray[Any]], first_row: int, fft: Any = np.fft
+    transform: TransformSpec, parts: Sequence[NDArray[Any]], first_row: int, fft: Any = np.fft
 ) -> NDArray[Any]:
     """The output for some consecutive rows of the batch. `fft` is a module like `numpy.fft`."""
     values = _loaded(transform, joined(parts, wide_type(transform.precision)))
     axes = transform.axes
     match transform.kind:
-        case Kind.FORWARD | Kind.FIRST_AXIS:
+        case TransformKind.FORWARD | TransformKind.FIRST_AXIS:
             values = fft.fftn(values, axes=axes)
-        case Kind.INVERSE:
+        case TransformKind.INVERSE:
             values = fft.ifftn(values, axes=axes, norm="forward")
-        case Kind.REAL_FORWARD:
+        case TransformKind.REAL_FORWARD:
             values = fft.rfftn(values, axes=axes)
-        case Kind.REAL_INVERSE:
+        case TransformKind.REAL_INVERSE:
             values = fft.irfftn(values, transform.lengths, axes=axes, norm="forward")
-        case Kind.CENTRED:
+        case TransformKind.CENTRED:
             values = np.fft.fftshift(fft.fftn(np.fft.ifftshift(values, axes), axes=axes), axes)
-        case Kind.HFFT:
+        case TransformKind.HFFT:
             values = fft.irfftn(values.conj(), transform.lengths, axes=axes, norm="forward")
-        case Kind.IHFFT:
+        case TransformKind.IHFFT:
             values = fft.rfftn(values, axes=axes).conj()
-        case Kind.FILTER:
+        case TransformKind.FILTER:
             spectrum = fft.fftn(values, axes=axes) * transform.parameters()["response"]
             values = fft.ifftn(spectrum, axes=axes)
-        case Kind.REAL_FILTER:
+        case TransformKind.REAL_FILTER:
             spectrum = fft.rfftn(values, axes=axes) * transform.parameters()["response"]
             values = fft.irfftn(spectrum, transform.lengths, axes=axes)
-        case Kind.CONVOLUTION | Kind.REAL_CONVOLUTION:
+        case TransformKind.CONVOLUTION | TransformKind.REAL_CONVOLUTION:
             values = _convolved(values, transform.call()[1]["in2"], fft)
         case _:
             for axis in axes:
@@ -150,7 +153,7 @@ def expected(
 
 
 def expected_at(
-    transform: Transform, parts: Sequence[NDArray[Any]], row: int, bins: Sequence[NDArray[Any]]
+    transform: TransformSpec, parts: Sequence[NDArray[Any]], row: int, bins: Sequence[NDArray[Any]]
 ) -> NDArray[Any]:
     """Some outputs of one row, as the sums that define them, for rocFFT's four kinds.
 
@@ -160,7 +163,7 @@ def expected_at(
     wide, sign = wide_type(transform.precision), -1 if transform.is_inverse else 1
     values = _loaded(transform, joined(parts, transform.precision.computed))[0]
     length, extent = transform.lengths[-1], values.shape[-1]
-    if transform.kind is Kind.REAL_INVERSE:
+    if transform.kind is TransformKind.REAL_INVERSE:
         values[..., 1 : (length + 1) // 2] *= 2  # each stands for its mirror image too
     lines, step = values.reshape(-1, extent), min(_STEP, extent)
     # Position a * step + b has the root of a * step times that of b: two matrix products.
@@ -220,7 +223,7 @@ class Deviation:
 
 
 def compare_row(
-    transform: Transform,
+    transform: TransformSpec,
     inputs: Sequence[NDArray[Any]],
     outputs: Sequence[NDArray[Any]],
     row: int,

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import Kind
+from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import element_strides
-from fusefft.checks.transform import Box, Precision, Side, Transform
+from fusefft.checks.transform import BrickSpec, LayoutSpec, Precision, TransformSpec
 
 TOKEN_SCALE = 0.1239
 """The factor that the word `scale` stands for."""
@@ -22,13 +22,13 @@ ARRAY_TYPES = ("CI", "CP", "R", "HI", "HP")
 """In the order of their numbers after `--itype`."""
 
 
-def array_type(transform: Transform, output: bool) -> str:
+def array_type(transform: TransformSpec, output: bool) -> str:
     side = transform.target if output else transform.source
     letter = transform.kind.form.sides[output]
     return letter if letter == "R" else letter + ("P" if side.planar else "I")
 
 
-def check_array_type(transform: Transform, output: bool, named: str | None) -> None:
+def check_array_type(transform: TransformSpec, output: bool, named: str | None) -> None:
     expected = array_type(transform, output)
     if named is not None and named[0] != expected[0]:
         raise WrongCallError(
@@ -53,9 +53,9 @@ class _Words:
             return word
         raise self.refusal(" or ".join(choices))
 
-    def kind(self) -> Kind:
+    def kind(self) -> TransformKind:
         opening = "_".join(self.left).partition("_len")[0]
-        for kind in Kind:
+        for kind in TransformKind:
             if opening == kind.spelling:
                 self.left = deque(list(self.left)[kind.spelling.count("_") + 1 :])
                 return kind
@@ -91,18 +91,18 @@ def offset_pair(numbers: Iterable[int]) -> tuple[int, int]:
     return offsets[0], offsets[-1]
 
 
-def _boxes(words: _Words) -> tuple[Box, ...]:
+def _boxes(words: _Words) -> tuple[BrickSpec, ...]:
     boxes = []
     while words.accept("brick"):
         lower, upper, strides = words.after("lower"), words.after("upper"), words.after("stride")
         if words.accept("rank"):
             words.number()  # every rank's bricks are held by this one process
         words.expect("dev")
-        boxes.append(Box(lower, upper, strides, words.number()))
+        boxes.append(BrickSpec(lower, upper, strides, words.number()))
     return tuple(boxes)
 
 
-def parse(token: str) -> Transform:
+def parse(token: str) -> TransformSpec:
     words = _Words(token)
     kind = words.kind()
     lengths = words.after("len")
@@ -134,14 +134,14 @@ def parse(token: str) -> Transform:
             words.expect("on", "off")
         else:
             raise words.refusal("a layout word, CB, scale or multigpu")
-    source, target = Side(**sides["i"]), Side(**sides["o"])
-    transform = Transform(kind, lengths, precision, batch, in_place, source, target, **options)
+    source, target = LayoutSpec(**sides["i"]), LayoutSpec(**sides["o"])
+    transform = TransformSpec(kind, lengths, precision, batch, in_place, source, target, **options)
     check_array_type(transform, False, types["i"])
     check_array_type(transform, True, types["o"])
     return transform
 
 
-def spell(transform: Transform) -> str:
+def spell(transform: TransformSpec) -> str:
     """Any scale is spelt `scale`; `repeating_command` gives its value too."""
     words: list[object] = [
         transform.kind.spelling,
@@ -168,7 +168,7 @@ def spell(transform: Transform) -> str:
     return "_".join(map(str, words))
 
 
-def repeating_command(transform: Transform, device: str, seed: int) -> str:
+def repeating_command(transform: TransformSpec, device: str, seed: int) -> str:
     words = ["fusefft", "verify", "--device", device, "--seed", str(seed)]
     words += ["--token", spell(transform)]
     if transform.scale not in (1, TOKEN_SCALE):

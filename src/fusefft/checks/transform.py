@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 import fusefft
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, Kind
+from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, TransformKind
 
 MOST_LENGTHS = 62
 """NumPy's 64 axes, less those of the batch and of half-precision pairs."""
@@ -47,7 +47,7 @@ _SCALES = {
 
 
 @dataclass(frozen=True)
-class Box:
+class BrickSpec:
     """A part of an array on one device. Its vectors start with the batch."""
 
     lower: tuple[int, ...]
@@ -57,14 +57,14 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Side:
+class LayoutSpec:
     """The layout of the input or the output, in its own elements. What is left out is packed."""
 
     strides: tuple[int, ...] = ()
     distance: int | None = None
     offsets: tuple[int, int] = (0, 0)
     planar: bool = False
-    boxes: tuple[Box, ...] = ()
+    boxes: tuple[BrickSpec, ...] = ()
 
 
 def _weighted(value: Any, weights: Any) -> Any:
@@ -80,7 +80,7 @@ def _filtered(value: Any, response: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Transform:
+class TransformSpec:
     """Arrays have the batch as their first axis, then `lengths`.
 
     Attributes:
@@ -89,13 +89,13 @@ class Transform:
         devices: If above 1, sides without boxes are cut into so many slabs.
     """
 
-    kind: Kind
+    kind: TransformKind
     lengths: tuple[int, ...]
     precision: Precision = Precision.SINGLE
     batch: int = 1
     in_place: bool = False
-    source: Side = Side()
-    target: Side = Side()
+    source: LayoutSpec = LayoutSpec()
+    target: LayoutSpec = LayoutSpec()
     scale: float = 1.0
     callbacks: bool = False
     devices: int = 1
@@ -118,7 +118,7 @@ class Transform:
     def _check_sizes(self) -> None:
         if not self.lengths or min(*self.lengths, self.batch, self.devices) < 1:
             raise WrongCallError("lengths, the batch and the number of devices must be at least 1")
-        if self.kind is Kind.DCT1 and 1 in self.lengths:
+        if self.kind is TransformKind.DCT1 and 1 in self.lengths:
             raise WrongCallError("a DCT of type 1 needs at least 2 points along each axis")
         for figure, most, what in (
             (len(self.lengths), MOST_LENGTHS, "lengths"),
@@ -128,7 +128,7 @@ class Transform:
             if figure > most:
                 raise WrongCallError(f"a transform may have at most {most} {what}")
 
-    def _check_side(self, side: Side, output: bool) -> None:
+    def _check_side(self, side: LayoutSpec, output: bool) -> None:
         name, rank = "output" if output else "input", len(self.lengths)
         if side.planar and not self.is_complex(output):
             raise WrongCallError(f"the {name} is real, so it cannot be planar")
@@ -152,7 +152,7 @@ class Transform:
 
     @property
     def is_inverse(self) -> bool:
-        return self.kind in (Kind.INVERSE, Kind.REAL_INVERSE)
+        return self.kind in (TransformKind.INVERSE, TransformKind.REAL_INVERSE)
 
     @property
     def is_distributed(self) -> bool:
@@ -169,7 +169,7 @@ class Transform:
     @property
     def transformed(self) -> tuple[int, ...]:
         """The lengths along `axes`."""
-        return self.lengths[:1] if self.kind is Kind.FIRST_AXIS else self.lengths
+        return self.lengths[:1] if self.kind is TransformKind.FIRST_AXIS else self.lengths
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -187,9 +187,9 @@ class Transform:
         return share * 5 * values * math.log2(math.prod(self.transformed))
 
     @property
-    def packed(self) -> Transform:
+    def packed(self) -> TransformSpec:
         """The same sums, out of place and with no gaps."""
-        return Transform(self.kind, self.lengths, self.precision, self.batch)
+        return TransformSpec(self.kind, self.lengths, self.precision, self.batch)
 
     @property
     def amplitude(self) -> float:
@@ -231,7 +231,7 @@ class Transform:
             arrays["weights"] = np.resize(weights, self.shape(False)[-1])
         if self.kind in FILTERS:
             *outer, last = self.lengths
-            bins = last if self.kind is Kind.FILTER else last // 2 + 1
+            bins = last if self.kind is TransformKind.FILTER else last // 2 + 1
             arrays["response"] = self._noise([*outer, bins])
         return arrays
 
@@ -239,6 +239,6 @@ class Transform:
         """A filter's response or a convolution's taps, the same in every process."""
         computed = self.precision.computed
         parts = np.random.default_rng(0).random((*shape, 2), computed) - 0.5
-        if self.kind is not Kind.REAL_CONVOLUTION:
+        if self.kind is not TransformKind.REAL_CONVOLUTION:
             parts = parts.view(computed.char.upper())
         return np.ascontiguousarray(parts[..., 0])

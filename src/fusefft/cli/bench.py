@@ -11,15 +11,15 @@ from pathlib import Path
 
 from fusefft.checks import tokens
 from fusefft.checks.benchmark import cases, chart, jobs, ranks, report, results, runner
-from fusefft.checks.benchmark.contest import OURS, Settings
+from fusefft.checks.benchmark.comparison import OURS, TimingSettings
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TIMED
-from fusefft.checks.transform import Transform
+from fusefft.checks.transform import TransformSpec
 from fusefft.cli import common, problem_flags
 from fusefft.runtime.device import Device
 
-_DEFAULTS = Settings()
+_DEFAULTS = TimingSettings()
 
 # Flags with their defaults, by what they are for.
 _CHOOSING = dict.fromkeys(["suite", "cases", "family", "kind", "lengths", "mebibytes"])
@@ -99,14 +99,14 @@ def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
         and case.work.kind in (arguments.kind or [case.work.kind])
         and case.lengths in (arguments.lengths or [case.lengths])
         and arguments.precision in (None, case.work.precision)
-        and (isinstance(case.work, Transform) or jobs.can_run(case.work, device))
+        and (isinstance(case.work, TransformSpec) or jobs.can_run(case.work, device))
     ]
     if not chosen:
         raise WrongCallError(f"no case matches, of those that can run on {device}")
     return chosen
 
 
-def _print_one(transform: Transform, rows: Sequence[Measurement]) -> None:
+def _print_one(transform: TransformSpec, rows: Sequence[Measurement]) -> None:
     print(f"{tokens.spell(transform)}\n{rows[0].device}")
     common.print_table(report.library_table(rows))
     if transform != transform.packed and any(row.library != OURS for row in rows):
@@ -134,7 +134,9 @@ def _print_json(rows: Sequence[Measurement]) -> None:
     common.print_json({"measurements": measurements, "summary": summary})
 
 
-def _started(arguments: argparse.Namespace, one: Transform | None) -> Iterable[list[Measurement]]:
+def _started(
+    arguments: argparse.Namespace, one: TransformSpec | None
+) -> Iterable[list[Measurement]]:
     if arguments.ranks:
         return ranks.measure(arguments.ranks, ranks.POINTS, arguments.ntrial)
     device = common.chosen_device(arguments)
@@ -144,14 +146,14 @@ def _started(arguments: argparse.Namespace, one: Transform | None) -> Iterable[l
         raise WrongCallError("--chart draws the speed-ups over the peers, so it needs --compare")
     seconds = arguments.milliseconds / 1000
     efforts = tuple(sorted(set(arguments.effort)))
-    settings = Settings(efforts, compare, seconds, arguments.ntrial, arguments.threads)
+    settings = TimingSettings(efforts, compare, seconds, arguments.ntrial, arguments.threads)
     workers = arguments.jobs
     if one and workers is None and not arguments.cold:
         workers = 0
     return runner.run(chosen, device, settings, workers, arguments.cold)
 
 
-def _measure(arguments: argparse.Namespace, one: Transform | None) -> list[Measurement]:
+def _measure(arguments: argparse.Namespace, one: TransformSpec | None) -> list[Measurement]:
     start = time.perf_counter()
     finished = _started(arguments, one)
     rows = []
@@ -176,7 +178,7 @@ def _failures(rows: Sequence[Measurement]) -> list[Measurement]:
     return [row for row in rows if row.failure and row.library == OURS]
 
 
-def _check_together(arguments: argparse.Namespace, one: Transform | None) -> None:
+def _check_together(arguments: argparse.Namespace, one: TransformSpec | None) -> None:
     own_cases = _CHOOSING | _DRAWING | dict.fromkeys(["precision", "length", "token"])
     if arguments.report:
         running = _ON_ONE_DEVICE | dict.fromkeys(["output", "ranks", "device", "jobs"])

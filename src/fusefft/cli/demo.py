@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import fusefft
 from fusefft.checks import reference
-from fusefft.checks.blocks import Block, to_device
+from fusefft.checks.device_buffers import DeviceBuffer, to_device
 from fusefft.cli import common
 from fusefft.runtime.device import Device
 
@@ -68,7 +68,7 @@ def _with_fusefft(
 ) -> tuple[NDArray[Any], float, int, float]:
     """The float16 pairs, the factor that they carry, the passes, and the seconds on the device."""
     spectrum = np.empty(frame.shape, np.float16)
-    block = Block(device, spectrum.nbytes)
+    block = DeviceBuffer(device, spectrum.nbytes)
     samples = fusefft.Pairs(to_device(frame, device))
     arrays: dict[str, Any] = {
         "out": fusefft.Pairs(block.view(spectrum.shape, spectrum.dtype, spectrum.strides)),

@@ -9,7 +9,7 @@ from fusefft.checks import tokens
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TRANSFORM_TYPES
 from fusefft.checks.problems import problem_of
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.cli import common, problem_flags
 from fusefft.engine import build
 from fusefft.runtime.device import Device
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     problem_flags.add_arguments(parser, TRANSFORM_TYPES)
 
 
-def _for_target(transform: Transform, target: str) -> tuple[str, str, list[str]]:
+def _for_target(transform: TransformSpec, target: str) -> tuple[str, str, list[str]]:
     """The place, the explanation and the sources."""
     dialect, limits = TARGETS[target]
     if transform.precision is Precision.DOUBLE:
@@ -30,7 +30,7 @@ def _for_target(transform: Transform, target: str) -> tuple[str, str, list[str]]
     return target, *build.describe(problem_of(transform), limits, dialect)
 
 
-def _for_device(transform: Transform, device: Device) -> tuple[str, str, list[str]]:
+def _for_device(transform: TransformSpec, device: Device) -> tuple[str, str, list[str]]:
     def admit(workspace_bytes: int) -> None:
         """A real plan makes its tables, which can be as large as one transform of the batch."""
         one = dataclasses.replace(transform.packed, batch=1)

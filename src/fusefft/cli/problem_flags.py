@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 from fusefft.checks import tokens
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import TRANSFORM_TYPES, Kind
+from fusefft.checks.kinds import TRANSFORM_TYPES, TransformKind
 from fusefft.checks.problems import check_layouts
-from fusefft.checks.transform import Precision, Side, Transform
+from fusefft.checks.transform import LayoutSpec, Precision, TransformSpec
 from fusefft.cli.common import integer_from
 
 Choice = TypeVar("Choice", bound=str)
@@ -52,7 +52,7 @@ def _listed(names: Mapping[Choice, str], numbered: Sequence[Choice]) -> str:
 
 
 def add_arguments(
-    parser: argparse.ArgumentParser, kinds: Sequence[Kind], takes_bricks: bool = False
+    parser: argparse.ArgumentParser, kinds: Sequence[TransformKind], takes_bricks: bool = False
 ) -> None:
     """The command takes transforms of these kinds, and on several devices if `takes_bricks`."""
     parser.set_defaults(kinds=kinds, takes_bricks=takes_bricks)
@@ -89,8 +89,8 @@ def add_arguments(
     add("--scalefactor", type=float, help="on the output; an inverse is otherwise unscaled")
 
 
-def _side(flags: dict[str, Any], letter: str) -> Side:
-    return Side(
+def _side(flags: dict[str, Any], letter: str) -> LayoutSpec:
+    return LayoutSpec(
         tuple(flags[f"{letter}stride"] or ()),
         flags[f"{letter}dist"],
         tokens.offset_pair(flags[f"{letter}offset"] or [0]),
@@ -98,13 +98,13 @@ def _side(flags: dict[str, Any], letter: str) -> Side:
     )
 
 
-def _from_flags(flags: dict[str, Any]) -> Transform:
-    kind, in_place = flags["transformType"] or Kind.FORWARD, not flags["notInPlace"]
+def _from_flags(flags: dict[str, Any]) -> TransformSpec:
+    kind, in_place = flags["transformType"] or TransformKind.FORWARD, not flags["notInPlace"]
     if in_place and "H" not in kind.form.sides:
         # The output lies where the input does, unless something else is asked for.
         unset = [flag for flag in _SIDE_FLAGS if flag[0] == "o" and flags[flag] is None]
         flags = flags | {flag: flags[f"i{flag[1:]}"] for flag in unset}
-    transform = Transform(
+    transform = TransformSpec(
         kind,
         tuple(flags["length"]),
         Precision(flags["precision"] or Precision.SINGLE),
@@ -118,7 +118,7 @@ def _from_flags(flags: dict[str, Any]) -> Transform:
     return transform
 
 
-def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> Transform | None:
+def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> TransformSpec | None:
     """None if no transform is described. Then only the flags in `filters` may be given."""
     flags = vars(arguments)
     given = [name for name in _SHAPING_FLAGS if flags[name] is not None]

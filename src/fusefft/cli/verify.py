@@ -12,8 +12,8 @@ from rich.progress import MofNCompleteColumn, Progress
 from fusefft.checks import tokens
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.installed import is_installed
-from fusefft.checks.kinds import Kind
-from fusefft.checks.transform import Transform
+from fusefft.checks.kinds import TransformKind
+from fusefft.checks.transform import TransformSpec
 from fusefft.checks.verify import runner, suite, trial
 from fusefft.cli import common, problem_flags
 
@@ -28,10 +28,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--plot", type=common.chart_path, metavar="FILE.png", help="draw error against length")
     common.add_jobs(parser)
     common.add_json(parser)
-    problem_flags.add_arguments(parser, list(Kind), takes_bricks=True)
+    problem_flags.add_arguments(parser, list(TransformKind), takes_bricks=True)
 
 
-def _suite(arguments: argparse.Namespace) -> list[Transform]:
+def _suite(arguments: argparse.Namespace) -> list[TransformSpec]:
     families = arguments.family or list(suite.FAMILIES)
     cases = suite.cases(arguments.level or "smoke", families, arguments.seed)
     if arguments.precision:
@@ -68,7 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     package = trial.REFERENCES[arguments.reference].partition(".")[0]
     if not is_installed(package):
         raise WrongCallError(f"--reference {arguments.reference} needs the package {package}")
-    cases: Sequence[Transform] = [one] if one else _suite(arguments)
+    cases: Sequence[TransformSpec] = [one] if one else _suite(arguments)
     device, outcomes = common.chosen_device(arguments), []
     options = trial.Options(arguments.seed, arguments.reference, arguments.compare)
     workers = 0 if one and arguments.jobs is None else arguments.jobs

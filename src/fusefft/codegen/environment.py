@@ -55,10 +55,10 @@ class TableEnvironment:
         buffer = Buffer(self.use, Scalar.INT32, 4, table=table, bounds=(0, extent - 1))
         return load_int(buffer, position)
 
-    def set_aside(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
+    def save_value(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
         raise NotImplementedError
 
-    def aside(self, slot: int, index: Index) -> Complex:
+    def saved_value(self, slot: int, index: Index) -> Complex:
         raise NotImplementedError
 
     def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex:

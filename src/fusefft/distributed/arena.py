@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from fusefft.distributed.steps import Block, Step, holders
+from fusefft.distributed.commands import Command, ScratchBuffer, holders
 
 _ALIGNMENT = 64
 
@@ -18,8 +18,8 @@ class Arena(NamedTuple):
     """One device's blocks with their offsets, in the workspace or in the memory that was lent."""
 
     nbytes: int
-    own: dict[Block, int]
-    borrowed: dict[Block, int]
+    own: dict[ScratchBuffer, int]
+    borrowed: dict[ScratchBuffer, int]
 
 
 class _Life(NamedTuple):
@@ -28,11 +28,11 @@ class _Life(NamedTuple):
     nbytes: int
 
 
-def arena(steps: Sequence[Step], device: int, lent_bytes: int) -> Arena:
-    lives: dict[Block, _Life] = {}
-    for number, step in enumerate(steps):
-        for block in holders(step):
-            if isinstance(block, Block) and block.device == device and block.nbytes:
+def arena(commands: Sequence[Command], device: int, lent_bytes: int) -> Arena:
+    lives: dict[ScratchBuffer, _Life] = {}
+    for number, command in enumerate(commands):
+        for block in holders(command):
+            if isinstance(block, ScratchBuffer) and block.device == device and block.nbytes:
                 first = lives[block].first if block in lives else number
                 lives[block] = _Life(first, number, -(-block.nbytes // _ALIGNMENT) * _ALIGNMENT)
     candidates = {block: life for block, life in lives.items() if block.may_borrow}
@@ -44,13 +44,13 @@ def arena(steps: Sequence[Step], device: int, lent_bytes: int) -> Arena:
     return Arena(room, own, borrowed)
 
 
-def _alive(lives: dict[Block, _Life], moment: int) -> int:
+def _alive(lives: dict[ScratchBuffer, _Life], moment: int) -> int:
     return sum(life.nbytes for life in lives.values() if life.first <= moment <= life.last)
 
 
-def _placed(lives: dict[Block, _Life], room: int) -> dict[Block, int]:
+def _placed(lives: dict[ScratchBuffer, _Life], room: int) -> dict[ScratchBuffer, int]:
     """Those that fit. Each leans on the neighbour that lasts longer, so free space stays joined."""
-    offsets: dict[Block, int] = {}
+    offsets: dict[ScratchBuffer, int] = {}
     forever = max((life.last for life in lives.values()), default=0) + 1
     taken = [(0, 0, forever), (room, room, forever)]
     for block, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].last)):

@@ -52,7 +52,7 @@ class Box(NamedTuple):
         return Box(replaced(self.lower, axis, lower), replaced(self.upper, axis, upper))
 
 
-class Place(NamedTuple):
+class Site(NamedTuple):
     """A rank, and the number by which that rank knows one of its devices."""
 
     rank: int
@@ -74,21 +74,21 @@ class Distribution:
     """Every rank has the whole list, so that each can work out its own part alone.
 
     Attributes:
-        places: One for each box. Boxes may be empty.
+        owners: One for each box. Boxes may be empty.
         sites: One for each box that a new distribution of this array gets.
         from_slabs: Whether it is what an exchange made of slabs, so that one may undo it.
     """
 
     shape: Shape
     boxes: tuple[Box, ...]
-    places: tuple[Place, ...]
-    sites: tuple[Place, ...]
+    owners: tuple[Site, ...]
+    sites: tuple[Site, ...]
     from_slabs: bool = False
 
     @cached_property
     def digest(self) -> str:
         """Alike in every process."""
-        numbers = [*self.corners, np.array(self.places + self.sites, np.int64)]
+        numbers = [*self.corners, np.array(self.owners + self.sites, np.int64)]
         heading = repr((self.shape, len(self.boxes), self.from_slabs)).encode()
         return hashlib.sha256(heading + b"".join(map(np.ndarray.tobytes, numbers))).hexdigest()[:16]
 
@@ -122,11 +122,11 @@ class Distribution:
         return numbers
 
     def on_rank(self, rank: int) -> list[int]:
-        return [number for number, place in enumerate(self.places) if place.rank == rank]
+        return [number for number, owner in enumerate(self.owners) if owner.rank == rank]
 
     def matches(self, other: Distribution) -> bool:
         """Whether the same boxes lie in the same places, in whatever order."""
-        ours, theirs = ({(d.boxes[n], d.places[n]) for n in d.filled} for d in (self, other))
+        ours, theirs = ({(d.boxes[n], d.owners[n]) for n in d.filled} for d in (self, other))
         return ours == theirs
 
     def resized(self, shape: Shape) -> Distribution:

@@ -10,10 +10,24 @@ from typing import Any
 import numpy as np
 
 from fusefft.distributed.arena import arena
-from fusefft.distributed.regions import Region, is_block, same_bytes, same_elements
-from fusefft.distributed.steps import Copy, Finish, Run, Settle, Start, Step, Zero
-from fusefft.distributed.team import Team
-from fusefft.distributed.transport import Lane, Transport, copy_bytes, host_array, staging_need
+from fusefft.distributed.commands import (
+    Command,
+    Copy,
+    LocalTransform,
+    ReducePeak,
+    StartMessages,
+    WaitMessages,
+    Zero,
+)
+from fusefft.distributed.group import ProcessGroup
+from fusefft.distributed.regions import Region, is_contiguous, same_bytes, same_elements
+from fusefft.distributed.transport import (
+    DeviceStream,
+    Transport,
+    copy_bytes,
+    host_array,
+    staging_need,
+)
 from fusefft.engine.executable import Executable, check_range, fitting_factor
 from fusefft.ir.names import SOURCE, TARGET, imag_name
 from fusefft.ir.scalar import Scalar
@@ -37,37 +51,39 @@ class Execution:
 
     def __init__(
         self,
-        steps: Sequence[Step],
+        commands: Sequence[Command],
         devices: Mapping[int, Device],
         spare: Sequence[Region],
         build: Callable[[Problem, Device], Executable],
     ) -> None:
         """`spare` is memory that nothing uses before the last stage."""
-        self.steps, self.devices = steps, devices
+        self.commands, self.devices = commands, devices
         wanted = {
             number: (problem, devices[device])
-            for number, step in enumerate(steps)
-            for problem, device in _kernel_of(step, devices)
+            for number, command in enumerate(commands)
+            for problem, device in _kernel_of(command, devices)
         }
         distinct = list(dict.fromkeys(wanted.values()))
         with ThreadPoolExecutor(_MOST_COMPILERS) as pool:
             built = dict(zip(distinct, pool.map(lambda key: build(*key), distinct), strict=True))
         self.executables = {number: built[key] for number, key in wanted.items()}
         self._tables: dict[Hashable, Memory] = {}
-        for number, step in enumerate(steps):
-            if isinstance(step, Run):
-                step.workspace.nbytes = self.executables[number].workspace_bytes
-                self._upload_tables(step)
-        blocks = [r for r in spare if is_block(r.layout) and r.layout.alignment == WIDEST_ACCESS]
+        for number, command in enumerate(commands):
+            if isinstance(command, LocalTransform):
+                command.workspace.nbytes = self.executables[number].workspace_bytes
+                self._upload_tables(command)
+        blocks = [
+            r for r in spare if is_contiguous(r.layout) and r.layout.alignment == WIDEST_ACCESS
+        ]
         self._lenders = {r.device: r for r in sorted(blocks, key=lambda r: r.layout.nbytes)}
         self._arenas = {
-            device: arena(steps, device, lender.layout.nbytes if lender else 0)
+            device: arena(commands, device, lender.layout.nbytes if lender else 0)
             for device in devices
             for lender in [self._lenders.get(device)]
         }
         self.workspace_bytes = {device: found.nbytes for device, found in self._arenas.items()}
 
-    def _upload_tables(self, run: Run) -> None:
+    def _upload_tables(self, run: LocalTransform) -> None:
         number = run.workspace.device
         for roots in run.stage.tables.values():
             if (roots, number) not in self._tables:
@@ -75,17 +91,17 @@ class Execution:
                 memory = self._tables[roots, number] = device.allocate(values.nbytes)
                 device.upload(memory.address, values)
 
-    def staging(self, team: Team) -> np.ndarray[Any, Any] | None:
+    def staging(self, team: ProcessGroup) -> np.ndarray[Any, Any] | None:
         """The host memory that a run needs."""
         if team.size == 1 or all(map(team.can_send_from, self.devices.values())):
             return None
-        device, nbytes = staging_need(self.steps, self.devices, team)
+        device, nbytes = staging_need(self.commands, self.devices, team)
         return None if device is None else team.staging(device, nbytes)
 
     def run(
         self,
-        team: Team,
-        lanes: Mapping[int, Lane],
+        team: ProcessGroup,
+        lanes: Mapping[int, DeviceStream],
         arrays: Addresses,
         workspaces: Mapping[int, Address],
         staging: np.ndarray[Any, Any] | None,
@@ -99,18 +115,18 @@ class Execution:
             for block, at in borrowed.items():
                 addresses[block] = [arrays[self._lenders[device].holder][0] + at]
         call = _Call(team, lanes, addresses, staging, numbers, workers)
-        for number, step in enumerate(self.steps):
-            call.take(step, self.executables.get(number))
+        for number, command in enumerate(self.commands):
+            call.take(command, self.executables.get(number))
         return call.factor
 
 
-def _kernel_of(step: Step, devices: Mapping[int, Device]) -> list[tuple[Problem, int]]:
-    if isinstance(step, Run):
-        return [(step.problem, step.workspace.device)]
-    if not isinstance(step, Copy):
+def _kernel_of(command: Command, devices: Mapping[int, Device]) -> list[tuple[Problem, int]]:
+    if isinstance(command, LocalTransform):
+        return [(command.problem, command.workspace.device)]
+    if not isinstance(command, Copy):
         return []
-    source, target, device = step.source.layout, step.target.layout, step.source.device
-    if _is_one_block(step) or (devices[device].limits.is_cpu and same_elements(source, target)):
+    source, target, device = command.source.layout, command.target.layout, command.source.device
+    if _is_one_block(command) or (devices[device].limits.is_cpu and same_elements(source, target)):
         return []
     is_double = Scalar.FLOAT64 in (source.scalar, target.scalar)
     precision = Scalar.FLOAT64 if is_double else Scalar.FLOAT32
@@ -119,8 +135,10 @@ def _kernel_of(step: Step, devices: Mapping[int, Device]) -> list[tuple[Problem,
     ]
 
 
-def _is_one_block(step: Copy) -> bool:
-    return same_bytes(step.source.layout, step.target.layout) and is_block(step.source.layout)
+def _is_one_block(command: Copy) -> bool:
+    return same_bytes(command.source.layout, command.target.layout) and is_contiguous(
+        command.source.layout
+    )
 
 
 def _squeezed(layout: Layout) -> Layout:
@@ -143,8 +161,8 @@ class _Call:
 
     def __init__(
         self,
-        team: Team,
-        lanes: Mapping[int, Lane],
+        team: ProcessGroup,
+        lanes: Mapping[int, DeviceStream],
         addresses: Addresses,
         staging: np.ndarray[Any, Any] | None,
         numbers: Mapping[str, Any],
@@ -156,24 +174,24 @@ class _Call:
             team, lanes, lambda r: addresses[r.holder][0] + r.offsets[0], staging
         )
         self._peak, self.factor = 0.0, 1.0
-        self._unstored: dict[Run, tuple[Executable, dict[str, Any]]] = {}
+        self._unstored: dict[LocalTransform, tuple[Executable, dict[str, Any]]] = {}
 
-    def take(self, step: Step, executable: Executable | None) -> None:
-        match step:
-            case Run():
+    def take(self, command: Command, executable: Executable | None) -> None:
+        match command:
+            case LocalTransform():
                 assert executable is not None
-                self._transform(step, executable)
+                self._transform(command, executable)
             case Copy():
-                self._copy(step, executable)
+                self._copy(command, executable)
             case Zero(target):
                 device, stream = self._lanes[target.device]
                 device.zero(self._planes(target)[0], target.layout.nbytes, stream)
-            case Start():
-                self._transport.start(step)
-            case Finish(start):
+            case StartMessages():
+                self._transport.start(command)
+            case WaitMessages(start):
                 self._transport.finish(start)
-            case Settle():
-                self._settle(step)
+            case ReducePeak():
+                self._settle(command)
 
     def _planes(self, region: Region) -> list[Address]:
         bases = self._addresses[region.holder]
@@ -185,7 +203,7 @@ class _Call:
             values.update(zip((name, imag_name(name)), self._planes(region), strict=False))
         return values
 
-    def _transform(self, run: Run, executable: Executable) -> None:
+    def _transform(self, run: LocalTransform, executable: Executable) -> None:
         values = {**self._numbers, **run.numbers, **self._named(run.arrays)}
         workspace = self._addresses[run.workspace][0] if run.workspace.nbytes else None
         stream = self._lanes[run.workspace.device].stream
@@ -195,29 +213,29 @@ class _Call:
         peak = executable.run_to_peak(values, workspace, stream, self._workers)
         self._peak, self._unstored[run] = max(self._peak, peak), (executable, values)
 
-    def _copy(self, step: Copy, executable: Executable | None) -> None:
-        lane = self._lanes[step.source.device]
+    def _copy(self, command: Copy, executable: Executable | None) -> None:
+        lane = self._lanes[command.source.device]
         if executable is not None:
-            values = self._named({SOURCE: step.source, TARGET: step.target})
+            values = self._named({SOURCE: command.source, TARGET: command.target})
             executable.run(values, None, lane.stream, self._workers)
         elif lane.device.limits.is_cpu:
-            np.copyto(self._on_host(step.target), self._on_host(step.source))
+            np.copyto(self._on_host(command.target), self._on_host(command.source))
         else:
-            (source,), (target,) = map(self._planes, step)
-            copy_bytes(lane, target, lane, source, step.source.layout.nbytes)
+            (source,), (target,) = map(self._planes, command)
+            copy_bytes(lane, target, lane, source, command.source.layout.nbytes)
 
     def _on_host(self, region: Region) -> np.ndarray[Any, Any]:
         layout, size = region.layout, region.layout.scalar.size
         strides = [stride * size for stride in layout.strides]
         return host_array(self._planes(region)[0], layout.shape, strides, layout.element_bytes)
 
-    def _settle(self, step: Settle) -> None:
-        peak = max(self._team.everyones(self._peak))
-        if step.problem.overflow is Overflow.RAISE:
-            check_range(step.problem, peak)
+    def _settle(self, command: ReducePeak) -> None:
+        peak = max(self._team.allgather(self._peak))
+        if command.problem.overflow is Overflow.RAISE:
+            check_range(command.problem, peak)
             return
-        self.factor = fitting_factor(step.problem, peak)
-        for run in step.reruns:
+        self.factor = fitting_factor(command.problem, peak)
+        for run in command.reruns:
             executable, values = self._unstored[run]
             stream = self._lanes[run.workspace.device].stream
             executable.store_with_gain(values, self.factor, stream, self._workers)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from fusefft.distributed.arena import arena
 from fusefft.distributed.boxes import Distribution
+from fusefft.distributed.commands import Command, StartMessages, traffic
 from fusefft.distributed.regions import dense_regions
 from fusefft.distributed.route import route
-from fusefft.distributed.schedule import Holdings, schedule
-from fusefft.distributed.steps import Start, Step, traffic
+from fusefft.distributed.schedule import RankArrays, schedule
 from fusefft.model.problem import Problem
 
 
@@ -22,7 +22,7 @@ class Forecast(NamedTuple):
     sent_bytes: int
     buffer_bytes: int
     result: Distribution
-    steps: list[Step]
+    commands: list[Command]
 
 
 def forecast(
@@ -33,13 +33,13 @@ def forecast(
     result = stages[-1].results
     inputs = dense_regions("input", source, problem.source, rank)
     outputs = dense_regions("output", result, problem.target, rank)
-    steps = schedule(stages, Holdings(rank, source, inputs, outputs))
-    starts = [step for step in steps if isinstance(step, Start)]
+    commands = schedule(stages, RankArrays(rank, source, inputs, outputs))
+    starts = [command for command in commands if isinstance(command, StartMessages)]
     return Forecast(
         sum(stage.exchange is not None for stage in stages),
         len({message.receiver.rank for start in starts for message in start.messages} - {rank}),
-        *traffic(steps, rank),
-        arena(steps, 0, sum(region.layout.nbytes for region in outputs.values())).nbytes,
+        *traffic(commands, rank),
+        arena(commands, 0, sum(region.layout.nbytes for region in outputs.values())).nbytes,
         result,
-        steps,
+        commands,
     )

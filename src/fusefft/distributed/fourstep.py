@@ -16,10 +16,10 @@ from dataclasses import replace
 
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.roots import Roots
-from fusefft.distributed.boxes import Place, replaced
+from fusefft.distributed.boxes import Site, replaced
 from fusefft.distributed.grids import slabs
 from fusefft.distributed.stage import Exchange, Stage
-from fusefft.distributed.views import Digits, Mirrored, Window
+from fusefft.distributed.views import DigitNumbering, MirrorNumbering, Window
 from fusefft.ir.callback import ELEMENT, Callback, coordinate, parameter_real
 from fusefft.ir.integer import Int
 from fusefft.ir.pair import Complex
@@ -34,7 +34,7 @@ def factors(length: int) -> tuple[int, int]:
     return rows, length // rows
 
 
-def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exchange]:
+def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exchange]:
     """The two stages of a transform along one axis, and the exchange that must follow them."""
     (axis,), (length,), kind = problem.axes, problem.lengths, problem.kind
     rows, columns = factors(length)
@@ -72,13 +72,13 @@ def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exc
     extent = problem.source.shape[axis]
     way_in = Exchange(
         by_rows,
-        given=Digits(axis, columns, _source_windows(problem)),
+        given=DigitNumbering(axis, columns, _source_windows(problem)),
         has_gaps=extent < (length // 2 + 1 if kind is Kind.HERMITIAN else length),
     )
     way_out = Exchange(
         by_columns,
-        given=Mirrored(axis, rows, columns) if kind is Kind.REAL else None,
-        taken=Digits(axis, rows, _rotated(length, 0, problem.center), fine_first=True),
+        given=MirrorNumbering(axis, rows, columns) if kind is Kind.REAL else None,
+        taken=DigitNumbering(axis, rows, _rotated(length, 0, problem.center), fine_first=True),
     )
     return [
         Stage(down, slabs(down.source.shape, axis + 1, sites), way_in, roots.tables),

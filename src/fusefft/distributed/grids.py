@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.algorithms.factors import divisors, prime_factors
-from fusefft.distributed.boxes import Box, Distribution, Place, Shape, even_edges, replaced
+from fusefft.distributed.boxes import Box, Distribution, Shape, Site, even_edges, replaced
 
 
 @dataclass(frozen=True)
@@ -21,28 +21,28 @@ class Grid:
 
     edges: tuple[Shape, ...]
     cells: tuple[Shape, ...]
-    places: tuple[Place, ...]
+    owners: tuple[Site, ...]
 
     @classmethod
-    def even(cls, shape: Shape, counts: Shape, places: tuple[Place, ...]) -> Grid:
+    def even(cls, shape: Shape, counts: Shape, owners: tuple[Site, ...]) -> Grid:
         """The first places have a cell each, in C order."""
         cells = tuple(_digits(number, counts) for number in range(math.prod(counts)))
-        return cls(tuple(map(even_edges, shape, counts)), cells, places[: len(cells)])
+        return cls(tuple(map(even_edges, shape, counts)), cells, owners[: len(cells)])
 
     @classmethod
     def of(cls, distribution: Distribution) -> Grid | None:
         """None unless the boxes form a grid that leaves no site idle."""
         boxes = [distribution.boxes[number] for number in distribution.filled]
-        places = tuple(distribution.places[number] for number in distribution.filled)
+        owners = tuple(distribution.owners[number] for number in distribution.filled)
         starts = [sorted(set(column)) for column in zip(*(b.lower for b in boxes), strict=True)]
-        if math.prod(map(len, starts)) != len(boxes) or sorted(places) != sorted(
+        if math.prod(map(len, starts)) != len(boxes) or sorted(owners) != sorted(
             distribution.sites
         ):
             return None
         parts = [{start: part for part, start in enumerate(column)} for column in starts]
         cells = tuple(tuple(map(dict.__getitem__, parts, box.lower)) for box in boxes)
         edges = zip(starts, distribution.shape, strict=True)
-        return cls(tuple((*column, extent) for column, extent in edges), cells, places)
+        return cls(tuple((*column, extent) for column, extent in edges), cells, owners)
 
     @property
     def counts(self) -> Shape:
@@ -59,9 +59,9 @@ class Grid:
             old if (len(old) - 1, old[-1]) == (count, extent) else even_edges(extent, count)
             for old, count, extent in zip(self.edges, counts, shape, strict=True)
         )
-        return Grid(edges, tuple(cells), self.places)
+        return Grid(edges, tuple(cells), self.owners)
 
-    def distribution(self, sites: tuple[Place, ...]) -> Distribution:
+    def distribution(self, sites: tuple[Site, ...]) -> Distribution:
         ends = [edges[1:] for edges in self.edges]
         pick = tuple.__getitem__
         boxes = tuple(
@@ -70,7 +70,7 @@ class Grid:
         )
         shape, idle = tuple(edges[-1] for edges in ends), sites[len(boxes) :]
         boxes += (Box(shape, shape),) * len(idle)
-        return Distribution(shape, boxes, self.places + idle, sites)
+        return Distribution(shape, boxes, self.owners + idle, sites)
 
 
 def _digits(number: int, counts: Shape) -> Shape:
@@ -81,7 +81,7 @@ def _digits(number: int, counts: Shape) -> Shape:
     return tuple(reversed(digits))
 
 
-def slabs(shape: Shape, axis: int, sites: tuple[Place, ...]) -> Distribution:
+def slabs(shape: Shape, axis: int, sites: tuple[Site, ...]) -> Distribution:
     counts = replaced((1,) * len(shape), axis, len(sites))
     return Grid.even(shape, counts, sites).distribution(sites)
 
@@ -91,7 +91,7 @@ def check_layout(layout: object) -> None:
         raise ValueError(f'layout must be "slab" or "pencil", not {layout!r}')
 
 
-def named_layout(layout: str, shape: Shape, sites: tuple[Place, ...]) -> Distribution:
+def named_layout(layout: str, shape: Shape, sites: tuple[Site, ...]) -> Distribution:
     """Pencils take the squarest grid among those with the fewest empty boxes."""
     if layout == "slab" or len(shape) == 1:
         return slabs(shape, 0, sites)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fusefft.distributed.boxes import Box, Distribution
 from fusefft.distributed.stage import Stage
-from fusefft.distributed.views import View, views_of
+from fusefft.distributed.views import BoxView, views_of
 
 ROUNDS = 16
 FEWEST_PIECES = 7
@@ -31,15 +31,15 @@ class Move(NamedTuple):
     round: int
     receiver: int
     sender: int
-    given: View
-    taken: View
+    given: BoxView
+    taken: BoxView
 
 
 def worthwhile_rounds(held: Distribution, stage: Stage) -> int:
     """Never only a few: the two under way would then take more memory than a single one."""
-    parts, exchange = stage.parts, stage.exchange
+    distribution, exchange = stage.distribution, stage.exchange
     assert exchange is not None
-    largest = max(parts.boxes, key=lambda box: box.size)
+    largest = max(distribution.boxes, key=lambda box: box.size)
     senders = held.filled if exchange.given or exchange.taken else held.meeting(largest)
     nbytes = largest.size * stage.problem.source.element_bytes
     smallest = max(SMALLEST_PIECE, SMALLEST_MESSAGE * len(senders))
@@ -65,7 +65,7 @@ def pieces(stage: Stage, box: Box, rounds: int) -> list[Box]:
 
 def moves(held: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move]:
     """Those that start or end on `rank`. Two ranks list the moves between them in one order."""
-    parts, exchange = stage.parts, stage.exchange
+    distribution, exchange = stage.distribution, stage.exchange
     assert exchange is not None
     is_plain = exchange.given is None and exchange.taken is None
 
@@ -76,15 +76,18 @@ def moves(held: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move
                     yield number, partner
 
     @cache
-    def offered(sender: int) -> list[View]:
+    def offered(sender: int) -> list[BoxView]:
         return views_of(held.boxes[sender], exchange.given)
 
     @cache
-    def wanted(receiver: int) -> list[tuple[int, View]]:
-        cut = enumerate(pieces(stage, parts.boxes[receiver], rounds))
+    def wanted(receiver: int) -> list[tuple[int, BoxView]]:
+        cut = enumerate(pieces(stage, distribution.boxes[receiver], rounds))
         return [(round, view) for round, piece in cut for view in views_of(piece, exchange.taken)]
 
-    pairs = {*partners(parts, held), *((to, own) for own, to in partners(held, parts))}
+    pairs = {
+        *partners(distribution, held),
+        *((to, own) for own, to in partners(held, distribution)),
+    }
     return [
         Move(round, receiver, sender, given.cut(shared), taken.cut(shared))
         for receiver, sender in sorted(pairs)

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from fusefft.distributed.team import Team, Terms
+from fusefft.distributed.group import ProcessGroup, Terms
 from fusefft.runtime.device import Accelerator, Device
 
 LONGEST_MESSAGE = 1 << 30
@@ -30,13 +30,13 @@ _SUPPORT_QUERIES = {
 }
 
 
-def team_of(comm: Any) -> MpiTeam:
+def group_of(comm: Any) -> MpiGroup:
     """Collective, the first time."""
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"comm must be an mpi4py intracommunicator, not {type(comm).__name__}")
-    team: MpiTeam | None = comm.Get_attr(_attribute_key())  # type: ignore[assignment]
+    team: MpiGroup | None = comm.Get_attr(_attribute_key())  # type: ignore[assignment]
     if team is None:
-        team = MpiTeam(comm.Dup())
+        team = MpiGroup(comm.Dup())
         comm.Set_attr(_attribute_key(), team)
     return team
 
@@ -53,7 +53,7 @@ def _claims_support(dialect: str) -> bool:
     return any(getattr(library, name)() == 1 for name in names if hasattr(library, name))
 
 
-class MpiTeam(Team):
+class MpiGroup(ProcessGroup):
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._open_comm: MPI.Intracomm | None = comm
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
@@ -87,7 +87,7 @@ class MpiTeam(Team):
         """Ranks that may run on the same cores share them out."""
         return max(1, min(cores, self._cores))
 
-    def everyones(self, value: Any) -> list[Any]:
+    def allgather(self, value: Any) -> list[Any]:
         return self._comm.allgather(value)
 
     def is_unanimous(self, terms: Terms | None) -> bool:

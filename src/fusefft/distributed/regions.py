@@ -8,7 +8,7 @@ from operator import mul, sub
 from typing import NamedTuple
 
 from fusefft.distributed.boxes import Box, Distribution, Shape
-from fusefft.distributed.views import View
+from fusefft.distributed.views import BoxView
 from fusefft.model.layout import Layout
 
 
@@ -32,9 +32,9 @@ class Region(NamedTuple):
         return cls(box, layout, device, holder, (0, 0) if layout.is_planar else (0,))
 
     def within(self, box: Box) -> Region:
-        return self if box == self.box else self.through(View.plain(box))
+        return self if box == self.box else self.through(BoxView.plain(box))
 
-    def through(self, view: View) -> Region:
+    def through(self, view: BoxView) -> Region:
         """The elements that a view shows, in the view's own order."""
         old, size = self.layout, self.layout.scalar.size
         planes = [old.strides] if old.imag_strides is None else [old.strides, old.imag_strides]
@@ -64,17 +64,19 @@ def packed(shape: Shape, order: Sequence[int], like: Layout) -> Layout:
     return Layout(shape, tuple(strides), like.scalar, imag_offset=1 if like.is_complex else None)
 
 
-def dense_regions(role: str, parts: Distribution, like: Layout, rank: int) -> dict[int, Region]:
+def dense_regions(
+    role: str, distribution: Distribution, like: Layout, rank: int
+) -> dict[int, Region]:
     """A rank's boxes, each in a C-contiguous array of its own with elements as in `like`."""
     return {
         number: Region.of(
             box,
             Layout.contiguous(box.shape, like.scalar, like.is_complex),
-            parts.places[number].device,
+            distribution.owners[number].device,
             (role, number),
         )
-        for number in parts.on_rank(rank)
-        if (box := parts.boxes[number]).size
+        for number in distribution.on_rank(rank)
+        if (box := distribution.boxes[number]).size
     }
 
 
@@ -96,7 +98,7 @@ def same_bytes(first: Layout, second: Layout) -> bool:
     )
 
 
-def is_block(layout: Layout) -> bool:
+def is_contiguous(layout: Layout) -> bool:
     """Whether it fills the bytes from its first element on, and no others."""
     order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
     return same_bytes(layout, packed(layout.shape, order, layout))

@@ -55,13 +55,13 @@ def _legs(
     done = agenda.advanced(_NONE, source.whole_axes)
     found = [Leg(source, done)]
     if long not in agenda.ready(done):
-        parts = slabs(agenda.shape(done), long, sites)
-        found.append(Leg(parts, agenda.advanced(done, others) - done))
+        distribution = slabs(agenda.shape(done), long, sites)
+        found.append(Leg(distribution, agenda.advanced(done, others) - done))
         done |= found[-1].axes
     shape, rest = agenda.shape(done | {long}), others - done
     is_direct = target is not None and rest <= target.whole_axes
-    parts = target.resized(shape) if target and is_direct else slabs(shape, long, sites)
-    return [*found, Leg(None, frozenset([long])), Leg(parts, rest)]
+    distribution = target.resized(shape) if target and is_direct else slabs(shape, long, sites)
+    return [*found, Leg(None, frozenset([long])), Leg(distribution, rest)]
 
 
 def _is_complex(problem: Problem) -> bool:
@@ -103,14 +103,14 @@ def _there_and_back(
         shapes.append(builder.shape)
     builder.add_middle(middle)
     restored = middle.axes
-    for number, (parts, axes) in reversed(list(enumerate(outward))):
+    for number, (distribution, axes) in reversed(list(enumerate(outward))):
         shape = tuple(kept[a] if a in restored else n for a, n in enumerate(shapes[number]))
-        if parts is not None:
-            parts = parts.resized(shapes[number]).clipped(shape)
+        if distribution is not None:
+            distribution = distribution.resized(shapes[number]).clipped(shape)
             if target is not None and not any(leg.axes for leg in outward[:number]):
-                parts = target.resized(shape) if axes <= target.whole_axes else parts
+                distribution = target.resized(shape) if axes <= target.whole_axes else distribution
         if axes or builder.is_in_digits:
-            builder.add(Leg(parts, axes), back, True)
+            builder.add(Leg(distribution, axes), back, True)
         restored |= axes
 
 
@@ -131,42 +131,42 @@ class _Builder:
 
     def add(self, leg: Leg, kind: Kind, inverse: bool) -> None:
         problem = self._problem(leg, kind, inverse)
-        if leg.parts is None:
+        if leg.distribution is None:
             split = trig.stages if kind in _TRIGONOMETRIC else fourstep.stages
             stages, self._way_out = split(problem, self._sites)
             self._stages += stages
         else:
-            self._append(problem, leg.parts)
+            self._append(problem, leg.distribution)
         self.shape, self._is_complex = problem.target.shape, problem.target.is_complex
 
     def add_middle(self, leg: Leg) -> None:
         whole = self._whole
-        assert leg.parts is not None
+        assert leg.distribution is not None
         problem = self._problem(leg, Kind.COMPLEX, False)
         if not leg.axes:
-            self._append(replace(problem, store=whole.spectral), leg.parts)
+            self._append(replace(problem, store=whole.spectral), leg.distribution)
             return
         kind = whole.kind if whole.axes[-1] in leg.axes else Kind.FILTER
         self.shape = tuple(
             whole.target.shape[axis] if axis in leg.axes else extent
-            for axis, extent in enumerate(leg.parts.shape)
+            for axis, extent in enumerate(leg.distribution.shape)
         )
         self._is_complex = kind is Kind.FILTER
         target = Layout.contiguous(self.shape, whole.precision, self._is_complex)
         starts = (0,) * len(leg.axes)
         filtered = replace(problem, kind=kind, target=target, starts=starts)
-        self._append(replace(filtered, spectral=whole.spectral), leg.parts)
+        self._append(replace(filtered, spectral=whole.spectral), leg.distribution)
 
-    def add_zeros(self, parts: Distribution) -> None:
+    def add_zeros(self, distribution: Distribution) -> None:
         kind = self._whole.kind
         self._is_complex = self._is_complex and kind is not Kind.HERMITIAN
         self._is_complex |= kind in (Kind.COMPLEX, Kind.REAL)
-        self._way_out = Exchange(tuple(range(len(parts.shape))), has_gaps=True)
-        self.add(Leg(parts, _NONE), kind, False)
+        self._way_out = Exchange(tuple(range(len(distribution.shape))), has_gaps=True)
+        self.add(Leg(distribution, _NONE), kind, False)
 
     def _problem(self, leg: Leg, kind: Kind, inverse: bool) -> Problem:
         whole = self._whole
-        shape = self.shape if leg.parts is None else leg.parts.shape
+        shape = self.shape if leg.distribution is None else leg.distribution.shape
         lengths = {a: n for a, n in zip(whole.axes, whole.lengths, strict=True) if a in leg.axes}
         after = _shape_after(whole, kind, shape, [leg.axes])
         is_trigonometric = kind in _TRIGONOMETRIC and bool(lengths)
@@ -188,11 +188,11 @@ class _Builder:
             parameters=whole.parameters,
         )
 
-    def _append(self, problem: Problem, parts: Distribution) -> None:
+    def _append(self, problem: Problem, distribution: Distribution) -> None:
         exchange, self._way_out = self._way_out, None
-        if exchange is None and not self._held.clipped(parts.shape).matches(parts):
-            exchange = Exchange(_message_order(self._held, parts))
-        self._stages.append(Stage(problem, parts, exchange))
+        if exchange is None and not self._held.clipped(distribution.shape).matches(distribution):
+            exchange = Exchange(_message_order(self._held, distribution))
+        self._stages.append(Stage(problem, distribution, exchange))
         self._held = self._stages[-1].results
 
     def finished(self, target: Distribution | None) -> list[Stage]:
@@ -200,7 +200,9 @@ class _Builder:
         whole, stages = self._whole, self._stages
         target = target or self._held.clipped(whole.target.shape)
         if self._held.shape == target.shape and self._held.matches(target):
-            stages[-1] = replace(stages[-1], parts=target.resized(stages[-1].parts.shape))
+            stages[-1] = replace(
+                stages[-1], distribution=target.resized(stages[-1].distribution.shape)
+            )
         else:
             self.add(Leg(target, _NONE), Kind.COMPLEX, False)
 
@@ -216,13 +218,16 @@ class _Builder:
         return stages
 
 
-def _message_order(held: Distribution, parts: Distribution) -> Shape:
+def _message_order(held: Distribution, distribution: Distribution) -> Shape:
     """With the axis that becomes whole slowest, messages land side by side and need no unpacking.
 
     If that is the last axis, which should stay the fastest, the one that is cut goes first
     instead, and they need no packing.
     """
-    axes = range(len(parts.shape))
-    joined, cut = parts.whole_axes - held.whole_axes, held.whole_axes - parts.whole_axes
+    axes = range(len(distribution.shape))
+    joined, cut = (
+        distribution.whole_axes - held.whole_axes,
+        held.whole_axes - distribution.whole_axes,
+    )
     slowest = min(joined - {axes[-1]} or cut - {axes[-1]}, default=0)
     return slowest, *(axis for axis in axes if axis != slowest)

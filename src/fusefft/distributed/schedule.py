@@ -14,11 +14,21 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fusefft.distributed.boxes import Box, Distribution, Shape
+from fusefft.distributed.commands import (
+    Command,
+    Copy,
+    LocalTransform,
+    Message,
+    ReducePeak,
+    ScratchBuffer,
+    StartMessages,
+    WaitMessages,
+    Zero,
+)
 from fusefft.distributed.moves import Move, moves, pieces, worthwhile_rounds
 from fusefft.distributed.regions import Region, packed, same_bytes
 from fusefft.distributed.stage import Exchange, Stage
-from fusefft.distributed.steps import Block, Copy, Finish, Message, Run, Settle, Start, Step, Zero
-from fusefft.distributed.tasks import Parameter, task
+from fusefft.distributed.tasks import ParameterRegion, task
 from fusefft.model.layout import WIDEST_ACCESS, Layout
 from fusefft.model.problem import Aliasing, Overflow
 
@@ -30,7 +40,7 @@ _PIECES_ALIVE = 5
 
 
 @dataclass(frozen=True)
-class Holdings:
+class RankArrays:
     """A rank's arrays.
 
     Attributes:
@@ -44,13 +54,15 @@ class Holdings:
     source: Distribution
     inputs: Regions
     outputs: Regions
-    parameters: Mapping[tuple[int, int], Mapping[int, Parameter]] = field(default_factory=dict)
+    parameters: Mapping[tuple[int, int], Mapping[int, ParameterRegion]] = field(
+        default_factory=dict
+    )
     aliasing: Aliasing = Aliasing.NONE
     may_lend: bool = True
 
 
-def schedule(stages: Sequence[Stage], holdings: Holdings) -> list[Step]:
-    return _Scheduler(stages, holdings).steps
+def schedule(stages: Sequence[Stage], holdings: RankArrays) -> list[Command]:
+    return _Scheduler(stages, holdings).commands
 
 
 class _Scratch:
@@ -58,11 +70,11 @@ class _Scratch:
 
     def __init__(self, may_borrow: bool = False) -> None:
         self._may_borrow = may_borrow
-        self._blocks: dict[int, Block] = {}
+        self._blocks: dict[int, ScratchBuffer] = {}
 
     def take(self, box: Box, layout: Layout, device: int) -> Region:
         if device not in self._blocks:
-            self._blocks[device] = Block(device, may_borrow=self._may_borrow)
+            self._blocks[device] = ScratchBuffer(device, may_borrow=self._may_borrow)
         block = self._blocks[device]
         offset = block.nbytes
         block.nbytes += -(-layout.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
@@ -70,14 +82,14 @@ class _Scratch:
 
 
 class _Round(NamedTuple):
-    sending: list[Step]
-    receiving: list[Step]
+    sending: list[Command]
+    receiving: list[Command]
 
 
 class _Scheduler:
-    def __init__(self, stages: Sequence[Stage], holdings: Holdings) -> None:
+    def __init__(self, stages: Sequence[Stage], holdings: RankArrays) -> None:
         self._stages, self._holdings = stages, holdings
-        self.steps: list[Step] = []
+        self.commands: list[Command] = []
         self._held, self._regions = holdings.source, holdings.inputs
         if self._must_copy_input():
             self._copy_input()
@@ -85,7 +97,7 @@ class _Scheduler:
             is_last = number == len(stages) - 1
             if stage.exchange is None and stage.is_idle and not is_last:
                 continue
-            first_step = len(self.steps)
+            first_command = len(self.commands)
             results = holdings.outputs if is_last else self._results(stage, stages[number + 1])
             if stage.exchange is None:
                 self._stay(number, results)
@@ -93,9 +105,13 @@ class _Scheduler:
                 self._pull(number, stage.exchange, results)
             self._held, self._regions = stage.results, results
             if stage.problem.overflow is not Overflow.IGNORE:
-                runs = tuple(step for step in self.steps[first_step:] if isinstance(step, Run))
+                runs = tuple(
+                    command
+                    for command in self.commands[first_command:]
+                    if isinstance(command, LocalTransform)
+                )
                 is_rerun = stage.problem.overflow is Overflow.RESCALE
-                self.steps.append(Settle(stage.problem, runs if is_rerun else ()))
+                self.commands.append(ReducePeak(stage.problem, runs if is_rerun else ()))
 
     def _must_copy_input(self) -> bool:
         """Whether the output, or scratch within it, could be written before the input is read."""
@@ -115,26 +131,31 @@ class _Scheduler:
             shape, precision = region.box.shape, self._stages[0].problem.precision
             layout = Layout.contiguous(shape, precision, region.layout.is_complex)
             copies[number] = scratch.take(region.box, layout, region.device)
-            self.steps.append(Copy(region, copies[number]))
+            self.commands.append(Copy(region, copies[number]))
         self._regions = copies
 
-    def _own(self, parts: Distribution) -> dict[int, Box]:
+    def _own(self, distribution: Distribution) -> dict[int, Box]:
         """The host's come last: it works as it is told, so the others should be told first."""
         numbers = sorted(
-            parts.on_rank(self._holdings.rank), key=lambda n: not parts.places[n].device
+            distribution.on_rank(self._holdings.rank),
+            key=lambda n: not distribution.owners[n].device,
         )
-        return {number: parts.boxes[number] for number in numbers if parts.boxes[number].size}
+        return {
+            number: distribution.boxes[number]
+            for number in numbers
+            if distribution.boxes[number].size
+        }
 
     def _results(self, stage: Stage, following: Stage) -> Regions:
         """In the order of the messages that they will be cut into."""
         exchange, scratch, found = following.exchange, _Scratch(), {}
-        order = _order(stage.parts.shape, exchange)
+        order = _order(stage.distribution.shape, exchange)
         for number, box in self._own(stage.results).items():
             layout = packed(box.shape, order, stage.problem.target)
-            found[number] = scratch.take(box, layout, stage.parts.places[number].device)
+            found[number] = scratch.take(box, layout, stage.distribution.owners[number].device)
         return found
 
-    def _work(self, stage_number: int, number: int, source: Region, results: Regions) -> Step:
+    def _work(self, stage_number: int, number: int, source: Region, results: Regions) -> Command:
         stage, holdings = self._stages[stage_number], self._holdings
         target = results[number].within(stage.result_of(source.box))
         is_direct = self._regions is holdings.inputs and results is holdings.outputs
@@ -143,14 +164,14 @@ class _Scheduler:
             return Copy(source, target)
         parameters = holdings.parameters.get((stage_number, number), {})
         may_borrow = stage.exchange is not None and results is not holdings.outputs
-        workspace = Block(source.device, may_borrow=may_borrow)
+        workspace = ScratchBuffer(source.device, may_borrow=may_borrow)
         return task(stage, source, target, parameters, workspace, aliasing)
 
     def _stay(self, stage_number: int, results: Regions) -> None:
         by_corner = {region.box.lower: region for region in self._regions.values()}
-        for number, box in self._own(self._stages[stage_number].parts).items():
+        for number, box in self._own(self._stages[stage_number].distribution).items():
             source = by_corner[box.lower].within(box)
-            self.steps.append(self._work(stage_number, number, source, results))
+            self.commands.append(self._work(stage_number, number, source, results))
 
     def _pull(self, stage_number: int, exchange: Exchange, results: Regions) -> None:
         stage, is_last = self._stages[stage_number], results is self._holdings.outputs
@@ -158,8 +179,11 @@ class _Scheduler:
         by_round: defaultdict[int, list[Move]] = defaultdict(list)
         for move in moves(self._held, stage, count, self._holdings.rank):
             by_round[move.round].append(move)
-        cuts = {number: pieces(stage, box, count) for number, box in self._own(stage.parts).items()}
-        order = _order(stage.parts.shape, exchange)
+        cuts = {
+            number: pieces(stage, box, count)
+            for number, box in self._own(stage.distribution).items()
+        }
+        order = _order(stage.distribution.shape, exchange)
         lands_in_results = stage.is_idle and not exchange.has_gaps
         rounds = []
         for round in range(count):
@@ -176,9 +200,9 @@ class _Scheduler:
             if not lands_in_results:
                 for number, source in sources.items():
                     rounds[-1].receiving.append(self._work(stage_number, number, source, results))
-        self.steps += rounds[0].sending
+        self.commands += rounds[0].sending
         for current, following in zip(rounds, [*rounds[1:], _Round([], [])], strict=True):
-            self.steps += following.sending + current.receiving
+            self.commands += following.sending + current.receiving
 
     def _round_count(self, stage: Stage, is_last: bool) -> int:
         """Alike on all ranks. Many, if there is room for their pieces."""
@@ -200,7 +224,7 @@ class _Scheduler:
         assert exchange is not None
         messages, layouts = [], []
         for move in moved:
-            sender, receiver = held.places[move.sender], stage.parts.places[move.receiver]
+            sender, receiver = held.owners[move.sender], stage.distribution.owners[move.receiver]
             given = self._regions[move.sender].through(move.given) if sender.rank == rank else None
             taken = sources[move.receiver].through(move.taken) if receiver.rank == rank else None
             layouts.append(packed(move.given.box.shape, exchange.order, stage.problem.source))
@@ -217,9 +241,9 @@ class _Scheduler:
         unpacks = exchange.has_gaps or any(
             m.target and not same_bytes(m.target.layout, to) for m, to in travelling
         )
-        outbox, inbox, start = _Scratch(may_borrow), _Scratch(may_borrow), Start(stage)
-        packing: list[Step] = []
-        unpacking: list[Step] = []
+        outbox, inbox, start = _Scratch(may_borrow), _Scratch(may_borrow), StartMessages(stage)
+        packing: list[Command] = []
+        unpacking: list[Command] = []
         for message, layout in travelling:
             *_, source, target = message
             if source and packs:
@@ -234,7 +258,7 @@ class _Scheduler:
         zeroing = [Zero(source) for source in sources.values() if exchange.has_gaps]
         if not start.messages:
             return _Round([], [*zeroing, *staying])
-        return _Round([*packing, start], [Finish(start), *zeroing, *staying, *unpacking])
+        return _Round([*packing, start], [WaitMessages(start), *zeroing, *staying, *unpacking])
 
 
 def _order(shape: Shape, exchange: Exchange | None) -> Shape:

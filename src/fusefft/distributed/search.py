@@ -49,9 +49,9 @@ class Agenda:
 
 
 class Leg(NamedTuple):
-    """A stay in one distribution. One without `parts` transforms its one axis by four-step."""
+    """The axes to transform in one distribution; with None, one axis by four-step."""
 
-    parts: Distribution | None
+    distribution: Distribution | None
     axes: Axes
 
 
@@ -90,8 +90,8 @@ def legs(agenda: Agenda, source: Distribution, target: Distribution | None) -> l
             grid = Grid.even(shape, counts, sites)
         else:
             grid = grid.freed(freed, counts, shape)
-        parts = replace(grid.distribution(sites), from_slabs=from_slabs)
-        found.append(Leg(parts, agenda.advanced(done, _whole(counts, shape)) - done))
+        distribution = replace(grid.distribution(sites), from_slabs=from_slabs)
+        found.append(Leg(distribution, agenda.advanced(done, _whole(counts, shape)) - done))
         done |= found[-1].axes
     return found
 

@@ -35,19 +35,19 @@ class Stage:
 
     Attributes:
         problem: The transform of the whole array. Of its layouts only shapes and types count.
-        parts: The boxes of its source. Each has all the problem's axes whole.
+        distribution: The boxes of its source. Each has all the problem's axes whole.
         exchange: None if each box lies within one result of the stage before, in its own place.
         tables: By slot, the constant parameters of callbacks that are not the user's.
     """
 
     problem: Problem
-    parts: Distribution
+    distribution: Distribution
     exchange: Exchange | None = None
     tables: Mapping[int, Roots] = field(default_factory=dict)
 
     @cached_property
     def results(self) -> Distribution:
-        return self.parts.resized(self.problem.target.shape)
+        return self.distribution.resized(self.problem.target.shape)
 
     def result_of(self, box: Box) -> Box:
         for axis in self.problem.axes:

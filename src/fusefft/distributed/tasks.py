@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusefft.distributed.boxes import Box, Shape
+from fusefft.distributed.commands import LocalTransform, ScratchBuffer
 from fusefft.distributed.regions import Region
 from fusefft.distributed.stage import Stage
-from fusefft.distributed.steps import Block, Run
 from fusefft.ir.callback import Callback, coordinate
 from fusefft.ir.integer import int_variable
 from fusefft.ir.names import SOURCE, TARGET, parameter_name
@@ -19,7 +19,7 @@ from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing
 
 
-class Parameter(NamedTuple):
+class ParameterRegion(NamedTuple):
     """An array parameter of `shape`, and a region of it that has all that some box needs."""
 
     shape: Shape
@@ -31,10 +31,10 @@ def task(
     stage: Stage,
     source: Region,
     target: Region,
-    parameters: Mapping[int, Parameter],
-    workspace: Block,
+    parameters: Mapping[int, ParameterRegion],
+    workspace: ScratchBuffer,
     aliasing: Aliasing = Aliasing.NONE,
-) -> Run:
+) -> LocalTransform:
     """A piece's corner is an argument, so that all pieces of one shape share their kernels."""
     whole, box = stage.problem, source.box
     arrays = {SOURCE: source, TARGET: target}
@@ -65,14 +65,16 @@ def task(
         aliasing=aliasing,
     )
     corner = {name: box.lower[axis] for axis, name, _ in shifts}
-    return Run(stage, problem, arrays, corner, workspace)
+    return LocalTransform(stage, problem, arrays, corner, workspace)
 
 
-def _table(stage: Stage, slot: int, device: int) -> Parameter:
+def _table(stage: Stage, slot: int, device: int) -> ParameterRegion:
     roots = stage.tables[slot]
     shape = (roots.count,)
     layout = Layout.contiguous(shape, stage.problem.precision, is_complex=True)
-    return Parameter(shape, True, Region.of(Box.whole(shape), layout, device, (roots, device)))
+    return ParameterRegion(
+        shape, True, Region.of(Box.whole(shape), layout, device, (roots, device))
+    )
 
 
 @lru_cache(maxsize=64)

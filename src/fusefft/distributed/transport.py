@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from fusefft.distributed.commands import Command, Message, StartMessages, WaitMessages
+from fusefft.distributed.group import ProcessGroup
 from fusefft.distributed.regions import Region
-from fusefft.distributed.steps import Finish, Message, Start, Step
-from fusefft.distributed.team import Team
 from fusefft.runtime.device import Accelerator, Address, Device, Event, Stream
 
 
-class Lane(NamedTuple):
+class DeviceStream(NamedTuple):
     """A device, and the stream on which a call works there."""
 
     device: Device
@@ -48,7 +48,9 @@ def _host_bytes(address: int, nbytes: int) -> np.ndarray[Any, Any]:
     return host_array(address, [nbytes], [1], 1)
 
 
-def copy_bytes(to: Lane, target: Address, origin: Lane, source: Address, nbytes: int) -> None:
+def copy_bytes(
+    to: DeviceStream, target: Address, origin: DeviceStream, source: Address, nbytes: int
+) -> None:
     """In the order of both lanes, of which one is the host's or both are one."""
     if origin.device.limits.is_cpu:
         to.device.upload(target, _host_bytes(source, nbytes), to.stream)
@@ -73,17 +75,19 @@ def _own_end(message: Message) -> Region | None:
 
 
 def staging_need(
-    steps: Iterable[Step], devices: Mapping[int, Device], team: Team
+    commands: Iterable[Command], devices: Mapping[int, Device], team: ProcessGroup
 ) -> tuple[Accelerator | None, int]:
     """A device whose memory MPI cannot reach, and the most bytes that are ever staged at once."""
     staged, now, most = None, 0, 0
-    for step in steps:
-        if isinstance(step, Start | Finish):
-            for message in (step if isinstance(step, Start) else step.start).messages:
+    for command in commands:
+        if isinstance(command, StartMessages | WaitMessages):
+            for message in (
+                command if isinstance(command, StartMessages) else command.start
+            ).messages:
                 end = _own_end(message)
                 if end and not team.can_send_from(devices[end.device]):
                     staged = cast(Accelerator, devices[end.device])
-                    now += message.nbytes if isinstance(step, Start) else -message.nbytes
+                    now += message.nbytes if isinstance(command, StartMessages) else -message.nbytes
                     most = max(most, now)
     return staged, most
 
@@ -93,32 +97,32 @@ class Transport:
 
     def __init__(
         self,
-        team: Team,
-        lanes: Mapping[int, Lane],
+        team: ProcessGroup,
+        lanes: Mapping[int, DeviceStream],
         locate: Callable[[Region], Address],
         staging: np.ndarray[Any, Any] | None,
     ) -> None:
         self._team, self._lanes, self._locate, self._staging = team, lanes, locate, staging
-        self._finishing: dict[Start, list[Callable[[], None]]] = {}
+        self._finishing: dict[StartMessages, list[Callable[[], None]]] = {}
         self._is_odd = False
 
-    def start(self, step: Start) -> None:
+    def start(self, command: StartMessages) -> None:
         self._is_odd = not self._is_odd
-        local = [message for message in step.messages if _own_end(message) is None]
-        self._finishing[step] = self._between_ranks(list(filter(_own_end, step.messages)))
+        local = [message for message in command.messages if _own_end(message) is None]
+        self._finishing[command] = self._between_ranks(list(filter(_own_end, command.messages)))
         if local:
-            self._finishing[step] += self._within_process(local)
+            self._finishing[command] += self._within_process(local)
 
-    def finish(self, step: Start) -> None:
-        for action in self._finishing.pop(step):
+    def finish(self, command: StartMessages) -> None:
+        for action in self._finishing.pop(command):
             action()
 
     def _within_process(self, messages: list[Message]) -> list[Callable[[], None]]:
         @cache
-        def reached(lane: Lane) -> Event:
+        def reached(lane: DeviceStream) -> Event:
             return lane.accelerator.mark(lane.stream)
 
-        joined: dict[Lane, set[Lane]] = {}
+        joined: dict[DeviceStream, set[DeviceStream]] = {}
         for *_, nbytes, source, target in messages:
             assert source and target
             origin, to = self._lanes[source.device], self._lanes[target.device]
@@ -142,7 +146,7 @@ class Transport:
         team, room = self._team, self._staging
         requests: list[Any] = []
         uploads: list[Callable[[], None]] = []
-        idle: set[Lane] = set()
+        idle: set[DeviceStream] = set()
         for message in sorted(messages, key=lambda message: message.target is None):
             end, nbytes = _own_end(message), message.nbytes
             assert end
@@ -156,9 +160,9 @@ class Transport:
                 else:
                     uploads.append(partial(device.upload, address, held, stream))
                 address = held.ctypes.data
-            elif Lane(device, stream) not in idle:  # MPI knows nothing of streams
+            elif DeviceStream(device, stream) not in idle:  # MPI knows nothing of streams
                 device.synchronize(stream)
-                idle.add(Lane(device, stream))
+                idle.add(DeviceStream(device, stream))
             if message.source:
                 requests += team.send(address, nbytes, message.receiver.rank)
             else:

@@ -16,9 +16,9 @@ import math
 from dataclasses import replace
 
 from fusefft.distributed import fourstep
-from fusefft.distributed.boxes import Place
+from fusefft.distributed.boxes import Site
 from fusefft.distributed.stage import Exchange, Stage
-from fusefft.distributed.views import Digits, Mirrored, Window
+from fusefft.distributed.views import DigitNumbering, MirrorNumbering, Window
 from fusefft.ir.boolean import FALSE, Bool
 from fusefft.ir.callback import ELEMENT, Callback, coordinate
 from fusefft.ir.integer import Int
@@ -37,7 +37,7 @@ def period(problem: Problem, length: int) -> int:
     return 2 * (length - 1 if problem.kind is Kind.COSINE else length + 1)
 
 
-def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exchange]:
+def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exchange]:
     """As `fourstep.stages`."""
     (axis,), (length,), precision = problem.axes, problem.lengths, problem.precision
     size = period(problem, length)
@@ -58,16 +58,20 @@ def stages(problem: Problem, sites: tuple[Place, ...]) -> tuple[list[Stage], Exc
         replace(
             down.problem, load=Callback(loaded.real, None if loaded.imag is ZERO else loaded.imag)
         ),
-        down.parts,
-        replace(down.exchange, given=Digits(axis, columns, given), has_gaps=has_gaps),
+        down.distribution,
+        replace(down.exchange, given=DigitNumbering(axis, columns, given), has_gaps=has_gaps),
         {**down.tables, **before.tables},
     )
     reals = Layout.contiguous(across.problem.target.shape, precision, is_complex=False)
     real_part = replace(across.problem, target=reals, store=Callback(stored, None))
     across = replace(across, problem=real_part, tables=after.tables)
     if kind is Kind.REAL:
-        way_out = replace(way_out, given=Mirrored(axis, rows, columns, problem.kind is Kind.SINE))
-    return [down, across], replace(way_out, taken=Digits(axis, rows, taken, fine_first=True))
+        way_out = replace(
+            way_out, given=MirrorNumbering(axis, rows, columns, problem.kind is Kind.SINE)
+        )
+    return [down, across], replace(
+        way_out, taken=DigitNumbering(axis, rows, taken, fine_first=True)
+    )
 
 
 def _windows(problem: Problem) -> tuple[Windows, Windows]:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 from fusefft.distributed.boxes import Box, Shape, replaced
 
 
-class View(NamedTuple):
+class BoxView(NamedTuple):
     """A box of the exchange's space, and which of an array's own elements lie there.
 
     Attributes:
@@ -28,23 +28,23 @@ class View(NamedTuple):
     negated: bool = False
 
     @classmethod
-    def plain(cls, box: Box) -> View:
+    def plain(cls, box: Box) -> BoxView:
         return cls(box, box.lower, tuple((axis, 1) for axis in range(len(box.lower))))
 
-    def cut(self, box: Box) -> View:
+    def cut(self, box: Box) -> BoxView:
         """The part of it that lies in the smaller `box`."""
         origin = list(self.origin)
         for (axis, step), new, old in zip(self.steps, box.lower, self.box.lower, strict=True):
             origin[axis] += step * (new - old)
-        return View(box, tuple(origin), self.steps, self.conjugated, self.negated)
+        return BoxView(box, tuple(origin), self.steps, self.conjugated, self.negated)
 
 
 class Numbering(Protocol):
-    def views(self, box: Box) -> list[View]: ...
+    def views(self, box: Box) -> list[BoxView]: ...
 
 
-def views_of(box: Box, numbering: Numbering | None) -> list[View]:
-    return [View.plain(box)] if numbering is None else numbering.views(box)
+def views_of(box: Box, numbering: Numbering | None) -> list[BoxView]:
+    return [BoxView.plain(box)] if numbering is None else numbering.views(box)
 
 
 class Window(NamedTuple):
@@ -65,7 +65,7 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Digits:
+class DigitNumbering:
     """Sees `axis` through windows, and each position there as two digits: coarse * base + fine."""
 
     axis: int
@@ -73,9 +73,9 @@ class Digits:
     windows: tuple[Window, ...]
     fine_first: bool = False
 
-    def views(self, box: Box) -> list[View]:
+    def views(self, box: Box) -> list[BoxView]:
         axis, order, found = self.axis, -1 if self.fine_first else 1, []
-        plain = View.plain(box).steps
+        plain = BoxView.plain(box).steps
         for window in self.windows:
             own = ((axis, window.step * self.base), (axis, window.step))[::order]
             steps = (*plain[:axis], *own, *plain[axis + 1 :])
@@ -87,7 +87,7 @@ class Digits:
                     replaced(box.upper, axis, *block.upper[::order]),
                 )
                 origin = replaced(box.lower, axis, first)
-                found.append(View(seen, origin, steps, window.conjugated, window.negated))
+                found.append(BoxView(seen, origin, steps, window.conjugated, window.negated))
         return found
 
 
@@ -103,7 +103,7 @@ def _blocks(positions: range, base: int) -> Iterator[Box]:
 
 
 @dataclass(frozen=True)
-class Mirrored:
+class MirrorNumbering:
     """Completes a spectrum of real data, in the digits of k = row + rows * column.
 
     Rows 0 to rows // 2 are there, along `axis`. X[k] is the conjugate of X[rows * columns - k],
@@ -115,8 +115,8 @@ class Mirrored:
     columns: int
     negated: bool = False
 
-    def views(self, box: Box) -> list[View]:
-        axis, plain = self.axis, View.plain(box)
+    def views(self, box: Box) -> list[BoxView]:
+        axis, plain = self.axis, BoxView.plain(box)
         first, last = max(1, box.lower[axis]), min(box.upper[axis] - 1, (self.rows - 1) // 2)
         if first > last:
             return [plain]
@@ -125,4 +125,4 @@ class Mirrored:
         seen = seen.along(axis + 1, self.columns - right, self.columns - left)
         origin = replaced(replaced(box.lower, axis, last), axis + 1, right - 1)
         steps = tuple((own, -1 if own in (axis, axis + 1) else 1) for own, _ in plain.steps)
-        return [plain, View(seen, origin, steps, conjugated=True, negated=self.negated)]
+        return [plain, BoxView(seen, origin, steps, conjugated=True, negated=self.negated)]

@@ -11,7 +11,7 @@ from fusefft.engine import gpu
 from fusefft.engine.fingerprint import generator_digest
 from fusefft.engine.gpu import Blueprint
 from fusefft.engine.workspace import place_regions
-from fusefft.planning.outline import Outline
+from fusefft.planning.planner import PlannedProblem
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary, Device, Entry
 
@@ -22,15 +22,21 @@ _MOST_TABLE_BYTES = 6 << 20
 
 
 def launches(
-    plan: Callable[[], Outline], key: Sequence[str], device: Device, admit: Callable[[int], None]
+    plan: Callable[[], PlannedProblem],
+    key: Sequence[str],
+    device: Device,
+    admit: Callable[[int], None],
 ) -> tuple[Sequence[gpu.GpuLaunch], Mapping[str, int]]:
     binaries: dict[str, Binary] = {}
 
     def draw() -> Drawn:
         chosen = plan()
         tables = gpu.Tables()
-        with ThreadPoolExecutor(len(chosen.pieces)) as pool:
-            jobs = [pool.submit(gpu.compiled, p.step, p.way, device, tables) for p in chosen.pieces]
+        with ThreadPoolExecutor(len(chosen.scheduled)) as pool:
+            jobs = [
+                pool.submit(gpu.compiled, p.pass_, p.schedule, device, tables)
+                for p in chosen.scheduled
+            ]
         kernels = [job.result()[1:] for job in jobs]
         binaries.update({drawn.text: binary for drawn, binary in kernels})
         return [drawn for drawn, _ in kernels], chosen.regions

@@ -12,7 +12,7 @@ from fusefft.errors import DeviceError
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Problem
-from fusefft.planning.outline import Outline, outline
+from fusefft.planning.planner import PlannedProblem, plan_problem
 from fusefft.runtime.device import Device
 
 Admit = Callable[[int], None]
@@ -30,9 +30,9 @@ def build(
         admit(problem.source.nbytes + 2 * problem.target.nbytes)
         record = records.write(problem, device, *tuning.measure(problem, device))
 
-    def plan() -> Outline:
+    def plan() -> PlannedProblem:
         recorded = records.plan_from(record, problem, device) if record else None
-        chosen = recorded or outline(problem, device.limits)
+        chosen = recorded or plan_problem(problem, device.limits)
         admit(place_regions(chosen.regions)[1])
         return chosen
 
@@ -46,7 +46,7 @@ def build(
     return Executable(problem, device, launches, *place_regions(regions))
 
 
-def _on_cpu(plan: Outline, device: Device) -> tuple[Sequence[Launch], Mapping[str, int]]:
+def _on_cpu(plan: PlannedProblem, device: Device) -> tuple[Sequence[Launch], Mapping[str, int]]:
     from fusefft.engine import cpu
 
     return [cpu.launch_for(step, device) for step in plan.passes], plan.regions
@@ -56,15 +56,15 @@ def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[
     """The explanation and the sources for a device that need not be present."""
     _check_precision(problem, limits, "the target")
     described = []
-    for piece in outline(problem, limits).pieces:
+    for piece in plan_problem(problem, limits).scheduled:
         if limits.is_cpu:
             from fusefft.engine import cpu
 
-            described.append(cpu.describe(piece.step, limits))
+            described.append(cpu.describe(piece.pass_, limits))
         else:
             from fusefft.engine import gpu
 
-            described.append(gpu.describe(piece.step, piece.way, limits, dialect))
+            described.append(gpu.describe(piece.pass_, piece.schedule, limits, dialect))
     text = "\n".join(f"pass {number}: {words}" for number, (words, _) in enumerate(described, 1))
     return text, [source for _, sources in described for source in sources]
 

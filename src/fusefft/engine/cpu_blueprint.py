@@ -14,9 +14,9 @@ from functools import lru_cache
 import numpy as np
 
 from fusefft.algorithms.roots import Array
-from fusefft.codegen.cpu import program as names
-from fusefft.codegen.cpu.generate import program_for
-from fusefft.codegen.cpu.program import Call, Program, Relative, Template
+from fusefft.codegen.cpu import kernel as names
+from fusefft.codegen.cpu.generate import generate
+from fusefft.codegen.cpu.kernel import CpuKernel, Relative, RoutineCall, Template
 from fusefft.engine.fingerprint import generator_digest
 from fusefft.ir.loops import Routine
 from fusefft.ir.memory import ConstantTable
@@ -73,7 +73,7 @@ def blueprint_for(step: Pass, limits: Limits) -> Blueprint:
 
 def describe(step: Pass, limits: Limits) -> tuple[str, list[str]]:
     """The explanation and the sources, with nothing compiled and no table computed."""
-    program = program_for(step, limits)
+    program = generate(step, limits)
     sources = dict.fromkeys(_rendered(call.routine).source for call in program.calls)
     return _explanation(step, program), list(sources)
 
@@ -93,7 +93,7 @@ def _unpacked(packed: bytes) -> Blueprint:
 
 
 def _draw(step: Pass, limits: Limits) -> Blueprint:
-    program = program_for(step, limits)
+    program = generate(step, limits)
     linker = _Linker(step, len(program.grid))
     for call in program.calls:
         linker.add(call)
@@ -110,7 +110,7 @@ def _draw(step: Pass, limits: Limits) -> Blueprint:
     )
 
 
-def _explanation(step: Pass, program: Program) -> str:
+def _explanation(step: Pass, program: CpuKernel) -> str:
     operations = ", ".join(operation.describe() for operation in step.operations)
     return f"{operations}; {program.explanation}; {program.tiles} tiles for the threads to share"
 
@@ -141,7 +141,7 @@ class _Linker:
         self._slots = {name: slot for slot, name in enumerate(given, driver.FIRST_COORDINATE_SLOT)}
         self._slots.update(_OWN_SLOTS)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: RoutineCall) -> None:
         rendered, words = _rendered(call.routine), []
         for argument in rendered.arguments:
             if isinstance(argument, int):

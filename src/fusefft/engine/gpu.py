@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from fusefft.codegen.gpu.kernels import FIRST_TILE, Program, generate
+from fusefft.codegen.gpu.kernels import FIRST_TILE, GpuKernel, generate
 from fusefft.engine.explanation import explain_way
 from fusefft.engine.launch import Direct, Values
 from fusefft.ir.memory import ConstantTable
@@ -59,7 +59,7 @@ class Blueprint:
 
 
 def blueprint(
-    step: Pass, way: Schedule | Queue, program: Program, source: Source, known: Tables
+    step: Pass, way: Schedule | Queue, program: GpuKernel, source: Source, known: Tables
 ) -> Blueprint:
     kernel, tables = program.kernel, bytearray(source.table_bytes)
     for table, start in source.tables:

@@ -18,7 +18,7 @@ from fusefft.ir.callback import Callback
 from fusefft.ir.node import Expr, walk
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Problem
-from fusefft.planning.outline import Outline
+from fusefft.planning.planner import PlannedProblem
 from fusefft.runtime.device import Device
 
 VERSION = 1
@@ -86,30 +86,30 @@ def read(problem: Problem, device: Device) -> bytes:
         return b""
 
 
-def plan_from(text: bytes, problem: Problem, device: Device) -> Outline | None:
+def plan_from(text: bytes, problem: Problem, device: Device) -> PlannedProblem | None:
     """The recorded plan; None, with a warning, if the text cannot give one."""
-    from fusefft.planning.choices import replayed  # most processes never meet a record
+    from fusefft.planning.choices import decode_choices  # most processes never meet a record
 
     try:
         record = json.loads(text)
         if not isinstance(record, dict) or record.get("version") != VERSION:
             raise ValueError(f"it is not of version {VERSION}; a later release may have written it")
-        return replayed(problem, device.limits, record.get("choices", {}))
+        return decode_choices(problem, device.limits, record.get("choices", {}))
     except ValueError as error:
         where = path_for(problem, device)
         warnings.warn(f"the tuning record {where} is ignored: {error}", RuntimeWarning, 2)
         return None
 
 
-def write(problem: Problem, device: Device, plan: Outline, seconds: float) -> bytes:
+def write(problem: Problem, device: Device, plan: PlannedProblem, seconds: float) -> bytes:
     """Returns the record's text. It never replaces one that a later release wrote."""
-    from fusefft.planning.choices import choices_of
+    from fusefft.planning.choices import encode_choices
 
     record = {
         "version": VERSION,
         "subject": subject(problem, device),
         "seconds": seconds,
-        "choices": choices_of(plan),
+        "choices": encode_choices(plan),
     }
     path, text = path_for(problem, device), json.dumps(record).encode()
     if not _is_later(read(problem, device)):

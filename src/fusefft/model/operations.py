@@ -62,10 +62,10 @@ class Environment(Protocol):
     def position(self, table: ConstantTable, position: Int, extent: int) -> Int:
         """An entry of a table of positions below `extent`."""
 
-    def set_aside(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
+    def save_value(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
         """Keep a value of the line at `index` for a later step of this pass. On a GPU only."""
 
-    def aside(self, slot: int, index: Index) -> Complex: ...
+    def saved_value(self, slot: int, index: Index) -> Complex: ...
 
     def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex: ...
 

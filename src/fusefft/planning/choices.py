@@ -19,23 +19,23 @@ from fusefft.model.passes import Pass
 from fusefft.model.problem import Problem
 from fusefft.model.schedule import LineGroup, Queue, Schedule, Staging
 from fusefft.planning.chain import Frame
-from fusefft.planning.cutting import Cuts, Piece
+from fusefft.planning.cutting import Cuts, ScheduledPass
 from fusefft.planning.gpu import queues
 from fusefft.planning.gpu.cost import estimate
 from fusefft.planning.gpu.rates import fitted_rates
 from fusefft.planning.gpu.schedules import trial_of
-from fusefft.planning.outline import Outline, policy_for, settle, whole_pass
+from fusefft.planning.planner import PlannedProblem, policy_for, settle, whole_pass
 from fusefft.planning.recipes import Method, Question, Recipes
 
 Data = Mapping[str, Any]
 
 
-def choices_of(plan: Outline) -> Data:
+def encode_choices(plan: PlannedProblem) -> Data:
     methods = [
         {"dim": q.dim, "length": q.length, "real": q.is_real, "method": m.name, "size": m.size}
         for q, m in plan.decisions.items()
     ]
-    passes = [_way_data(piece.step, piece.way) for piece in plan.pieces]
+    passes = [_way_data(piece.pass_, piece.schedule) for piece in plan.scheduled]
     return {"turn": plan.turn, "methods": methods, "passes": passes}
 
 
@@ -62,7 +62,7 @@ def _way_data(step: Pass, way: Schedule | Queue | None) -> Data:
     return data
 
 
-def replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
+def decode_choices(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
     """The plan that `data` describes. Raises ValueError if it cannot serve the problem."""
     try:
         return _replayed(problem, limits, data)
@@ -75,7 +75,7 @@ def _require(holds: object, what: str) -> None:
         raise ValueError(f"it does not suit the problem or the device in its {what}")
 
 
-def _replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
+def _replayed(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
     frame, policy = Frame(problem, data["turn"]), policy_for(problem, limits)
     decisions: dict[Question, Method] = {}
     recipes = Recipes(policy, frame.spacings, decisions)
@@ -90,11 +90,11 @@ def _replayed(problem: Problem, limits: Limits, data: Data) -> Outline:
         counts.pop()  # the final copy, which settling adds again
     steps, scratch = settle(problem, _cut_at(whole, counts))
     pieces = [
-        Piece(step, None if limits.is_cpu else _way(step, entry, limits), math.nan)
+        ScheduledPass(step, None if limits.is_cpu else _way(step, entry, limits), math.nan)
         for step, entry in zip(steps, data["passes"], strict=True)
     ]
-    _require(not limits.is_cpu or all(policy.ways(step) for step in steps), "passes")
-    return Outline(frame.turn, decisions, tuple(pieces), scratch)
+    _require(not limits.is_cpu or all(policy.candidates(step) for step in steps), "passes")
+    return PlannedProblem(frame.turn, decisions, tuple(pieces), scratch)
 
 
 def _cut_at(whole: Pass, counts: Sequence[int]) -> list[Pass]:

@@ -12,7 +12,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass, Span
-from fusefft.planning.cutting import Piece
+from fusefft.planning.cutting import ScheduledPass
 from fusefft.planning.lengths import effort
 from fusefft.planning.recipes import DIRECT, Method, Question
 
@@ -73,10 +73,10 @@ class CpuPolicy:
     def floor(self, step: Pass) -> float:
         return step.source.layout.nbytes + step.target.layout.nbytes
 
-    def ways(self, step: Pass) -> list[Piece[None]]:
+    def candidates(self, step: Pass) -> list[ScheduledPass[None]]:
         if sum(map(is_anchor, step.operations)) > 1 and not self._fits(step.span):
             return []
-        return [Piece(step, None, step.source.layout.nbytes + step.target.layout.nbytes)]
+        return [ScheduledPass(step, None, step.source.layout.nbytes + step.target.layout.nbytes)]
 
     def _fits(self, span: Span) -> bool:
         moved = {d for s in span.signals for d, n in s.shape.items() if n > 1} - set(span.lines)

@@ -26,11 +26,11 @@ MOST_ANCHORS = 12
 
 
 @dataclass(frozen=True)
-class Piece(Generic[Way]):
+class ScheduledPass(Generic[Way]):
     """A trial pass, with a way to run it and what that would cost."""
 
-    step: Pass
-    way: Way
+    pass_: Pass
+    schedule: Way
     cost: float
 
 
@@ -68,10 +68,10 @@ class Cuts:
 
 def cut(
     whole: Pass,
-    ways: Callable[[Pass], list[Piece[Way]]],
+    ways: Callable[[Pass], list[ScheduledPass[Way]]],
     floor: Callable[[Pass], float],
     bound: float = math.inf,
-) -> list[Piece[Way]]:
+) -> list[ScheduledPass[Way]]:
     """The cheapest cut of `whole`, a pass that need not fit; empty if none is under `bound`.
 
     Args:
@@ -81,9 +81,9 @@ def cut(
     cuts = Cuts(whole)
     end = cuts.end
     reached: dict[int, float] = {end: bound}
-    best: list[Piece[Way]] = []
+    best: list[ScheduledPass[Way]] = []
 
-    def extend(first: int, pieces: list[Piece[Way]], cost: float) -> None:
+    def extend(first: int, pieces: list[ScheduledPass[Way]], cost: float) -> None:
         """Longest passes first: they tend to win, and then bound the rest away unpriced."""
         for last in range(min(end, first + MOST_ANCHORS), first, -1):
             step, rest = (

@@ -18,7 +18,7 @@ from fusefft.api.overlap import aliasing_of
 from fusefft.api.parameters import Parameter, bind
 from fusefft.api.settling import Request
 from fusefft.api.specification import ROLES, Specification, specify
-from fusefft.distributed.team import Terms
+from fusefft.distributed.group import Terms
 from fusefft.ir.names import parameter_name
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream

@@ -16,8 +16,8 @@ from fusefft.api.elements import Element
 from fusefft.api.overlap import planes_of
 from fusefft.api.running import ordered
 from fusefft.distributed.boxes import Box, Distribution, Shape
+from fusefft.distributed.group import ProcessGroup
 from fusefft.distributed.regions import Region, same_bytes
-from fusefft.distributed.team import Team
 from fusefft.distributed.transport import host_array
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Accelerator
@@ -114,18 +114,18 @@ def errands(
         Errand(key, asking, brick, shared)
         for key, asking, box in wanted
         for brick in distribution.meeting(box)
-        if rank in (asking, distribution.places[brick].rank)
+        if rank in (asking, distribution.owners[brick].rank)
         if (shared := box.meet(distribution.boxes[brick]))
     ]
 
 
-def errands_to_all(distribution: Distribution, team: Team) -> list[Errand]:
+def errands_to_all(distribution: Distribution, team: ProcessGroup) -> list[Errand]:
     """Those of this rank, when every rank wants the whole array."""
     return [
         Errand(None, rank, brick, distribution.boxes[brick])
         for brick in distribution.filled
         for rank in (
-            range(team.size) if distribution.places[brick].rank == team.rank else [team.rank]
+            range(team.size) if distribution.owners[brick].rank == team.rank else [team.rank]
         )
     ]
 
@@ -135,7 +135,7 @@ class Fetch:
 
     def __init__(
         self,
-        team: Team,
+        team: ProcessGroup,
         distribution: Distribution,
         bricks: Mapping[int, Operand],
         element: Element,
@@ -148,7 +148,7 @@ class Fetch:
         self._receipts: list[tuple[Bits, int, Bits]] = []
         read: dict[tuple[int, Box], Bits] = {}
         for key, rank, brick, box in to_do:
-            own, holder = distribution.boxes[brick], distribution.places[brick].rank
+            own, holder = distribution.boxes[brick], distribution.owners[brick].rank
             if rank != team.rank:
                 if (brick, box) not in read:
                     read[brick, box] = new_bits(box.shape, element)

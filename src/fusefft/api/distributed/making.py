@@ -21,10 +21,10 @@ from fusefft.api.distributed.spreads import Spread, described, held, new_distrib
 from fusefft.api.elements import COMPLEX32, Element, parse_dtype
 from fusefft.api.environment import host_device
 from fusefft.api.handover import refuse_gradients
-from fusefft.distributed.boxes import Box, Distribution, Place, Shape, check_tiling
+from fusefft.distributed.boxes import Box, Distribution, Shape, Site, check_tiling
 from fusefft.distributed.grids import check_layout, named_layout
-from fusefft.distributed.regions import is_block
-from fusefft.distributed.team import ALONE, Team
+from fusefft.distributed.group import SINGLE_PROCESS, ProcessGroup
+from fusefft.distributed.regions import is_contiguous
 from fusefft.errors import DeviceError
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
@@ -38,7 +38,7 @@ def from_bricks(shape: Any, bricks: Any, comm: Any) -> tuple[Spread, tuple[Brick
         operands = [_checked(brick, shape) for brick in bricks]
         own = [_Summary.of(*pair) for pair in zip(bricks, operands, strict=True)]
     devices = {number_of(o.form.place): o.form.place or _cpu() for o in operands}
-    return _spread_of(team, shape, team.everyones(own), devices), bricks
+    return _spread_of(team, shape, team.allgather(own), devices), bricks
 
 
 def unset(
@@ -90,7 +90,7 @@ def range_of(
             raise ValueError("an empty array has no smallest and no largest value")
         filled = [brick for brick in array.bricks if all(s.stop > s.start for s in brick.slices)]
         own = [end for brick in filled for end in value_range(brick.array)]
-    ends = np.concatenate(spread.team.everyones(own))
+    ends = np.concatenate(spread.team.allgather(own))
     return float(ends.min()), float(ends.max())
 
 
@@ -109,17 +109,19 @@ class _Summary(NamedTuple):
         form = operand.form
         back_end = "cpu" if form.place is None else form.place.dialect
         box, device = _box(brick.lower, operand), number_of(form.place)
-        return cls(box, form.element, device, back_end, _stays_half(operand), is_block(form.layout))
+        return cls(
+            box, form.element, device, back_end, _stays_half(operand), is_contiguous(form.layout)
+        )
 
 
 def _spread_of(
-    team: Team, shape: Shape, by_rank: list[list[_Summary]], devices: dict[int, Device]
+    team: ProcessGroup, shape: Shape, by_rank: list[list[_Summary]], devices: dict[int, Device]
 ) -> Spread:
     """Every rank sees the same summaries, and so raises the same errors."""
     bricks = [brick for own in by_rank for brick in own]
     if not bricks:
         raise ValueError("a distributed array needs at least one brick")
-    places = tuple(Place(rank, brick.device) for rank, own in enumerate(by_rank) for brick in own)
+    places = tuple(Site(rank, brick.device) for rank, own in enumerate(by_rank) for brick in own)
 
     def name(number: int) -> str:
         rank = places[number].rank
@@ -138,8 +140,8 @@ def _spread_of(
     if not all(by_rank):
         spare = None if by_rank[team.rank] else _spare_device(first.back_end, team)
         devices |= {} if spare is None else {number_of(spare): spare}
-        numbers = team.everyones(number_of(spare))
-        idle = [Place(rank, numbers[rank]) for rank, own in enumerate(by_rank) if not own]
+        numbers = team.allgather(number_of(spare))
+        idle = [Site(rank, numbers[rank]) for rank, own in enumerate(by_rank) if not own]
         sites = tuple(sorted([*sites, *idle], key=lambda site: site.rank))
     distribution = Distribution(shape, tuple(brick.box for brick in bricks), places, sites)
     check_tiling(distribution, name)
@@ -147,7 +149,7 @@ def _spread_of(
     return Spread(team, distribution, first.element, devices, first.stays_half, is_gapless)
 
 
-def _spare_device(back_end: str, team: Team) -> Device:
+def _spare_device(back_end: str, team: ProcessGroup) -> Device:
     """Where a rank without bricks does its share: on a device like the others', if it has one."""
     try:
         return local_device(back_end, team)
@@ -156,17 +158,17 @@ def _spare_device(back_end: str, team: Team) -> Device:
 
 
 def _cpu() -> Device:
-    return local_device("cpu", ALONE)
+    return local_device("cpu", SINGLE_PROCESS)
 
 
-def _team_of(comm: Any) -> Team:
+def _team_of(comm: Any) -> ProcessGroup:
     if comm is None:
-        return ALONE
+        return SINGLE_PROCESS
     try:
-        from fusefft.distributed.mpi import team_of
+        from fusefft.distributed.mpi import group_of
     except ImportError as error:
         raise TypeError("comm must be an mpi4py communicator; install fusefft[mpi]") from error
-    return team_of(comm)
+    return group_of(comm)
 
 
 def _integers(values: Any, name: str) -> Shape:
@@ -207,7 +209,9 @@ def _stays_half(operand: Operand) -> bool:
     return form.library.usual(Element(Scalar.FLOAT32, is_complex=True), form) == COMPLEX32
 
 
-def _chosen_devices(devices: Any, device: Any, place: Device | None, team: Team) -> list[Device]:
+def _chosen_devices(
+    devices: Any, device: Any, place: Device | None, team: ProcessGroup
+) -> list[Device]:
     if devices is None:
         devices = [device if device is not None else place or host_device()]
     elif device is not None:
@@ -227,7 +231,7 @@ def _layout_terms(shape: Shape, element: Element, layout: Any) -> dict[str, str]
 
 
 def _laid_out(
-    team: Team,
+    team: ProcessGroup,
     shape: Shape,
     element: Element,
     layout: str,
@@ -235,7 +239,7 @@ def _laid_out(
     stays_half: bool = False,
 ) -> Spread:
     numbers = list(map(number_of, devices))
-    everyones = team.everyones((numbers, stays_half))
-    sites = tuple(Place(rank, n) for rank, (own, _) in enumerate(everyones) for n in own)
+    allgather = team.allgather((numbers, stays_half))
+    sites = tuple(Site(rank, n) for rank, (own, _) in enumerate(allgather) for n in own)
     by_number = dict(zip(numbers, devices, strict=True))
-    return Spread(team, named_layout(layout, shape, sites), element, by_number, everyones[0][1])
+    return Spread(team, named_layout(layout, shape, sites), element, by_number, allgather[0][1])

@@ -17,19 +17,19 @@ from fusefft.api.distributed.spreads import Held, Spread, held
 from fusefft.api.parameters import Parameter as Given
 from fusefft.api.parameters import parameters_of
 from fusefft.api.views import Table
-from fusefft.distributed.boxes import Box, Distribution, Place
+from fusefft.distributed.boxes import Box, Distribution, Site
 from fusefft.distributed.execution import Addresses
+from fusefft.distributed.group import SINGLE_PROCESS, ProcessGroup
 from fusefft.distributed.regions import Region
 from fusefft.distributed.stage import Stage
-from fusefft.distributed.tasks import Parameter
-from fusefft.distributed.team import ALONE, Team
-from fusefft.distributed.transport import Lane
+from fusefft.distributed.tasks import ParameterRegion
+from fusefft.distributed.transport import DeviceStream
 from fusefft.ir.tracing import ParameterType
 from fusefft.model.layout import Layout
 from fusefft.runtime.device import Device, Memory
 
 
-def given_parameters(params: Any, team: Team, adopt: Any) -> dict[str, Given]:
+def given_parameters(params: Any, team: ProcessGroup, adopt: Any) -> dict[str, Given]:
     """As for a plain call, but the value of an array is a Held: a whole one is a single brick."""
     found, plain = {}, params
     if isinstance(params, Mapping):
@@ -48,10 +48,10 @@ def given_parameters(params: Any, team: Team, adopt: Any) -> dict[str, Given]:
     return found
 
 
-def _as_one_brick(operand: Operand, team: Team) -> Held:
-    shape, places = operand.form.layout.shape, (Place(team.rank, number_of(operand.form.place)),)
+def _as_one_brick(operand: Operand, team: ProcessGroup) -> Held:
+    shape, places = operand.form.layout.shape, (Site(team.rank, number_of(operand.form.place)),)
     whole = Distribution(shape, (Box.whole(shape),), places, places)
-    return Held(Spread(ALONE, whole, operand.form.element, {}), {0: operand})
+    return Held(Spread(SINGLE_PROCESS, whole, operand.form.element, {}), {0: operand})
 
 
 class _Order(NamedTuple):
@@ -79,26 +79,28 @@ class Supplies:
         rank: int,
     ) -> None:
         """`tables` and `overwritten` are the slots of Tables, and of arrays that meet `out`."""
-        self.regions: dict[tuple[int, int], dict[int, Parameter]] = {}
+        self.regions: dict[tuple[int, int], dict[int, ParameterRegion]] = {}
         self._orders: dict[int, dict[_Order, Box]] = {}
         self._errands: dict[int, list[Errand]] = {}
         for slot, array in sorted(arrays.items()):
             distribution, is_table = array.spread.distribution, slot in tables
-            is_whole = array.spread.team is ALONE
+            is_whole = array.spread.team is SINGLE_PROCESS
             wanted: dict[tuple[_Order, int, Box], None] = {}
             for stage_number, stage in enumerate(stages):
-                for number in stage.parts.filled if slot in stage.slots else ():
-                    asking, device = stage.parts.places[number]
+                for number in stage.distribution.filled if slot in stage.slots else ():
+                    asking, device = stage.distribution.owners[number]
                     if is_whole and asking != rank:
                         continue
-                    box = stage.needs(stage.parts.boxes[number], distribution.shape, is_table)
+                    box = stage.needs(
+                        stage.distribution.boxes[number], distribution.shape, is_table
+                    )
                     order, region = _Order(slot, device, box), None
                     if asking == rank:
                         region = None if slot in overwritten else _in_place(array, order, devices)
                         if region is None:
                             self._orders.setdefault(slot, {})[order] = box
                         layout = Layout.contiguous(box.shape, *array.spread.element)
-                        self.regions.setdefault((stage_number, number), {})[slot] = Parameter(
+                        self.regions.setdefault((stage_number, number), {})[slot] = ParameterRegion(
                             distribution.shape,
                             is_table,
                             region or Region.of(box, layout, device, order),
@@ -107,7 +109,9 @@ class Supplies:
                         wanted[order, asking, box] = None
             self._errands[slot] = errands(distribution, wanted, rank)
 
-    def begin(self, team: Team, arrays: Mapping[int, Held], lanes: Mapping[int, Lane]) -> Delivery:
+    def begin(
+        self, team: ProcessGroup, arrays: Mapping[int, Held], lanes: Mapping[int, DeviceStream]
+    ) -> Delivery:
         """Reads and allocates, without a word to the other ranks."""
         fetches, memories = [], {}
         for slot, to_do in self._errands.items():
@@ -139,7 +143,7 @@ class Delivery(NamedTuple):
     fetches: list[Fetch]
     memories: dict[_Order, Memory]
 
-    def complete(self, arrays: Mapping[int, Held], lanes: Mapping[int, Lane]) -> Addresses:
+    def complete(self, arrays: Mapping[int, Held], lanes: Mapping[int, DeviceStream]) -> Addresses:
         """Collective."""
         addresses: Addresses = {
             ("parameter", slot, number): brick.addresses

@@ -15,7 +15,7 @@ from fusefft.api.distributed.device_array import DeviceArray
 from fusefft.api.elements import Element
 from fusefft.api.views import Pairs
 from fusefft.distributed.boxes import Shape
-from fusefft.distributed.team import Team
+from fusefft.distributed.group import ProcessGroup
 from fusefft.runtime.device import Device, Stream
 
 HOST = 0
@@ -31,7 +31,7 @@ def number_of(device: Device | None) -> int:
     return _numbers.get(device) or _numbers.setdefault(device, _next_number())
 
 
-def local_device(name: Any, team: Team) -> Device:
+def local_device(name: Any, team: ProcessGroup) -> Device:
     """The ranks of a machine take its GPUs in turn, unless the name picks one."""
     from fusefft.runtime import discovery
 

@@ -16,8 +16,8 @@ from fusefft.api.distributed.running import Launch, workspace_needs
 from fusefft.api.distributed.spreads import Held, Spread, spread_of
 from fusefft.api.parameters import ExampleParameters
 from fusefft.api.planned import MOST_VARIANTS, Immutable, check_match, stream_on
+from fusefft.distributed.commands import LocalTransform, traffic
 from fusefft.distributed.stage import Stage
-from fusefft.distributed.steps import Run, traffic
 from fusefft.engine.executable import Executable
 from fusefft.runtime.device import Stream
 
@@ -32,7 +32,7 @@ class _Example(NamedTuple):
 
     def check(self, what: str, array: Held) -> None:
         ours, theirs = self.spread.distribution, array.spread.distribution
-        is_alike = (ours.boxes, ours.places) == (theirs.boxes, theirs.places)
+        is_alike = (ours.boxes, ours.owners) == (theirs.boxes, theirs.owners)
         is_alike &= array.spread.team is self.spread.team
         if not is_alike or array.spread.element != self.spread.element:
             raise ValueError(
@@ -146,8 +146,8 @@ class DistributedPlan(Immutable):
         for stage in self._prepared.course.stages:
             if stage.exchange is not None:
                 exchanges += 1
-                sent = traffic(self._prepared.execution.steps, self._team.rank, stage)
-                largest = max(stage.parts.boxes, key=lambda box: box.size).shape
+                sent = traffic(self._prepared.execution.commands, self._team.rank, stage)
+                largest = max(stage.distribution.boxes, key=lambda box: box.size).shape
                 yield (
                     f"exchange {exchanges}: into boxes of up to {largest}; "
                     f"sends {sent.messages} messages, {sent.nbytes} bytes"
@@ -161,6 +161,6 @@ class DistributedPlan(Immutable):
         execution = self._prepared.execution
         return [
             execution.executables[number]
-            for number, step in enumerate(execution.steps)
-            if isinstance(step, Run) and step.stage is stage
+            for number, step in enumerate(execution.commands)
+            if isinstance(step, LocalTransform) and step.stage is stage
         ]

@@ -23,11 +23,11 @@ from fusefft.api.staging import layout_on
 from fusefft.distributed.boxes import Distribution
 from fusefft.distributed.execution import Execution
 from fusefft.distributed.grids import named_layout, slabs
+from fusefft.distributed.group import Terms
 from fusefft.distributed.regions import Region, dense_regions
 from fusefft.distributed.route import route
-from fusefft.distributed.schedule import Holdings, schedule
+from fusefft.distributed.schedule import RankArrays, schedule
 from fusefft.distributed.stage import Stage
-from fusefft.distributed.team import Terms
 from fusefft.engine.executable import Executable
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
@@ -55,7 +55,7 @@ class Course(NamedTuple):
     def terms(self) -> Terms:
         return {
             "the result": f"{self.element} in the bricks {self.distribution.digest}",
-            "the route": str([stage.parts.digest for stage in self.stages]),
+            "the route": str([stage.distribution.digest for stage in self.stages]),
         }
 
 
@@ -126,7 +126,7 @@ def prepare(
         admit(device, 0)
     tables = frozenset(binding.slot for binding in specification.bindings if binding.type.is_table)
     supplies = Supplies(stages, arrays.parameters, tables, aliasing[1], devices, rank)
-    holdings = Holdings(
+    holdings = RankArrays(
         rank,
         source.distribution,
         _regions(INPUT, arrays.source, devices),
@@ -176,7 +176,7 @@ def _devices(intent: Intent, arrays: Arrays, holding: dict[int, Device]) -> dict
 def _regions(role: str, array: Held, devices: Mapping[int, Device]) -> dict[int, Region]:
     distribution, found = array.spread.distribution, {}
     for number, brick in array.filled.items():
-        device = distribution.places[number].device
+        device = distribution.owners[number].device
         layout = layout_on(devices[device], brick.form)
         found[number] = Region.of(distribution.boxes[number], layout, device, (role, number))
     return found

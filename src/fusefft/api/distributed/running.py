@@ -18,7 +18,7 @@ from fusefft.api.environment import default_workers
 from fusefft.api.running import holds_workspace, ordered, workspace_address
 from fusefft.api.staging import Staged, is_staged
 from fusefft.distributed.execution import Addresses
-from fusefft.distributed.transport import Lane
+from fusefft.distributed.transport import DeviceStream
 from fusefft.ir.names import SCALE
 from fusefft.runtime.device import Address, Device, Stream
 
@@ -53,7 +53,9 @@ class Launch:
             device: stack.enter_context(ordered(device, residents[device], stream))
             for device in set(execution.devices.values()) & residents.keys()
         }
-        self._lanes = {n: Lane(d, streams.get(d, stream)) for n, d in execution.devices.items()}
+        self._lanes = {
+            n: DeviceStream(d, streams.get(d, stream)) for n, d in execution.devices.items()
+        }
         self._owners: list[Any] = []
         self._workspaces = _carved(prepared, workspaces, operands) if workspaces else {}
         for number, nbytes in execution.workspace_bytes.items():
@@ -64,7 +66,7 @@ class Launch:
         self._twins: dict[str, list[Staged]] = {INPUT: [], OUTPUT: []}
         for role, array in ((INPUT, source), (OUTPUT, self._target)):
             for number, brick in array.filled.items():
-                lane = self._lanes[array.spread.distribution.places[number].device]
+                lane = self._lanes[array.spread.distribution.owners[number].device]
                 self._addresses[role, number] = brick.addresses
                 if is_staged(brick.form, lane.device):
                     self._twins[role].append(twin := Staged(brick, *lane))
@@ -74,7 +76,7 @@ class Launch:
         self._delivery = prepared.supplies.begin(self._team, arrays.parameters, self._lanes)
         self._staging = execution.staging(self._team)
 
-    def _scratch(self, lane: Lane, nbytes: int, residents: list[Operand] | None) -> Address:
+    def _scratch(self, lane: DeviceStream, nbytes: int, residents: list[Operand] | None) -> Address:
         device, stream = lane
         if device.limits.is_cpu:
             owner, address = numpy_arrays.LIBRARY.scratch(nbytes, None, None)

@@ -10,7 +10,7 @@ from fusefft.api.distributed.arrays import Brick, DistributedArray
 from fusefft.api.distributed.placing import new_array, number_of
 from fusefft.api.elements import Element
 from fusefft.distributed.boxes import Distribution
-from fusefft.distributed.team import Team
+from fusefft.distributed.group import ProcessGroup
 from fusefft.runtime.device import Device
 
 
@@ -23,7 +23,7 @@ class Spread(NamedTuple):
         is_gapless: Whether every brick, on every rank, is one block of memory.
     """
 
-    team: Team
+    team: ProcessGroup
     distribution: Distribution
     element: Element
     devices: Mapping[int, Device]
@@ -57,7 +57,7 @@ def held(array: DistributedArray, adopt: Any = operand_of) -> Held:
     numbers = distribution.on_rank(team.rank)
     found = Held(spread, {n: adopt(b.array) for n, b in zip(numbers, array._bricks, strict=True)})
     for number, (form, *_) in found.bricks.items():
-        box, device = distribution.boxes[number], distribution.places[number].device
+        box, device = distribution.boxes[number], distribution.owners[number].device
         is_alike = (form.element, number_of(form.place)) == (element, device)
         if form.layout.shape != box.shape or (box.size and not is_alike):
             raise ValueError(f"the brick at {box.lower} has changed its shape, dtype or device")
@@ -71,7 +71,7 @@ def new_distributed(
     team, distribution, element, devices, *_ = spread
     bricks = []
     for number in distribution.on_rank(team.rank):
-        box, device = distribution.boxes[number], devices[distribution.places[number].device]
+        box, device = distribution.boxes[number], devices[distribution.owners[number].device]
         bricks.append(Brick(box.lower, new_array(box.shape, element, device, relatives, stream)))
     array = object.__new__(DistributedArray)
     array._spread, array._bricks = spread, tuple(bricks)

@@ -12,8 +12,8 @@ from pathlib import Path
 from fusefft.checks.benchmark import sheets
 from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import TIMED, Kind
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.kinds import TIMED, TransformKind
+from fusefft.checks.transform import Precision, TransformSpec
 
 _FOLDER = Path(__file__).parent / "suites"
 BATCH_BYTES = 1 << 29
@@ -22,7 +22,7 @@ BATCH_BYTES = 1 << 29
 @dataclass(frozen=True)
 class Case:
     family: str
-    work: Transform | Job
+    work: TransformSpec | Job
     vkfft_h100_copies: float | None = None
 
     @property
@@ -57,16 +57,16 @@ def _case(row: dict[str, str]) -> Case:
         if row[column] not in choices:
             raise ValueError(f"the {column} {row[column]!r} is not one of {', '.join(choices)}")
     lengths = tuple(map(int, row["lengths"].split("x")))
-    transform = Transform(
-        Kind(row["kind"]), lengths, Precision(row["precision"]), int(row["batch"])
+    transform = TransformSpec(
+        TransformKind(row["kind"]), lengths, Precision(row["precision"]), int(row["batch"])
     )
     return Case(row["family"], transform, float(row.get("vkfft_h100_copies") or 0) or None)
 
 
 def _filling(case: Case, nbytes: int) -> Case:
-    assert isinstance(case.work, Transform)
+    assert isinstance(case.work, TransformSpec)
     one = dataclasses.replace(case.work, batch=1)
-    batch = max(1, nbytes // one.nbytes(output=one.kind is Kind.REAL_INVERSE))
+    batch = max(1, nbytes // one.nbytes(output=one.kind is TransformKind.REAL_INVERSE))
     return dataclasses.replace(case, work=dataclasses.replace(one, batch=batch))
 
 
@@ -124,7 +124,7 @@ def drawn(count: int, seed: int, nbytes: int) -> list[Case]:
     cases: list[Case] = []
     for _ in range(1000 * count):
         pattern = generator.choice(listed)
-        assert isinstance(pattern.work, Transform)
+        assert isinstance(pattern.work, TransformSpec)
         for _ in range(20):
             lengths = _FAMILIES[pattern.family](generator)
             one = dataclasses.replace(pattern.work, lengths=lengths, batch=1)

@@ -6,8 +6,8 @@ import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
-from fusefft.checks.benchmark.contest import OURS, Contender
-from fusefft.checks.blocks import array_library
+from fusefft.checks.benchmark.comparison import OURS, Implementation
+from fusefft.checks.device_buffers import array_library
 from fusefft.runtime.device import Device
 
 
@@ -18,7 +18,7 @@ def settled_free_bytes(device: Device) -> int:
     return device.free_bytes()
 
 
-def first_run(contender: Contender, device: Device, free_before: int) -> Any:
+def first_run(contender: Implementation, device: Device, free_before: int) -> Any:
     """Run once, and note the peak: on a GPU, the drop in free memory since before the plan.
 
     On the CPU only Python's and NumPy's allocations can be seen, which leaves out the peers'.

@@ -15,9 +15,15 @@ import numpy as np
 
 import fusefft
 from fusefft.checks.benchmark import footprint
-from fusefft.checks.benchmark.contest import OURS, Contender, Contest, Settings, planned
+from fusefft.checks.benchmark.comparison import (
+    OURS,
+    Comparison,
+    Implementation,
+    TimingSettings,
+    planned,
+)
 from fusefft.checks.benchmark.transforms import copier, disagreement
-from fusefft.checks.blocks import array_library
+from fusefft.checks.device_buffers import array_library
 from fusefft.checks.installed import is_installed, own_version
 from fusefft.runtime.device import Device
 
@@ -60,14 +66,14 @@ class _Stage:
     def window(self, length: int) -> Any:
         return self.library.asarray(np.hanning(length).astype(np.float32))
 
-    def plan(self, function: Callable[..., Any], operand: Any, **options: Any) -> Contender:
+    def plan(self, function: Callable[..., Any], operand: Any, **options: Any) -> Implementation:
         return planned(function, operand, self.device, self.threads, **options)
 
-    def peer(self, run: Callable[[], Any]) -> Contender:
-        return Contender(self.library.__name__, run, self.library.__version__)
+    def peer(self, run: Callable[[], Any]) -> Implementation:
+        return Implementation(self.library.__name__, run, self.library.__version__)
 
 
-Entries = tuple[Any, Callable[..., Contender], Contender]
+Entries = tuple[Any, Callable[..., Implementation], Implementation]
 """The input, what makes our contender of an `effort`, and the peer."""
 
 
@@ -172,11 +178,11 @@ def _call(job: Job, stage: _Stage) -> Entries:
     if stage.library is np and is_installed("scipy"):
         import scipy.fft
 
-        peer = Contender("scipy", partial(scipy.fft.fft, x), scipy.__version__)
+        peer = Implementation("scipy", partial(scipy.fft.fft, x), scipy.__version__)
 
-    def make(effort: str) -> Contender:
+    def make(effort: str) -> Implementation:
         fusefft.fft(x)
-        return Contender(OURS, partial(fusefft.fft, x), own_version())
+        return Implementation(OURS, partial(fusefft.fft, x), own_version())
 
     return x, make, peer
 
@@ -195,7 +201,7 @@ def _planned_call(job: Job, stage: _Stage) -> Entries:
     return (
         x,
         partial(stage.plan, fusefft.fft, x, out=y),
-        Contender("launch", launch, core.__version__),
+        Implementation("launch", launch, core.__version__),
     )
 
 
@@ -240,12 +246,12 @@ def _entries(job: Job, device: Device, threads: int) -> tuple[Any, Entries]:
     return library, WORK[job.kind](job, _Stage(library, device, threads))
 
 
-def ours(job: Job, device: Device, threads: int, effort: str) -> Contender:
+def ours(job: Job, device: Device, threads: int, effort: str) -> Implementation:
     _, (_, make, _) = _entries(job, device, threads)
     return make(effort=effort)
 
 
-def contest(job: Job, device: Device, settings: Settings) -> Contest:
+def contest(job: Job, device: Device, settings: TimingSettings) -> Comparison:
     library, (source, make, peer) = _entries(job, device, settings.threads)
     wanted = footprint.first_run(peer, device, footprint.settled_free_bytes(device))
     if wanted is None:  # a bare launch computes nothing
@@ -257,4 +263,4 @@ def contest(job: Job, device: Device, settings: Settings) -> Contest:
         share = disagreement(library, footprint.first_run(contender, device, free), wanted)
         if share > AGREEMENT[job.precision]:
             contender.failure = f"it differs from {peer.library} by {share:.2e} of the peak"
-    return Contest(own, [peer], copier(device, source.nbytes + wanted.nbytes))
+    return Comparison(own, [peer], copier(device, source.nbytes + wanted.nbytes))

@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.checks.benchmark.contest import Contender
-from fusefft.checks.blocks import array_library
+from fusefft.checks.benchmark.comparison import Implementation
+from fusefft.checks.device_buffers import array_library
 from fusefft.checks.installed import is_installed
-from fusefft.checks.kinds import Kind
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.kinds import TransformKind
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.runtime.device import Device
 
-Peer = Callable[[Transform, Any, Any, int], Contender | None]
+Peer = Callable[[TransformSpec, Any, Any, int], Implementation | None]
 
 
 def installed(device: Device) -> dict[str, Peer]:
@@ -41,18 +41,22 @@ def deliver(result: Any, y: Any) -> None:
         y[...] = result
 
 
-def _unit_response(transform: Transform) -> Any:
+def _unit_response(transform: TransformSpec) -> Any:
     """With the inverse's scaling folded in, which saves a peer one multiplication."""
     return transform.parameters()["response"] / math.prod(transform.lengths)
 
 
-def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _cufft(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
     import cupy
     from cupy.cuda import cufft
 
     lengths = transform.lengths
     unsupported = transform.precision is Precision.HALF and math.prod(lengths).bit_count() > 1
-    if unsupported or transform.kind in (Kind.DCT2, Kind.FIRST_AXIS) or len(lengths) > 3:
+    if (
+        unsupported
+        or transform.kind in (TransformKind.DCT2, TransformKind.FIRST_AXIS)
+        or len(lengths) > 3
+    ):
         return None
     real = transform.precision.dtype.char
     source, target = (
@@ -72,7 +76,9 @@ def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | No
     )
     seconds = time.perf_counter() - start
     direction = cufft.CUFFT_INVERSE if transform.is_inverse else cufft.CUFFT_FORWARD
-    response = cupy.asarray(_unit_response(transform)) if transform.kind is Kind.FILTER else None
+    response = (
+        cupy.asarray(_unit_response(transform)) if transform.kind is TransformKind.FILTER else None
+    )
 
     def run() -> Any:
         plan.fft(x, y, direction)
@@ -82,12 +88,12 @@ def _cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | No
         return y
 
     workspace = 0 if plan.work_area is None else plan.work_area.mem.size
-    return Contender("cufft", run, str(cufft.getVersion()), workspace, plan_seconds=seconds)
+    return Implementation("cufft", run, str(cufft.getVersion()), workspace, plan_seconds=seconds)
 
 
-def _scipy_like(fft: Any, library: Any, transform: Transform, x: Any, **options: Any) -> Any:
+def _scipy_like(fft: Any, library: Any, transform: TransformSpec, x: Any, **options: Any) -> Any:
     options["axes"] = transform.axes
-    if transform.kind is Kind.FILTER:
+    if transform.kind is TransformKind.FILTER:
         response = library.asarray(_unit_response(transform))
 
         def filtered() -> Any:
@@ -100,37 +106,41 @@ def _scipy_like(fft: Any, library: Any, transform: Transform, x: Any, **options:
     return partial(getattr(fft, function.__name__), x, **(keywords | options))
 
 
-def _cupy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _cupy(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
     import cupy
     import cupyx.scipy.fft
 
     if transform.precision is Precision.HALF:
         return None
-    return Contender("cupy", _scipy_like(cupyx.scipy.fft, cupy, transform, x), cupy.__version__)
+    return Implementation(
+        "cupy", _scipy_like(cupyx.scipy.fft, cupy, transform, x), cupy.__version__
+    )
 
 
-def _cupy_beside_cufft(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _cupy_beside_cufft(
+    transform: TransformSpec, x: Any, y: Any, threads: int
+) -> Implementation | None:
     """Only for what a bare cuFFT plan cannot do."""
-    wanted = transform.kind in (Kind.DCT2, Kind.FIRST_AXIS)
+    wanted = transform.kind in (TransformKind.DCT2, TransformKind.FIRST_AXIS)
     return _cupy(transform, x, y, threads) if wanted else None
 
 
-def _scipy(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _scipy(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
     import scipy.fft
 
     if transform.precision is Precision.HALF:
         return None
     run = _scipy_like(scipy.fft, np, transform, x, workers=threads)
-    return Contender("scipy", run, scipy.__version__)
+    return Implementation("scipy", run, scipy.__version__)
 
 
-def _pyfftw(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _pyfftw(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
     import pyfftw
 
-    if transform.precision is Precision.HALF or transform.kind is Kind.FILTER:
+    if transform.precision is Precision.HALF or transform.kind is TransformKind.FILTER:
         return None
     direction: Any = "FFTW_BACKWARD" if transform.is_inverse else "FFTW_FORWARD"
-    if transform.kind is Kind.DCT2:
+    if transform.kind is TransformKind.DCT2:
         direction = ["FFTW_REDFT10"] * len(transform.axes)
     start = time.perf_counter()
     plan = pyfftw.FFTW(x, y, transform.axes, direction, ["FFTW_MEASURE"], threads)
@@ -140,7 +150,7 @@ def _pyfftw(transform: Transform, x: Any, y: Any, threads: int) -> Contender | N
         return y
 
     seconds = time.perf_counter() - start
-    return Contender("pyfftw", run, _fftw_version(pyfftw), plan_seconds=seconds)
+    return Implementation("pyfftw", run, _fftw_version(pyfftw), plan_seconds=seconds)
 
 
 def _fftw_version(pyfftw: Any) -> str:
@@ -148,16 +158,18 @@ def _fftw_version(pyfftw: Any) -> str:
     return f"{pyfftw.__version__} (FFTW {getattr(pyfftw, 'fftw_version', '') or 'unknown'})"
 
 
-def _ducc(transform: Transform, x: Any, y: Any, threads: int) -> Contender | None:
+def _ducc(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
     import ducc0
 
-    if transform.precision is Precision.HALF or transform.kind is Kind.FILTER:
+    if transform.precision is Precision.HALF or transform.kind is TransformKind.FILTER:
         return None
     forward = not transform.is_inverse
     function = {
-        Kind.REAL_FORWARD: ducc0.fft.r2c,
-        Kind.REAL_INVERSE: partial(ducc0.fft.c2r, lastsize=transform.lengths[-1], forward=False),
-        Kind.DCT2: partial(ducc0.fft.dct, type=2),
+        TransformKind.REAL_FORWARD: ducc0.fft.r2c,
+        TransformKind.REAL_INVERSE: partial(
+            ducc0.fft.c2r, lastsize=transform.lengths[-1], forward=False
+        ),
+        TransformKind.DCT2: partial(ducc0.fft.dct, type=2),
     }.get(transform.kind, partial(ducc0.fft.c2c, forward=forward))
     run = partial(function, x, axes=transform.axes, out=y, nthreads=threads)
-    return Contender("ducc0", run, ducc0.__version__)
+    return Implementation("ducc0", run, ducc0.__version__)

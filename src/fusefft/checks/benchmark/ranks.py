@@ -21,19 +21,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import fusefft
-from fusefft.checks.benchmark.contest import OURS
+from fusefft.checks.benchmark.comparison import OURS
 from fusefft.checks.benchmark.launcher import local_launch
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.benchmark.transforms import AGREEMENT
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.installed import is_installed, own_version
-from fusefft.checks.kinds import Kind
+from fusefft.checks.kinds import TransformKind
 from fusefft.checks.reference import gate, ratio
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.runtime import discovery
 
 PEER = "mpi4py-fft"
-KINDS = (Kind.REAL_FORWARD, Kind.REAL_INVERSE)
+KINDS = (TransformKind.REAL_FORWARD, TransformKind.REAL_INVERSE)
 POINTS = (128, 256)
 """Along each side of the cube."""
 
@@ -147,7 +147,7 @@ def _contest(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]
             times[:] = [_seconds(refill, comm), *(_seconds(run, comm) for run in entrant.runs)]
     copy, *by_kind = np.median(samples, axis=0).T.tolist()
     for direction, (kind, medians) in enumerate(zip(KINDS, by_kind, strict=True)):
-        work = Transform(kind, shape, Precision.DOUBLE)
+        work = TransformSpec(kind, shape, Precision.DOUBLE)
         case = f"{comm.size} ranks", str(kind), str(work.precision), "x".join(map(str, shape)), 1
         ours, *peers = (
             Measurement(

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from fusefft.checks.benchmark.contest import OURS
+from fusefft.checks.benchmark.comparison import OURS
 from fusefft.checks.benchmark.results import Measurement
 
 PLAIN = "plain"

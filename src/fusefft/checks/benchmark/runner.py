@@ -15,11 +15,16 @@ from functools import partial
 from fusefft.checks import processes
 from fusefft.checks.benchmark import jobs, transforms
 from fusefft.checks.benchmark.cases import Case
-from fusefft.checks.benchmark.contest import OURS, Contender, Settings, interleaved_seconds
+from fusefft.checks.benchmark.comparison import (
+    OURS,
+    Implementation,
+    TimingSettings,
+    interleaved_seconds,
+)
 from fusefft.checks.benchmark.results import Measurement
-from fusefft.checks.blocks import array_library
+from fusefft.checks.device_buffers import array_library
 from fusefft.checks.operands import Operands
-from fusefft.checks.transform import Transform
+from fusefft.checks.transform import TransformSpec
 from fusefft.runtime.device import Device
 
 
@@ -31,10 +36,10 @@ def _start_case(device: Device) -> None:
     gc.collect(1)
 
 
-def _plan_ahead(settings: Settings, case: Case, device: Device) -> dict[str, float | None]:
+def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[str, float | None]:
     """The seconds that each effort's plan took."""
     _start_case(device)
-    if isinstance(case.work, Transform):
+    if isinstance(case.work, TransformSpec):
         make = partial(transforms.ours, case.work, Operands(case.work, device))
     else:
         make = partial(jobs.ours, case.work)
@@ -43,17 +48,17 @@ def _plan_ahead(settings: Settings, case: Case, device: Device) -> dict[str, flo
     }
 
 
-def _blank(settings: Settings, case: Case, device: Device, effort: str) -> Measurement:
+def _blank(settings: TimingSettings, case: Case, device: Device, effort: str) -> Measurement:
     work, threads = case.work, settings.threads if device.limits.is_cpu else None
     key = case.family, str(work.kind), str(work.precision), case.lengths, work.batch
     return Measurement(*key, OURS, effort=effort, threads=threads, device=device.model)
 
 
-def _measure(settings: Settings, case: Case, device: Device) -> list[list[Measurement]]:
+def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[Measurement]]:
     """For each effort, our row and then the peers'. The peers are timed once for all efforts."""
     _start_case(device)
     work = case.work
-    if isinstance(work, Transform):
+    if isinstance(work, TransformSpec):
         contest, operations = transforms.contest(work, device, settings), work.operations
     else:
         contest, operations = jobs.contest(work, device, settings), 0
@@ -61,7 +66,7 @@ def _measure(settings: Settings, case: Case, device: Device) -> list[list[Measur
     copy_seconds, *times = interleaved_seconds([contest.copy, *sound], device, settings)
     seconds = dict(zip(sound, times, strict=True))
 
-    def row(contender: Contender, effort: str) -> Measurement:
+    def row(contender: Implementation, effort: str) -> Measurement:
         facts = {name: value for name, value in vars(contender).items() if name != "run"}
         if taken := seconds.get(contender.run):
             facts |= {"seconds": taken, "copies": taken / copy_seconds}
@@ -79,7 +84,7 @@ def _measure(settings: Settings, case: Case, device: Device) -> list[list[Measur
 def run(
     cases: Sequence[Case],
     device: Device,
-    settings: Settings,
+    settings: TimingSettings,
     workers: int | None,
     cold: bool = False,
 ) -> Iterator[list[Measurement]]:
@@ -91,7 +96,9 @@ def run(
         cold: Whether to start from an empty kernel cache.
     """
     if workers is None:
-        sizes = [c.work.nbytes(False) if isinstance(c.work, Transform) else 1 << 29 for c in cases]
+        sizes = [
+            c.work.nbytes(False) if isinstance(c.work, TransformSpec) else 1 << 29 for c in cases
+        ]
         workers = processes.affordable_workers(device, 4 * sum(sizes) // len(sizes))
     with tempfile.TemporaryDirectory() as cache:
         variables = {"FUSEFFT_CACHE_DIR": cache, "POCL_CACHE_DIR": cache} if cold else {}

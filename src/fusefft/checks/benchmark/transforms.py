@@ -12,11 +12,17 @@ from numpy.typing import NDArray
 
 from fusefft.checks import reference
 from fusefft.checks.benchmark import footprint, peers
-from fusefft.checks.benchmark.contest import OURS, Contender, Contest, Settings, planned
-from fusefft.checks.blocks import Block, array_library, to_device
-from fusefft.checks.kinds import Kind
+from fusefft.checks.benchmark.comparison import (
+    OURS,
+    Comparison,
+    Implementation,
+    TimingSettings,
+    planned,
+)
+from fusefft.checks.device_buffers import DeviceBuffer, array_library, to_device
+from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import Operands, bare, storages
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.runtime import discovery
 from fusefft.runtime.device import Device
 
@@ -31,28 +37,28 @@ AGREEMENT = 50
 
 
 @cache
-def _noise(precision: Precision, amplitude: float, device: Any) -> Block:
+def _noise(precision: Precision, amplitude: float, device: Any) -> DeviceBuffer:
     values = np.random.default_rng(0).random(NOISE_VALUES) - 0.5
     values = (amplitude * values).astype(precision.dtype)
-    block = Block(device, values.nbytes)
+    block = DeviceBuffer(device, values.nbytes)
     block.write(values)
     return block
 
 
-def _fill_with_noise(block: Block, precision: Precision, amplitude: float = 1.0) -> None:
+def _fill_with_noise(block: DeviceBuffer, precision: Precision, amplitude: float = 1.0) -> None:
     noise = _noise(precision, amplitude, block.device)
     for start in range(0, block.nbytes, noise.nbytes):
         block.copy_from(noise, min(noise.nbytes, block.nbytes - start), start)
 
 
-def _fill(transform: Transform, operands: Operands, device: Device) -> None:
+def _fill(transform: TransformSpec, operands: Operands, device: Device) -> None:
     """Noise in, and zeros out, so that a block that is never written cannot pass."""
     for piece in operands.targets:
-        device.zero(piece.block.address, piece.block.nbytes // 4 * 4)
+        device.zero(piece.buffer.address, piece.buffer.nbytes // 4 * 4)
     for piece in operands.sources:
-        _fill_with_noise(piece.block, transform.precision, transform.amplitude)
+        _fill_with_noise(piece.buffer, transform.precision, transform.amplitude)
     if (
-        transform.kind is Kind.REAL_INVERSE
+        transform.kind is TransformKind.REAL_INVERSE
         and transform == transform.packed
         and transform.lengths[-1] > 2  # or nothing would be left
         and array_library(device)
@@ -63,8 +69,8 @@ def _fill(transform: Transform, operands: Operands, device: Device) -> None:
 
 
 def ours(
-    transform: Transform, operands: Operands, device: Device, threads: int, effort: str
-) -> Contender:
+    transform: TransformSpec, operands: Operands, device: Device, threads: int, effort: str
+) -> Implementation:
     function, options = transform.call()
     if arrays := transform.parameters():
         options["params"] = {name: to_device(array, device) for name, array in arrays.items()}
@@ -75,7 +81,7 @@ def ours(
     )
 
 
-def _rows(transform: Transform) -> list[int]:
+def _rows(transform: TransformSpec) -> list[int]:
     """Rows from the first to the last, with enough values between them for the gate to apply."""
     wanted = -(-reference.FEWEST_VALUES // math.prod(transform.lengths))
     count = min(transform.batch, max(wanted, 2))
@@ -83,7 +89,7 @@ def _rows(transform: Transform) -> list[int]:
 
 
 def _error(
-    transform: Transform, inputs: dict[int, list[NDArray[Any]]], operands: Operands
+    transform: TransformSpec, inputs: dict[int, list[NDArray[Any]]], operands: Operands
 ) -> reference.Deviation:
     deviation = reference.Deviation()
     for row, parts in inputs.items():
@@ -99,11 +105,11 @@ def disagreement(library: Any, result: Any, other: Any) -> float:
 
 
 def _enter(
-    transform: Transform,
-    make: Callable[[Operands], Contender | None],
+    transform: TransformSpec,
+    make: Callable[[Operands], Implementation | None],
     device: Device,
     check_rows: bool,
-) -> tuple[Contender, Operands] | None:
+) -> tuple[Implementation, Operands] | None:
     """Plan, run once, and check some rows against the reference."""
     operands = Operands(transform, device)
     _noise(transform.precision, transform.amplitude, device)  # made now, so as not to count
@@ -127,7 +133,7 @@ def _enter(
     return contender, operands
 
 
-def _check_room(transform: Transform, device: Device, contenders: int) -> None:
+def _check_room(transform: TransformSpec, device: Device, contenders: int) -> None:
     """A GPU refuses what it lacks, but a host promises it and then kills the process."""
     each = sum(storage.nbytes for side in (False, True) for storage in storages(transform, side))
     needed, free = (contenders + 1) * each, discovery.find("cpu").free_bytes()
@@ -135,7 +141,7 @@ def _check_room(transform: Transform, device: Device, contenders: int) -> None:
         raise MemoryError(f"the contenders' arrays need {needed} bytes; {free} are free")
 
 
-def contest(transform: Transform, device: Device, settings: Settings) -> Contest:
+def contest(transform: TransformSpec, device: Device, settings: TimingSettings) -> Comparison:
     rivals = peers.installed(device) if settings.compare else {}
     _check_room(transform, device, len(rivals) + len(settings.efforts))
     packed, others, own = transform.packed, [], {}
@@ -143,14 +149,14 @@ def contest(transform: Transform, device: Device, settings: Settings) -> Contest
     witness: Any = None
     for name, peer in rivals.items():
 
-        def make(operands: Operands, peer: peers.Peer = peer) -> Contender | None:
+        def make(operands: Operands, peer: peers.Peer = peer) -> Implementation | None:
             return peer(packed, bare(operands.source), bare(operands.target), settings.threads)
 
         try:
             entry = _enter(packed, make, device, is_short)
         except (RuntimeError, ValueError, MemoryError) as error:
             entry = None
-            others.append(Contender(name, lambda: None, failure=repr(error)))
+            others.append(Implementation(name, lambda: None, failure=repr(error)))
         if entry:
             others.append(entry[0])
             if witness is None and transform == packed and not entry[0].failure:
@@ -165,12 +171,12 @@ def contest(transform: Transform, device: Device, settings: Settings) -> Contest
             share = disagreement(array_library(device), bare(operands.target), witness[1])
             if share > AGREEMENT * reference.gate(transform):
                 own[effort].failure = f"it differs from {witness[0]} by {share:.2e} of the peak"
-    return Contest(own, others, copier(device, transform.nbytes(False) + transform.nbytes(True)))
+    return Comparison(own, others, copier(device, transform.nbytes(False) + transform.nbytes(True)))
 
 
 def copier(device: Device, nbytes: int) -> Callable[[], object]:
     """A copy that moves `nbytes`, read and written together."""
     size = -(-nbytes // 32) * 16
-    source, target = Block(device, size), Block(device, size)
+    source, target = DeviceBuffer(device, size), DeviceBuffer(device, size)
     _fill_with_noise(source, Precision.SINGLE)
     return partial(target.copy_from, source, size)

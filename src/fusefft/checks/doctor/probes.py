@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 import fusefft
 from fusefft.checks import reference
-from fusefft.checks.blocks import Block, to_device
-from fusefft.checks.kinds import Kind
+from fusefft.checks.device_buffers import DeviceBuffer, to_device
+from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import Operands
-from fusefft.checks.transform import Transform
+from fusefft.checks.transform import TransformSpec
 from fusefft.checks.verify.trial import Trial, library_call, noise
 from fusefft.ir.integer import int_variable
 from fusefft.ir.memory import Buffer, Space, Write, load_real
@@ -54,7 +54,7 @@ def memory(device: Device, nbytes: int) -> Probe:
     host = discovery.find("cpu")  # which holds the pattern, its complement and what comes back
     room = min(device.free_bytes() // 4, host.free_bytes() // 8, device.limits.largest_buffer)
     count = min(nbytes // 2, room) // 8
-    first, second = Block(device, 8 * count), Block(device, 8 * count)
+    first, second = DeviceBuffer(device, 8 * count), DeviceBuffer(device, 8 * count)
     pattern = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
     def run() -> Reading:
@@ -71,7 +71,7 @@ def memory(device: Device, nbytes: int) -> Probe:
 
 def transform(device: Device, lengths: tuple[int, int], in_place: bool, ones: bool) -> Probe:
     """Of ones, the answer is exactly one peak. Out of place, the output is poisoned first."""
-    case = Transform(Kind.FORWARD, lengths, in_place=in_place)
+    case = TransformSpec(TransformKind.FORWARD, lengths, in_place=in_place)
     operands = Operands(case, device)
     work = library_call(case, operands, device)
     trial = Trial(case, operands, (lambda shape: 1) if ones else noise(case, 0))
@@ -103,7 +103,7 @@ def transform(device: Device, lengths: tuple[int, int], in_place: bool, ones: bo
 def _converted(device: Device, values: NDArray[Any], dtype: type[np.floating[Any]]) -> NDArray[Any]:
     """A transform along no axis only converts."""
     result = np.zeros(values.shape, dtype)
-    block = Block(device, result.nbytes)
+    block = DeviceBuffer(device, result.nbytes)
     block.write(result)
     out = block.view(result.shape, dtype, result.strides)
     fusefft.dctn(to_device(values, device), axes=(), out=out, on_overflow="ignore")
@@ -160,7 +160,10 @@ def barriers(device: Device) -> Probe:
     kernel = Kernel("barriers", body, Scalar.FLOAT32, threads, shared_bytes=4 * threads)
     source = render(kernel, device.dialect)
     entry = Entry(kernel.name, source.signature, threads, kernel.shared_bytes)
-    launch, block = device.load(device.compile(source.text), entry), Block(device, start.nbytes)
+    launch, block = (
+        device.load(device.compile(source.text), entry),
+        DeviceBuffer(device, start.nbytes),
+    )
 
     def run() -> Reading:
         found = np.empty_like(start)

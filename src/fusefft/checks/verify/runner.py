@@ -14,7 +14,7 @@ from typing import Any
 from fusefft.checks import processes, reference, tokens
 from fusefft.checks.kinds import TRANSFORM_TYPES
 from fusefft.checks.operands import storages
-from fusefft.checks.transform import Precision, Transform
+from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.checks.verify import trial
 from fusefft.runtime import discovery
 from fusefft.runtime.device import Device
@@ -27,7 +27,7 @@ _SHARING_BYTES = 3 << 29
 
 @dataclass(frozen=True)
 class Outcome:
-    transform: Transform
+    transform: TransformSpec
     status: str
     reason: str = ""
     error: float | None = None
@@ -35,7 +35,7 @@ class Outcome:
     peer_errors: dict[str, float] = field(default_factory=dict)
 
 
-def _needs(transform: Transform, device: Device) -> tuple[int, int, int]:
+def _needs(transform: TransformSpec, device: Device) -> tuple[int, int, int]:
     """Bytes on the host, on the device, and in the largest buffer."""
     buffers = [storage.nbytes for side in (False, True) for storage in storages(transform, side)]
     length, total = math.prod(transform.lengths), sum(buffers)
@@ -51,7 +51,7 @@ def _needs(transform: Transform, device: Device) -> tuple[int, int, int]:
     return on_host, total, max(buffers)
 
 
-def _obstacle(transform: Transform, device: Device, host_free: int, device_free: int) -> str:
+def _obstacle(transform: TransformSpec, device: Device, host_free: int, device_free: int) -> str:
     on_host, on_device, largest = _needs(transform, device)
     if transform.precision is Precision.DOUBLE and not device.limits.fp64:
         return f"{device} has no double precision"
@@ -66,7 +66,7 @@ def _obstacle(transform: Transform, device: Device, host_free: int, device_free:
     return ""
 
 
-def _outcome(transform: Transform, result: trial.Findings | processes.Failure) -> Outcome:
+def _outcome(transform: TransformSpec, result: trial.Findings | processes.Failure) -> Outcome:
     if isinstance(result, processes.Failure):
         return Outcome(transform, SKIPPED if result.out_of_memory else FAILED, result.message)
     status, reason = FAILED if result.faults else PASSED, "; ".join(result.faults)
@@ -74,14 +74,14 @@ def _outcome(transform: Transform, result: trial.Findings | processes.Failure) -
 
 
 def run(
-    transforms: Sequence[Transform], device: Device, options: trial.Options, workers: int | None
+    transforms: Sequence[TransformSpec], device: Device, options: trial.Options, workers: int | None
 ) -> Iterator[Outcome]:
     """With `workers` None, as many processes as fit share the work; with 0, this one does it."""
     if workers is None:
         workers = processes.affordable_workers(device, _SHARING_BYTES)
     free = discovery.find("cpu").free_bytes(), device.free_bytes()
-    small: list[Transform] = []
-    large: list[Transform] = []
+    small: list[TransformSpec] = []
+    large: list[TransformSpec] = []
     for transform in transforms:
         if obstacle := _obstacle(transform, device, *free):
             yield Outcome(transform, SKIPPED, obstacle)

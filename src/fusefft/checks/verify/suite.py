@@ -8,10 +8,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, cycle, permutations, product
 
-from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, TRANSFORM_TYPES, TRIGONOMETRIC, Kind
+from fusefft.checks.kinds import (
+    CONVOLUTIONS,
+    FILTERS,
+    TRANSFORM_TYPES,
+    TRIGONOMETRIC,
+    TransformKind,
+)
 from fusefft.checks.reference import FEWEST_VALUES
 from fusefft.checks.tokens import TOKEN_SCALE
-from fusefft.checks.transform import Precision, Side, Transform
+from fusefft.checks.transform import LayoutSpec, Precision, TransformSpec
 
 Lengths = tuple[int, ...]
 
@@ -32,7 +38,7 @@ class Family:
     """`groups` are of sizes, and are drawn from equally often."""
 
     groups: Sequence[Sequence[Lengths]]
-    kinds: Sequence[Kind] = TRANSFORM_TYPES
+    kinds: Sequence[TransformKind] = TRANSFORM_TYPES
 
 
 LEVELS = {
@@ -91,24 +97,33 @@ FAMILIES = {
     "strided": Family([[(4096,), (8192,), (524288,)], list(product((4, 9, 25, 64), repeat=3))]),
     "trig": Family(_ASSORTED, TRIGONOMETRIC),
     "filter": Family(_ASSORTED, FILTERS + CONVOLUTIONS),
-    "other": Family(_ASSORTED, (Kind.HFFT, Kind.IHFFT, Kind.CENTRED, Kind.FIRST_AXIS)),
+    "other": Family(
+        _ASSORTED,
+        (TransformKind.HFFT, TransformKind.IHFFT, TransformKind.CENTRED, TransformKind.FIRST_AXIS),
+    ),
 }
 
 
-def _gapped(transform: Transform, output: bool, generator: random.Random, step: int) -> Side:
+def _gapped(
+    transform: TransformSpec, output: bool, generator: random.Random, step: int
+) -> LayoutSpec:
     strides: list[int] = []
     for extent in reversed(transform.shape(output)[1:]):
         strides.insert(0, step)
         step = step * extent + generator.choice((0, 1, 8))
-    return Side(tuple(strides), step, (generator.randrange(4), generator.randrange(4)))
+    return LayoutSpec(tuple(strides), step, (generator.randrange(4), generator.randrange(4)))
 
 
-def _batch_innermost(transform: Transform, output: bool) -> Side:
+def _batch_innermost(transform: TransformSpec, output: bool) -> LayoutSpec:
     batch, *extents = transform.shape(output)
-    return Side(tuple(batch * math.prod(extents[axis + 1 :]) for axis in range(len(extents))), 1)
+    return LayoutSpec(
+        tuple(batch * math.prod(extents[axis + 1 :]) for axis in range(len(extents))), 1
+    )
 
 
-def _varied(plain: Transform, number: int, is_strided: bool, generator: random.Random) -> Transform:
+def _varied(
+    plain: TransformSpec, number: int, is_strided: bool, generator: random.Random
+) -> TransformSpec:
     def now_and_then(share: float) -> bool:
         return generator.random() < share
 
@@ -126,24 +141,24 @@ def _varied(plain: Transform, number: int, is_strided: bool, generator: random.R
         elif has_gaps:
             side = _gapped(plain, output, generator, generator.randint(1 + is_strided, 3))
         else:
-            side = Side()
+            side = LayoutSpec()
         sides.append(replace(side, planar=plain.is_complex(output) and now_and_then(0.2)))
     if now_and_then(0.4) and not (plain.is_halved and has_gaps):
-        side = Side() if plain.is_halved else sides[0]
+        side = LayoutSpec() if plain.is_halved else sides[0]
         return replace(plain, in_place=True, source=side, target=side)
     return replace(plain, source=sides[0], target=sides[1])
 
 
-def _family(name: str, level: Level, generator: random.Random) -> Iterator[Transform]:
+def _family(name: str, level: Level, generator: random.Random) -> Iterator[TransformSpec]:
     family = FAMILIES[name]
     groups = [[s for s in group if math.prod(s) <= level.largest] for group in family.groups]
     forms, is_strided = list(product(family.kinds, Precision)), name == "strided"
     if level.cases_a_family is None:
         for number, (lengths, (kind, precision)) in enumerate(product(chain(*groups), forms)):
-            yield _varied(Transform(kind, lengths, precision), number, is_strided, generator)
+            yield _varied(TransformSpec(kind, lengths, precision), number, is_strided, generator)
         return
     generator.shuffle(forms)
-    drawn: set[Transform] = set()
+    drawn: set[TransformSpec] = set()
     unseen = set(family.kinds)
     for kind, precision in cycle(forms):
         if len(drawn) >= level.cases_a_family and kind not in unseen:
@@ -153,7 +168,9 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
         (lengths,) = generator.choices(
             group, [1 / max(1 << 17, math.prod(s)) ** 0.5 for s in group]
         )
-        transform = _varied(Transform(kind, lengths, precision), len(drawn), is_strided, generator)
+        transform = _varied(
+            TransformSpec(kind, lengths, precision), len(drawn), is_strided, generator
+        )
         if transform not in drawn:
             drawn.add(transform)
             unseen.discard(kind)
@@ -162,7 +179,7 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
             return
 
 
-def cases(level: str, families: Sequence[str], seed: int) -> list[Transform]:
+def cases(level: str, families: Sequence[str], seed: int) -> list[TransformSpec]:
     """A family's cases depend on the seed alone, not on which other families are asked for."""
     generators = {name: random.Random(f"{seed} {name}") for name in families}
     return [case for name in generators for case in _family(name, LEVELS[level], generators[name])]

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from fusefft.checks import reference
 from fusefft.checks.benchmark import peers
-from fusefft.checks.blocks import to_device
-from fusefft.checks.kinds import TRANSFORM_TYPES, Kind
-from fusefft.checks.operands import Operands, Piece, bare
-from fusefft.checks.transform import Transform
+from fusefft.checks.device_buffers import to_device
+from fusefft.checks.kinds import TRANSFORM_TYPES, TransformKind
+from fusefft.checks.operands import Operands, StoredBrick, bare
+from fusefft.checks.transform import TransformSpec
 from fusefft.runtime.device import Device
 
 REFERENCES = {"numpy": "numpy.fft", "scipy": "scipy.fft", "fftw": "pyfftw.interfaces.numpy_fft"}
@@ -49,7 +49,7 @@ class Findings:
     peer_errors: dict[str, float] = field(default_factory=dict)
 
 
-def is_sampled(transform: Transform) -> bool:
+def is_sampled(transform: TransformSpec) -> bool:
     is_long = math.prod(transform.lengths) > LONGEST_WHOLE_REFERENCE
     return is_long and transform.kind in TRANSFORM_TYPES
 
@@ -59,20 +59,20 @@ def _poison(dtype: np.dtype[Any], payload: int) -> Any:
     return np.array(np.nan, dtype).view(f"u{dtype.itemsize}") | payload
 
 
-def _poisoned(piece: Piece, payload: int) -> Image:
+def _poisoned(piece: StoredBrick, payload: int) -> Image:
     dtype = piece.storage.dtype
-    return np.full(piece.block.nbytes // dtype.itemsize, _poison(dtype, payload))
+    return np.full(piece.buffer.nbytes // dtype.itemsize, _poison(dtype, payload))
 
 
-def _fetch(pieces: Sequence[Piece]) -> list[Image]:
+def _fetch(pieces: Sequence[StoredBrick]) -> list[Image]:
     images = [_poisoned(piece, 0) for piece in pieces]
     for piece, image in zip(pieces, images, strict=True):
-        piece.block.read(image)
+        piece.buffer.read(image)
     return images
 
 
 def _whole(
-    shape: Sequence[int], pieces: Sequence[Piece], images: Sequence[Image]
+    shape: Sequence[int], pieces: Sequence[StoredBrick], images: Sequence[Image]
 ) -> list[NDArray[Any]]:
     """The real and the imaginary part of the array that the pieces make up."""
     dtype = pieces[0].storage.dtype
@@ -94,10 +94,10 @@ class Trial:
     """
 
     def __init__(
-        self, transform: Transform, operands: Operands, fill: Callable[[tuple[int, ...]], Any]
+        self, transform: TransformSpec, operands: Operands, fill: Callable[[tuple[int, ...]], Any]
     ) -> None:
         self.transform, self.operands = transform, operands
-        self._in_place = operands.sources[0].block is operands.targets[0].block
+        self._in_place = operands.sources[0].buffer is operands.targets[0].buffer
         self._inputs = [_poisoned(piece, 0x55) for piece in operands.sources]
         for piece, image in zip(operands.sources, self._inputs, strict=True):
             for part in piece.storage.parts(image.view(piece.storage.dtype)):
@@ -107,9 +107,9 @@ class Trial:
     def run(self, work: Callable[[], object]) -> list[Image]:
         """The output's blocks afterwards."""
         for piece in [] if self._in_place else self.operands.targets:
-            piece.block.write(_poisoned(piece, self._payload))
+            piece.buffer.write(_poisoned(piece, self._payload))
         for piece, image in zip(self.operands.sources, self._inputs, strict=True):
-            piece.block.write(image)
+            piece.buffer.write(image)
         work()
         return _fetch(self.operands.targets)
 
@@ -152,7 +152,9 @@ class Trial:
                 deviation.add(parts, reference.expected(transform, inputs, row, fft))
 
 
-def library_call(transform: Transform, operands: Operands, device: Device) -> Callable[[], object]:
+def library_call(
+    transform: TransformSpec, operands: Operands, device: Device
+) -> Callable[[], object]:
     function, keywords = transform.call()
     if arrays := transform.parameters():
         on_host = transform.is_distributed
@@ -160,18 +162,18 @@ def library_call(transform: Transform, operands: Operands, device: Device) -> Ca
     return partial(function, operands.source, out=operands.target, **keywords)
 
 
-def noise(transform: Transform, seed: int) -> Callable[[tuple[int, ...]], Any]:
+def noise(transform: TransformSpec, seed: int) -> Callable[[tuple[int, ...]], Any]:
     """Uniform between -0.5 and 0.5, times the transform's amplitude."""
     generator, drawn = np.random.default_rng(seed), transform.precision.computed
     return lambda shape: (generator.random(shape, drawn) - 0.5) * transform.amplitude
 
 
-def _repeats(transform: Transform) -> range:
+def _repeats(transform: TransformSpec) -> range:
     """A small transform runs on fresh input until the gate has enough values to judge."""
     return range(-(-reference.FEWEST_VALUES // math.prod(transform.shape(True))))
 
 
-def check(options: Options, transform: Transform, device: Device) -> Findings:
+def check(options: Options, transform: TransformSpec, device: Device) -> Findings:
     fft, operands = import_module(REFERENCES[options.reference]), Operands(transform, device)
     work, fill = library_call(transform, operands, device), noise(transform, options.seed)
     deviation = reference.Deviation()
@@ -193,11 +195,15 @@ def check(options: Options, transform: Transform, device: Device) -> Findings:
 
 
 def _peer_errors(
-    options: Options, transform: Transform, device: Device, fft: Any
+    options: Options, transform: TransformSpec, device: Device, fft: Any
 ) -> dict[str, float]:
     """Of the first installed peer that has this transform."""
     # Not complex-to-real, for random input is not Hermitian, as the peers need.
-    if transform.kind not in (Kind.FORWARD, Kind.INVERSE, Kind.REAL_FORWARD):
+    if transform.kind not in (
+        TransformKind.FORWARD,
+        TransformKind.INVERSE,
+        TransformKind.REAL_FORWARD,
+    ):
         return {}
     operands = Operands(transform, device)
     source, target = bare(operands.source), bare(operands.target)

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, RoutineCall
 from fusefft.codegen.cpu.lines import distance
 from fusefft.codegen.cpu.lookahead import (
     LARGEST_FETCHED_COLUMNS,
@@ -21,7 +22,6 @@ from fusefft.codegen.cpu.lookahead import (
     itinerary_boxes,
     looking_ahead,
 )
-from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Program, Relative
 from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, fetching
@@ -65,7 +65,7 @@ class Across:
         self.fetches_rows = tile.has_columns and is_large and not is_cached(step)
         self.ahead = None if self.fetches_rows else itinerary_boxes(step, {tile.dim: tile.lines})
 
-    def program(self) -> Program:
+    def program(self) -> CpuKernel:
         tile, size = self.tile, self.tile.nbytes
         calls, notes = [], []
         for number, transfer in enumerate(self.transfers):
@@ -76,7 +76,7 @@ class Across:
             if dft := transfer.dft:
                 calls += self._stage_calls(transfer, dft.length, written.addend)
                 notes.append(f"radices {'x'.join(map(str, radices_of(dft.length)))}")
-        return Program(
+        return CpuKernel(
             tile.grid(),
             looking_ahead(calls, self.ahead, tile.shift()),
             WORK_BYTES + size * min(2, len(self.transfers) - 1),
@@ -84,7 +84,7 @@ class Across:
             ", ".join([*notes, f"{self.lanes} lanes across lines", f"{tile.lines} lines a tile"]),
         )
 
-    def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[Call]:
+    def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[RoutineCall]:
         stages = Stages(self.step.precision, self.lanes, radices_of(length), transfer.has_real_dft)
         vectors = math.prod(self._order(transfer).values())
         if not self.tile.padding:
@@ -133,7 +133,7 @@ class Across:
 
         return write
 
-    def _call(self, number: int, bindings: Mapping[str, Binding]) -> Call:
+    def _call(self, number: int, bindings: Mapping[str, Binding]) -> RoutineCall:
         step, transfer = self.step, self.transfers[number]
         is_first, is_last = number == 0, number == len(self.transfers) - 1
         read = source_reader(step) if is_first else self._reader(self.transfers[number - 1])
@@ -163,7 +163,7 @@ class Across:
         routine = Routine(
             step.precision, self.lanes, loops, lifts_constants=True, is_slight=self.is_slight
         )
-        return Call(routine, bindings, rounds)
+        return RoutineCall(routine, bindings, rounds)
 
     def _index(self, transfer: Transfer, sweeps: Mapping[Dim, Sweep]) -> dict[Dim, Int]:
         """Where the loops stand, but for the lane's own dimension."""

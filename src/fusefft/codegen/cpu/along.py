@@ -12,19 +12,19 @@ from dataclasses import replace
 from functools import partial
 
 from fusefft.codegen.cpu.cases import by_cases
-from fusefft.codegen.cpu.line_dft import Line, LineDft
-from fusefft.codegen.cpu.lines import by_closeness
-from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
-from fusefft.codegen.cpu.program import (
+from fusefft.codegen.cpu.kernel import (
     SCRATCH,
     TILE_SOURCE,
     TILE_TARGET,
-    Axis,
-    Call,
-    Program,
+    CpuKernel,
+    GridAxis,
     Relative,
+    RoutineCall,
     coordinate,
 )
+from fusefft.codegen.cpu.line_dft import Line, LineDft
+from fusefft.codegen.cpu.lines import by_closeness
+from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
 from fusefft.codegen.cpu.radices import WORK_BYTES
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import Form
@@ -55,12 +55,12 @@ class Along:
         self.env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
         lines, sides = step.span.lines, sides_of(step)
         dims = by_closeness(step, [each for each in lines if lines[each] > 1])
-        self.grid = [Axis(lines[d], *(side.strides[d] for side in sides)) for d in dims]
+        self.grid = [GridAxis(lines[d], *(side.strides[d] for side in sides)) for d in dims]
         self.line_index = {d: coordinate(axis, lines[d]) for axis, d in enumerate(dims)}
         self.plane_bytes = -(-step.span.line_elements * step.precision.size // 64) * 64 + _STAGGER
         self.plane = self.plane_bytes // step.precision.size
 
-    def program(self) -> Program:
+    def program(self) -> CpuKernel:
         """The scratch has two halves. A Dft's tile takes the one that its line is not in."""
         transfers, last = self.transfers, len(self.transfers) - 1
         precision, lanes = self.step.precision, self.lanes
@@ -76,14 +76,14 @@ class Along:
                 Relative(SCRATCH, WORK_BYTES + half * (n % 2)) for n in (number - 1, number)
             )
             if not plain.get(number):
-                calls.append(Call(self._routine(number), {"read": other, "written": own}))
+                calls.append(RoutineCall(self._routine(number), {"read": other, "written": own}))
             if number in dfts:
                 line = Line(Form.PLANES, own, self.plane)
                 source, target = (plain.get(n) or line for n in (number, number + 1))
                 calls += dfts[number].calls(source, target, other.addend, WORK_BYTES + 2 * half)
         notes = [dft.describe() for dft in dfts.values()]
-        return Program(
-            self.grid or [Axis(1)],
+        return CpuKernel(
+            self.grid or [GridAxis(1)],
             looking_ahead(calls, itinerary_boxes(self.step, {})),
             WORK_BYTES + 2 * half + max((dft.strip_bytes for dft in dfts.values()), default=0),
             -(-self.step.span.line_elements // self.lanes) * work_of(transfers),

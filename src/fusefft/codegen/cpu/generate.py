@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from fusefft.codegen.cpu.across import Across
 from fusefft.codegen.cpu.along import Along
 from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
 from fusefft.codegen.cpu.lines import by_closeness, distance, with_merged_lines
-from fusefft.codegen.cpu.program import Axis, Call, Program, coordinate
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, idling, line_effort, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.tiling import group_bytes
@@ -29,7 +29,7 @@ _MOVING_ALONG = 1.2
 _MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
 
 
-def program_for(step: Pass, limits: Limits) -> Program:
+def generate(step: Pass, limits: Limits) -> CpuKernel:
     step = with_merged_lines(step)
     lanes, span = limits.vector_bytes // step.precision.size, step.span
     transfers = transfers_of(step.source.signal, step.operations)
@@ -88,7 +88,7 @@ def _effort_across(step: Pass, transfers: Sequence[Transfer], lanes: int) -> flo
     return total / lanes * idling(max(span.lines.values(), default=1), lanes)
 
 
-def _streamed(step: Pass, transfer: Transfer, lanes: int) -> Program:
+def _streamed(step: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     """A lone Mix that is too long for a tile goes straight from source to target.
 
     It may be in place group by group. So no vector steps back: spare lanes repeat the last group.
@@ -113,9 +113,9 @@ def _streamed(step: Pass, transfer: Transfer, lanes: int) -> Program:
     cases = by_cases(build, start, lanes, body)
     body = [Let(start, (first + counter) * lanes), *([cases] if cases else body)]
     loop = Loop(counter, (vectors - first).at_most(_STREAMED_VECTORS), body)
-    return Program(
-        [Axis(tiles), *(Axis(domain[line]) for line in others)],
-        [Call(Routine(step.precision, lanes, [loop], lifts_constants=True))],
+    return CpuKernel(
+        [GridAxis(tiles), *(GridAxis(domain[line]) for line in others)],
+        [RoutineCall(Routine(step.precision, lanes, [loop], lifts_constants=True))],
         0,
         2 * _STREAMED_VECTORS,
         f"{lanes} lanes along the line, streamed",

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusefft.algorithms.roots import Array
-from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Relative
+from fusefft.codegen.cpu.kernel import SCRATCH, Binding, Relative, RoutineCall
 from fusefft.codegen.cpu.radices import (
     NEAR_BYTES,
     Slots,
@@ -86,7 +86,7 @@ class LineDft:
         factors = ("x".join(map(str, radices_of(n))) for n in (self.rows, self.columns))
         return f"radices {', turn, '.join(factors)}"
 
-    def calls(self, source: Line, target: Line, tile: int, strips: int) -> list[Call]:
+    def calls(self, source: Line, target: Line, tile: int, strips: int) -> list[RoutineCall]:
         """`tile` and `strips` are offsets in the scratch. The two lines may be one."""
         blocks, pitch_bytes = self.groups * self.last, self.pitch * self.vector_bytes
         runs = [(blocks, tile)]
@@ -109,7 +109,7 @@ class LineDft:
             "group_pitch": self.last * self.pitch,
         }
 
-    def _enter(self, line: Line, tile: int, strips: int) -> list[Call]:
+    def _enter(self, line: Line, tile: int, strips: int) -> list[RoutineCall]:
         precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
         twiddled = range(int(self.is_fused), self.kept_rows)
         bindings: dict[str, Binding] = {
@@ -120,19 +120,21 @@ class LineDft:
             "strip_count": self.strips,
         }
         if self.is_fused:
-            return [Call(Entry(precision, lanes, self.rows, line.form), bindings, self.strips)]
+            return [
+                RoutineCall(Entry(precision, lanes, self.rows, line.form), bindings, self.strips)
+            ]
         calls, form = [], Form.REALS if self.is_real else line.form
         for first in range(0, self.strips, self.strips_at_once):
             count = min(self.strips_at_once, self.strips - first)
             some = {**bindings, "first_strip": first, "strip_count": count}
             calls += [
-                Call(Strips(precision, lanes, form), {**some, "slots": Slots(radices)}),
+                RoutineCall(Strips(precision, lanes, form), {**some, "slots": Slots(radices)}),
                 *Stages(precision, lanes, radices, self.is_real).calls(count, strips),
-                Call(Turn(precision, lanes), some),
+                RoutineCall(Turn(precision, lanes), some),
             ]
         return calls
 
-    def _exit(self, line: Line, tile: int) -> list[Call]:
+    def _exit(self, line: Line, tile: int) -> list[RoutineCall]:
         shape = self.precision, self.lanes, self.last, line.form
         routine = Exit(*shape, line.gain is not None, is_real=self.is_real)
         bindings: dict[str, Binding] = {
@@ -149,5 +151,5 @@ class LineDft:
         for first in range(0, self.span, at_once):
             count = min(at_once, self.span - first)
             some = {**bindings, "first_place": first, "places": count}
-            calls.append(Call(routine, some, count * self.groups))
+            calls.append(RoutineCall(routine, some, count * self.groups))
         return calls

@@ -19,7 +19,7 @@ import numpy as np
 
 from fusefft.algorithms.roots import Array
 from fusefft.codegen import memory
-from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET, Binding, Call, Relative
+from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET, Binding, Relative, RoutineCall
 from fusefft.codegen.cpu.stages import Butterflies, fetches
 from fusefft.codegen.cpu.transfers import Transfer
 from fusefft.ir.loops import Prefetch, Statement
@@ -133,8 +133,8 @@ def itinerary_boxes(step: Pass, tile: Mapping[Dim, int]) -> tuple[Box, Box] | No
 
 
 def looking_ahead(
-    calls: Sequence[Call], boxes: tuple[Box, Box] | None, shift: Sequence[int] = (0, 0)
-) -> Sequence[Call]:
+    calls: Sequence[RoutineCall], boxes: tuple[Box, Box] | None, shift: Sequence[int] = (0, 0)
+) -> Sequence[RoutineCall]:
     """The same calls, fetching `boxes`. `shift` is from a tile's place to its first bytes."""
     if boxes is None:
         return calls
@@ -148,7 +148,7 @@ def looking_ahead(
         NEXT_TARGET: Relative(NEXT_TARGET, shift[1]),
     }
     return [
-        Call(
+        RoutineCall(
             call.routine.looking_ahead() if isinstance(call.routine, Butterflies) else call.routine,
             {**call.bindings, **shared, "first_turn": first},
         )

@@ -11,8 +11,8 @@ import numpy as np
 
 from fusefft.algorithms.factors import divisors, prime_factors
 from fusefft.algorithms.roots import Array, unit_roots
+from fusefft.codegen.cpu.kernel import SCRATCH, Binding, Relative, RoutineCall
 from fusefft.codegen.cpu.primes import PrimeRoots, PrimeStage
-from fusefft.codegen.cpu.program import SCRATCH, Binding, Call, Relative
 from fusefft.codegen.cpu.stages import Stage
 from fusefft.ir.scalar import Scalar
 
@@ -132,7 +132,7 @@ class Stages:
     radices: tuple[int, ...]
     is_real: bool = False
 
-    def calls(self, blocks: int, offset: int) -> list[Call]:
+    def calls(self, blocks: int, offset: int) -> list[RoutineCall]:
         """For `blocks` blocks at `offset` in the scratch, finishing each while it is near."""
         if len(self.radices) < 2:
             return [self._last(blocks, offset)] if self.radices else []
@@ -144,7 +144,7 @@ class Stages:
             calls += [*earlier.calls(count * self.radices[-1], start), self._last(count, start)]
         return calls
 
-    def _last(self, blocks: int, offset: int) -> Call:
+    def _last(self, blocks: int, offset: int) -> RoutineCall:
         *earlier, radix = self.radices
         span, is_first = math.prod(earlier), not earlier
         places = kept_of(span, self.is_real)
@@ -152,9 +152,9 @@ class Stages:
         bindings.update(span=span, places=places, twiddles=Twiddles(radix, span))
         if radix in _NANOSECONDS:
             stage = Stage(self.precision, self.lanes, radix, is_first, is_real=self.is_real)
-            return Call(stage, bindings, blocks * places)
+            return RoutineCall(stage, bindings, blocks * places)
         assert radix * 2 * self.lanes * self.precision.size <= WORK_BYTES
         looped = PrimeStage(self.precision, self.lanes, is_first=is_first, is_real=self.is_real)
         roots = PrimeRoots(radix, looped.bins)
         bindings.update(half=radix // 2, rounds=roots.rounds, roots=roots, work=Relative(SCRATCH))
-        return Call(looped, bindings, blocks * places * (radix // 2))
+        return RoutineCall(looped, bindings, blocks * places * (radix // 2))

@@ -20,7 +20,7 @@ from enum import StrEnum
 from typing import Self
 
 from fusefft.algorithms.butterflies import butterfly
-from fusefft.codegen.cpu.program import NEXT_SOURCE, NEXT_TARGET
+from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Prefetch, Routine, Statement, Stores, lane, variable

@@ -8,9 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from fusefft.codegen.cpu.kernel import GridAxis, coordinate
 from fusefft.codegen.cpu.lines import by_closeness, distance
 from fusefft.codegen.cpu.lookahead import sides_of
-from fusefft.codegen.cpu.program import Axis, coordinate
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES
 from fusefft.ir.integer import Int, as_int
 from fusefft.model.operations import Dim, Strides
@@ -81,12 +81,12 @@ class Tiling:
         lines, numbered = self._step.span.lines, enumerate(self._dims)
         return {dim: coordinate(axis, lines[dim]) for axis, dim in numbered if dim != self.dim}
 
-    def grid(self) -> list[Axis]:
+    def grid(self) -> list[GridAxis]:
         lines, sides = self._step.span.lines, sides_of(self._step)
         return [
-            Axis(self._count, *self._bytes_across(self.groups))
+            GridAxis(self._count, *self._bytes_across(self.groups))
             if dim == self.dim
-            else Axis(lines[dim], *(side.strides[dim] for side in sides))
+            else GridAxis(lines[dim], *(side.strides[dim] for side in sides))
             for dim in self._dims
         ]
 

@@ -37,7 +37,7 @@ _ITEMS = "items"
 
 
 @dataclass(frozen=True)
-class Program:
+class GpuKernel:
     """A kernel, the tiles to launch it for, and the arguments that the plan alone decides."""
 
     kernel: Kernel
@@ -45,11 +45,11 @@ class Program:
     arguments: Mapping[str, int]
 
 
-def generate(whole: Pass, way: Schedule | Queue, limits: Limits) -> Program:
+def generate(whole: Pass, way: Schedule | Queue, limits: Limits) -> GpuKernel:
     return _queue(whole, way, limits) if isinstance(way, Queue) else _single(whole, way, limits)
 
 
-def _single(whole: Pass, schedule: Schedule, limits: Limits) -> Program:
+def _single(whole: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
     outermost = schedule.groups[-1].dims[-1:]
     is_open = bool(outermost) and outermost[0] in whole.batch
     tiling = Tiling(tiled_lines(whole, schedule.staging), schedule.groups, is_open)
@@ -70,10 +70,10 @@ def _single(whole: Pass, schedule: Schedule, limits: Limits) -> Program:
         body.shared_bytes,
         cluster,
     )
-    return Program(kernel, tiling.tiles, tiling.arguments)
+    return GpuKernel(kernel, tiling.tiles, tiling.arguments)
 
 
-def _queue(whole: Pass, queue: Queue, limits: Limits) -> Program:
+def _queue(whole: Pass, queue: Queue, limits: Limits) -> GpuKernel:
     first = queue.parts[0][1]
     items = Tiling(whole.span.lines, [queue.items], queue.items.dims[-1] in whole.batch)
     tilings = [
@@ -118,7 +118,7 @@ def _queue(whole: Pass, queue: Queue, limits: Limits) -> Program:
     kernel = Kernel(
         "transform", statements, whole.precision, first.threads, first.blocks, word + TICKET_BYTES
     )
-    return Program(kernel, tickets.count, {**items.arguments, _ITEMS: items.tiles})
+    return GpuKernel(kernel, tickets.count, {**items.arguments, _ITEMS: items.tiles})
 
 
 @dataclass(frozen=True)

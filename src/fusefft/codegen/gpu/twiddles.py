@@ -44,11 +44,11 @@ class PowerEnvironment(TableEnvironment):
             self._powers[key] = self._power(order, first, second)
         return self._powers[key]
 
-    def set_aside(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
+    def save_value(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
         if self.asides:
             self.asides.keep(slot, index, value, guard)
 
-    def aside(self, slot: int, index: Index) -> Complex:
+    def saved_value(self, slot: int, index: Index) -> Complex:
         return self.asides.read(slot, index) if self.asides else NOTHING
 
     def _power(self, order: int, first: Int, second: Int) -> Complex:

@@ -14,7 +14,7 @@ from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 from fusefft.model.schedule import Queue, Schedule
-from fusefft.planning.cutting import Piece, cut
+from fusefft.planning.cutting import ScheduledPass, cut
 from fusefft.planning.gpu import queues, schedules
 from fusefft.planning.gpu.cost import least_time
 from fusefft.planning.gpu.rates import Rates, fitted_rates
@@ -114,9 +114,12 @@ class GpuPolicy:
             chosen += sorted(seconds, key=lambda n: abs(math.log(n / ideal) + 0.01))[:3]
         return [Method("split", second) for second in dict.fromkeys(chosen)]
 
-    def ways(self, step: Pass) -> list[Piece[Way]]:
+    def candidates(self, step: Pass) -> list[ScheduledPass[Way]]:
         found: list[tuple[float, Way]] = [*self._single(step), *self._queued(step)]
-        return [Piece(step, way, cost) for cost, way in sorted(found, key=lambda entry: entry[0])]
+        return [
+            ScheduledPass(step, way, cost)
+            for cost, way in sorted(found, key=lambda entry: entry[0])
+        ]
 
     def floor(self, step: Pass) -> float:
         return least_time(step, self.limits, self.rates)
@@ -136,19 +139,21 @@ class GpuPolicy:
         ):
             return []
         if step not in self._queues:
-            parts = [piece.step for piece in cut(step, self._without_clusters(step), self.floor)]
+            parts = [piece.pass_ for piece in cut(step, self._without_clusters(step), self.floor)]
             is_queue = 2 <= len(parts) <= queues.MOST_PARTS
             self._queues[step] = (
                 queues.ranked(step, parts, self.limits, self.rates) if is_queue else []
             )
         return self._queues[step]
 
-    def _without_clusters(self, whole: Pass) -> Callable[[Pass], list[Piece[Schedule]]]:
-        def ways(step: Pass) -> list[Piece[Schedule]]:
+    def _without_clusters(self, whole: Pass) -> Callable[[Pass], list[ScheduledPass[Schedule]]]:
+        def ways(step: Pass) -> list[ScheduledPass[Schedule]]:
             if step.operations == whole.operations:
                 return []
-            return [Piece(step, way, cost) for cost, way in self._single(step) if way.cluster == 1][
-                :1
-            ]
+            return [
+                ScheduledPass(step, way, cost)
+                for cost, way in self._single(step)
+                if way.cluster == 1
+            ][:1]
 
         return ways

@@ -48,7 +48,7 @@ class _HipView:
         return capsule
 
 
-class Block:
+class DeviceBuffer:
     """One allocation. Its contents are undefined until they are written."""
 
     def __init__(self, device: Device, nbytes: int) -> None:
@@ -63,7 +63,7 @@ class Block:
     def read(self, array: NDArray[Any], offset: int = 0) -> None:
         self.device.download(array, self.address + offset)
 
-    def copy_from(self, other: Block, nbytes: int, offset: int = 0) -> None:
+    def copy_from(self, other: DeviceBuffer, nbytes: int, offset: int = 0) -> None:
         """Queue a copy of the first bytes of `other` to `offset`."""
         if self.device.limits.is_cpu:
             self._memory.bytes[offset : offset + nbytes] = other._memory.bytes[:nbytes]
@@ -98,11 +98,11 @@ class Block:
 
 def scratch(device: Device, nbytes: int) -> Any:
     """An array to pass as a plan's `workspace`."""
-    return Block(device, nbytes).view([nbytes], np.uint8, [1]) if nbytes else None
+    return DeviceBuffer(device, nbytes).view([nbytes], np.uint8, [1]) if nbytes else None
 
 
 def to_device(array: NDArray[Any], device: Device) -> Any:
     """A copy of a C-contiguous array."""
-    block = Block(device, array.nbytes)
+    block = DeviceBuffer(device, array.nbytes)
     block.write(array)
     return block.view(array.shape, array.dtype, array.strides)

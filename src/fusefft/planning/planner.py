@@ -16,7 +16,7 @@ from fusefft.model.schedule import Queue
 from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, Frame
 from fusefft.planning.cpu import CpuPolicy
-from fusefft.planning.cutting import Piece, cut, packed_port
+from fusefft.planning.cutting import ScheduledPass, cut, packed_port
 from fusefft.planning.recipes import Method, Methods, Question, Recipes
 
 _PRICE_OF_SCRATCH = 0.05
@@ -27,7 +27,7 @@ _MOST_QUESTIONS = 4
 
 
 class Policy(Methods, Protocol):
-    def ways(self, step: Pass) -> list[Piece[Any]]:
+    def candidates(self, step: Pass) -> list[ScheduledPass[Any]]:
         """How a trial pass could run, cheapest first; empty if it does not fit."""
 
     def floor(self, step: Pass) -> float:
@@ -35,38 +35,40 @@ class Policy(Methods, Protocol):
 
 
 @dataclass(frozen=True)
-class Outline:
+class PlannedProblem:
     """A plan before anything is compiled.
 
     Attributes:
         turn: The order of the axes: see Frame.
-        pieces: The passes in order, with their ports settled.
+        scheduled: The passes in order, with their ports settled.
         scratch: The bytes of each part of the workspace that lies between passes.
     """
 
     turn: int
     decisions: Mapping[Question, Method]
-    pieces: tuple[Piece[Any], ...]
+    scheduled: tuple[ScheduledPass[Any], ...]
     scratch: Mapping[str, int]
 
     @property
     def regions(self) -> dict[str, int]:
         """All parts of the workspace."""
         regions = dict(self.scratch)
-        for piece in self.pieces:
-            if isinstance(piece.way, Queue):
-                for name, nbytes in piece.way.regions(piece.step).items():
+        for piece in self.scheduled:
+            if isinstance(piece.schedule, Queue):
+                for name, nbytes in piece.schedule.regions(piece.pass_).items():
                     regions[name] = max(nbytes, regions.get(name, 0))
         return regions
 
     @property
     def passes(self) -> list[Pass]:
-        return [piece.step for piece in self.pieces]
+        return [piece.pass_ for piece in self.scheduled]
 
     @property
     def cost(self) -> float:
-        arrays = sum(self.scratch.values()) / self.pieces[-1].step.target.layout.nbytes
-        return sum(piece.cost for piece in self.pieces) * (1 + _PRICE_OF_SCRATCH * min(arrays, 1))
+        arrays = sum(self.scratch.values()) / self.scheduled[-1].pass_.target.layout.nbytes
+        return sum(piece.cost for piece in self.scheduled) * (
+            1 + _PRICE_OF_SCRATCH * min(arrays, 1)
+        )
 
 
 def policy_for(problem: Problem, limits: Limits) -> Policy:
@@ -77,22 +79,22 @@ def policy_for(problem: Problem, limits: Limits) -> Policy:
     return GpuPolicy(limits, problem.precision)
 
 
-def outline(problem: Problem, limits: Limits) -> Outline:
-    return outlines(problem, policy_for(problem, limits))[0]
+def plan_problem(problem: Problem, limits: Limits) -> PlannedProblem:
+    return candidate_plans(problem, policy_for(problem, limits))[0]
 
 
-def outlines(problem: Problem, policy: Policy, slack: float = 1.0) -> list[Outline]:
+def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> list[PlannedProblem]:
     """The plans met while improving one decision at a time, cheapest first.
 
     Args:
         slack: Plans that cost this many times the best so far may be left out.
     """
-    found: list[Outline] = []
+    found: list[PlannedProblem] = []
 
     def attempt(frame: Frame, decisions: Mapping[Question, Method]) -> tuple[float, Frame, Recipes]:
         recipes = Recipes(policy, frame.spacings, decisions)
         bound = slack * min((result.cost for result in found), default=math.inf)
-        result = outline_from(frame, recipes, policy, bound)
+        result = plan_with(frame, recipes, policy, bound)
         found.extend([result] if result else [])
         return result.cost if result else math.inf, frame, recipes
 
@@ -123,16 +125,18 @@ def whole_pass(frame: Frame, recipes: Recipes) -> Pass:
     return Pass(*ends, problem.precision, problem.parameters, batch=frame.batch)
 
 
-def outline_from(frame: Frame, recipes: Recipes, policy: Policy, bound: float) -> Outline | None:
-    pieces = cut(whole_pass(frame, recipes), policy.ways, policy.floor, bound)
+def plan_with(
+    frame: Frame, recipes: Recipes, policy: Policy, bound: float
+) -> PlannedProblem | None:
+    pieces = cut(whole_pass(frame, recipes), policy.candidates, policy.floor, bound)
     if not pieces:
         return None
     decisions = {q: recipes.decisions.get(q, methods[0]) for q, methods in recipes.options.items()}
-    steps, scratch = settle(frame.problem, [piece.step for piece in pieces])
-    ways = [policy.ways(step) for step in steps]  # the real buffers may lie otherwise
+    steps, scratch = settle(frame.problem, [piece.pass_ for piece in pieces])
+    ways = [policy.candidates(step) for step in steps]  # the real buffers may lie otherwise
     if not all(ways):
         return None
-    return Outline(frame.turn, decisions, tuple(each[0] for each in ways), scratch)
+    return PlannedProblem(frame.turn, decisions, tuple(each[0] for each in ways), scratch)
 
 
 def settle(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:

@@ -26,8 +26,8 @@ _SHARED_ERRORS = (
 )
 
 
-class Team:
-    """One process alone. `mpi.MpiTeam` is several."""
+class ProcessGroup:
+    """One process alone. `mpi.MpiGroup` is several."""
 
     rank = 0
     size = 1
@@ -41,7 +41,7 @@ class Team:
         """How many threads to use by default, where a process alone would use `cores`."""
         return cores
 
-    def everyones(self, value: Any) -> list[Any]:
+    def allgather(self, value: Any) -> list[Any]:
         return [value]
 
     def is_unanimous(self, terms: Terms | None) -> bool:
@@ -78,7 +78,7 @@ class Team:
             failure = error
         if self.size == 1 or self.is_unanimous(None if failure else terms):
             return
-        reports = self.everyones(_report(failure) if failure else terms)
+        reports = self.allgather(_report(failure) if failure else terms)
         if failure and reports.count(reports[0]) == len(reports):
             raise failure
         raise _shared_error(reports) from failure
@@ -107,4 +107,4 @@ def _shared_error(reports: Sequence[Any]) -> Exception:
     )
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 import fusefft
-from fusefft.checks.blocks import array_library, scratch
+from fusefft.checks.device_buffers import array_library, scratch
 from fusefft.checks.installed import own_version
 from fusefft.runtime.device import Device
 
@@ -21,7 +21,7 @@ OURS = "fusefft"
 
 
 @dataclass(frozen=True)
-class Settings:
+class TimingSettings:
     """How to measure.
 
     Attributes:
@@ -40,7 +40,7 @@ class Settings:
 
 
 @dataclass
-class Contender:
+class Implementation:
     """`run` queues the work once, and returns the array that will hold the result."""
 
     library: str
@@ -55,11 +55,11 @@ class Contender:
 
 
 @dataclass(frozen=True)
-class Contest:
+class Comparison:
     """Our contenders by effort, the peers, and a copy of as many bytes as each of them moves."""
 
-    ours: dict[str, Contender]
-    peers: list[Contender]
+    ours: dict[str, Implementation]
+    peers: list[Implementation]
     copy: Callable[[], object]
 
 
@@ -82,7 +82,7 @@ def planned(
     threads: int,
     effort: str,
     **options: Any,
-) -> Contender:
+) -> Implementation:
     """Our contender: a plan bound to its arrays, with a workspace where no pool gives one."""
     if device.limits.is_cpu:
         options["workers"] = threads
@@ -94,7 +94,7 @@ def planned(
     if plan.workspace_bytes and (device.limits.is_cpu or array_library(device) is None):
         arrays["workspace"] = scratch(device, plan.workspace_bytes)
     run = partial(plan, operand, **arrays)
-    return Contender(OURS, run, own_version(), plan.workspace_bytes, plan.passes, seconds)
+    return Implementation(OURS, run, own_version(), plan.workspace_bytes, plan.passes, seconds)
 
 
 def _repeat(run: Callable[[], object], count: int) -> None:
@@ -103,7 +103,7 @@ def _repeat(run: Callable[[], object], count: int) -> None:
 
 
 def interleaved_seconds(
-    runs: Sequence[Callable[[], object]], device: Device, settings: Settings
+    runs: Sequence[Callable[[], object]], device: Device, settings: TimingSettings
 ) -> list[float]:
     """For each run, the median time of one call."""
 

@@ -36,7 +36,7 @@ Binding = int | Relative | ConstantTable
 
 
 @dataclass(frozen=True)
-class Call:
+class RoutineCall:
     """An input with no binding is the value of its own name.
 
     Attributes:
@@ -48,7 +48,7 @@ class Call:
     rounds: int = 0
 
 
-class Axis(NamedTuple):
+class GridAxis(NamedTuple):
     """One dimension of the grid of tiles. Its strides, in bytes, lead to a tile's addresses."""
 
     extent: int
@@ -57,15 +57,15 @@ class Axis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class CpuKernel:
     """
     Attributes:
         grid: Fastest first, and never empty.
         tile_work: Roughly the nanoseconds that a tile takes.
     """
 
-    grid: Sequence[Axis]
-    calls: Sequence[Call]
+    grid: Sequence[GridAxis]
+    calls: Sequence[RoutineCall]
     scratch_bytes: int
     tile_work: int
     explanation: str

@@ -6,14 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fusefft.distributed.boxes import Place
+from fusefft.distributed.boxes import Site
 from fusefft.distributed.regions import Region
 from fusefft.distributed.stage import Stage
 from fusefft.model.problem import Problem
 
 
 @dataclass(eq=False)
-class Block:
+class ScratchBuffer:
     """Scratch that lives from the first step that uses it to the last.
 
     Attributes:
@@ -37,62 +37,62 @@ class Copy(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class LocalTransform:
     """A transform, with its arrays and its own numbers under the names that kernels know."""
 
     stage: Stage
     problem: Problem
     arrays: Mapping[str, Region]
     numbers: Mapping[str, int]
-    workspace: Block
+    workspace: ScratchBuffer
 
 
 class Message(NamedTuple):
     """Contiguous bytes. Of `source` and `target`, one is None if its end is on another rank."""
 
-    sender: Place
-    receiver: Place
+    sender: Site
+    receiver: Site
     nbytes: int
     source: Region | None
     target: Region | None
 
 
 @dataclass(frozen=True, eq=False)
-class Start:
+class StartMessages:
     """Sets messages off. Their memory is not to be touched until they are finished."""
 
     stage: Stage
     messages: list[Message] = field(default_factory=list)
 
 
-class Finish(NamedTuple):
-    start: Start
+class WaitMessages(NamedTuple):
+    start: StartMessages
 
 
-class Settle(NamedTuple):
+class ReducePeak(NamedTuple):
     """The ranks agree on the peak of a 16-bit result. `reruns` then store it, rescaled."""
 
     problem: Problem
-    reruns: tuple[Run, ...]
+    reruns: tuple[LocalTransform, ...]
 
 
-Step = Zero | Copy | Run | Start | Finish | Settle
+Command = Zero | Copy | LocalTransform | StartMessages | WaitMessages | ReducePeak
 
 
-def holders(step: Step) -> Iterator[object]:
+def holders(command: Command) -> Iterator[object]:
     """The memory that a step uses."""
-    match step:
+    match command:
         case Zero() | Copy():
-            yield from (region.holder for region in step)
-        case Run():
-            yield from (step.workspace, *(region.holder for region in step.arrays.values()))
-        case Start():
-            ends = (end for message in step.messages for end in (message.source, message.target))
+            yield from (region.holder for region in command)
+        case LocalTransform():
+            yield from (command.workspace, *(region.holder for region in command.arrays.values()))
+        case StartMessages():
+            ends = (end for message in command.messages for end in (message.source, message.target))
             yield from (end.holder for end in ends if end is not None)
-        case Finish():
-            yield from holders(step.start)
-        case Settle():
-            yield from (holder for run in step.reruns for holder in holders(run))
+        case WaitMessages():
+            yield from holders(command.start)
+        case ReducePeak():
+            yield from (holder for run in command.reruns for holder in holders(run))
 
 
 class Traffic(NamedTuple):
@@ -100,13 +100,13 @@ class Traffic(NamedTuple):
     nbytes: int
 
 
-def traffic(steps: Iterable[Step], rank: int, stage: Stage | None = None) -> Traffic:
+def traffic(commands: Iterable[Command], rank: int, stage: Stage | None = None) -> Traffic:
     """What leaves the devices of a rank, on the way to one stage or to all."""
     sizes = [
         message.nbytes
-        for step in steps
-        if isinstance(step, Start) and stage in (None, step.stage)
-        for message in step.messages
+        for command in commands
+        if isinstance(command, StartMessages) and stage in (None, command.stage)
+        for message in command.messages
         if message.sender.rank == rank and message.sender != message.receiver
     ]
     return Traffic(len(sizes), sum(sizes))
