@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from scipy import special
+from support.processors import WIDTHS, processor
 
-from cpu.processors import WIDTHS, processor
 from fusefft.engine.build import build
 from fusefft.errors import RangeError
 from fusefft.ir.callback import ELEMENT, Callback, coordinate

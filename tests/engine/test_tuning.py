@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.problems import make_case, relative_error, run
+from support.schedules import TINY_GPU, simulated, variants
 
 from fusefft.engine import records, tuning
 from fusefft.engine.build import build
@@ -14,9 +16,6 @@ from fusefft.planning.choices import decode_choices, encode_choices
 from fusefft.planning.planner import plan_problem
 from fusefft.runtime.discovery import find
 from fusefft.runtime.targets import TARGETS
-
-from .problems import make_case, relative_error, run
-from .test_schedules import TINY_GPU, simulated, variants
 
 RECORDS = Path(__file__).parent / "records"
 

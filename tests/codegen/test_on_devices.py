@@ -6,6 +6,8 @@ import random
 import numpy as np
 import pytest
 from support.accuracy import check_gate, gate
+from support.problems import make_case, relative_error, run
+from support.schedules import kind_of, variants
 
 import fusefft
 from fusefft.algorithms.factors import prime_factors
@@ -14,9 +16,6 @@ from fusefft.engine.build import build
 from fusefft.engine.executable import Executable
 from fusefft.engine.workspace import place_regions
 from fusefft.runtime.discovery import find
-
-from .problems import make_case, relative_error, run
-from .test_schedules import kind_of, variants
 
 
 class Shrunken:

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from core.problems import NAMES, make_case, relative_error, run
 from support.accuracy import assert_within, gate, random_array, reference
+from support.problems import NAMES, make_case, relative_error, run
+from support.processors import WIDTHS, processor
 
 import fusefft
-from cpu.processors import WIDTHS, processor
 from fusefft.engine.build import build, describe
 from fusefft.runtime.cpu.compiler import Target, compile_source
 from fusefft.runtime.cpu.device import cpu_limits

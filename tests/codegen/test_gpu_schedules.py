@@ -5,54 +5,15 @@ import random
 
 import numpy as np
 import pytest
+from support.problems import NAMES, make_case, relative_error
+from support.schedules import TINY_GPU, kind_of, simulated, variants
 
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.rader import RaderIn
-from fusefft.model.limits import Limits
 from fusefft.model.problem import Aliasing
-from fusefft.model.schedule import RING, Queue
 from fusefft.planning.chain import Frame
-from fusefft.planning.planner import candidate_plans, plan_with, policy_for
+from fusefft.planning.planner import plan_with, policy_for
 from fusefft.planning.recipes import Method, Recipes
-
-from .problems import NAMES, make_case, relative_error
-from .simulator import simulate
-
-TINY_GPU = Limits(
-    tile_bytes=4096,
-    block_threads=128,
-    cores=1,
-    core_tile_bytes=8192,
-    cluster=4,
-    cache_bytes=48 << 10,
-    blocks_can_wait=True,
-)
-
-
-def simulated(case, plan, limits):
-    source = case.source.ravel().view(float).copy()
-    is_complex = case.problem.target.is_complex
-    result = np.full(case.expected.size * (1 + is_complex), np.nan)
-    result = source if case.problem.aliasing is Aliasing.SAME_START else result
-    simulate(plan, limits, {"source": source, "target": result})
-    return result.view(complex if is_complex else float).reshape(case.expected.shape)
-
-
-def variants(case, limits):
-    """Every plan that the planner weighs, each with every way of one pass in turn."""
-    policy = policy_for(case.problem, limits)
-    for plan in candidate_plans(case.problem, policy, 1.5):
-        for number, piece in enumerate(plan.scheduled):
-            for way in policy.candidates(piece.pass_):
-                pieces = (*plan.scheduled[:number], way, *plan.scheduled[number + 1 :])
-                yield way.schedule, dataclasses.replace(plan, scheduled=pieces)
-
-
-def kind_of(way):
-    if isinstance(way, Queue):
-        return "queue", any(step.source.name.startswith(RING) for step, _ in way.parts)
-    staging = way.staging
-    return way.cluster > 1, way.spread > 0, staging.copy_in, staging.copy_out, len(way.groups)
 
 
 def check_one_of_each_kind(case, limits=TINY_GPU):

@@ -5,9 +5,9 @@ import weakref
 
 import numpy as np
 import pytest
-from core.problems import make_case, relative_error, run
+from support.problems import make_case, relative_error, run
+from support.processors import Counting, processor
 
-from cpu.processors import Counting, processor
 from fusefft.engine import cpu, cpu_blueprint
 from fusefft.engine.build import build, describe
 from fusefft.planning.planner import plan_problem

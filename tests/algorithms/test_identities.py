@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
+from support.interpreter import interpret
+from support.problems import NAMES, make_case, relative_error
 
 from fusefft.model.limits import Limits
 from fusefft.planning.planner import plan_problem
-
-from .interpreter import interpret
-from .problems import NAMES, make_case, relative_error
 
 TINY_CPU = Limits(tile_bytes=16 * 32, block_threads=1, vector_bytes=32)
 
