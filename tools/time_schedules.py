@@ -25,6 +25,8 @@ from shapes import Sizes, batched, drawn
 
 from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine import gpu
+from fusefft.engine.gpu_loading import load_pass
+from fusefft.engine.program import Program
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import Queue, Schedule
@@ -110,7 +112,7 @@ class Bench:
         self.spare = cupy.empty((5, 128 << 20), "u1")
         self.firsts: dict[Pass, Any] = {}
 
-    def measure(self, sample: Sample, launch: gpu.GpuLaunch) -> Sample:
+    def measure(self, sample: Sample, program: Program) -> Sample:
         step = sample.pass_
         source, size = self.noise[step.source.layout.scalar.size], step.target.layout.scalar.size
         output = self.output[: step.target.layout.nbytes].view(f"f{size}")
@@ -119,16 +121,16 @@ class Bench:
         values["param0"] = self.noise[step.precision.size].data.ptr
         values |= {step.source.name: source.data.ptr, step.target.name: output.data.ptr}
         output[:] = source[: len(output)] if step.is_in_place else math.nan
-        launch(values, None, 1)
+        program.run_by_name(values, None)
         probe = output[:: len(output) // 100_003 | 1].astype("d")
         first = self.firsts.setdefault(step, probe)
         error = float(abs(probe - first).max() / abs(first).max())
 
         def twice() -> None:
-            launch(values, None, 1)
-            launch(values, None, 1)
+            program.run_by_name(values, None)
+            program.run_by_name(values, None)
 
-        launch(values, None, 1)
+        program.run_by_name(values, None)
         seconds = min(self.device.time(twice) for _ in range(3)) / 2
         return replace(sample, seconds=seconds, error=error)
 
@@ -146,7 +148,7 @@ def sweep(all_sizes: Sequence[Sizes], seed: int, seconds: float) -> Iterator[Sam
         for sample, plan, binary in pool.imap_unordered(prepared, tasks, 3):
             if time.monotonic() > deadline:
                 return
-            yield bench.measure(sample, gpu.GpuLaunch(plan, binary, device))
+            yield bench.measure(sample, Program(device, [load_pass(plan, binary, device)]))
 
 
 def record(samples: Iterator[Sample], path: Path) -> None:

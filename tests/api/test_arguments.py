@@ -13,6 +13,7 @@ import fusefft
 from api.functions import ALL, FROM_REAL, with_types
 from fusefft.api.environment import default_workers
 from fusefft.api.settling import normalisation
+from fusefft.engine import cpu
 
 LINE, IMAGE = np.arange(4.0), np.arange(6.0).reshape(2, 3)
 
@@ -279,18 +280,17 @@ def test_the_orthonormal_factor_is_rounded_once():
 
 
 def test_workers(monkeypatch):
-    launch = type(fusefft.plan(fusefft.fft, LINE)._prepared.executable.launches[0])
-    counts, run = [], launch.__call__
-    monkeypatch.setattr(launch, "__call__", lambda *a: counts.append(a[-1]) or run(*a))
+    counts, share = [], cpu.share
+    monkeypatch.setattr(cpu, "share", lambda *a: counts.append(a[2]) or share(*a))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    x, cores = random_array((1024, 256), "c8"), default_workers()
+    x, cores = random_array((2**14, 256), "c8"), default_workers()
     assert cores == len(os.sched_getaffinity(0))
     results = [fusefft.fft(x, workers=workers) for workers in (None, 1, 3, -1, None)]
     monkeypatch.setenv("OMP_NUM_THREADS", "1,4")
     fusefft.fft(x)
     with scipy.fft.set_backend(fusefft), scipy.fft.set_workers(5):
         scipy.fft.fft(x), scipy.fft.fft(x, workers=2)
-    assert counts == [cores, 1, 3, os.cpu_count(), cores, 1, 5, 2]
+    assert counts == [n for n in (cores, 3, os.cpu_count(), cores, 5, 2) if n > 1]
     assert all(np.array_equal(result, results[0]) for result in results)
 
 

@@ -14,6 +14,7 @@ from fusefft.algorithms.factors import prime_factors
 from fusefft.engine import gpu
 from fusefft.engine.build import build
 from fusefft.engine.executable import Executable
+from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.workspace import place_regions
 from fusefft.runtime.discovery import find
 
@@ -50,7 +51,7 @@ def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accel
             gpu.compiled(piece.pass_, piece.schedule, device, gpu.Tables())[1:]
             for piece in plan.scheduled
         ]
-        launches = [gpu.GpuLaunch(*kernel, device) for kernel in kernels]
+        launches = [load_pass(*kernel, device) for kernel in kernels]
         executable = Executable(case.problem, device, launches, *place_regions(plan.regions))
         first, *others = (run(executable, case) for _ in range(3))
         transforms = 2 if name.endswith("filter") else 1

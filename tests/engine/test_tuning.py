@@ -11,7 +11,7 @@ from support.schedules import TINY_GPU, simulated, variants
 
 from fusefft.engine import records, tuning
 from fusefft.engine.build import build
-from fusefft.engine.proving import ProvingGround
+from fusefft.engine.timing import PlanTimer
 from fusefft.planning.choices import decode_choices, encode_choices
 from fusefft.planning.planner import plan_problem
 from fusefft.runtime.discovery import find
@@ -60,12 +60,12 @@ def test_measuring_replaces_a_damaged_record_but_not_a_later_one(text, is_kept):
 
 def test_a_candidate_with_another_result_cannot_win(device):
     case, device = make_case("fft", (4, 16), [1], dtype=np.float32), find(device)
-    right = build(case.problem, device).launches
-    wrong = build(dataclasses.replace(case.problem, inverse=True), device).launches
-    ground = ProvingGround(case.problem, device)
-    assert 0 < ground.seconds(right, 0, {}) < np.inf
-    assert ground.seconds(wrong, 0, {}) == np.inf
-    assert ground.seconds([lambda values, stream, workers: None], 0, {}) == np.inf
+    right = build(case.problem, device).compiled_passes
+    wrong = build(dataclasses.replace(case.problem, inverse=True), device).compiled_passes
+    timer = PlanTimer(case.problem, device)
+    assert 0 < timer.seconds(right, 0, {}) < np.inf
+    assert timer.seconds(wrong, 0, {}) == np.inf
+    assert timer.seconds([dataclasses.replace(right[0], launches=[])], 0, {}) == np.inf
 
 
 @pytest.mark.parametrize(("name", "shape"), [("fft", (9, 768)), ("real filter", (9, 24, 32))])

@@ -62,6 +62,7 @@ int cuMemAlloc(void** address, size_t size) {
 int cuMemFree(void* address) {
   ENTER;
   __sync_sub_and_fetch(&mock_allocations, 1);
+  unfinished = 0;
   free(address);
   return 0;
 }
@@ -83,7 +84,7 @@ int cuEventElapsedTime(float* milliseconds) { ENTER; *milliseconds = 1; return 0
 
 int cuModuleLoadData(Module** module, const char* image) {
   ENTER;
-  if (memcmp(image, "\177ELF", 4)) return INVALID_VALUE;
+  if (memcmp(image, "\177ELF", 4) && memcmp(image, ".version", 8)) return INVALID_VALUE;
   *module = malloc(sizeof(Module));
   **module = (Module){contexts[depth], 48 << 10};
   mock_modules++;
@@ -98,13 +99,16 @@ int cuModuleUnload(Module* module) {
 }
 int cuModuleGetFunction(Module** function, Module* module, const char* name) {
   *function = module;
-  return strcmp(name, "mirror") ? INVALID_VALUE : 0;
+  return strcmp(name, "mirror") && strcmp(name, "empty") ? INVALID_VALUE : 0;
 }
 int cuFuncGetAttribute(int* value, int attribute) { *value = 1024; return attribute; }
 int cuFuncSetAttribute(Module* function, int attribute, int value) {
   function->shared_allowed = value;
   return attribute == 8 ? 0 : INVALID_VALUE;
 }
+int cuOccupancyMaxPotentialClusterSize(int* blocks) { *blocks = 8; return 0; }
+int cuStreamIsCapturing(void* stream, int* status) { *status = 0; return 0; }
+int cuThreadExchangeStreamCaptureMode(int* mode) { return 0; }
 int cuLaunchKernel(Module* function, unsigned blocks, unsigned rows, unsigned planes,
                    unsigned threads, unsigned height, unsigned thickness, unsigned shared,
                    void* stream, void** arguments, void** extra) {
@@ -124,13 +128,15 @@ int cuLaunchKernel(Module* function, unsigned blocks, unsigned rows, unsigned pl
   return 0;
 }
 
-int cuGetProcAddress_v2(const char* name, void** function) {
+int cuGetProcAddress_v2(const char* name, void** function, int version, uint64_t flags, int* found) {
+  if (found) *found = 0;
   Dl_info self;
   dladdr(&wrecked, &self);
   *function = dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
   return 0;
 }
 
+ALSO(cuGetProcAddress_v2, cuGetProcAddress)
 ALSO(cuMemAlloc, cuMemAllocAsync) ALSO(cuMemFree, cuMemFreeAsync)
 ALSO(cuMemAlloc, cuMemHostAlloc) ALSO(cuMemFree, cuMemFreeHost)
 ALSO(create, cuStreamCreate) ALSO(destroy, cuStreamDestroy) ALSO(nothing, cuStreamSynchronize)
@@ -168,5 +174,7 @@ ALSO(create, hipEventCreateWithFlags) ALSO(destroy, hipEventDestroy)
 ALSO(nothing, hipStreamSynchronize) ALSO(nothing, hipEventSynchronize)
 ALSO(nothing, hipEventRecord) ALSO(nothing, hipStreamWaitEvent)
 ALSO(cuEventElapsedTime, hipEventElapsedTime) ALSO(cuFuncGetAttribute, hipFuncGetAttribute)
+ALSO(cuStreamIsCapturing, hipStreamIsCapturing)
+ALSO(cuThreadExchangeStreamCaptureMode, hipThreadExchangeStreamCaptureMode)
 ALSO(cuModuleLoadData, hipModuleLoadData) ALSO(cuModuleUnload, hipModuleUnload)
 ALSO(cuModuleGetFunction, hipModuleGetFunction) ALSO(cuLaunchKernel, hipModuleLaunchKernel)

@@ -8,7 +8,7 @@ from test_accelerators import DATA, filled, mirror
 from fusefft.api.arrays.operands import operand_of
 from fusefft.checks import device_buffers
 from fusefft.errors import DeviceError
-from fusefft.runtime import discovery, driver
+from fusefft.runtime import discovery
 
 
 @pytest.fixture
@@ -44,7 +44,7 @@ def test_memory_and_modules_are_given_back(gpu, mock):
         x = filled(gpu, DATA, stream=0 if number % 2 else None)
         mirror(gpu)(4, [x.address, 1.0, 0, x.address], None)
     assert allocations.value == before + 1
-    assert ctypes.c_int.in_dll(mock, "mock_modules").value <= driver.UNLOAD_TOGETHER
+    assert ctypes.c_int.in_dll(mock, "mock_modules").value == 0
 
 
 def test_a_path_to_a_peer_is_opened_once(gpu, mock):

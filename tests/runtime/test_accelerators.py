@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from fusefft.errors import DeviceError
-from fusefft.runtime import discovery, driver
-from fusefft.runtime.device import Entry
+from fusefft.runtime import discovery
+from fusefft.runtime.device import Argument, Entry, Launch
+from fusefft.runtime.launcher import DriverFunctions, LaunchTable
 from fusefft.runtime.targets import TARGETS
 
 THREADS = 64
@@ -116,7 +117,7 @@ def test_one_stream_waits_for_another(gpu):
 
 
 def test_queued_work_outlives_its_launcher(gpu):
-    x, count = filled(gpu, DATA), 2 * (driver.UNLOAD_TOGETHER if gpu.is_gpu else 1) + 2
+    x, count = filled(gpu, DATA), 4
     for _ in range(count):
         mirror(gpu)(4, [x.address, 1.0, 1 << 32, x.address], None)
     gc.collect()
@@ -143,9 +144,13 @@ def test_too_many_threads_are_refused_at_load(gpu):
 
 
 def test_too_many_arguments_are_refused():
-    driver.packer("f" * 512)
+    def table(count):
+        launch = Launch(None, 1, [Argument("f", None, 1.0)] * count)
+        return LaunchTable([launch], {}, DriverFunctions(launch_kernel=1))
+
+    table(512)
     with pytest.raises(DeviceError, match=r"too many params.*512"):
-        driver.packer("f" * 513)
+        table(513)
 
 
 def test_a_compile_error_shows_the_log(gpu):

@@ -14,8 +14,10 @@ from fusefft.api.environment import default_workers
 from fusefft.api.preparing import Prepared
 from fusefft.api.staging import Staged, is_staged
 from fusefft.api.views import Pairs
+from fusefft.engine.executable import Executable, check_range, fitting_factor
 from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.model.layout import WIDEST_ACCESS
+from fusefft.model.problem import Overflow
 from fusefft.runtime.device import Accelerator, Address, Device, Stream
 
 
@@ -143,9 +145,24 @@ def _launch(
     assert prepared.executable is not None
     if call.target is not None:
         announce_write(target)
-    factor = prepared.executable.run(values, own_scratch, stream, workers)
+    factor = run_checked(prepared.executable, values, own_scratch, stream, workers)
     if is_staged(target.form, device):
         twins[-1].download()
+    return factor
+
+
+def run_checked(executable: Executable, values: dict[str, Any], *where: Any) -> float:
+    """Run, deal with overflow, and return the factor that scale="auto" applied."""
+    problem = executable.problem
+    if problem.overflow is Overflow.IGNORE:
+        executable.run(values, *where)
+        return 1.0
+    largest = executable.run_to_peak(values, *where)
+    if problem.overflow is Overflow.RAISE:
+        check_range(problem, largest)
+        return 1.0
+    factor = fitting_factor(problem, largest)
+    executable.store_with_gain(values, factor, *where[1:])
     return factor
 
 

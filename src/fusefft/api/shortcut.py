@@ -8,6 +8,7 @@ The key starts with a tag, which stands for every argument but the arrays and th
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fusefft.api.arrays.library import Library
@@ -28,19 +29,17 @@ class Shortcut:
 
     Attributes:
         near: The distances from the input to `out` at which the two might overlap.
-        launch: The one kernel, if that is all there is to run.
         host_device: The default device for host arrays, if the call relied on it.
     """
 
     near = range(0)
 
     def __init__(self, prepared: Prepared, host: str | None) -> None:
+        from fusefft.api.running import run_checked
+
         assert prepared.executable is not None
         executable = prepared.executable
-        self.run, self.direct = executable.run, executable.direct()
-        self.launch = (
-            None if executable.regions or executable.passes > 1 else executable.launches[0]
-        )
+        self.run = partial(run_checked, executable)
         self.allocate: Any = prepared.allocate
         self.workspace_bytes = prepared.workspace_bytes
         self.is_serial = prepared.is_serial
@@ -92,15 +91,8 @@ def attempt(
         return None
     if out is not None and library.has_autograd:
         library.written(out)
-    if shortcut.direct is not None:
-        shortcut.direct((source, target, scale * shortcut.factor), stream)
-    else:
-        values = {SOURCE: source, TARGET: target, SCALE: scale * shortcut.factor}
-        workers = 1 if shortcut.is_serial else workers or default_workers()
-        if shortcut.launch is None:
-            shortcut.run(values, scratch, stream, workers)
-        else:
-            shortcut.launch(values, stream, workers)
+    values = {SOURCE: source, TARGET: target, SCALE: scale * shortcut.factor}
+    shortcut.run(values, scratch, stream, 1 if shortcut.is_serial else workers or default_workers())
     return result
 
 

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 
 from fusefft.engine import gpu
+from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.fingerprint import generator_digest
 from fusefft.engine.gpu import Blueprint
+from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.workspace import place_regions
 from fusefft.planning.planner import PlannedProblem
 from fusefft.runtime import disk_cache
@@ -26,7 +28,7 @@ def launches(
     key: Sequence[str],
     device: Device,
     admit: Callable[[int], None],
-) -> tuple[Sequence[gpu.GpuLaunch], Mapping[str, int]]:
+) -> tuple[Sequence[CompiledPass], Mapping[str, int]]:
     binaries: dict[str, Binary] = {}
 
     def draw() -> Drawn:
@@ -44,7 +46,7 @@ def launches(
     plans, regions = _fetch(key, draw)
     admit(place_regions(regions)[1] + sum(len(each.tables) for each in plans))
     return [
-        gpu.GpuLaunch(each, binaries.get(each.text) or device.compile(each.text), device)
+        load_pass(each, binaries.get(each.text) or device.compile(each.text), device)
         for each in plans
     ], regions
 

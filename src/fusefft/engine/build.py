@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
+from fusefft.counters import COUNTERS
 from fusefft.engine import records
+from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.executable import Executable
-from fusefft.engine.launch import Launch
 from fusefft.engine.workspace import place_regions
 from fusefft.errors import DeviceError
 from fusefft.ir.scalar import Scalar
@@ -37,19 +38,22 @@ def build(
         return chosen
 
     if device.limits.is_cpu:
-        launches, regions = _on_cpu(plan(), device)
+        launches, regions = _on_cpu(plan(), problem, device)
     else:
         from fusefft.engine import blueprints
 
         about = records.subject(problem, device), problem, device.limits, record
         launches, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
+    COUNTERS.compiles += 1
     return Executable(problem, device, launches, *place_regions(regions))
 
 
-def _on_cpu(plan: PlannedProblem, device: Device) -> tuple[Sequence[Launch], Mapping[str, int]]:
+def _on_cpu(
+    plan: PlannedProblem, problem: Problem, device: Device
+) -> tuple[Sequence[CompiledPass], Mapping[str, int]]:
     from fusefft.engine import cpu
 
-    return [cpu.launch_for(step, device) for step in plan.passes], plan.regions
+    return [cpu.compile_pass(pass_, problem, device) for pass_ in plan.passes], plan.regions
 
 
 def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[str]]:
@@ -58,9 +62,9 @@ def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[
     described = []
     for piece in plan_problem(problem, limits).scheduled:
         if limits.is_cpu:
-            from fusefft.engine import cpu
+            from fusefft.engine import cpu_blueprint
 
-            described.append(cpu.describe(piece.pass_, limits))
+            described.append(cpu_blueprint.describe(piece.pass_, limits))
         else:
             from fusefft.engine import gpu
 

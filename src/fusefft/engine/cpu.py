@@ -1,27 +1,29 @@
-"""Runs a pass on the CPU's threads, as a list of calls to compiled routines."""
+"""Loads a pass for the CPU, and runs a program's passes on one thread or on several."""
 
 from __future__ import annotations
 
 import ctypes
 import math
 import struct
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
-from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
-from fusefft.engine.cpu_blueprint import Blueprint, blueprint_for, describe
-from fusefft.engine.launch import Direct, Launch, Values
-from fusefft.ir.names import SCALE, SOURCE, TARGET
+from fusefft.counters import COUNTERS
+from fusefft.engine.compiled_pass import CompiledPass
+from fusefft.engine.cpu_blueprint import CpuBlueprint, blueprint_for
+from fusefft.engine.records import callback_digests
 from fusefft.model.passes import Pass
-from fusefft.render import llvm_driver as driver
+from fusefft.model.problem import Problem
+from fusefft.render import llvm_driver
 from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
 from fusefft.runtime.cpu.threads import UNLIMITED, scratch, share
-from fusefft.runtime.device import Address, Device, Stream
+from fusefft.runtime.device import Argument, Device, Launch, Run, Stream
 from fusefft.runtime.host_memory import HostMemory
-
-__all__ = ["describe", "launch_for"]
+from fusefft.runtime.launcher import SCRATCH, DriverFunctions, LaunchTable
 
 IDLE_ROUTINES = 256
 """How many compiled routines stay loaded when no plan uses them."""
@@ -32,72 +34,104 @@ _THREAD_WORK = 60_000
 _CLAIM_WORK = 20_000
 _SIGNAL_WORK = 10_000_000
 
-_Driver = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
+_TileLoop = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 
 
-def launch_for(step: Pass, device: Device) -> Launch:
-    return CpuLaunch(blueprint_for(step, device.limits), device)
+def compile_pass(pass_: Pass, problem: Problem, device: Device) -> CompiledPass:
+    blueprint = blueprint_for(pass_, callback_digests(problem), device.limits)
+    kernel = LoadedPass(blueprint, device)
+    arguments = [*kernel.on_one_thread, *[Argument.of(*value) for value in blueprint.values]]
+    return CompiledPass(
+        [Launch(kernel, kernel.tiles, arguments)],
+        blueprint.explanation,
+        [source for source, _ in kernel.routines],
+        kernel,
+        kernel.table_bytes,
+    )
+
+
+def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
+    """Make the function that runs these launches.
+
+    It takes one native call, unless a pass is shared among threads, or is so long that it has to
+    come back to Python on the way for Ctrl-C to be heard.
+    """
+    table = LaunchTable(launches, formats, DriverFunctions())
+    call, pack = table.call, table.pack
+    kernels: list[LoadedPass] = [launch.kernel for launch in launches]
+    scratch_bytes = max((kernel.scratch_bytes for kernel in kernels), default=0)
+    is_serial = all(kernel.most_threads == 1 for kernel in kernels)
+    is_brief = sum(kernel.work for kernel in kernels) <= _SIGNAL_WORK
+
+    def run(values: Sequence[Any], stream: Stream, workers: int, _alive: object = table) -> None:
+        if is_brief and (is_serial or workers == 1):
+            call(pack(scratch(scratch_bytes).address, *values))
+            return
+        by_key = dict(zip(formats, values, strict=True))
+        for kernel, _, arguments in launches:
+            given = arguments[len(kernel.on_one_thread) :]
+            kernel.share([argument.evaluate(by_key) for argument in given], workers)
+
+    return run
 
 
 @lru_cache(maxsize=IDLE_ROUTINES)
 def _loaded(source: str, device: Device) -> tuple[str, Code]:
-    """With the one copy of the text that all plans share."""
+    """Load a routine. The text comes back too, so that all plans share one copy of it."""
     return source, Code(device.compile(source), ENTRY)
 
 
-class CpuLaunch:
-    def __init__(self, blueprint: Blueprint, device: Device) -> None:
-        self._explanation, self._scratch_bytes = blueprint.explanation, blueprint.scratch_bytes
-        self._routines = [_loaded(source, device) for source in blueprint.sources]
-        self._driver = _loaded(driver.SOURCE, device)[1]
-        self._run = _Driver(self._driver.address)
-        self._names, letters = zip(*blueprint.values, strict=True)
-        self._pick = itemgetter(*self._names)
-        self._pack = struct.Struct(driver.RUN_FORMAT + "".join(letters)).pack
+class LoadedPass:
+    """A pass's routines and tables, with the words that tell `llvm_driver` how to call them.
+
+    Attributes:
+        work: The estimated nanoseconds of one run on one thread.
+        on_one_thread: The words that precede the run's values when no other thread helps.
+    """
+
+    def __init__(self, blueprint: CpuBlueprint, device: Device) -> None:
+        self.routines = [_loaded(source, device) for source in blueprint.sources]
+        self.scratch_bytes = blueprint.scratch_bytes
+        self._tile_loop = _loaded(llvm_driver.SOURCE, device)[1]
+        self._call = _TileLoop(self._tile_loop.address)
+        self.native = self._tile_loop.address, 1, 0
+        letters = "".join(letter for _, letter in blueprint.values)
+        self._pack = struct.Struct(llvm_driver.RUN_FORMAT + letters).pack
         self._tables = HostMemory(len(blueprint.tables))
         self._tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
 
-        tiles, work = math.prod(axis[0] for axis in blueprint.grid), blueprint.tile_work
-        claims = max(1, _CLAIM_WORK // work), max(1, _SIGNAL_WORK // work)
-        self._tiles_between_signals, self._is_brief = claims[1], tiles <= claims[1]
-        self._most_threads = max(1, min(tiles, tiles * work // _THREAD_WORK))
+        self.tiles, tile_work = math.prod(axis[0] for axis in blueprint.grid), blueprint.tile_work
+        self.work = self.tiles * tile_work
+        self.most_threads = max(1, min(self.tiles, self.work // _THREAD_WORK))
+        self._claims = max(1, _CLAIM_WORK // tile_work), max(1, _SIGNAL_WORK // tile_work)
 
-        steps = [(self._routines[n][1].address, list(words)) for n, words in blueprint.steps]
-        for step, word in blueprint.table_words:
-            steps[step][1][word] += self._tables.address
-        words = driver.program_words(tiles, claims, blueprint.grid, len(blueprint.values), steps)
+        calls = [(self.routines[n][1].address, list(words)) for n, words in blueprint.calls]
+        for call, word in blueprint.table_words:
+            calls[call][1][word] += self._tables.address
+        words = llvm_driver.pass_words(
+            self.tiles, self._claims, blueprint.grid, len(blueprint.values), calls
+        )
         self._words = np.array(words, np.int64)
-        self._program = self._words.ctypes.data
+        self._address = self._words.ctypes.data
+        self.table_bytes = self._tables.bytes.nbytes + self._words.nbytes
+        self.on_one_thread = [
+            Argument("q", None, self._address),
+            Argument("q", None, 1),
+            Argument.of(SCRATCH, "q"),
+            Argument("q", None, 0),
+            Argument("q", None, UNLIMITED),
+        ]
 
-    @property
-    def table_bytes(self) -> int:
-        return self._tables.bytes.nbytes + self._words.nbytes
-
-    def sources(self) -> list[str]:
-        return [source for source, _ in self._routines]
-
-    def explain(self) -> str:
-        return self._explanation
-
-    def direct(self) -> Direct | None:
-        names = [SOURCE, TARGET, SCALE]
-        if self._most_threads > 1 or not self._is_brief or not set(self._names) <= set(names):
-            return None
-        pick = itemgetter(*map(names.index, self._names))
-        run, pack, program, nbytes = self._run, self._pack, self._program, self._scratch_bytes
-
-        def launch(given: tuple[Address, Address, float], stream: Stream) -> None:
-            run(pack(program, 1, scratch(nbytes).address, 0, UNLIMITED, *pick(given)))
-
-        return launch
-
-    def __call__(self, values: Values, stream: Stream, workers: int) -> None:
-        count, given = min(workers, self._most_threads), self._pick(values)
+    def share(self, values: Sequence[Any], workers: int) -> None:
+        """Run the pass on up to `workers` threads."""
+        threads = min(workers, self.most_threads)
 
         def work(tile: int, counter: int, enough: int) -> int:
-            return int(self._run(self._pack(self._program, count, tile, counter, enough, *given)))
+            words = self._pack(self._address, threads, tile, counter, enough, *values)
+            return int(self._call(words))
 
-        if self._is_brief and count == 1:
-            work(scratch(self._scratch_bytes).address, 0, UNLIMITED)
+        COUNTERS.launches += 1
+        if threads == 1 and self.work <= _SIGNAL_WORK:
+            work(scratch(self.scratch_bytes).address, 0, UNLIMITED)
         else:
-            share(work, self._scratch_bytes, count, self._tiles_between_signals)
+            share(work, self.scratch_bytes, threads, self._claims[1])

@@ -1,23 +1,28 @@
-"""A problem, planned and compiled for one device."""
+"""A problem that is planned and compiled for one device."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fusefft.engine.launch import Direct, Launch
+from fusefft.engine.compiled_pass import CompiledPass
+from fusefft.engine.program import Program
 from fusefft.errors import RangeError
 from fusefft.model import peak
-from fusefft.model.problem import Overflow, Problem
+from fusefft.model.problem import Problem
 from fusefft.runtime.device import Address, Device, Stream
 
 
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """Immutable, and free of user arrays and scratch: any threads and streams may share it.
+    """A problem's compiled passes. The program of a graph is linked from one or more of these.
+
+    Code that runs a lone problem by the names of its arguments, as a stage of a distributed
+    transform does, uses the methods here.
 
     Attributes:
         regions: Each part of the workspace by name, with its offset in bytes.
@@ -25,42 +30,32 @@ class Executable:
 
     problem: Problem
     device: Device
-    launches: Sequence[Launch]
-    regions: Sequence[tuple[str, int]]
+    compiled_passes: Sequence[CompiledPass]
+    regions: Mapping[str, int]
     workspace_bytes: int
 
     @property
     def passes(self) -> int:
-        return len(self.launches)
+        return len(self.compiled_passes)
 
     @property
     def table_bytes(self) -> int:
-        return sum(launch.table_bytes for launch in self.launches)
+        return sum(compiled.table_bytes for compiled in self.compiled_passes)
 
     def sources(self) -> list[str]:
-        return [source for launch in self.launches for source in launch.sources()]
+        return [source for compiled in self.compiled_passes for source in compiled.sources]
 
     def explain(self) -> str:
-        return "\n".join(
-            f"pass {number}: {launch.explain()}" for number, launch in enumerate(self.launches, 1)
-        )
+        return explain(self.compiled_passes)
 
-    def direct(self) -> Direct | None:
-        """The whole of a run, if it needs no scratch, no parameter and no second thread."""
-        launches = [direct for launch in self.launches if (direct := launch.direct())]
-        if self.regions or len(launches) < self.passes:
-            return None
-
-        def run(given: tuple[Address, Address, float], stream: Stream) -> None:
-            for launch in launches:
-                launch(given, stream)
-
-        return run if len(launches) > 1 else launches[0]
+    @cached_property
+    def _program(self) -> Program:
+        return Program(self.device, self.compiled_passes)
 
     def run(
         self, values: dict[str, Any], workspace: Address, stream: Stream, workers: int = 1
-    ) -> float:
-        """Queue the transform, and return the factor that Overflow.RESCALE applied, or else 1.
+    ) -> None:
+        """Queue the passes.
 
         Args:
             values: The addresses of element (0, ..., 0) of SOURCE, TARGET and array parameters,
@@ -68,40 +63,37 @@ class Executable:
             workspace: `workspace_bytes` of scratch, aligned to 16 bytes; None if that is zero.
             workers: The most CPU threads to use.
         """
-        if self.problem.overflow is Overflow.IGNORE:
-            for name, offset in self.regions:
-                values[name] = workspace + offset
-            for launch in self.launches:
-                launch(values, stream, workers)
-            return 1.0
-        largest = self.run_to_peak(values, workspace, stream, workers)
-        factor = fitting_factor(self.problem, largest)
-        if self.problem.overflow is Overflow.RAISE:
-            check_range(self.problem, largest)
-            return 1.0
-        self.store_with_gain(values, factor, stream, workers)
-        return factor
+        values |= {name: workspace + offset for name, offset in self.regions.items()}
+        self._program.run_by_name(values, stream, workers)
 
     def run_to_peak(
         self, values: dict[str, Any], workspace: Address, stream: Stream, workers: int = 1
     ) -> float:
         """Run, wait, and return the reported peak. With Overflow.RESCALE nothing is stored yet."""
-        for name, offset in self.regions:
-            values[name] = workspace + offset
         values[peak.GAIN] = 0.0
-        keys = np.empty(peak.PEAK_SLOTS, np.uint32)
-        self.device.zero(values[peak.PEAK], keys.nbytes, stream)
-        for launch in self.launches:
-            launch(values, stream, workers)
-        self.device.download(keys, values[peak.PEAK], stream)
-        return peak.peak_of(int(keys.max()), self.problem.precision)
+        self.clear_peak(workspace, stream)
+        self.run(values, workspace, stream, workers)
+        return self.read_peak(workspace, stream)
 
     def store_with_gain(
         self, values: dict[str, Any], gain: float, stream: Stream, workers: int = 1
     ) -> None:
         """After `run_to_peak` with the same values and Overflow.RESCALE, store the result."""
-        values[peak.GAIN] = gain
-        self.launches[-1](values, stream, workers)
+        last_pass = Program(self.device, self.compiled_passes[-1:])
+        last_pass.run_by_name({**values, peak.GAIN: gain}, stream, workers)
+
+    def clear_peak(self, workspace: Address, stream: Stream) -> None:
+        self.device.zero(workspace + self.regions[peak.PEAK], 4 * peak.PEAK_SLOTS, stream)
+
+    def read_peak(self, workspace: Address, stream: Stream) -> float:
+        """Wait for the passes, and return the largest magnitude that the last one reported."""
+        keys = np.empty(peak.PEAK_SLOTS, np.uint32)
+        self.device.download(keys, workspace + self.regions[peak.PEAK], stream)
+        return peak.peak_of(int(keys.max()), self.problem.precision)
+
+
+def explain(passes: Sequence[CompiledPass]) -> str:
+    return "\n".join(f"pass {n}: {compiled.explanation}" for n, compiled in enumerate(passes, 1))
 
 
 def fitting_factor(problem: Problem, largest: float) -> float:

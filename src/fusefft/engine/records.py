@@ -48,10 +48,14 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
         "orthogonalize": problem.orthogonalize,
         "center": problem.center,
         "starts": problem.starts,
-        "callbacks": [_digest(each) for each in (problem.load, problem.spectral, problem.store)],
+        "callbacks": callback_digests(problem),
         "parameters": [layout and _layout(layout) for layout in problem.parameters],
         "aliasing": problem.aliasing.value,
     }
+
+
+def callback_digests(problem: Problem) -> list[str | None]:
+    return [_digest(each) for each in (problem.load, problem.spectral, problem.store)]
 
 
 def _layout(layout: Layout) -> list[Any]:

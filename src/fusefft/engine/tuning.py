@@ -9,11 +9,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from fusefft.engine import gpu
-from fusefft.engine.launch import Launch
-from fusefft.engine.proving import ProvingGround
+from fusefft.engine.compiled_pass import CompiledPass
+from fusefft.engine.gpu_loading import load_pass
+from fusefft.engine.timing import PlanTimer
 from fusefft.model.problem import Overflow, Problem
 from fusefft.model.schedule import Queue
 from fusefft.planning.cutting import ScheduledPass
@@ -27,17 +29,17 @@ timing_lock: AbstractContextManager[Any] = threading.Lock()
 _SLACK = 1.25
 """Plans predicted to be this many times slower than the best are not tried."""
 
-_WAYS_BY_RANK = (7, 3, 2, 2)
+_SCHEDULES_BY_RANK = (7, 3, 2, 2)
 """How many schedules are tried for each pass of the best plan, of the second best, and so on."""
 
 _NOISE = 1.005
 
-Candidate = tuple[ScheduledPass[Any], Callable[[], Launch]]
-"""A way to run a pass, compiled, and what loads it."""
+Option = tuple[ScheduledPass[Any], Callable[[], CompiledPass]]
+"""A schedule for a pass, and the function that loads its compiled kernel."""
 
 
 def measure(problem: Problem, device: Device) -> tuple[PlannedProblem, float]:
-    """The fastest plan whose result agrees with the default plan's, and its seconds."""
+    """Find the fastest plan whose result agrees with the default plan's, and its seconds."""
     # The peak is no part of any choice, and the scratch data could overflow.
     problem = replace(problem, overflow=Overflow.IGNORE)
     policy = policy_for(problem, device.limits)
@@ -45,76 +47,78 @@ def measure(problem: Problem, device: Device) -> tuple[PlannedProblem, float]:
         policy.breadth = 2
     plans = candidate_plans(problem, policy, _SLACK)
     plans = [plan for plan in plans if plan.cost < _SLACK * plans[0].cost]
-    tables = gpu.Tables()
+    compile_one = partial(_compile, problem=problem, device=device, tables=gpu.Tables())
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        compiling = [
+        jobs = [
             [
-                [pool.submit(_compiled, piece, device, tables) for piece in _varied(ways, count)]
-                for ways in map(policy.candidates, plan.passes)
+                pool.map(compile_one, _varied(schedules, count))
+                for schedules in map(policy.candidates, plan.passes)
             ]
-            for plan, count in zip(plans, _WAYS_BY_RANK, strict=False)
+            for plan, count in zip(plans, _SCHEDULES_BY_RANK, strict=False)
         ]
-    fields = [[[job.result() for job in jobs] for jobs in passes] for passes in compiling]
+    all_options = [[list(options) for options in passes] for passes in jobs]
 
     with timing_lock:
-        ground = ProvingGround(problem, device)
+        timer = PlanTimer(problem, device)
         best, least = plans[0], math.inf
-        for plan, field in zip(plans, fields, strict=False):
-            pieces, seconds = _race(plan, field, ground)
+        for plan, options in zip(plans, all_options, strict=False):
+            scheduled, seconds = _fastest(plan, options, timer)
             if seconds * _NOISE < least:
-                best, least = replace(plan, scheduled=pieces), seconds
-        del ground
+                best, least = replace(plan, scheduled=scheduled), seconds
+        del timer
     return best, least
 
 
-def _varied(ways: Sequence[ScheduledPass[Any]], count: int) -> list[ScheduledPass[Any]]:
-    """The cheapest ways; but the model errs alike on alike ones, so first one of each sort."""
+def _varied(candidates: Sequence[ScheduledPass[Any]], count: int) -> list[ScheduledPass[Any]]:
+    """Pick the cheapest, but first one of each sort, since the model errs alike on alike ones."""
 
-    def sorts(way: Any) -> list[object]:
-        if way is None:
+    def sorts(schedule: Any) -> list[object]:
+        if schedule is None:
             return [None]
-        if isinstance(way, Queue):
-            return ["queue", ("lag", way.lag), (way.parts[0][1].threads, way.parts[0][1].blocks)]
-        tile = way.groups, way.cluster, way.spread
-        return [way.cluster > 1, tile, (way.staging, way.width), ("threads", way.threads)]
+        if isinstance(schedule, Queue):
+            first = schedule.parts[0][1]
+            return ["queue", ("lag", schedule.lag), (first.threads, first.blocks)]
+        tile = schedule.groups, schedule.cluster, schedule.spread
+        steps = schedule.staging, schedule.width
+        return [schedule.cluster > 1, tile, steps, ("threads", schedule.threads)]
 
-    left = [piece for piece in ways if piece.cost < _SLACK * ways[0].cost][:40]
+    left = [each for each in candidates if each.cost < _SLACK * candidates[0].cost][:40]
     chosen: list[ScheduledPass[Any]] = []
     seen: set[object] = set()
     while left and len(chosen) < count:
-        piece = min(left, key=lambda p: p.cost * 1.02 ** len(seen.intersection(sorts(p.schedule))))
-        left.remove(piece)
-        chosen.append(piece)
-        seen.update(sorts(piece.schedule))
+        best = min(left, key=lambda p: p.cost * 1.02 ** len(seen.intersection(sorts(p.schedule))))
+        left.remove(best)
+        chosen.append(best)
+        seen.update(sorts(best.schedule))
     return chosen
 
 
-def _compiled(piece: ScheduledPass[Any], device: Device, tables: gpu.Tables) -> Candidate:
+def _compile(
+    scheduled: ScheduledPass[Any], problem: Problem, device: Device, tables: gpu.Tables
+) -> Option:
     if device.limits.is_cpu:
         from fusefft.engine import cpu
 
-        launch = cpu.launch_for(piece.pass_, device)
-        return piece, lambda: launch
-    way, plan, binary = gpu.compiled(piece.pass_, piece.schedule, device, tables)
-    return replace(piece, schedule=way), lambda: gpu.GpuLaunch(plan, binary, device)
+        compiled = cpu.compile_pass(scheduled.pass_, problem, device)
+        return scheduled, lambda: compiled
+    schedule, blueprint, binary = gpu.compiled(scheduled.pass_, scheduled.schedule, device, tables)
+    return replace(scheduled, schedule=schedule), lambda: load_pass(blueprint, binary, device)
 
 
-def _race(
-    plan: PlannedProblem,
-    field: Sequence[Sequence[Candidate]],
-    ground: ProvingGround,
+def _fastest(
+    plan: PlannedProblem, all_options: Sequence[Sequence[Option]], timer: PlanTimer
 ) -> tuple[tuple[ScheduledPass[Any], ...], float]:
-    """Each pass's fastest way, tried within the plan of the winners so far."""
-    winners = [(ways[0][0], ways[0][1]()) for ways in field]
+    """Find each pass's fastest schedule, trying each within the plan of the winners so far."""
+    winners = [(options[0][0], options[0][1]()) for options in all_options]
     total = 0.0
-    for number, ways in enumerate(field):
+    for number, options in enumerate(all_options):
         least = math.inf
-        for rank, (piece, load) in enumerate(ways):
-            team = [*winners]
-            team[number] = (piece, load()) if rank else team[number]
-            regions = replace(plan, scheduled=tuple(piece for piece, _ in team)).regions
-            seconds = ground.seconds([launch for _, launch in team], number, regions)
+        for rank, (scheduled, load) in enumerate(options):
+            tried = [*winners]
+            tried[number] = (scheduled, load()) if rank else tried[number]
+            regions = replace(plan, scheduled=tuple(each for each, _ in tried)).regions
+            seconds = timer.seconds([compiled for _, compiled in tried], number, regions)
             if seconds * _NOISE < least:
-                winners, least = team, seconds
+                winners, least = tried, seconds
         total += least
-    return tuple(piece for piece, _ in winners), total
+    return tuple(scheduled for scheduled, _ in winners), total

@@ -12,11 +12,10 @@ def whole_regions(nbytes: int) -> int:
     return nbytes + -nbytes % _REGION_ALIGNMENT
 
 
-def place_regions(sizes: Mapping[str, int]) -> tuple[list[tuple[str, int]], int]:
+def place_regions(sizes: Mapping[str, int]) -> tuple[dict[str, int], int]:
     """Each region's offset in the workspace, and the workspace's bytes."""
-    offsets, end = [], 0
+    offsets, end = {}, 0
     for name, nbytes in sizes.items():
-        start = whole_regions(end)
-        offsets.append((name, start))
-        end = start + nbytes
+        offsets[name] = whole_regions(end)
+        end = offsets[name] + nbytes
     return offsets, end

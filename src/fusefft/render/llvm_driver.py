@@ -1,6 +1,6 @@
 """The one loop that runs every pass on a CPU: for each tile, call a list of routines.
 
-A program is an array of 64-bit words:
+A pass is an array of 64-bit words:
 
     tiles, the fewest and the most tiles to a claim, rank, values, steps,
     for each dimension of the grid of tiles, fastest first: its extent and its two strides,
@@ -8,7 +8,7 @@ A program is an array of 64-bit words:
 
 The driver's one argument, as each costs a call from Python a tenth of its time, is more words:
 
-    the program, the count of threads, this thread's scratch, the counter (zero for a private one),
+    the pass, the count of threads, this thread's scratch, the counter (zero for a private one),
     how many tiles are enough before it returns, and the run's values.
 
 A thread keeps a frame of words that its routines read: zero, its scratch's address, where this
@@ -29,7 +29,7 @@ RUN_FORMAT = "5q"
 """The words before the run's values, for `struct`."""
 
 
-def program_words(
+def pass_words(
     tiles: int,
     claims: tuple[int, int],
     grid: Sequence[tuple[int, int, int]],

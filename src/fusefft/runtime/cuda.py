@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property, partial
 from typing import Any, Self
@@ -12,17 +13,22 @@ from cuda.bindings import driver
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 from fusefft.runtime import fork, nvrtc
-from fusefft.runtime.device import Binary, BrokenDriverError, Entry, Launcher
-from fusefft.runtime.driver import SLOTS, Calls, DriverDevice, Owned, Roster, packer
+from fusefft.runtime.device import Binary, BrokenDriverError, Entry
+from fusefft.runtime.driver import Bindings, DriverDevice, GpuList, Owned
+from fusefft.runtime.launcher import DriverFunctions
 
 PORTABLE_CLUSTER = 8
+
+_INTERFACE_VERSION = 12000
+_LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
+_EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() {ret;}\0"
 
 _WRECKING = {214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721}
 """The statuses that every later call in the context repeats: ECC, bad addresses, traps."""
 
 _guard = fork.ForkGuard("CUDA")
 
-_CALLS = Calls(
+_BINDINGS = Bindings(
     memory_info=driver.cuMemGetInfo,
     allocate=driver.cuMemAlloc,
     free=driver.cuMemFree,
@@ -80,7 +86,7 @@ def _failure(name: str, status: Any) -> Exception:
 
 
 class CudaDevice(DriverDevice):
-    """Listing a GPU does not open it: its context is retained at first use."""
+    """An NVIDIA GPU. Listing it does not open it: its context is retained at first use."""
 
     dialect = "cuda"
 
@@ -88,13 +94,20 @@ class CudaDevice(DriverDevice):
         self.ordinal = ordinal
         self._handle = self._checked(driver.cuDeviceGet(ordinal))
         ask = self._attribute
-        super().__init__(ordinal, _CALLS, _guard, bool(ask("MEMORY_POOLS_SUPPORTED")))
+        super().__init__(ordinal, _BINDINGS, _guard, bool(ask("MEMORY_POOLS_SUPPORTED")))
         major, minor = ask("COMPUTE_CAPABILITY_MAJOR"), ask("COMPUTE_CAPABILITY_MINOR")
         self.architecture = f"sm_{major}{minor}"
         name: bytes = self._checked(driver.cuDeviceGetName(256, self._handle))
         self.model = name.partition(b"\0")[0].decode()
-        self.limits = Limits(
-            tile_bytes=ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        self._major = major
+
+    @cached_property
+    def limits(self) -> Limits:
+        ask = self._attribute
+        tile_bytes = ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        has_clusters = self._major >= 9 and ask("CLUSTER_LAUNCH")
+        return Limits(
+            tile_bytes=tile_bytes,
             block_threads=ask("MAX_THREADS_PER_BLOCK"),
             subgroup=ask("WARP_SIZE"),
             shuffles=True,
@@ -102,9 +115,9 @@ class CudaDevice(DriverDevice):
             core_tile_bytes=ask("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
             core_threads=ask("MAX_THREADS_PER_MULTIPROCESSOR"),
             core_registers=ask("MAX_REGISTERS_PER_MULTIPROCESSOR"),
-            cluster=PORTABLE_CLUSTER if major >= 9 and ask("CLUSTER_LAUNCH") else 1,
+            cluster=self._largest_cluster(tile_bytes) if has_clusters else 1,
             cache_bytes=ask("L2_CACHE_SIZE"),
-            blocks_can_wait=True,
+            blocks_can_wait=self._major >= 7,  # older cards lack the memory model that queues use
             largest_grid=ask("MAX_GRID_DIM_X"),
         )
 
@@ -128,19 +141,19 @@ class CudaDevice(DriverDevice):
         return int(self._checked(driver.cuDevicePrimaryCtxRetain(self._handle)))
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def _made_current(self) -> Iterator[None]:
         self._checked(driver.cuCtxPushCurrent(self._context))
         try:
             yield
         finally:
             driver.cuCtxPopCurrent()
 
-    def _failure(self, status: Any) -> Exception:
-        return _failure(str(self), status)
+    def _failure(self, status: int) -> Exception:
+        return _failure(str(self), driver.CUresult(status))
 
     def _open_path(self, other: Self) -> None:
         if self._call(driver.cuDeviceCanAccessPeer, self._handle, other._handle):
-            with self._current():
+            with self._made_current():
                 # It may be open already, or one path too many; copies work all the same.
                 driver.cuCtxEnablePeerAccess(other._context, 0)
 
@@ -148,30 +161,37 @@ class CudaDevice(DriverDevice):
         attribute = getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
         self._call(driver.cuFuncSetAttribute, function, attribute, value)
 
-    def _launcher(self, module: Owned, function: Any, entry: Entry) -> Launcher:
-        threads, shared = entry.threads, entry.shared_bytes
-        if shared:
-            self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", shared)
+    def _allow_launches(self, function: Any, entry: Entry) -> None:
+        if entry.shared_bytes:
+            self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", entry.shared_bytes)
         if entry.cluster > PORTABLE_CLUSTER:
             self._allow(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
-        pack, context = packer(entry.signature), self._context
-        current_context, start = driver.cuCtxGetCurrent, driver.cuLaunchKernel
 
-        def launch(
-            blocks: int, arguments: Sequence[Any], stream: int | None, _alive: Owned = module
-        ) -> None:
-            values, table = SLOTS.values_and_table
-            pack(values, 0, *arguments)
-            stream = stream or None
-            if _guard.forked or int(current_context()[1] or 0) != context:
-                self._call(start, function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)
-                return
-            status = start(function, blocks, 1, 1, threads, 1, 1, shared, stream, table, 0)[0]
-            if status:
-                raise self._failure(status)
+    def _native_functions(self) -> tuple[DriverFunctions, int]:
+        # Stream 0 must mean the same here as in the bindings, which this variable steers.
+        per_thread = int(os.environ.get("CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM") or 0)
+        flags = _PER_THREAD_STREAM if per_thread else _LEGACY_STREAM
 
-        return launch
+        def find(name: bytes) -> int:
+            return int(self._checked(driver.cuGetProcAddress(name, _INTERFACE_VERSION, flags))[0])
+
+        names = b"cuLaunchKernel", b"cuMemsetD32Async", b"cuStreamIsCapturing", b"cuCtxGetCurrent"
+        functions = DriverFunctions(*map(find, names))._replace(expected=self._context)
+        return functions, find(b"cuThreadExchangeStreamCaptureMode")
+
+    def _largest_cluster(self, tile_bytes: int) -> int:
+        """Ask how many blocks can form a cluster, which is fewer on a slice of a divided card."""
+        with self.current():
+            module = Owned.of(self._checked(driver.cuModuleLoadData(_EMPTY_KERNEL)), self._unload)
+            function = self._checked(driver.cuModuleGetFunction(int(module), b"empty"))
+            self._allow(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", tile_bytes)
+            grid = driver.CUlaunchConfig()
+            grid.gridDimX, grid.gridDimY, grid.gridDimZ = PORTABLE_CLUSTER, 1, 1
+            grid.blockDimX, grid.blockDimY, grid.blockDimZ = 32, 1, 1
+            grid.sharedMemBytes = tile_bytes
+            largest = self._checked(driver.cuOccupancyMaxPotentialClusterSize(function, grid))
+        return 1 << max(1, min(int(largest), PORTABLE_CLUSTER)).bit_length() - 1
 
 
-_ROSTER = Roster(CudaDevice, _count, _guard)
-cuda_device, cuda_devices = _ROSTER.device, _ROSTER.devices
+_GPUS = GpuList(CudaDevice, _count, _guard)
+cuda_device, cuda_devices = _GPUS.device, _GPUS.devices

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -69,6 +70,46 @@ Launcher = Callable[[int, Sequence[Any], Stream], None]
 """`launch(blocks, arguments, stream)` queues a kernel. Several threads may call it at once."""
 
 
+class Argument(NamedTuple):
+    """One argument of a kernel: a constant, or the value that a run gives for `key`.
+
+    Attributes:
+        letter: Its type, as in `Entry.signature`.
+        constant: With a key, it is added to an address or an integer, and multiplies a real.
+    """
+
+    letter: str
+    key: Hashable | None
+    constant: Any
+
+    @classmethod
+    def of(cls, key: Hashable, letter: str) -> Argument:
+        """Make the argument that is the run's value unchanged."""
+        return cls(letter, key, 1.0 if letter in "fd" else 0)
+
+    @property
+    def is_real(self) -> bool:
+        return self.letter in "fd"
+
+    def evaluate(self, values: Mapping[Hashable, Any]) -> Any:
+        if self.key is None:
+            return self.constant
+        value = values[self.key]
+        return value * self.constant if self.is_real else value + self.constant
+
+
+class Launch(NamedTuple):
+    """A loaded kernel with its grid. Without a kernel, it clears `blocks` words at an address."""
+
+    kernel: Any
+    blocks: int
+    arguments: Sequence[Argument]
+
+
+Run = Callable[[Sequence[Any], Stream, int], None]
+"""`run(values, stream, workers)` queues a list of launches. Several threads may call it at once."""
+
+
 class Device(Protocol):
     """`str(device)` is its name, such as "cuda:0". A failure is a DeviceError or MemoryError."""
 
@@ -126,6 +167,12 @@ class Accelerator(Device, Protocol):
     def facts(self) -> dict[str, str]:
         """The driver, the compiler and the like, for people to read."""
 
+    def current(self) -> AbstractContextManager[object]:
+        """Make this the thread's device for a while, for libraries that use the current one."""
+
+    def is_capturing(self, stream: Stream) -> bool:
+        """Whether work on `stream` is being recorded in a graph instead of run."""
+
     def new_stream(self) -> Stream:
         """A stream that lives as long as the returned object, and its queued work."""
 
@@ -143,3 +190,14 @@ class Accelerator(Device, Protocol):
 
     def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
         """Page-locked bytes, which copy at full speed and live as long as the array."""
+
+
+def upload_constant(device: Device, array: np.ndarray[Any, Any]) -> Memory:
+    """Copy a contiguous array to new memory, for use on any stream.
+
+    The copy takes a stream of its own, so it waits for no other work and joins no graph.
+    """
+    memory = device.allocate(array.nbytes)
+    stream = None if device.limits.is_cpu else cast(Accelerator, device).new_stream()
+    device.upload(memory.address, array, stream)
+    return memory

@@ -1,42 +1,43 @@
 """What CUDA and HIP have in common: the same driver calls under two spellings.
 
 Addresses and streams are plain integers. Every call runs with the device made current, and leaves
-the thread's current device as it found it.
+the thread's current device as it found it. Calls run in the driver's relaxed mode of capture, so
+that allocating, loading and freeing do not break a graph that some stream is recording.
 """
 
 from __future__ import annotations
 
 import ctypes
-import struct
 import sys
-import threading
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
 from fusefft.errors import DeviceError
-from fusefft.runtime.device import Binary, Device, Entry, Launcher
+from fusefft.runtime.device import Argument, Binary, Device, Entry, Launch, Launcher, Run
 from fusefft.runtime.fork import ForkGuard
+from fusefft.runtime.launcher import CAPTURED, OTHER_DEVICE, DriverFunctions, LaunchTable
 
 Call = Callable[..., tuple[Any, ...]]
 """A function of the bindings. It returns a status, which is zero for success, then its results."""
 
-MOST_ARGUMENTS = 512
-UNLOAD_TOGETHER = 32
 _NON_BLOCKING = 1
 _FOR_EVERY_DEVICE = 1
 _TIMED, _UNTIMED = 0, 2
-_SLOT_FORMATS = {"P": "Q", "q": "q", "f": "f4x", "d": "d"}
+_RELAXED_CAPTURE = 2
+
+_in_graphs: set[object] = set()
+"""Modules and tables that a captured graph uses. It may be replayed at any time, so they stay."""
 
 
 @dataclass(frozen=True)
-class Calls:
+class Bindings:
     """A driver's functions. Their arguments are those of CUDA's driver interface."""
 
     memory_info: Call
@@ -85,46 +86,51 @@ class Owned(int):
                 self.release(int(self))
 
 
-class _ArgumentSlots(threading.local):
-    """Eight bytes an argument, and the table of pointers to them that a launch takes.
+class Pool(Protocol):
+    """The memory that an array library keeps for reuse on one device."""
 
-    The driver copies the arguments before a launch returns, so one set serves a whole thread.
-    """
+    def idle_bytes(self) -> int: ...
 
-    def __init__(self) -> None:
-        values = (ctypes.c_uint64 * MOST_ARGUMENTS)()
-        start = ctypes.addressof(values)
-        self._table = (ctypes.c_void_p * MOST_ARGUMENTS)(
-            *range(start, start + 8 * MOST_ARGUMENTS, 8)
-        )
-        self.values_and_table = values, ctypes.addressof(self._table)
+    def release(self) -> None:
+        """Give the driver back whatever can be given back."""
+
+    def allocate(self, nbytes: int) -> tuple[object, int]:
+        """Return an owner and its address, or raise MemoryError."""
 
 
-SLOTS = _ArgumentSlots()
+@dataclass(frozen=True, eq=False)
+class LoadedKernel:
+    """A kernel on a device. Calling it launches it alone."""
 
+    device: DriverDevice
+    module: Owned
+    native: tuple[int, int, int]
+    signature: str
 
-def packer(signature: str) -> Callable[..., None]:
-    """`pack(values, 0, *arguments)` fills the slots."""
-    if len(signature) > MOST_ARGUMENTS:
-        raise DeviceError(
-            f"the callbacks have too many params: a kernel takes at most {MOST_ARGUMENTS} "
-            "arguments. A fusefft.Table holds many numbers in one"
-        )
-    return struct.Struct("".join(_SLOT_FORMATS[letter] for letter in signature)).pack_into
+    def __call__(self, blocks: int, arguments: Sequence[Any], stream: int | None) -> None:
+        typed = zip(self.signature, arguments, strict=True)
+        launch = Launch(self, blocks, [Argument(letter, None, value) for letter, value in typed])
+        self.device.link([launch], {})((), stream, 1)
 
 
 class DriverDevice(ABC):
-    """The Accelerator protocol, but for what a subclass knows of its own compiler and hardware."""
+    """Implements `Accelerator`, but for what a subclass knows of its compiler and hardware.
+
+    Attributes:
+        pools: Where `allocate` turns when the driver has nothing left.
+    """
 
     dialect: str
     is_gpu = True
 
-    def __init__(self, ordinal: int, calls: Calls, guard: ForkGuard, has_pools: bool) -> None:
+    def __init__(
+        self, ordinal: int, bindings: Bindings, guard: ForkGuard, has_stream_pool: bool
+    ) -> None:
         self.ordinal = ordinal
-        self._calls = calls
+        self._bindings = bindings
         self._guard = guard
-        self._has_pools = has_pools
-        self._retired_modules: deque[int] = deque()
+        self._has_stream_pool = has_stream_pool
+        self.pools: Sequence[Pool] = ()
         self._reached = {ordinal}
 
     def __str__(self) -> str:
@@ -134,15 +140,18 @@ class DriverDevice(ABC):
         return f"<device {self}>"
 
     @abstractmethod
-    def _current(self) -> AbstractContextManager[object]:
+    def _made_current(self) -> AbstractContextManager[object]:
         """Make this the thread's device for a while."""
 
     @abstractmethod
-    def _failure(self, status: Any) -> Exception: ...
+    def _failure(self, status: int) -> Exception: ...
 
     @abstractmethod
-    def _launcher(self, module: Owned, function: Any, entry: Entry) -> Launcher:
-        """It must keep `module` alive."""
+    def _native_functions(self) -> tuple[DriverFunctions, int]:
+        """Find what the launcher calls, and the function that exchanges the mode of capture."""
+
+    def _allow_launches(self, function: Any, entry: Entry) -> None:  # noqa: B027
+        """Ask for whatever the kernel needs beyond the driver's defaults."""
 
     @abstractmethod
     def _open_path(self, other: Self) -> None:
@@ -153,57 +162,131 @@ class DriverDevice(ABC):
             raise self._failure(result[0])
         return result[1] if len(result) == 2 else result[1:]
 
-    def _call(self, function: Call, *arguments: Any) -> Any:
+    @cached_property
+    def _native(self) -> SimpleNamespace:
+        functions, exchange_mode = self._native_functions()
+        status, word = ctypes.c_int, ctypes.POINTER(ctypes.c_int)
+        return SimpleNamespace(
+            functions=functions,
+            exchange_mode=ctypes.CFUNCTYPE(status, word)(exchange_mode),
+            is_capturing=ctypes.CFUNCTYPE(status, ctypes.c_void_p, word)(functions.is_capturing),
+        )
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
         self._guard.check()
-        with self._current():
+        mode, exchange = ctypes.c_int(_RELAXED_CAPTURE), self._native.exchange_mode
+        with self._made_current():
+            exchange(mode)
+            try:
+                yield
+            finally:
+                exchange(mode)
+
+    def _call(self, function: Call, *arguments: Any) -> Any:
+        with self.current():
             return self._checked(function(*arguments))
 
+    def is_capturing(self, stream: int | None) -> bool:
+        self._guard.check()
+        status = ctypes.c_int()
+        self._native.is_capturing(stream, status)
+        return bool(status)
+
     def load(self, binary: Binary, entry: Entry) -> Launcher:
-        if len(self._retired_modules) >= UNLOAD_TOGETHER:
-            self._unload_retired()
-        # Unloading must wait for the device, which a finalizer should not: so it only takes note.
-        handle = self._call(self._calls.load_module, binary.code)
-        module = Owned.of(handle, self._retired_modules.append)
-        function = self._call(self._calls.get_function, int(module), entry.name.encode())
-        allowed = self._call(self._calls.most_threads, function)
+        try:
+            handle = self._call(self._bindings.load_module, binary.code)
+        except MemoryError:
+            self._release_pools()
+            handle = self._call(self._bindings.load_module, binary.code)
+        module = Owned.of(handle, self._unload)
+        function = self._call(self._bindings.get_function, int(module), entry.name.encode())
+        allowed = self._call(self._bindings.most_threads, function)
         if allowed < entry.threads:
             raise DeviceError(
                 f"{self} runs this kernel with {allowed} threads, not {entry.threads}"
             )
-        return self._launcher(module, function, entry)
+        self._allow_launches(function, entry)
+        native = int(function), entry.threads, entry.shared_bytes
+        return LoadedKernel(self, module, native, entry.signature)
 
-    def _unload_retired(self) -> None:
-        modules = []
-        with suppress(IndexError):
-            while True:
-                modules.append(self._retired_modules.popleft())
-        self._call(self._calls.synchronize_device)
-        for module in modules:
-            self._call(self._calls.unload_module, module)
+    def _unload(self, module: int) -> None:
+        self._wait_without_breaking_captures()
+        self._call(self._bindings.unload_module, module)
+
+    def _wait_without_breaking_captures(self) -> None:
+        """Wait for all queued work. Freeing does that, where synchronising would end a capture."""
+        self._call(self._bindings.free, self._call(self._bindings.allocate, 1))
+
+    def link(
+        self,
+        launches: Sequence[Launch],
+        formats: Mapping[Hashable, str],
+        owners: Iterable[object] = (),
+    ) -> Run:
+        """Make the function that queues these launches with one native call."""
+        table = LaunchTable(launches, formats, self._native.functions)
+        call, pack, guard = table.call, table.pack, self._guard
+        used = {*owners, *(launch.kernel for launch in launches)}
+
+        def run(values: Sequence[Any], stream: Any, workers: int, _alive: object = table) -> None:
+            frame = pack(stream or 0, *values)
+            status = OTHER_DEVICE if guard.forked else call(frame)
+            if not status:
+                return
+            if status == OTHER_DEVICE:
+                with self.current():
+                    status = call(frame)
+            if status == CAPTURED:
+                _in_graphs.update(used)
+            elif status:
+                raise self._failure(status)
+
+        return run
 
     def free_bytes(self) -> int:
-        return int(self._call(self._calls.memory_info)[0])
+        """Count what the driver has free, and what the array libraries' pools hold idle."""
+        idle = sum(pool.idle_bytes() for pool in self.pools)
+        return int(self._call(self._bindings.memory_info)[0]) + idle
 
     def allocate(self, nbytes: int, stream: int | None = None) -> Owned:
-        calls, size = self._calls, max(nbytes, 1)
-        try:
-            if stream is None or not self._has_pools:
-                # This kind of free waits for the device's queued work by itself.
-                return Owned.of(
-                    self._call(calls.allocate, size), lambda at: self._call(calls.free, at)
-                )
-            return Owned.of(
-                self._call(calls.allocate_on_stream, size, stream),
-                lambda at: self._call(calls.free_on_stream, at, stream),
-            )
-        except MemoryError:
-            raise MemoryError(
-                f"{self} cannot allocate {nbytes} bytes; {self.free_bytes()} are free"
-            ) from None
+        size = max(nbytes, 1)
+        with suppress(MemoryError):
+            return self._allocate(size, stream)
+        self._release_pools()
+        with suppress(MemoryError):
+            return self._allocate(size, stream)
+        for pool in self.pools:  # a block that is partly in use cannot be given back
+            with suppress(MemoryError):
+                return self._borrow(pool, size)
+        raise MemoryError(f"{self} cannot allocate {nbytes} bytes; {self.free_bytes()} are free")
+
+    def _allocate(self, size: int, stream: int | None) -> Owned:
+        bindings = self._bindings
+        if stream is None or not self._has_stream_pool:
+            # This kind of free waits for the device's queued work by itself.
+            address = self._call(bindings.allocate, size)
+            return Owned.of(address, lambda at: self._call(bindings.free, at))
+        address = self._call(bindings.allocate_on_stream, size, stream)
+        return Owned.of(address, lambda at: self._call(bindings.free_on_stream, at, stream))
+
+    def _release_pools(self) -> None:
+        for pool in self.pools:
+            pool.release()
+
+    def _borrow(self, pool: Pool, size: int) -> Owned:
+        """Take memory from a pool. That orders its reuse on one stream only, so both ends wait."""
+        owner, address = pool.allocate(size)
+        self._call(self._bindings.synchronize_device)
+
+        def give_back(address: int, _alive: object = owner) -> None:
+            self._wait_without_breaking_captures()
+
+        return Owned.of(address, give_back)
 
     def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
-        address = self._call(self._calls.allocate_host, max(nbytes, 1), _FOR_EVERY_DEVICE)
-        owner = Owned.of(address, lambda at: self._call(self._calls.free_host, at))
+        address = self._call(self._bindings.allocate_host, max(nbytes, 1), _FOR_EVERY_DEVICE)
+        owner = Owned.of(address, lambda at: self._call(self._bindings.free_host, at))
         interface = {"shape": (nbytes,), "typestr": "|u1", "data": (int(owner), False)}
         return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
 
@@ -228,44 +311,44 @@ class DriverDevice(ABC):
     def copy(self, target: int, source: int, nbytes: int, stream: int | None = None) -> None:
         """Addresses are unified, so either end may also be the host's."""
         if nbytes:
-            self._call(self._calls.copy, target, source, nbytes, stream or 0)
+            self._call(self._bindings.copy, target, source, nbytes, stream or 0)
 
     def zero(self, address: int, nbytes: int, stream: int | None = None) -> None:
         if nbytes:
-            self._call(self._calls.fill_words, address, 0, nbytes // 4, stream or 0)
+            self._call(self._bindings.fill_words, address, 0, nbytes // 4, stream or 0)
 
     def synchronize(self, stream: int | None = None) -> None:
-        self._call(self._calls.synchronize_stream, stream or 0)
+        self._call(self._bindings.synchronize_stream, stream or 0)
 
     def new_stream(self) -> Owned:
-        stream = self._call(self._calls.create_stream, _NON_BLOCKING)
-        return Owned.of(stream, lambda handle: self._call(self._calls.destroy_stream, handle))
+        stream = self._call(self._bindings.create_stream, _NON_BLOCKING)
+        return Owned.of(stream, lambda handle: self._call(self._bindings.destroy_stream, handle))
 
     def _new_event(self, flags: int) -> Owned:
-        event = self._call(self._calls.create_event, flags)
-        return Owned.of(event, lambda handle: self._call(self._calls.destroy_event, handle))
+        event = self._call(self._bindings.create_event, flags)
+        return Owned.of(event, lambda handle: self._call(self._bindings.destroy_event, handle))
 
     def mark(self, stream: int | None = None) -> Owned:
         event = self._new_event(_UNTIMED)
-        self._call(self._calls.record_event, int(event), stream or 0)
+        self._call(self._bindings.record_event, int(event), stream or 0)
         return event
 
     def wait(self, event: int, stream: int | None = None) -> None:
-        self._call(self._calls.wait_for_event, stream or 0, int(event), 0)
+        self._call(self._bindings.wait_for_event, stream or 0, int(event), 0)
 
     def time(self, work: Callable[[], object], stream: int | None = None) -> float:
-        calls, start, end = self._calls, self._new_event(_TIMED), self._new_event(_TIMED)
-        self._call(calls.record_event, int(start), stream or 0)
+        bindings, start, end = self._bindings, self._new_event(_TIMED), self._new_event(_TIMED)
+        self._call(bindings.record_event, int(start), stream or 0)
         work()
-        self._call(calls.record_event, int(end), stream or 0)
-        self._call(calls.synchronize_event, int(end))
-        return float(self._call(calls.elapsed_milliseconds, int(start), int(end))) / 1000
+        self._call(bindings.record_event, int(end), stream or 0)
+        self._call(bindings.synchronize_event, int(end))
+        return float(self._call(bindings.elapsed_milliseconds, int(start), int(end))) / 1000
 
 
 Gpu = TypeVar("Gpu", bound=DriverDevice)
 
 
-class Roster(Generic[Gpu]):
+class GpuList(Generic[Gpu]):
     """A driver's GPUs. One object stands for each, and is made when it is first asked for."""
 
     def __init__(self, kind: type[Gpu], count: Callable[[], int], guard: ForkGuard) -> None:

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import ctypes
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, Self
+from typing import Self
 
 from hip import hip
 
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 from fusefft.runtime import hiprtc
-from fusefft.runtime.device import Binary, BrokenDriverError, Entry, Launcher
-from fusefft.runtime.driver import SLOTS, Calls, DriverDevice, Owned, Roster, packer
+from fusefft.runtime.device import Binary, BrokenDriverError
+from fusefft.runtime.driver import Bindings, DriverDevice, GpuList
 from fusefft.runtime.fork import ForkGuard
+from fusefft.runtime.launcher import DriverFunctions
 from fusefft.runtime.targets import HIP_LARGEST_GRID, TARGETS
 
 _guard = ForkGuard("HIP")
 
-_CALLS = Calls(
+_BINDINGS = Bindings(
     memory_info=hip.hipMemGetInfo,
     allocate=hip.hipMalloc,
     free=hip.hipFree,
@@ -67,12 +69,13 @@ class HipDevice(DriverDevice):
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         card = self._checked(hip.hipGetDeviceProperties(ordinal))
-        super().__init__(ordinal, _CALLS, _guard, bool(card.memoryPoolsSupported))
+        super().__init__(ordinal, _BINDINGS, _guard, bool(card.memoryPoolsSupported))
         self.architecture: str = card.gcnArchName
         family = self.architecture.partition(":")[0]
         self.model = f"{card.name} ({family})"
-        # The driver tells the registers of a block, but not those of a compute unit.
-        _, known = TARGETS.get(family, TARGETS["gfx1030"])
+        # The figures of known cards come first, since the driver's have not been seen on one.
+        reported = card.regsPerMultiprocessor or card.regsPerBlock
+        registers = TARGETS[family][1].core_registers if family in TARGETS else reported
         self.limits = Limits(
             tile_bytes=card.sharedMemPerBlock,
             block_threads=card.maxThreadsPerBlock,
@@ -81,7 +84,7 @@ class HipDevice(DriverDevice):
             cores=card.multiProcessorCount,
             core_tile_bytes=card.maxSharedMemoryPerMultiProcessor,
             core_threads=card.maxThreadsPerMultiProcessor,
-            core_registers=known.core_registers,
+            core_registers=registers,
             cache_bytes=card.l2CacheSize,
             largest_grid=HIP_LARGEST_GRID,
         )
@@ -94,7 +97,7 @@ class HipDevice(DriverDevice):
         return hiprtc.compile_for(source, self.architecture)
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
+    def _made_current(self) -> Iterator[None]:
         before = self._checked(hip.hipGetDevice())
         self._checked(hip.hipSetDevice(self.ordinal))
         try:
@@ -102,31 +105,28 @@ class HipDevice(DriverDevice):
         finally:
             hip.hipSetDevice(before)
 
-    def _failure(self, status: Any) -> Exception:
+    def _failure(self, status: int) -> Exception:
         # HIP remembers a failure, and PyTorch would later report it as one of its own kernels'.
         hip.hipGetLastError()
         if status == hip.hipError_t.hipErrorOutOfMemory:
             return MemoryError(f"{self} is out of memory")
-        return DeviceError(f"{self} failed with {status.name}")
+        return DeviceError(f"{self} failed with {hip.hipError_t(status).name}")
 
     def _open_path(self, other: Self) -> None:
         if self._call(hip.hipDeviceCanAccessPeer, self.ordinal, other.ordinal):
             with suppress(DeviceError):  # it may be open already; copies work all the same
                 self._call(hip.hipDeviceEnablePeerAccess, other.ordinal, 0)
 
-    def _launcher(self, module: Owned, function: Any, entry: Entry) -> Launcher:
-        threads, shared, pack = entry.threads, entry.shared_bytes, packer(entry.signature)
+    def _native_functions(self) -> tuple[DriverFunctions, int]:
+        library = ctypes.CDLL("libamdhip64.so")  # the bindings have loaded it under this name
 
-        def launch(
-            blocks: int, arguments: Sequence[Any], stream: int | None, _alive: Owned = module
-        ) -> None:
-            values, table = SLOTS.values_and_table
-            pack(values, 0, *arguments)
-            call = (function, blocks, 1, 1, threads, 1, 1, shared, stream, table, None)
-            self._call(hip.hipModuleLaunchKernel, *call)
+        def find(name: str) -> int:
+            return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
-        return launch
+        names = "hipModuleLaunchKernel", "hipMemsetD32Async", "hipStreamIsCapturing", "hipGetDevice"
+        functions = DriverFunctions(*map(find, names))._replace(expected=self.ordinal)
+        return functions, find("hipThreadExchangeStreamCaptureMode")
 
 
-_ROSTER = Roster(HipDevice, _count, _guard)
-hip_device, hip_devices = _ROSTER.device, _ROSTER.devices
+_GPUS = GpuList(HipDevice, _count, _guard)
+hip_device, hip_devices = _GPUS.device, _GPUS.devices

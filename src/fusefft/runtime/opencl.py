@@ -8,7 +8,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -312,6 +312,12 @@ class OpenCLDevice:
     def synchronize(self, stream: Any = None) -> None:
         with self._in_order(stream) as queue:
             queue.finish()
+
+    def current(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def is_capturing(self, stream: Any) -> bool:
+        return False
 
     def new_stream(self) -> Any:
         with self._translated():

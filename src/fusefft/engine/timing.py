@@ -1,4 +1,4 @@
-"""Scratch arrays laid out like a problem's, on which candidate plans are checked and timed."""
+"""Checks and times candidate plans, on scratch arrays that are laid out like a problem's."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.extremes import largest_difference
-from fusefft.engine.launch import Launch
+from fusefft.engine.program import Program
 from fusefft.engine.workspace import place_regions
 from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.ir.scalar import Scalar
@@ -32,15 +33,12 @@ _TOLERANCE = {
 _TIMED_SECONDS = 1e-3
 
 
-class ProvingGround:
-    """The first plan that it runs gives the result that the others must match.
-
-    A CPU runs them on one thread.
-    """
+class PlanTimer:
+    """Times plans, on a CPU with one thread. The first gives the result that all must match."""
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self.problem, self.device = problem, device
-        self.values: dict[str, Any] = {SCALE: 1 / math.sqrt(math.prod(problem.lengths))}
+        self.values: dict[Any, Any] = {SCALE: 1 / math.sqrt(math.prod(problem.lengths))}
         self._inputs = [self._noise(SOURCE, problem.source)]
         for slot, layout in enumerate(problem.parameters):
             self.values |= {parameter_name(slot, imag): 1 for imag in (False, True)}
@@ -50,37 +48,41 @@ class ProvingGround:
         self._target = device.allocate(self._target_bytes)
         self._workspace: tuple[Memory | None, int] = None, 0
 
-    def seconds(self, launches: Sequence[Launch], timed: int, regions: Mapping[str, int]) -> float:
-        """The time of launch number `timed`; infinite if the whole plan's result is wrong."""
+    def seconds(
+        self, passes: Sequence[CompiledPass], timed: int, regions: Mapping[str, int]
+    ) -> float:
+        """Time pass number `timed`, or return infinity if the whole plan's result is wrong."""
         device, values = self.device, self.values
         offsets, nbytes = place_regions(regions)
         if nbytes > self._workspace[1]:
             self._workspace = None, 0
             self._workspace = device.allocate(nbytes), nbytes
         if workspace := self._workspace[0]:
-            values |= {name: workspace.address + offset for name, offset in offsets}
+            values |= {name: workspace.address + offset for name, offset in offsets.items()}
         if self._expected is None:
             self._expected = device.allocate(self._target_bytes)
-            self._run(launches, self._expected)
-        self._run(launches, self._target)
+            self._run(passes, self._expected)
+        self._run(passes, self._target)
         if not self._agrees(self._expected.address):
             return math.inf
+
+        program = Program(device, [passes[timed]])
+        given = [values[key] for key in program.formats]
 
         def timing(repeats: int) -> float:
             def work() -> None:
                 for _ in range(repeats):
-                    launches[timed](values, None, 1)
+                    program.run(given, None, 1)
 
             return device.time(work) / repeats
 
         repeats = min(50, max(2, round(_TIMED_SECONDS / max(timing(1), 1e-6))))
         return min(timing(repeats) for _ in range(3))
 
-    def _run(self, launches: Sequence[Launch], target: Memory) -> None:
+    def _run(self, passes: Sequence[CompiledPass], target: Memory) -> None:
         self.device.zero(target.address, self._target_bytes)
         self._point(TARGET, self.problem.target, target)
-        for launch in launches:
-            launch(self.values, None, 1)
+        Program(self.device, passes).run_by_name(self.values, None)
 
     def _agrees(self, expected: Address) -> bool:
         scalar = self.problem.target.scalar

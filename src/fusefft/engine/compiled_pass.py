@@ -1,0 +1,42 @@
+"""A pass that is compiled and loaded, on any kind of device."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fusefft.runtime.device import Argument, Launch
+
+Bindings = Mapping[Hashable, tuple[Hashable | None, Any]]
+"""For some keys of a kernel's arguments, the key and the constant that are to replace them."""
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledPass:
+    """One trip through memory. It is immutable, so any threads and streams may share it.
+
+    Attributes:
+        launches: Usually one. Their arguments' keys are the names that the kernel uses.
+        tables: The memory that the launches refer to, which lives as long as this object.
+    """
+
+    launches: Sequence[Launch]
+    explanation: str
+    sources: Sequence[str]
+    tables: object
+    table_bytes: int
+
+    def bind(self, bindings: Bindings) -> CompiledPass:
+        """Make the same pass with its arguments taken from other values, or from constants."""
+
+        def bound(argument: Argument) -> Argument:
+            if argument.key not in bindings:
+                return argument
+            return Argument(argument.letter, *bindings[argument.key])
+
+        launches = [
+            launch._replace(arguments=[bound(argument) for argument in launch.arguments])
+            for launch in self.launches
+        ]
+        return replace(self, launches=launches)
