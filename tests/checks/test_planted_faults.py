@@ -10,6 +10,7 @@ import pytest
 
 from fusefft.checks.doctor.diagnosis import Verdict
 from fusefft.cli.main import main
+from fusefft.engine import compiling, self_test
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery
 
@@ -19,6 +20,9 @@ VERIFY = "verify --length 256 -b 300 -o --ostride 2"
 
 @pytest.fixture
 def victim(new_opencl, monkeypatch):
+    """As on CUDA, only the self-test stands before its kernels, and that has passed."""
+    self_test.require(new_opencl)
+    monkeypatch.setattr(compiling, "CHECKED_DIALECTS", ())
     monkeypatch.setattr(discovery, "best", lambda: new_opencl)
     return new_opencl
 

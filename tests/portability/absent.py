@@ -6,9 +6,11 @@ As a program, it compiles the spread for the target that it is given.
 import importlib
 import sys
 from types import SimpleNamespace
+from unittest import mock
 
 from spread import LARGE, SMALL
 
+from fusefft.engine import compiling, self_test
 from fusefft.engine.extremes import value_range
 from fusefft.ir.names import SOURCE
 from fusefft.ir.scalar import Scalar
@@ -24,6 +26,9 @@ class AbsentDevice:
 
     def __str__(self):
         return self.model
+
+    def facts(self):
+        return {}
 
     def compile(self, source):
         name = {"cuda": "nvrtc", "hip": "hiprtc"}[self.dialect]
@@ -51,10 +56,18 @@ class AbsentDevice:
 
 
 def compile_spread(target):
-    device = AbsentDevice(target)
-    sources = [s for call in (SMALL | LARGE).values() for s in call.plan(device).sources()]
-    narrow = Layout.contiguous((65,), Scalar.BFLOAT16, is_complex=True)
-    value_range(narrow, {SOURCE: 0}, device, None)
+    """One call of every five is compiled in the safe form."""
+    device, sources = AbsentDevice(target), []
+    for number, call in enumerate((SMALL | LARGE).values()):
+        passed = self_test.Capabilities(needs_safe_code=number % 5 == 3)
+        with (
+            mock.patch.object(self_test, "require", return_value=passed),
+            mock.patch.object(compiling, "CHECKED_DIALECTS", ()),
+        ):
+            sources += call.plan(device).sources()
+            narrow = Layout.contiguous((65,), Scalar.BFLOAT16, is_complex=True)
+            value_range(narrow, {SOURCE: 0}, device, None)
+    assert any("read_volatile(" in source for source in sources)
     assert len(device.compiled) > len(SMALL)
     assert all(each.code.startswith(b"\x7fELF") and each.registers for each in device.compiled)
     return sources

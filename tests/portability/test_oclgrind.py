@@ -33,10 +33,11 @@ compile_ = device.compile
 device.compile = lambda source: compile_("#define double no_double_here\\n" + source)
 """
 NO_BARRIERS = """
-import re
+import contextlib, re
 compile_ = device.compile
 device.compile = lambda source: compile_(re.sub(r"barrier\\(CLK.*;", "", source))
-fusefft.fft(spread.SMALL["rows"].x, device=device)
+with contextlib.suppress(fusefft.DeviceError):
+    fusefft.fft(spread.SMALL["rows"].x, device=device)
 raise SystemExit
 """
 

@@ -9,9 +9,9 @@ from dataclasses import astuple
 
 from fusefft.engine import gpu
 from fusefft.engine.compiled_pass import CompiledPass
-from fusefft.engine.fingerprint import generator_digest
 from fusefft.engine.gpu import Blueprint
 from fusefft.engine.gpu_loading import load_pass
+from fusefft.engine.self_test import driver_key
 from fusefft.engine.workspace import place_regions
 from fusefft.planning.planner import PlannedProblem
 from fusefft.runtime import disk_cache
@@ -43,7 +43,7 @@ def launches(
         binaries.update({drawn.text: binary for drawn, binary in kernels})
         return [drawn for drawn, _ in kernels], chosen.regions
 
-    plans, regions = _fetch(key, draw)
+    plans, regions = _fetch([*driver_key(device), *key], draw)
     admit(place_regions(regions)[1] + sum(len(each.tables) for each in plans))
     return [
         load_pass(each, binaries.get(each.text) or device.compile(each.text), device)
@@ -58,7 +58,7 @@ def _fetch(key_parts: Sequence[str], draw: Callable[[], Drawn]) -> Drawn:
         fresh.append(draw())
         return Binary(_packed(*fresh[0]))
 
-    packed = disk_cache.fetch(["blueprints", generator_digest(), *key_parts], produce).code
+    packed = disk_cache.fetch(["blueprints", *key_parts], produce).code
     return fresh[0] if fresh else _unpacked(packed) if packed else draw()
 
 

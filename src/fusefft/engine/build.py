@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from fusefft.counters import COUNTERS
-from fusefft.engine import records
+from fusefft.engine import records, self_test
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.executable import Executable
 from fusefft.engine.workspace import place_regions
@@ -24,6 +24,7 @@ def build(
 ) -> Executable:
     """Plan and compile. `admit` may refuse the workspace's bytes before anything is compiled."""
     _check_precision(problem, device.limits, str(device))
+    self_test.require(device)
     record = records.read(problem, device)
     if effort == "measure" and not (record and records.plan_from(record, problem, device)):
         from fusefft.engine import tuning

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from fusefft.codegen.gpu import extremes
+from fusefft.engine import self_test
+from fusefft.engine.compiling import Tables, compile_checked
+from fusefft.engine.kernel_check import Sample
 from fusefft.errors import DeviceError
 from fusefft.ir.names import SOURCE, TARGET
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
-from fusefft.render.c import render
-from fusefft.runtime.device import Address, Device, Entry, Launcher, Stream
+from fusefft.runtime.device import Address, Device, Launcher, Stream
 
 _BLOCKS_A_CORE = 8
 
@@ -73,7 +75,9 @@ def _maxima(
 def _kernel(
     terms: extremes.Terms, layout: Layout, precision: Scalar, device: Device
 ) -> tuple[Launcher, tuple[str, ...], int, tuple[int, int]]:
+    self_test.require(device)  # which may lower its limits
     kernel, shape = extremes.maxima_kernel(terms, layout, precision, device.limits)
-    source = render(kernel, device.dialect)
-    entry = Entry(kernel.name, source.signature, kernel.threads, kernel.shared_bytes)
-    return device.load(device.compile(source.text), entry), source.arguments, kernel.threads, shape
+    count = min(math.prod(layout.shape), 3 * kernel.threads - 1)
+    sample = Sample(2, {extremes.COUNT: count, extremes.STRIDE: 2 * kernel.threads})
+    source, entry, binary = compile_checked(kernel, device, Tables(), sample)
+    return device.load(binary, entry), source.arguments, kernel.threads, shape

@@ -2,36 +2,24 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from fusefft.codegen.gpu.kernels import GpuKernel, generate
+from fusefft.codegen.gpu.kernels import FIRST_TILE, GpuKernel, generate
+from fusefft.codegen.gpu.tiling import LINES
+from fusefft.engine.compiling import Tables as Tables
+from fusefft.engine.compiling import compile_checked
 from fusefft.engine.explanation import explain_way
-from fusefft.ir.memory import ConstantTable
-from fusefft.ir.scalar import Scalar
+from fusefft.engine.kernel_check import Sample
+from fusefft.ir.names import imag_name
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
-from fusefft.render.c import Source, render
+from fusefft.render.c import render
 from fusefft.runtime.device import Binary, Device, Entry
 
 TOLERATED_SPILL_BYTES = 40
 """More than this usually costs more than one block fewer on each core does."""
-
-
-class Tables:
-    """Computes each table once for all of a plan's kernels, which are compiled side by side."""
-
-    def __init__(self) -> None:
-        self._known: dict[ConstantTable, bytes] = {}
-        self._lock = threading.Lock()
-
-    def contents(self, table: ConstantTable, precision: Scalar) -> bytes:
-        with self._lock:
-            if table not in self._known:
-                self._known[table] = table.values(precision).tobytes()
-            return self._known[table]
 
 
 @dataclass(frozen=True)
@@ -52,38 +40,42 @@ class Blueprint:
     explanation: str
 
 
-def blueprint(
-    step: Pass, way: Schedule | Queue, program: GpuKernel, source: Source, known: Tables
-) -> Blueprint:
-    kernel, tables = program.kernel, bytearray(source.table_bytes)
-    for table, start in source.tables:
-        contents = known.contents(table, step.precision)
-        tables[start : start + len(contents)] = contents
-    return Blueprint(
-        source.text,
-        Entry(kernel.name, source.signature, kernel.threads, kernel.shared_bytes, kernel.cluster),
-        source.arguments,
-        program.arguments,
-        program.tiles,
-        bytes(tables),
-        way.regions(step)[COUNTERS] if isinstance(way, Queue) else 0,
-        explain_way(step, way, kernel.shared_bytes),
-    )
-
-
 def compiled(
     step: Pass, way: Schedule | Queue, device: Device, tables: Tables
 ) -> tuple[Schedule | Queue, Blueprint, Binary]:
-    """The kernel, with its register cap raised for as long as the compiler reports spills."""
+    """Compile and check a pass. Its register cap is raised while the compiler reports spills."""
     while True:
         program = generate(step, way, device.limits)
-        source, blocks = render(program.kernel, device.dialect), program.kernel.blocks
-        binary = device.compile(source.text)
+        kernel = program.kernel
+        built = compile_checked(kernel, device, tables, _sample(step, way, program))
+        binary, blocks = built.binary, kernel.blocks
         is_capped = blocks > 1 and device.dialect == "cuda" and binary.registers < 255
         if binary.spilled_bytes <= TOLERATED_SPILL_BYTES or not is_capped:
-            return way, blueprint(step, way, program, source, tables), binary
+            break
         needed = binary.registers + binary.spilled_bytes / 6
         way = _with_blocks(way, max(1, min(blocks - 1, int(blocks * binary.registers / needed))))
+    blueprint = Blueprint(
+        built.source.text,
+        built.entry,
+        built.source.arguments,
+        program.arguments,
+        program.tiles,
+        tables.packed(built.source, step.precision),
+        way.regions(step)[COUNTERS] if isinstance(way, Queue) else 0,
+        explain_way(step, way, kernel.shared_bytes),
+    )
+    return way, blueprint, binary
+
+
+def _sample(step: Pass, way: Schedule | Queue, program: GpuKernel) -> Sample:
+    """Choose two tiles to check. If the batch is an argument, the second is as full as its last."""
+    arguments = {**program.arguments, FIRST_TILE: 0}
+    if LINES in arguments and isinstance(way, Schedule):
+        lines, width = arguments[LINES], way.groups[-1].width
+        arguments[LINES] = min(lines, width + (lines % width or width))
+    source, target = step.source.name, step.target.name
+    aliases = {target: source, imag_name(target): imag_name(source)} if step.is_in_place else {}
+    return Sample(min(program.tiles, 2), arguments, aliases)
 
 
 def describe(

@@ -43,16 +43,18 @@ def evaluate(roots: Iterable[Expr], leaf: Callable[[Expr, list[Any]], Any]) -> l
     roots = list(roots)
     values: dict[Expr, Any] = {}
     for node in walk(roots):
-        args = [values[arg] for arg in node.args]
-        if node.op == "const":
-            value = node.value if isinstance(node, Real) else np.asarray(node.data)
-        elif node.op == "sum":
-            value = sum((a * c for a, c in zip(args, node.data[0], strict=True)), node.data[1])
-        elif node.op == "div":
-            value = args[0] / args[1] if isinstance(node, Real) else args[0] // node.data
-        elif node.op == "mod":
-            value = args[0] % node.data
-        else:
-            value = _UFUNCS[node.op](*args) if node.op in _UFUNCS else leaf(node, args)
-        values[node] = value
+        values[node] = evaluate_node(node, [values[arg] for arg in node.args], leaf)
     return [values[root] for root in roots]
+
+
+def evaluate_node(node: Expr, args: list[Any], leaf: Callable[[Expr, list[Any]], Any]) -> Any:
+    """The value of one node, given those of its arguments."""
+    if node.op == "const":
+        return node.value if isinstance(node, Real) else np.asarray(node.data)
+    if node.op == "sum":
+        return sum((a * c for a, c in zip(args, node.data[0], strict=True)), node.data[1])
+    if node.op == "div":
+        return args[0] / args[1] if isinstance(node, Real) else args[0] // node.data
+    if node.op == "mod":
+        return args[0] % node.data
+    return _UFUNCS[node.op](*args) if node.op in _UFUNCS else leaf(node, args)

@@ -11,7 +11,7 @@ from fusefft.ir.memory import ConstantTable, Space
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.scalar import Scalar
 from fusefft.render.c_expressions import TABLES, ExpressionPrinter, name_of, type_of
-from fusefft.render.dialects import DIALECTS, Dialect
+from fusefft.render.dialects import DIALECTS, SAFE_DIALECTS, Dialect
 
 _TABLE_ALIGNMENT = 128
 
@@ -32,8 +32,8 @@ class Source:
     table_bytes: int
 
 
-def render(kernel: ir.Kernel, dialect_name: str) -> Source:
-    dialect = DIALECTS[dialect_name]
+def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
+    dialect = (SAFE_DIALECTS if safe else DIALECTS)[dialect_name]
     statements = list(ir.flattened(kernel.body))
     nodes = list(walk(root for statement in statements for root in statement.expressions()))
     written = [w.buffer for s in statements if isinstance(s, ir.Store) for w in s.writes]
@@ -68,7 +68,7 @@ def render(kernel: ir.Kernel, dialect_name: str) -> Source:
     parameters = ",\n    ".join(text for _, _, text in declared)
     function = "\n".join([f"{head}(\n    {parameters}) {{", *printer.lines, "}\n"])
     return Source(
-        _preamble(dialect, kernel.precision, function) + function,
+        dialect.prelude + _preamble(dialect, kernel.precision, function) + function,
         tuple(name for name, _, _ in declared),
         "".join(letter for _, letter, _ in declared),
         tuple(tables),

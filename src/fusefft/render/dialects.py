@@ -10,7 +10,12 @@ from fusefft.ir.scalar import Scalar
 
 @dataclass(frozen=True)
 class Dialect:
-    """Format strings. `helpers` are functions, printed only into kernels that call them."""
+    """The format strings of one language.
+
+    Attributes:
+        helpers: Functions, printed only into kernels that call them.
+        prelude: Text that opens every kernel.
+    """
 
     head: str
     function: str
@@ -32,6 +37,7 @@ class Dialect:
     atomic_max: str
     double_precision: str
     helpers: Mapping[str, str]
+    prelude: str = ""
 
     def scalar(self, scalar: Scalar) -> str:
         """The type that holds a stored scalar's bits."""
@@ -226,3 +232,23 @@ OPENCL = Dialect(
 )
 
 DIALECTS = {"cuda": CUDA, "hip": HIP, "opencl": OPENCL}
+
+# C++ cannot copy a volatile vector, so this reads it in parts.
+_READ_VOLATILE = """template <class T> __device__ inline T read_volatile(const T* address) {
+  T value;
+  for (int i = 0; i < sizeof(T) / 4; i++) ((int*)&value)[i] = ((const volatile int*)address)[i];
+  for (int i = sizeof(T) / 4 * 4; i < sizeof(T); i++)
+    ((char*)&value)[i] = ((const volatile char*)address)[i];
+  return value;
+}
+"""
+
+SAFE_DIALECTS = {
+    "cuda": replace(CUDA, loads={**CUDA.loads, "": "read_volatile({})"}, prelude=_READ_VOLATILE),
+    "hip": replace(HIP, loads={"": "read_volatile({})"}, prelude=_READ_VOLATILE),
+    "opencl": replace(OPENCL, shared_space="volatile __local "),
+}
+"""For a compiler that gets the ordinary text wrong: it may not move or repeat a volatile read.
+
+PoCL 7.1 repeats a read of the tile after a barrier, when another thread has overwritten it.
+"""

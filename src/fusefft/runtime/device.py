@@ -23,6 +23,25 @@ class BrokenDriverError(DeviceError):
     """A driver is installed, but fails as it starts. The doctor tells that from an absent one."""
 
 
+class TooManyThreadsError(DeviceError):
+    """A kernel asks for larger blocks than the driver allows it, though the device has them."""
+
+    def __init__(self, device: object, wanted: int, allowed: int) -> None:
+        super().__init__(str(device), wanted, allowed)
+        self.allowed = allowed
+
+    def __str__(self) -> str:
+        return "{0} runs this kernel with {2} threads, not {1}".format(*self.args)
+
+
+def wrong_result(device: Device, what: str, fault: str) -> DeviceError:
+    """Make the error for a device that failed a check against a known answer."""
+    return DeviceError(
+        f"{device} ({device.model}) computes {what} wrongly: {fault}. Run "
+        f"`fusefft doctor --device {device}` to find the cause, or use another device"
+    )
+
+
 class Memory(Protocol):
     """An allocation, aligned to 256 bytes, alive as long as this object and its queued work."""
 
@@ -124,6 +143,9 @@ class Device(Protocol):
     @property
     def limits(self) -> Limits: ...
 
+    def facts(self) -> dict[str, str]:
+        """The driver, the compiler and their settings. When one changes, it is tested again."""
+
     def compile(self, source: str) -> Binary:
         """Through the disk cache. Several threads may compile at once."""
 
@@ -163,9 +185,6 @@ class Accelerator(Device, Protocol):
 
     @property
     def is_gpu(self) -> bool: ...
-
-    def facts(self) -> dict[str, str]:
-        """The driver, the compiler and the like, for people to read."""
 
     def current(self) -> AbstractContextManager[object]:
         """Make this the thread's device for a while, for libraries that use the current one."""

@@ -20,7 +20,16 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 import numpy as np
 
 from fusefft.errors import DeviceError
-from fusefft.runtime.device import Argument, Binary, Device, Entry, Launch, Launcher, Run
+from fusefft.runtime.device import (
+    Argument,
+    Binary,
+    Device,
+    Entry,
+    Launch,
+    Launcher,
+    Run,
+    TooManyThreadsError,
+)
 from fusefft.runtime.fork import ForkGuard
 from fusefft.runtime.launcher import CAPTURED, OTHER_DEVICE, DriverFunctions, LaunchTable
 
@@ -203,9 +212,7 @@ class DriverDevice(ABC):
         function = self._call(self._bindings.get_function, int(module), entry.name.encode())
         allowed = self._call(self._bindings.most_threads, function)
         if allowed < entry.threads:
-            raise DeviceError(
-                f"{self} runs this kernel with {allowed} threads, not {entry.threads}"
-            )
+            raise TooManyThreadsError(self, entry.threads, allowed)
         self._allow_launches(function, entry)
         native = int(function), entry.threads, entry.shared_bytes
         return LoadedKernel(self, module, native, entry.signature)

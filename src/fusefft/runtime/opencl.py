@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import struct
 import threading
@@ -19,11 +20,14 @@ import pyopencl as cl
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Binary, Device, Entry, Launcher
+from fusefft.runtime.device import Binary, Device, Entry, Launcher, TooManyThreadsError
 from fusefft.runtime.fork import ForkGuard
 
 _BUILT_FROM_SOURCE = ("Portable Computing Language", "Oclgrind")
 """These keep a cache of their own or only interpret, so asking for a binary doubles the work."""
+
+_DRIVER_VARIABLES = ("POCL_", "OCLGRIND_", "RUSTICL_", "AMD_OCL_", "IGC_", "CL_CONFIG_")
+"""How the names of the environment variables begin that change what a driver compiles."""
 
 _PACK = {letter: struct.Struct(letter).pack for letter in "qfd"}
 
@@ -137,10 +141,16 @@ class OpenCLDevice:
         return f"<device {self}>"
 
     def facts(self) -> dict[str, str]:
+        settings = [
+            f"{name}={value}"
+            for name, value in sorted(os.environ.items())
+            if name.startswith(_DRIVER_VARIABLES) and name != "POCL_CACHE_DIR"
+        ]
         return {
             "driver": f"{self.handle.platform.version.strip()}; {self.handle.driver_version}",
             "compiler": self.handle.opencl_c_version.strip(),
             "target": self.handle.version.strip(),
+            **({"settings": " ".join(settings)} if settings else {}),
         }
 
     @property
@@ -241,9 +251,7 @@ class OpenCLDevice:
             required = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self.handle)
             allowed = max(allowed, required[0])
         if allowed < entry.threads:
-            raise DeviceError(
-                f"{self} runs this kernel with {allowed} threads, not {entry.threads}"
-            )
+            raise TooManyThreadsError(self, entry.threads, allowed)
 
     def free_bytes(self) -> int:
         """OpenCL does not tell; this is all the memory less what `allocate` holds."""

@@ -19,6 +19,7 @@ from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import Operands
 from fusefft.checks.transform import TransformSpec
 from fusefft.checks.verify.trial import Trial, library_call, noise
+from fusefft.engine import self_test
 from fusefft.ir.integer import int_variable
 from fusefft.ir.memory import Buffer, Space, Write, load_real
 from fusefft.ir.scalar import Scalar
@@ -143,6 +144,7 @@ def reductions(device: Device) -> Probe:
 
 def barriers(device: Device) -> Probe:
     """The threads of many blocks pass values round through on-chip memory."""
+    safe = self_test.require(device).needs_safe_code
     threads, blocks, rounds = min(device.limits.block_threads, 256), 8 * device.limits.cores, 8
     thread = int_variable(THREAD, 0, threads - 1)
     place = int_variable(BLOCK, 0, blocks - 1) * threads + thread
@@ -158,7 +160,7 @@ def barriers(device: Device) -> Probe:
         wanted = np.roll(wanted, -shift, axis=1)
     body.append(Store([Write(data, place, value)]))
     kernel = Kernel("barriers", body, Scalar.FLOAT32, threads, shared_bytes=4 * threads)
-    source = render(kernel, device.dialect)
+    source = render(kernel, device.dialect, safe)
     entry = Entry(kernel.name, source.signature, threads, kernel.shared_bytes)
     launch, block = (
         device.load(device.compile(source.text), entry),

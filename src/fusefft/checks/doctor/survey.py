@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 from dataclasses import dataclass, field
 
 from fusefft.checks import processes
@@ -33,13 +32,8 @@ class Survey:
 
 
 def _facts(device: Device) -> dict[str, str]:
-    if device.limits.is_cpu:
-        import llvmlite.binding as llvm
-
-        version = ".".join(map(str, llvm.llvm_version_info))
-        return {"driver": platform.platform(), "compiler": f"LLVM {version}"}
     try:
-        return dict(device.facts())  # type: ignore[attr-defined]
+        return device.facts()
     except RuntimeError as error:
         return {"compiler": str(error)}
 

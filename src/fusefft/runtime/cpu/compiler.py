@@ -17,6 +17,8 @@ from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary
 
 _OPTIMISATION = 2
+_LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
+COMPILER = f"LLVM {_LLVM_VERSION} -O{_OPTIMISATION}, through llvmlite {llvmlite.__version__}"
 
 _using_llvm = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a compile that is half done
@@ -65,9 +67,8 @@ def compile_source(source: str, target: Target) -> Binary:
             except RuntimeError as error:
                 raise DeviceError(f"LLVM could not compile a routine: {error}") from error
 
-    compiler = f"llvmlite {llvmlite.__version__} {llvm.llvm_version_info} -O{_OPTIMISATION}"
     return disk_cache.fetch(
-        [compiler, target.triple, target.name, target.features, source], produce
+        [COMPILER, target.triple, target.name, target.features, source], produce
     )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fusefft.model.limits import Limits
-from fusefft.runtime.cpu.compiler import Code, Target, compile_source, host
+from fusefft.runtime.cpu.compiler import COMPILER, Code, Target, compile_source, host
 from fusefft.runtime.device import Address, Binary, Entry, Launcher, Stream
 from fusefft.runtime.host_memory import HostMemory
 
@@ -41,6 +41,9 @@ class CpuDevice:
     @property
     def model(self) -> str:
         return f"{self.target.triple.partition('-')[0]} {self.target.name}"
+
+    def facts(self) -> dict[str, str]:
+        return {"driver": self.target.triple, "compiler": COMPILER, "target": self.target.name}
 
     def compile(self, source: str) -> Binary:
         return compile_source(source, self.target)

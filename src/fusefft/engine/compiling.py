@@ -1,0 +1,74 @@
+"""Compiles a GPU kernel in a form that its device is known to compute rightly.
+
+Every kernel for a GPU comes through here. NVIDIA's compiler is trusted once it has passed the
+self-test. With the others, each new kernel is checked too, and the verdict is kept on disk.
+"""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from typing import NamedTuple
+
+from fusefft.engine import kernel_check, self_test
+from fusefft.engine.kernel_check import Sample
+from fusefft.ir.memory import ConstantTable
+from fusefft.ir.scalar import Scalar
+from fusefft.ir.statements import Kernel
+from fusefft.render.c import Source, render
+from fusefft.runtime import disk_cache
+from fusefft.runtime.device import Binary, Device, Entry
+
+CHECKED_DIALECTS = ("opencl", "hip")
+
+
+class Tables:
+    """Computes each table once for all of a plan's kernels, which are compiled side by side."""
+
+    def __init__(self) -> None:
+        self._known: dict[ConstantTable, bytes] = {}
+        self._lock = threading.Lock()
+
+    def contents(self, table: ConstantTable, precision: Scalar) -> bytes:
+        with self._lock:
+            if table not in self._known:
+                self._known[table] = table.values(precision).tobytes()
+            return self._known[table]
+
+    def packed(self, source: Source, precision: Scalar) -> bytes:
+        """Return all of a kernel's tables, each at its place."""
+        packed = bytearray(source.table_bytes)
+        for table, start in source.tables:
+            contents = self.contents(table, precision)
+            packed[start : start + len(contents)] = contents
+        return bytes(packed)
+
+
+class CompiledKernel(NamedTuple):
+    source: Source
+    entry: Entry
+    binary: Binary
+
+
+def compile_checked(
+    kernel: Kernel, device: Device, tables: Tables, sample: Sample
+) -> CompiledKernel:
+    """Compile a kernel, in its safe form if need be; raise DeviceError if that is wrong too."""
+    safe = self_test.require(device).needs_safe_code
+    source = render(kernel, device.dialect, safe)
+    if device.dialect in CHECKED_DIALECTS and source.table_bytes <= kernel_check.MOST_BYTES:
+
+        def check() -> Binary:
+            contents, forms = tables.packed(source, kernel.precision), sorted({safe, True})
+            found = kernel_check.needs_safe_code(
+                kernel, contents, sample, device, "a kernel", forms
+            )
+            return Binary(bytes([found]))
+
+        key = ["kernel check", *self_test.driver_key(device), repr(sample.aliases), source.text]
+        with suppress(MemoryError):  # a device with no room for the check may have it for the call
+            if disk_cache.fetch(key, check).code[0] != safe:
+                source = render(kernel, device.dialect, safe=True)
+    return CompiledKernel(
+        source, kernel_check.entry_of(kernel, source), device.compile(source.text)
+    )
