@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -27,10 +28,17 @@ def shortest_convolution(length: int) -> int:
     return 2 * length - 2
 
 
+def wide_dtype(precision: Scalar) -> np.dtype[Any]:
+    """Return the complex type that is one precision up, where the platform has one."""
+    return np.dtype(np.complex128 if precision is Scalar.FLOAT32 else np.clongdouble)
+
+
 def wide_spectrum(taps: Array, precision: Scalar) -> Array:
-    """A filter's response over its length, computed one precision up where the platform can."""
-    wide = taps if precision is Scalar.FLOAT32 else taps.astype(np.clongdouble)
-    return as_table(np.fft.fft(wide) / len(taps), precision)
+    """Return a filter's spectrum over its length. Taps of `wide_dtype` are overwritten."""
+    wide = taps.astype(wide_dtype(precision), copy=False)
+    np.fft.fft(wide, out=wide)
+    wide /= len(wide)
+    return as_table(wide, precision)
 
 
 def _chirp(length: int, precision: Scalar) -> Array:
@@ -74,11 +82,14 @@ class ChirpResponse(ComplexMap):
         return self.padded
 
     def values(self, precision: Scalar) -> Array:
+        return wide_spectrum(self._taps(precision), precision).reshape(-1, self.rows).T.ravel()
+
+    def _taps(self, precision: Scalar) -> Array:
         chirp = _chirp(self.length, precision).conjugate()
-        taps = np.zeros(self.padded, np.complex128)
+        taps = np.zeros(self.padded, wide_dtype(precision))
         taps[: self.length] = chirp
         taps[self.padded - self.length + 1 :] = chirp[:0:-1]
-        return wide_spectrum(taps, precision).reshape(-1, self.rows).T.ravel()
+        return taps
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         column, row = divmod(index[self.dim], self.rows)
