@@ -24,25 +24,25 @@ LONGEST_BY_RANK = {1: 1_000_000, 2: 1000, 3: 100}
 MOST_ELEMENTS = 1_500_000
 
 
-def drawn_call(draw):
+def random_call(rng):
     """A function's name, the input's shape and dtype, and keywords."""
 
     def near(lowest, highest):
-        return round(math.exp(draw.uniform(math.log(lowest), math.log(highest))))
+        return round(math.exp(rng.uniform(math.log(lowest), math.log(highest))))
 
-    name, rank = draw.choice(NAMES), draw.choice((1, 1, 1, 2, 3))
+    name, rank = rng.choice(NAMES), rng.choice((1, 1, 1, 2, 3))
     rounding = [int, int, scipy.fft.next_fast_len, partial(scipy.fft.next_fast_len, real=True)]
-    lengths = [draw.choice(rounding)(near(4, LONGEST_BY_RANK[rank])) for _ in range(rank)]
+    lengths = [rng.choice(rounding)(near(4, LONGEST_BY_RANK[rank])) for _ in range(rank)]
     size = math.prod(lengths)
-    batch = draw.choice((1, 1, near(2, 16), near(4000, 500_000) // size))
+    batch = rng.choice((1, 1, near(2, 16), near(4000, 500_000) // size))
     batches = [batch] if 1 < batch <= MOST_ELEMENTS // size else []
     extents = [*lengths[:-1], lengths[-1] // 2 + 1] if name == "irfft" else lengths
-    dtype = draw.choice("FD" if name in ("fft", "ifft", "irfft") else "fd")
-    keywords = {"type": draw.choice((1, 2, 2, 2, 3, 3, 4))} if name in ("dct", "dst") else {}
+    dtype = rng.choice("FD" if name in ("fft", "ifft", "irfft") else "fd")
+    keywords = {"type": rng.choice((1, 2, 2, 2, 3, 3, 4))} if name in ("dct", "dst") else {}
     if rank > 1:
         keywords |= {"s": tuple(lengths), "axes": tuple(range(-rank, 0))}
         return f"{name}n", (*batches, *extents), dtype, keywords
-    is_across = draw.random() < 0.3
+    is_across = rng.random() < 0.3
     keywords |= {"n": lengths[0], "axis": 0 if is_across else -1}
     return name, (*extents, *batches) if is_across else (*batches, *extents), dtype, keywords
 
@@ -62,8 +62,8 @@ if __name__ == "__main__":
     parser.add_argument("--count", type=int, default=900)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    draw = random.Random(arguments.seed)
-    calls = [drawn_call(draw) for _ in range(arguments.count)]
+    rng = random.Random(arguments.seed)
+    calls = [random_call(rng) for _ in range(arguments.count)]
     results = sorted((speedup(*call), str(call)) for call in calls)
     for ratio, call in results[:10]:
         print(f"{ratio:.2f} {call}")

@@ -25,7 +25,7 @@ from fusefft.model.schedule import Queue
 from fusefft.planning.gpu import queues, rates
 from fusefft.planning.gpu.cost import estimate, register_cap, registers_needed
 from fusefft.planning.gpu.rates import Rates
-from fusefft.planning.gpu.schedules import trial_of
+from fusefft.planning.gpu.schedules import grid_of
 
 CYCLES_A_SECOND = 1.755e9
 KEPT = ("launch", "spill")
@@ -38,22 +38,20 @@ PULL = 0.25
 class Sample:
     def __init__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
-        step, way = self.pass_, self.schedule
-        if isinstance(way, Queue):
-            count = queues.item_count(step, way.items)
-            parts, schedules = zip(*way.parts, strict=True)
-            unwound = zip(queues.unwound(step, parts, way.items), schedules, strict=True)
-            self.trials = [trial_of(*part, way.items, count) for part in unwound]
+        pass_, schedule = self.pass_, self.schedule
+        if isinstance(schedule, Queue):
+            count = queues.item_count(pass_, schedule.items)
+            parts, schedules = zip(*schedule.parts, strict=True)
+            unwound = zip(queues.unwound(pass_, parts, schedule.items), schedules, strict=True)
+            self.grids = [grid_of(*part, schedule.items, count) for part in unwound]
         else:
-            self.trials = [trial_of(step, way)]
+            self.grids = [grid_of(pass_, schedule)]
 
     def time_error(self, guess: Rates) -> Any:
-        demands = [estimate(trial, self.limits, guess).demand for trial in self.trials]
+        demands = [estimate(grid, self.limits, guess).demand for grid in self.grids]
         if isinstance(self.schedule, Queue):
-            lag, parts = self.schedule.lag, [step for step, _ in self.schedule.parts]
-            lead = (
-                lag * sum(t.tiles for t in self.trials) / self.limits.cores / self.trials[0].blocks
-            )
+            lag, parts = self.schedule.lag, [pass_ for pass_, _ in self.schedule.parts]
+            lead = lag * sum(t.tiles for t in self.grids) / self.limits.cores / self.grids[0].blocks
             cycles = queues.queue_time(self.pass_, parts, demands, lag, lead, self.limits, guess)
         else:
             cycles = demands[0].time(guess)
@@ -61,8 +59,8 @@ class Sample:
 
     def register_error(self, guess: Rates) -> Any:
         """A spill says how many were needed; its absence, only how many were enough."""
-        needed = reduce(np.maximum, (registers_needed(trial, guess) for trial in self.trials))
-        cap = register_cap(self.trials[0].threads, self.trials[0].blocks, self.limits)
+        needed = reduce(np.maximum, (registers_needed(grid, guess) for grid in self.grids))
+        cap = register_cap(self.grids[0].threads, self.grids[0].blocks, self.limits)
         if self.spilled_bytes > 16:
             error = np.log(needed / (cap + (self.spilled_bytes - 16) / 4))
             return np.where(error < 0, 2 * error, error / 2)

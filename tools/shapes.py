@@ -55,7 +55,7 @@ def batched(kind: str, precision: str, lengths: tuple[int, ...], nbytes: int = 2
     return Problem(Kind.COMPLEX, whole, whole, work, axes, lengths)
 
 
-def drawn(seed: int, count: int) -> list[Sizes]:
+def random_sizes(seed: int, count: int) -> list[Sizes]:
     """Half of them powers of two, since users' sizes are, and the rest smooth or prime."""
     rng = random.Random(seed)
     smooth = smooth_numbers(6, 1 << 23, (2, 3, 5, 7))
@@ -73,7 +73,8 @@ def drawn(seed: int, count: int) -> list[Sizes]:
         kind = rng.choice(["c2c"] * 8 + ["r2c", "r2c", "c2r", "c2r", "filter", "dct2"])
         precision = rng.choice(["single"] * 4 + ["double"] * 3 + ["half"] * (kind == "c2c"))
         rank = rng.choice([1, 1, 1, 2, 2, 3])
-        family = rng.choice(["pow2", "smooth"] + ["prime"] * (rank == 1 and kind == "c2c"))
+        may_be_prime = rank == 1 and kind == "c2c"
+        family = rng.choice(["pow2", "smooth", "prime"] if may_be_prime else ["pow2", "smooth"])
         low, high = {1: rng.choice([(4, 15), (10, 23)]), 2: (5, 12.5), 3: (4, 8.5)}[rank]
         middle = rng.uniform(low, min(high, 20) if family == "prime" else high)
         found[

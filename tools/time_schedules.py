@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from shapes import Sizes, batched, drawn
+from shapes import Sizes, batched, random_sizes
 
 from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine import gpu
@@ -60,28 +60,36 @@ def candidates(task: tuple[Sizes, Limits, int]) -> list[Sample]:
     near = [plan for plan in plans[1:] if plan.cost < 1.3 * plans[0].cost]
     samples = []
     for rank, plan in enumerate([plans[0], *rng.sample(near, min(2, len(near)))]):
-        for step in plan.passes:
-            pieces = policy.candidates(step)
-            others = [piece.schedule for piece in pieces[1:] if piece.cost < 1.3 * pieces[0].cost]
-            ways = [pieces[0].schedule]
+        for pass_ in plan.passes:
+            scheduled = policy.candidates(pass_)
+            others = [
+                candidate.schedule
+                for candidate in scheduled[1:]
+                if candidate.cost < 1.3 * scheduled[0].cost
+            ]
+            candidates = [scheduled[0].schedule]
             if rank == 0:
-                ways += others[:2] + rng.sample(others[2:], min(3, len(others[2:])))
-                ways += [nudged(step, rng.choice(ways[:3]), rng) for _ in range(3)]
-            samples += [Sample(sizes, step, way, limits) for way in dict.fromkeys(ways)]
+                candidates += others[:2] + rng.sample(others[2:], min(3, len(others[2:])))
+                candidates += [nudged(pass_, rng.choice(candidates[:3]), rng) for _ in range(3)]
+            samples += [
+                Sample(sizes, pass_, schedule, limits) for schedule in dict.fromkeys(candidates)
+            ]
     return samples
 
 
-def nudged(step: Pass, way: Schedule | Queue, rng: random.Random) -> Schedule | Queue:
+def nudged(pass_: Pass, schedule: Schedule | Queue, rng: random.Random) -> Schedule | Queue:
     """With another lag, or other threads or blocks, than the model would ever choose."""
-    if isinstance(way, Queue):
-        lag = max(1, round(way.lag * rng.choice([0.5, 0.7, 1.5, 2])))
-        parts, schedules = zip(*way.parts, strict=True)
-        return queue_of(step, parts, schedules, lag)
-    threads = way.threads * rng.choice([0.5, 1, 2])
-    if threads != way.threads and threads % 32 == 0 and threads <= 1024:
-        blocks = way.blocks if threads < way.threads else max(1, round(way.blocks * 0.7))
-        return replace(way, threads=int(threads), blocks=min(blocks, int(2048 // threads)))
-    return replace(way, blocks=max(1, round(way.blocks * 0.7 - 0.1)))
+    if isinstance(schedule, Queue):
+        lag = max(1, round(schedule.lag * rng.choice([0.5, 0.7, 1.5, 2])))
+        parts, schedules = zip(*schedule.parts, strict=True)
+        return queue_of(pass_, parts, schedules, lag)
+    threads = schedule.threads * rng.choice([0.5, 1, 2])
+    if threads != schedule.threads and threads % 32 == 0 and threads <= 1024:
+        blocks = (
+            schedule.blocks if threads < schedule.threads else max(1, round(schedule.blocks * 0.7))
+        )
+        return replace(schedule, threads=int(threads), blocks=min(blocks, int(2048 // threads)))
+    return replace(schedule, blocks=max(1, round(schedule.blocks * 0.7 - 0.1)))
 
 
 def prepared(task: tuple[Sample, str]) -> tuple[Sample, gpu.Blueprint, Binary]:
@@ -113,17 +121,17 @@ class Bench:
         self.firsts: dict[Pass, Any] = {}
 
     def measure(self, sample: Sample, program: Program) -> Sample:
-        step = sample.pass_
-        source, size = self.noise[step.source.layout.scalar.size], step.target.layout.scalar.size
-        output = self.output[: step.target.layout.nbytes].view(f"f{size}")
+        pass_ = sample.pass_
+        source, size = self.noise[pass_.source.layout.scalar.size], pass_.target.layout.scalar.size
+        output = self.output[: pass_.target.layout.nbytes].view(f"f{size}")
         names = ["counters", "ring1", "ring2", "ring3"]
         values = {name: row.data.ptr for name, row in zip(names, self.spare, strict=False)}
-        values["param0"] = self.noise[step.precision.size].data.ptr
-        values |= {step.source.name: source.data.ptr, step.target.name: output.data.ptr}
-        output[:] = source[: len(output)] if step.is_in_place else math.nan
+        values["param0"] = self.noise[pass_.precision.size].data.ptr
+        values |= {pass_.source.name: source.data.ptr, pass_.target.name: output.data.ptr}
+        output[:] = source[: len(output)] if pass_.is_in_place else math.nan
         program.run_by_name(values, None)
         probe = output[:: len(output) // 100_003 | 1].astype("d")
-        first = self.firsts.setdefault(step, probe)
+        first = self.firsts.setdefault(pass_, probe)
         error = float(abs(probe - first).max() / abs(first).max())
 
         def twice() -> None:
@@ -173,5 +181,6 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=150)
     options = parser.parse_args()
     record(
-        sweep(drawn(options.seed, options.problems), options.seed, options.seconds), options.output
+        sweep(random_sizes(options.seed, options.problems), options.seed, options.seconds),
+        options.output,
     )

@@ -35,10 +35,10 @@ def test_the_batched_suite():
 
 
 def test_random_sizes_are_seeded_and_never_the_listed_ones():
-    drawn, listed = cases.suite("random", 50, seed=1), cases.suite("batched")
-    assert drawn == cases.suite("random", 50, seed=1) != cases.suite("random", 50, seed=2)
-    assert len({case.lengths for case in drawn} - {case.lengths for case in listed}) >= 49
-    assert len(Counter(case.family for case in drawn)) == 6
+    random_cases, listed = cases.suite("random", 50, seed=1), cases.suite("batched")
+    assert random_cases == cases.suite("random", 50, seed=1) != cases.suite("random", 50, seed=2)
+    assert len({case.lengths for case in random_cases} - {case.lengths for case in listed}) >= 49
+    assert len(Counter(case.family for case in random_cases)) == 6
 
 
 @pytest.mark.parametrize("kind", TIMED)

@@ -11,15 +11,15 @@ from support.schedules import TINY_GPU, kind_of, simulated, variants
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.rader import RaderIn
 from fusefft.model.problem import Aliasing
-from fusefft.planning.chain import Frame
+from fusefft.planning.chain import ProblemAxes
+from fusefft.planning.methods import ChainBuilder, Method
 from fusefft.planning.planner import plan_with, policy_for
-from fusefft.planning.recipes import Method, Recipes
 
 
 def check_one_of_each_kind(case, limits=TINY_GPU):
     found = list(variants(case, limits))
     random.Random(0).shuffle(found)
-    chosen = {kind_of(way): plan for way, plan in found}
+    chosen = {kind_of(schedule): plan for schedule, plan in found}
     for kind, plan in chosen.items():
         assert relative_error(simulated(case, plan, limits), case.expected) < 2e-15, kind
     return set(chosen)
@@ -74,16 +74,20 @@ def test_more_tiles_than_one_launch_takes():
 )
 def test_rader(name, shape, axes):
     case = make_case(name, shape, axes)
-    frame, policy = Frame(case.problem), policy_for(case.problem, TINY_GPU)
+    problem_axes, policy = ProblemAxes(case.problem), policy_for(case.problem, TINY_GPU)
     prime = max(prime_factors(shape[-1] if name != "ifft" else shape[1]))
     insisting = Insisting(policy, prime)
-    plan = plan_with(frame, Recipes(insisting, frame.spacings, {}), policy, np.inf)
-    (step,) = [
-        step for step in plan.passes if any(isinstance(o, RaderIn) for o in step.operations)
+    plan = plan_with(
+        problem_axes, ChainBuilder(insisting, problem_axes.spacings, {}), policy, np.inf
+    )
+    (pass_,) = [
+        pass_ for pass_ in plan.passes if any(isinstance(o, RaderIn) for o in pass_.operations)
     ][:1]
-    for piece in {kind_of(piece.schedule): piece for piece in policy.candidates(step)}.values():
-        pieces = tuple(piece if each.pass_ == step else each for each in plan.scheduled)
-        result = simulated(case, dataclasses.replace(plan, scheduled=pieces), TINY_GPU)
+    for candidate in {
+        kind_of(candidate.schedule): candidate for candidate in policy.candidates(pass_)
+    }.values():
+        scheduled = tuple(candidate if each.pass_ == pass_ else each for each in plan.scheduled)
+        result = simulated(case, dataclasses.replace(plan, scheduled=scheduled), TINY_GPU)
         assert relative_error(result, case.expected) < 2e-15
 
 
@@ -95,7 +99,7 @@ class Insisting:
     prime: int
     limits = TINY_GPU
 
-    def methods(self, question):
+    def methods(self, subproblem):
         wanted = Method("rader"), Method("split", self.prime)
-        methods = self.policy.methods(question)
-        return sorted(methods, key=lambda method: question.is_real or method not in wanted)
+        methods = self.policy.methods(subproblem)
+        return sorted(methods, key=lambda method: subproblem.is_real or method not in wanted)

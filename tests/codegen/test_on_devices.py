@@ -46,10 +46,10 @@ def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accel
     case = make_case(name, shape, range(1, len(shape)), dtype=np.float32)
     found = list(variants(case, device.limits))
     random.Random(0).shuffle(found)
-    for kind, plan in {kind_of(way): plan for way, plan in found}.items():
+    for kind, plan in {kind_of(schedule): plan for schedule, plan in found}.items():
         kernels = [
-            gpu.compiled(piece.pass_, piece.schedule, device, gpu.Tables())[1:]
-            for piece in plan.scheduled
+            gpu.compiled(candidate.pass_, candidate.schedule, device, gpu.Tables())[1:]
+            for candidate in plan.scheduled
         ]
         launches = [load_pass(*kernel, device) for kernel in kernels]
         executable = Executable(case.problem, device, launches, *place_regions(plan.regions))

@@ -67,7 +67,7 @@ def indices(shape, dtype=np.float64):
 def in_rounds():
     """Even the smallest exchange goes in rounds, as large ones do."""
     cache.CALLS.drop()
-    with mock.patch.multiple(moves, SMALLEST_PIECE=0, SMALLEST_MESSAGE=0, FEWEST_PIECES=2):
+    with mock.patch.multiple(moves, SMALLEST_CHUNK=0, SMALLEST_MESSAGE=0, FEWEST_CHUNKS=2):
         yield
     cache.CALLS.drop()
 

@@ -75,5 +75,5 @@ def test_a_stored_blueprint_is_used_and_runs(tmp_path, monkeypatch):
 )
 def test_a_threads_scratch_is_a_few_tiles(shape):
     limits = processor().limits
-    for step in plan_problem(problem_of("fft", shape), limits).passes:
-        assert cpu_blueprint.generate(step, limits).scratch_bytes <= 3 * limits.tile_bytes
+    for pass_ in plan_problem(problem_of("fft", shape), limits).passes:
+        assert cpu_blueprint.generate(pass_, limits).scratch_bytes <= 3 * limits.tile_bytes

@@ -28,13 +28,13 @@ def batch_of(lengths, kind=Kind.COMPLEX, scalar=Scalar.FLOAT32, elements=2**26, 
 
 @pytest.mark.parametrize("seed", range(6))
 def test_any_length_fits_a_small_device(seed):
-    draw = random.Random(seed)
-    length = int(2 ** draw.uniform(9, 23))
-    problem = batch_of((length,), draw.choice([Kind.COMPLEX, Kind.REAL]), elements=2**22)
-    for piece in plan_problem(problem, SMALL).scheduled:
-        kernel = generate(piece.pass_, piece.schedule, SMALL).kernel
+    rng = random.Random(seed)
+    length = int(2 ** rng.uniform(9, 23))
+    problem = batch_of((length,), rng.choice([Kind.COMPLEX, Kind.REAL]), elements=2**22)
+    for candidate in plan_problem(problem, SMALL).scheduled:
+        kernel = generate(candidate.pass_, candidate.schedule, SMALL).kernel
         assert kernel.shared_bytes <= SMALL.tile_bytes and kernel.threads <= SMALL.block_threads
-        assert kernel.cluster == 1 and not isinstance(piece.schedule, Queue)
+        assert kernel.cluster == 1 and not isinstance(candidate.schedule, Queue)
 
 
 @pytest.mark.parametrize(

@@ -22,19 +22,19 @@ from fusefft.model.passes import Port
 RENAMED = {"pow": "power", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 
 
-def interpret(outline, values):
+def interpret(plan, values):
     """`values` has a flat array of scalars for each address, whose first is element zero."""
     values = dict(values)
-    for name, nbytes in outline.regions.items():
-        values[name] = np.full(nbytes // outline.passes[0].precision.size, np.nan)
-    for step in outline.passes:
-        _run(step, values)
+    for name, nbytes in plan.regions.items():
+        values[name] = np.full(nbytes // plan.passes[0].precision.size, np.nan)
+    for pass_ in plan.passes:
+        _run(pass_, values)
 
 
-def _run(step, values):
-    env = TableEnvironment(Scalar.FLOAT64, step.parameters)
-    port, signal = step.source, step.source.signal
-    for number, operation in enumerate(step.operations):
+def _run(pass_, values):
+    env = TableEnvironment(Scalar.FLOAT64, pass_.parameters)
+    port, signal = pass_.source, pass_.source.signal
+    for number, operation in enumerate(pass_.operations):
         after = operation.after(signal)
         if isinstance(operation, RealDft):  # the whole spectrum is held, and half of it read
             assert not signal.is_complex
@@ -49,8 +49,8 @@ def _run(step, values):
             held[...] = np.fft.fft(held, axis=result.dims.index(operation.dim))
         signal = operation.after(signal)
         port = replace(result, layout=replace(layout, shape=tuple(signal.shape.values())))
-    assert dict(signal.shape) == dict(step.target.signal.shape)
-    _move(port, None, step.target, values, env)
+    assert dict(signal.shape) == dict(pass_.target.signal.shape)
+    _move(port, None, pass_.target, values, env)
 
 
 def _move(source, operation, target, values, env):

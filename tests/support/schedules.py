@@ -6,7 +6,7 @@ import numpy as np
 
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Aliasing
-from fusefft.model.schedule import RING, Queue
+from fusefft.model.schedule import Queue
 from fusefft.planning.planner import candidate_plans, policy_for
 from support.simulator import simulate
 
@@ -34,14 +34,20 @@ def variants(case, limits):
     """Every plan that the planner weighs, each with every way of one pass in turn."""
     policy = policy_for(case.problem, limits)
     for plan in candidate_plans(case.problem, policy, 1.5):
-        for number, piece in enumerate(plan.scheduled):
-            for way in policy.candidates(piece.pass_):
-                pieces = (*plan.scheduled[:number], way, *plan.scheduled[number + 1 :])
-                yield way.schedule, dataclasses.replace(plan, scheduled=pieces)
+        for number, candidate in enumerate(plan.scheduled):
+            for schedule in policy.candidates(candidate.pass_):
+                scheduled = (*plan.scheduled[:number], schedule, *plan.scheduled[number + 1 :])
+                yield schedule.schedule, dataclasses.replace(plan, scheduled=scheduled)
 
 
-def kind_of(way):
-    if isinstance(way, Queue):
-        return "queue", any(step.source.name.startswith(RING) for step, _ in way.parts)
-    staging = way.staging
-    return way.cluster > 1, way.spread > 0, staging.copy_in, staging.copy_out, len(way.groups)
+def kind_of(schedule):
+    if isinstance(schedule, Queue):
+        return "queue", any(pass_.source.is_ring for pass_, _ in schedule.parts)
+    staging = schedule.staging
+    return (
+        schedule.cluster > 1,
+        schedule.spread > 0,
+        staging.copy_in,
+        staging.copy_out,
+        len(schedule.groups),
+    )

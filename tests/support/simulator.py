@@ -18,21 +18,21 @@ from fusefft.model.schedule import COUNTERS
 NOBODY, SEVERAL = -1, -2
 
 
-def simulate(outline, limits, values):
+def simulate(plan, limits, values):
     """`values` has a flat array of doubles for each address, whose first is element zero."""
     values = dict(values)
-    for name, nbytes in outline.regions.items():
-        values[name] = np.full(nbytes // outline.passes[0].precision.size, np.nan)
-    for piece in outline.scheduled:
-        program = generate(piece.pass_, piece.schedule, limits)
-        assert program.kernel.shared_bytes <= limits.tile_bytes
-        assert program.kernel.threads <= limits.block_threads
-        values[COUNTERS] = np.zeros(outline.regions.get(COUNTERS, 0) // 4, int)
+    for name, nbytes in plan.regions.items():
+        values[name] = np.full(nbytes // plan.passes[0].precision.size, np.nan)
+    for scheduled in plan.scheduled:
+        generated = generate(scheduled.pass_, scheduled.schedule, limits)
+        assert generated.kernel.shared_bytes <= limits.tile_bytes
+        assert generated.kernel.threads <= limits.block_threads
+        values[COUNTERS] = np.zeros(plan.regions.get(COUNTERS, 0) // 4, int)
         tables = {}
-        a_launch = limits.largest_grid // program.kernel.cluster
-        for tile in range(program.tiles):
-            known = {**values, **program.arguments, FIRST_TILE: tile - tile % a_launch}
-            _Cluster(program.kernel, tile % a_launch, known, tables).run()
+        a_launch = limits.largest_grid // generated.kernel.cluster
+        for tile in range(generated.tiles):
+            known = {**values, **generated.arguments, FIRST_TILE: tile - tile % a_launch}
+            _Cluster(generated.kernel, tile % a_launch, known, tables).run()
 
 
 class _Cluster:
@@ -58,7 +58,7 @@ class _Cluster:
                         self._run(statement.body, active & found[0])
                 case ir.Store(writes):
                     for write, where, what in zip(writes, found[::2], found[1::2], strict=True):
-                        array, where = self._place(write.buffer, where, active, is_write=True)
+                        array, where = self._locate(write.buffer, where, active, is_write=True)
                         array[where[active]] = what[active]
                 case ir.Barrier(kind):
                     assert active.all()
@@ -108,12 +108,12 @@ class _Cluster:
             return self.word
         value, is_loaded = self.loaded.get(node, (0, False))
         if (fresh := active & ~np.asarray(is_loaded)).any():
-            array, where = self._place(node.data[0], args[0], fresh, is_write=False)
+            array, where = self._locate(node.data[0], args[0], fresh, is_write=False)
             value = np.where(fresh, array[np.where(fresh, where, 0)], value)
             self.loaded[node] = value, is_loaded | fresh
         return value
 
-    def _place(self, buffer, where, active, is_write):
+    def _locate(self, buffer, where, active, is_write):
         where = np.broadcast_to(where, active.shape)
         assert where[active].min() >= 0
         if buffer.table is not None:

@@ -42,7 +42,9 @@ class Digits(AlongOne):
         return self.dim, self.high, self.low
 
     def joined(self, index: Index) -> Index:
-        rest = {dim: place for dim, place in index.items() if dim not in (self.high, self.low)}
+        rest = {
+            dim: position for dim, position in index.items() if dim not in (self.high, self.low)
+        }
         return {**rest, self.dim: index[self.high] * self.base + index[self.low]}
 
     def parted(self, index: Index) -> Index:

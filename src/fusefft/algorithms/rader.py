@@ -35,7 +35,7 @@ from fusefft.model.operations import (
     Strides,
 )
 
-FIRST_SAMPLE, FIRST_BIN = ASIDE_SLOTS = (0, 1)
+FIRST_SAMPLE, FIRST_BIN = SAVED_SLOTS = (0, 1)
 
 _FAR = 2**40
 """The stride by which a permutation says that neighbours do not stay neighbours."""
@@ -130,7 +130,7 @@ def rader(dim: Dim, prime: int) -> list[Operation]:
     ]
 
 
-def is_whole(operations: Sequence[Operation]) -> bool:
+def keeps_rader_whole(operations: Sequence[Operation]) -> bool:
     """Whether a run of operations neither begins nor ends inside this recipe."""
     marks = [type(op) for op in operations if isinstance(op, RaderIn | RaderOut)]
     return marks == [RaderIn, RaderOut] * (len(marks) // 2)

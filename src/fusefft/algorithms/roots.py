@@ -28,7 +28,7 @@ LONGEST_TABLE = 1 << 14
 
 _BITS = 128
 _TWO_PI = 0x6_487ED511_0B4611A6_2633145C_06E0E689
-_PIECE = 1 << 14  # elements at a time, so that the temporaries stay in cache
+_CHUNK = 1 << 14  # elements at a time, so that the temporaries stay in cache
 
 
 @lru_cache(maxsize=4096)
@@ -56,8 +56,8 @@ def double_roots(exponents: Array, order: int, precision: Scalar) -> Array:
         parts = roots.view(np.float64)
         parts[np.abs(parts) < 1e-15] = 0  # at the quarter turns
         return roots
-    pieces = range(0, len(exponents), _PIECE)
-    return np.concatenate([_products(exponents[at : at + _PIECE], order) for at in pieces])
+    chunks = range(0, len(exponents), _CHUNK)
+    return np.concatenate([_products(exponents[at : at + _CHUNK], order) for at in chunks])
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ Chain = tuple[Operation, ...]
 
 
 @dataclass(frozen=True)
-class Copy(Operation):
+class CopyStep(Operation):
     """Marks a step that only moves data."""
 
     leads = True
@@ -77,7 +77,7 @@ class Step:
         return 1 if anchor is None else anchor.length if isinstance(anchor, Dft) else 2
 
 
-def keeps_places(previous: Step, step: Step, following: Step) -> bool:
+def stays_in_place(previous: Step, step: Step, following: Step) -> bool:
     """Whether a step between two others writes back in place, or lays the tile out anew."""
     return (
         isinstance(step.anchor, Dft)
@@ -107,8 +107,8 @@ def distinct_dfts(core: Sequence[Operation]) -> list[Dft]:
     return list(dict.fromkeys(operation for operation in core if isinstance(operation, Dft)))
 
 
-def steps_of(step: Pass, staging: Staging) -> list[Step]:
-    span = step.span
+def steps_of(pass_: Pass, staging: Staging) -> list[Step]:
+    span = pass_.span
     radices = dict(zip(distinct_dfts(span.core), staging.radices, strict=True))
     chain: list[Operation] = (
         _with_copy(span.loading, span.lines) if staging.copy_in else [*span.loading]
@@ -125,37 +125,37 @@ def steps_of(step: Pass, staging: Staging) -> list[Step]:
         chain = filtered(chain[:end], [], chain[end:] + stages)
         unmirrored ^= {operation}
     chain += _with_copy(span.storing[::-1], span.lines)[::-1] if staging.copy_out else span.storing
-    return _cut_into_steps(step.source.signal, chain)
+    return _cut_into_steps(pass_.source.signal, chain)
 
 
-def tiled_lines(step: Pass, staging: Staging) -> Shape:
+def tiled_lines(pass_: Pass, staging: Staging) -> Shape:
     """The dimensions that tiles may cut. If nothing is exchanged, that is all of them."""
-    steps = steps_of(step, staging)
-    return steps[0].domain if len(steps) == 1 else step.span.lines
+    steps = steps_of(pass_, staging)
+    return steps[0].domain if len(steps) == 1 else pass_.span.lines
 
 
 def _with_copy(edge: Sequence[Operation], lines: Shape) -> list[Operation]:
     """Puts a copy as near to memory, where `edge` starts, as the tile and wide accesses allow."""
-    place = max((at + 1 for at, op in enumerate(edge) if set(op.dims) & set(lines)), default=0)
-    while place < len(edge) and isinstance(edge[place], Map | Pack | Unpack):
-        place += 1
-    return [*edge[:place], Copy(), *edge[place:]]
+    position = max((at + 1 for at, op in enumerate(edge) if set(op.dims) & set(lines)), default=0)
+    while position < len(edge) and isinstance(edge[position], Map | Pack | Unpack):
+        position += 1
+    return [*edge[:position], CopyStep(), *edge[position:]]
 
 
 def _cut_into_steps(signal: Signal, chain: Sequence[Operation]) -> list[Step]:
-    places = [at for at, op in enumerate(chain) if is_anchor(op) or isinstance(op, Copy)]
-    cores = [[places[0], places[0]]]
-    for place in places[1:]:
-        if _shares_values(chain[cores[-1][1] : place + 1]):
-            cores[-1][1] = place
+    positions = [at for at, op in enumerate(chain) if is_anchor(op) or isinstance(op, CopyStep)]
+    cores = [[positions[0], positions[0]]]
+    for position in positions[1:]:
+        if _shares_values(chain[cores[-1][1] : position + 1]):
+            cores[-1][1] = position
         else:
-            cores.append([place, place])
+            cores.append([position, position])
     between, steps, start = signals(signal, chain), [], 0
     for number, (first, last) in enumerate(cores):
         end = len(chain)
         if number + 1 < len(cores):
             end = next(at for at in range(last + 1, len(chain)) if chain[at].leads)
-        core = tuple(op for op in chain[first : last + 1] if not isinstance(op, Copy))
+        core = tuple(op for op in chain[first : last + 1] if not isinstance(op, CopyStep))
         steps.append(
             Step(
                 tuple(chain[start:first]),
@@ -178,7 +178,7 @@ def _shares_values(run: Sequence[Operation]) -> bool:
     return isinstance(first, Dft) and first == last
 
 
-def spread_dims(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | None:
+def follow_cluster_digit(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | None:
     """For a cluster that divides the digit of step `spread`: the dimension that has that digit as
     its lowest, at each step's core and in each step's result. None if it ever is anywhere else,
     as only then can the other steps keep to their own block's memory.
@@ -186,33 +186,35 @@ def spread_dims(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | N
     anchor = steps[spread].anchor
     if not isinstance(anchor, Dft) or len(steps) == 1:
         return None
-    holders = [(anchor.dim, anchor.dim)] * len(steps)
-    holder: Dim | None = anchor.dim
+    cluster_dims = [(anchor.dim, anchor.dim)] * len(steps)
+    cluster_dim: Dim | None = anchor.dim
     for number in range(spread, len(steps)):
         step = steps[number]
         if number > spread:
             returns = number + 1 == len(steps) and step.anchor == anchor  # as a filter does
-            holder = _follow(holder, step.loading + step.core * (not returns), anchor.length, Split)
-        at_core = holder
+            cluster_dim = _follow(
+                cluster_dim, step.loading + step.core * (not returns), anchor.length, Split
+            )
+        at_core = cluster_dim
         if number + 1 < len(steps):
-            holder = _follow(holder, step.storing, anchor.length, Split)
-        if at_core is None or holder is None:
+            cluster_dim = _follow(cluster_dim, step.storing, anchor.length, Split)
+        if at_core is None or cluster_dim is None:
             return None
-        holders[number] = at_core, holder
-    holder = anchor.dim
+        cluster_dims[number] = at_core, cluster_dim
+    cluster_dim = anchor.dim
     for number in range(spread - 1, -1, -1):
         step = steps[number]
-        in_result = _follow(holder, steps[number + 1].loading[::-1], anchor.length, Merge)
-        holder = _follow(in_result, (step.core + step.storing)[::-1], anchor.length, Merge)
-        if in_result is None or holder is None:
+        in_result = _follow(cluster_dim, steps[number + 1].loading[::-1], anchor.length, Merge)
+        cluster_dim = _follow(in_result, (step.core + step.storing)[::-1], anchor.length, Merge)
+        if in_result is None or cluster_dim is None:
             return None
-        holders[number] = holder, in_result
-    return holders
+        cluster_dims[number] = cluster_dim, in_result
+    return cluster_dims
 
 
-def is_remote(step: Step, holder: Dim) -> bool:
+def is_remote(step: Step, cluster_dim: Dim) -> bool:
     """Whether a step's butterflies reach across the blocks of a cluster."""
-    return step.anchor is not None and step.anchor.dim == holder
+    return step.anchor is not None and step.anchor.dim == cluster_dim
 
 
 def _follow(dim: Dim | None, operations: Chain, radix: int, parting: type[Digits]) -> Dim | None:

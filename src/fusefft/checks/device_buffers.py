@@ -26,6 +26,11 @@ def array_library(device: Device) -> Any:
     return cupy
 
 
+def device_ordinal(device: Any) -> int:
+    """Return the number by which CuPy and PyTorch know a CUDA or HIP device."""
+    return int(device.ordinal)
+
+
 @dataclass(frozen=True)
 class _CudaView:
     __cuda_array_interface__: dict[str, Any]
@@ -87,7 +92,7 @@ class DeviceBuffer:
             data = (self.address + offset, False)
             interface = {"shape": shape, "strides": strides, "typestr": dtype.str, "data": data}
             if self.device.dialect == "hip":
-                owner = SimpleNamespace(__array_interface__=interface, block=self)
+                owner = SimpleNamespace(__array_interface__=interface, buffer=self)
                 return _HipView(np.asarray(owner), self.device.ordinal)
             return _CudaView(interface | {"version": 3, "stream": 1}, self)
         memory = library.cuda.UnownedMemory(self.address, self.nbytes, self, self.device.ordinal)
@@ -103,6 +108,6 @@ def scratch(device: Device, nbytes: int) -> Any:
 
 def to_device(array: NDArray[Any], device: Device) -> Any:
     """A copy of a C-contiguous array."""
-    block = DeviceBuffer(device, array.nbytes)
-    block.write(array)
-    return block.view(array.shape, array.dtype, array.strides)
+    buffer = DeviceBuffer(device, array.nbytes)
+    buffer.write(array)
+    return buffer.view(array.shape, array.dtype, array.strides)

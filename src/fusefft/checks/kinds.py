@@ -51,6 +51,11 @@ class TransformKind(StrEnum):
         return _FORMS[self]
 
     @property
+    def is_halved(self) -> bool:
+        """Whether one side is real and the other half a spectrum."""
+        return self.form.sides in ("RH", "HR")
+
+    @property
     def spelling(self) -> str:
         """After `-t`, and at the start of a token."""
         return _ROCFFT_SPELLINGS.get(self, self.replace("-", "_"))
@@ -65,7 +70,9 @@ _ROCFFT_SPELLINGS = {
 TRANSFORM_TYPES = tuple(_ROCFFT_SPELLINGS)
 """rocFFT's four, in the order of their numbers after `-t`."""
 
-TRIGONOMETRIC = tuple(kind for kind in TransformKind if kind.startswith(("dct", "dst")))
+COSINES = (TransformKind.DCT1, TransformKind.DCT2, TransformKind.DCT3, TransformKind.DCT4)
+SINES = (TransformKind.DST1, TransformKind.DST2, TransformKind.DST3, TransformKind.DST4)
+TRIGONOMETRIC = COSINES + SINES
 FILTERS = (TransformKind.FILTER, TransformKind.REAL_FILTER)
 CONVOLUTIONS = (TransformKind.CONVOLUTION, TransformKind.REAL_CONVOLUTION)
 TIMED = (*TRANSFORM_TYPES, TransformKind.FIRST_AXIS, TransformKind.DCT2, TransformKind.FILTER)
@@ -80,9 +87,8 @@ _FORMS = {
     TransformKind.CENTRED: PublicFunction("fftn", "CC", {"center": True}),
     TransformKind.HFFT: PublicFunction("hfftn", "HR"),
     TransformKind.IHFFT: PublicFunction("ihfftn", "RH", {"norm": "forward"}),
-    **{
-        kind: PublicFunction(f"{kind[:3]}n", "RR", {"type": int(kind[3])}) for kind in TRIGONOMETRIC
-    },
+    **{kind: PublicFunction("dctn", "RR", {"type": n}) for n, kind in enumerate(COSINES, 1)},
+    **{kind: PublicFunction("dstn", "RR", {"type": n}) for n, kind in enumerate(SINES, 1)},
     TransformKind.FILTER: PublicFunction("fftfilter", "CC"),
     TransformKind.REAL_FILTER: PublicFunction("fftfilter", "RR"),
     TransformKind.CONVOLUTION: PublicFunction("fftconvolve", "CC", {"mode": "same"}),

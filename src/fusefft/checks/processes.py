@@ -24,7 +24,7 @@ MOST_WORKERS = 16
 _WORKER_BYTES = 1 << 30
 """A generous figure for an idle worker, on the host and on a GPU."""
 
-_PARTING_SECONDS = 20
+_EXIT_SECONDS = 20
 """How long a worker may take to exit, which a sick driver can prevent."""
 
 
@@ -76,26 +76,26 @@ def run_each(
         for case in cases:
             yield case, _attempt(function, case, device)
         return
-    crew = _Crew(function, str(device), dict(environment or {}), timeout)
+    pool = _WorkerPool(function, str(device), dict(environment or {}), timeout)
     for case in cases:
-        crew.waiting.put(case)
+        pool.waiting.put(case)
     threads = [
-        threading.Thread(target=crew.supervise, daemon=True)
+        threading.Thread(target=pool.supervise, daemon=True)
         for _ in range(min(workers, len(cases)))
     ]
     for thread in threads:
         thread.start()
     try:
         for _ in cases:
-            yield crew.finished.get()
+            yield pool.finished.get()
     finally:
-        crew.stopping.set()
+        pool.stopping.set()
     for thread in threads:  # so that their memory is free for whatever comes next
         thread.join()
 
 
 @dataclass(frozen=True)
-class _Crew:
+class _WorkerPool:
     """What the threads that supervise the workers share."""
 
     function: Callable[..., Any]
@@ -120,20 +120,20 @@ class _Crew:
                     result, is_usable = _failure(error), False
                 self.finished.put((case, result))
                 if worker and not is_usable:
-                    worker.dismiss()
+                    worker.close()
                     worker = None
         if worker:
-            worker.dismiss()
+            worker.close()
 
 
 class _Worker:
     """A process, as its parent sees it."""
 
-    def __init__(self, crew: _Crew) -> None:
+    def __init__(self, pool: _WorkerPool) -> None:
         context = multiprocessing.get_context("spawn")
-        self._crew = crew
+        self._pool = pool
         self._pipe, theirs = context.Pipe()
-        arguments = theirs, crew.function, crew.device, crew.environment
+        arguments = theirs, pool.function, pool.device, pool.environment
         self._process = context.Process(target=_serve, args=arguments, daemon=True)
         with theirs:
             self._process.start()
@@ -143,25 +143,25 @@ class _Worker:
         try:
             self._pipe.send(case)
             while (answer := self._receive()) is None:
-                with self._crew.timing:
+                with self._pool.timing:
                     self._pipe.send(None)
                     self._receive()
         except TimeoutError:
             self._process.kill()
-            return Failure(f"no answer in {self._crew.timeout:g} s", timed_out=True), False
+            return Failure(f"no answer in {self._pool.timeout:g} s", timed_out=True), False
         except (EOFError, OSError):
-            self._process.join(_PARTING_SECONDS)
+            self._process.join(_EXIT_SECONDS)
             return Failure(f"the process died with status {self._process.exitcode}"), False
         return answer[0], answer[1]
 
     def _receive(self) -> Any:
-        if not self._pipe.poll(self._crew.timeout):
+        if not self._pipe.poll(self._pool.timeout):
             raise TimeoutError
         return self._pipe.recv()
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         self._pipe.close()
-        self._process.join(_PARTING_SECONDS)
+        self._process.join(_EXIT_SECONDS)
         self._process.kill()
 
 

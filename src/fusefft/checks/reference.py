@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fusefft.checks.kinds import CONVOLUTIONS, FILTERS, TransformKind
+from fusefft.checks.kinds import CONVOLUTIONS, COSINES, FILTERS, TransformKind
 from fusefft.checks.transform import Precision, TransformSpec
 
 HALF_GATE = 3e-4
@@ -81,14 +81,14 @@ def _trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: An
     """
     values, (twice_a, twice_b) = np.moveaxis(values, axis, -1), _SHIFTS[kind]
     length, real_type = values.shape[-1], values.dtype
-    m, places = (
+    m, positions = (
         length + {TransformKind.DCT1: -1, TransformKind.DST1: 1}.get(kind, 0),
         np.arange(length),
     )
-    counted = values * np.where((2 * places + twice_a) % (2 * m), 2, 1)
-    sums = fft.fft(counted * _roots(2 * places * twice_b, 8 * m, real_type), 2 * m)[..., :length]
-    sums *= _roots(twice_a * (2 * places + twice_b), 8 * m, real_type)
-    return np.asarray(np.moveaxis(sums.real if kind.startswith("dct") else -sums.imag, -1, axis))
+    counted = values * np.where((2 * positions + twice_a) % (2 * m), 2, 1)
+    sums = fft.fft(counted * _roots(2 * positions * twice_b, 8 * m, real_type), 2 * m)[..., :length]
+    sums *= _roots(twice_a * (2 * positions + twice_b), 8 * m, real_type)
+    return np.asarray(np.moveaxis(sums.real if kind in COSINES else -sums.imag, -1, axis))
 
 
 def _convolved(values: NDArray[Any], taps: NDArray[Any], fft: Any) -> NDArray[Any]:
@@ -174,8 +174,8 @@ def expected_at(
         slab = lines[:, start : start + width]
         slab = np.pad(slab, [(0, 0), (0, -slab.shape[1] % step)]).astype(inner.dtype)
         partial = (slab.reshape(-1, step) @ inner).reshape(len(lines), -1, len(bins[-1]))
-        places = start + step * np.arange(partial.shape[1])
-        sums += (partial * _roots(np.outer(places, sign * bins[-1]), length, wide)).sum(axis=1)
+        positions = start + step * np.arange(partial.shape[1])
+        sums += (partial * _roots(np.outer(positions, sign * bins[-1]), length, wide)).sum(axis=1)
     for length, chosen in zip(transform.lengths[-2::-1], bins[-2::-1], strict=True):
         roots = _roots(np.outer(np.arange(length), sign * chosen), length, wide)
         sums = (sums.reshape(-1, length, len(chosen)) * roots).sum(axis=1)

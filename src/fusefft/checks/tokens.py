@@ -31,9 +31,10 @@ def array_type(transform: TransformSpec, output: bool) -> str:
 def check_array_type(transform: TransformSpec, output: bool, named: str | None) -> None:
     expected = array_type(transform, output)
     if named is not None and named[0] != expected[0]:
+        fitting = "R" if expected == "R" else f"{expected[0]}I"
         raise WrongCallError(
             f"the {'output' if output else 'input'} of {transform.kind} cannot have the type "
-            f"{named} ({ARRAY_TYPES.index(named)}); {expected[0]}{'I' * (expected != 'R')} fits it"
+            f"{named} ({ARRAY_TYPES.index(named)}); {fitting} fits it"
         )
 
 
@@ -163,8 +164,12 @@ def spell(transform: TransformSpec) -> str:
         words += [f"{letter}dist", element_strides(transform, output)[0]]
     for letter, _, side in whole:
         words += [f"{letter}offset", *side.offsets]
-    words += ["CB"] * transform.callbacks + ["scale"] * (transform.scale != 1)
-    words += ["multigpu", transform.devices] * (transform.devices > 1)
+    if transform.callbacks:
+        words.append("CB")
+    if transform.scale != 1:
+        words.append("scale")
+    if transform.devices > 1:
+        words += ["multigpu", transform.devices]
     return "_".join(map(str, words))
 
 

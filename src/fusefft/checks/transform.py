@@ -148,7 +148,7 @@ class TransformSpec:
     @property
     def is_halved(self) -> bool:
         """Whether one side is real and the other half a spectrum."""
-        return "H" in self.kind.form.sides
+        return self.kind.is_halved
 
     @property
     def is_inverse(self) -> bool:

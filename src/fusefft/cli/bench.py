@@ -22,8 +22,8 @@ from fusefft.runtime.device import Device
 _DEFAULTS = TimingSettings()
 
 # Flags with their defaults, by what they are for.
-_CHOOSING = dict.fromkeys(["suite", "cases", "family", "kind", "lengths", "mebibytes"])
-_DRAWING = {"count": 50, "seed": 0}
+_SUITE_FLAGS = dict.fromkeys(["suite", "cases", "family", "kind", "lengths", "mebibytes"])
+_RANDOM_FLAGS = {"count": 50, "seed": 0}
 _ON_ONE_DEVICE = {"compare": None, "effort": ["estimate"], "threads": 1, "cold": False}
 
 
@@ -58,13 +58,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--count",
         type=common.integer_from(1, 10**4),
-        default=_DRAWING["count"],
+        default=_RANDOM_FLAGS["count"],
         help="of the random suite's sizes",
     )
     add(
         "--seed",
         type=common.integer_from(0),
-        default=_DRAWING["seed"],
+        default=_RANDOM_FLAGS["seed"],
         help="of the random suite's sizes",
     )
     add("--ranks", type=count, help="instead, time real 3-D transforms on so many MPI ranks")
@@ -179,7 +179,7 @@ def _failures(rows: Sequence[Measurement]) -> list[Measurement]:
 
 
 def _check_together(arguments: argparse.Namespace, one: TransformSpec | None) -> None:
-    own_cases = _CHOOSING | _DRAWING | dict.fromkeys(["precision", "length", "token"])
+    own_cases = _SUITE_FLAGS | _RANDOM_FLAGS | dict.fromkeys(["precision", "length", "token"])
     if arguments.report:
         running = _ON_ONE_DEVICE | dict.fromkeys(["output", "ranks", "device", "jobs"])
         common.refuse_beside(arguments, own_cases | running, "--report, which runs nothing")
@@ -187,9 +187,9 @@ def _check_together(arguments: argparse.Namespace, one: TransformSpec | None) ->
         flags = own_cases | _ON_ONE_DEVICE | ({} if arguments.device == "cpu" else {"device": None})
         common.refuse_beside(arguments, flags, "--ranks, which has its own cases, on the CPU")
     elif one:
-        common.refuse_beside(arguments, _CHOOSING | _DRAWING, "one transform")
+        common.refuse_beside(arguments, _SUITE_FLAGS | _RANDOM_FLAGS, "one transform")
     elif "random" not in (arguments.suite or ()):
-        common.refuse_beside(arguments, _DRAWING, "any suite but random")
+        common.refuse_beside(arguments, _RANDOM_FLAGS, "any suite but random")
     if arguments.cold and arguments.jobs == 0:
         raise WrongCallError("--cold needs a process of its own, so it does not go with --jobs 0")
 

@@ -37,9 +37,9 @@ def named_device(name: str) -> Device:
         raise WrongCallError(str(error)) from None
 
 
-def need_double(limits: Limits, place: object) -> None:
+def need_double(limits: Limits, where: object) -> None:
     if not limits.fp64:
-        raise WrongCallError(f"{place} has no double precision: use single, or another device")
+        raise WrongCallError(f"{where} has no double precision: use single, or another device")
 
 
 def refuse_beside(arguments: argparse.Namespace, flags: Mapping[str, object], other: str) -> None:

@@ -68,15 +68,15 @@ def _with_fusefft(
 ) -> tuple[NDArray[Any], float, int, float]:
     """The float16 pairs, the factor that they carry, the passes, and the seconds on the device."""
     spectrum = np.empty(frame.shape, np.float16)
-    block = DeviceBuffer(device, spectrum.nbytes)
+    buffer = DeviceBuffer(device, spectrum.nbytes)
     samples = fusefft.Pairs(to_device(frame, device))
     arrays: dict[str, Any] = {
-        "out": fusefft.Pairs(block.view(spectrum.shape, spectrum.dtype, spectrum.strides)),
+        "out": fusefft.Pairs(buffer.view(spectrum.shape, spectrum.dtype, spectrum.strides)),
         "params": {name: to_device(window, device) for name, window in windows.items()},
     }
     plan = fusefft.plan(fusefft.fft2, samples, load=_windowed, scale="auto", **arrays)
     _, factor = plan(samples, **arrays)
-    block.read(spectrum)
+    buffer.read(spectrum)
     seconds = min(device.time(partial(plan, samples, **arrays)) for _ in range(10))
     return spectrum, factor, plan.passes, seconds
 

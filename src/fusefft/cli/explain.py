@@ -53,10 +53,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise WrongCallError("describe a transform with --length or --token")
     if arguments.target:
         common.refuse_beside(arguments, {"device": None}, "--target")
-        place, explanation, sources = _for_target(transform, arguments.target)
+        where, explanation, sources = _for_target(transform, arguments.target)
     else:
-        place, explanation, sources = _for_device(transform, common.chosen_device(arguments))
-    print(f"{tokens.spell(transform)}\non {place}\n{explanation}")
+        where, explanation, sources = _for_device(transform, common.chosen_device(arguments))
+    print(f"{tokens.spell(transform)}\non {where}\n{explanation}")
     for source in sources if arguments.source else ():
         print(f"\n{source}")
     return 0

@@ -100,7 +100,7 @@ def _side(flags: dict[str, Any], letter: str) -> LayoutSpec:
 
 def _from_flags(flags: dict[str, Any]) -> TransformSpec:
     kind, in_place = flags["transformType"] or TransformKind.FORWARD, not flags["notInPlace"]
-    if in_place and "H" not in kind.form.sides:
+    if in_place and not kind.is_halved:
         # The output lies where the input does, unless something else is asked for.
         unset = [flag for flag in _SIDE_FLAGS if flag[0] == "o" and flags[flag] is None]
         flags = flags | {flag: flags[f"i{flag[1:]}"] for flag in unset}
@@ -131,7 +131,8 @@ def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> Tra
     elif arguments.length:
         transform = _from_flags(flags)
     else:
-        given += ["scalefactor"] * (arguments.scalefactor is not None)
+        if arguments.scalefactor is not None:
+            given.append("scalefactor")
         if stray := [name for name in given if name not in filters]:
             raise WrongCallError(f"--{stray[0]} needs --length")
         return None

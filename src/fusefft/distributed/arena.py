@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from fusefft.distributed.commands import Command, ScratchBuffer, holders
+from fusefft.distributed.commands import Command, ScratchBuffer, buffers_of
 
 _ALIGNMENT = 64
 
@@ -22,44 +22,58 @@ class Arena(NamedTuple):
     borrowed: dict[ScratchBuffer, int]
 
 
-class _Life(NamedTuple):
+class _Lifetime(NamedTuple):
     first: int
     last: int
     nbytes: int
 
 
 def arena(commands: Sequence[Command], device: int, lent_bytes: int) -> Arena:
-    lives: dict[ScratchBuffer, _Life] = {}
+    lives: dict[ScratchBuffer, _Lifetime] = {}
     for number, command in enumerate(commands):
-        for block in holders(command):
-            if isinstance(block, ScratchBuffer) and block.device == device and block.nbytes:
-                first = lives[block].first if block in lives else number
-                lives[block] = _Life(first, number, -(-block.nbytes // _ALIGNMENT) * _ALIGNMENT)
-    candidates = {block: life for block, life in lives.items() if block.may_borrow}
+        for scratch_buffer in buffers_of(command):
+            if (
+                isinstance(scratch_buffer, ScratchBuffer)
+                and scratch_buffer.device == device
+                and scratch_buffer.nbytes
+            ):
+                first = lives[scratch_buffer].first if scratch_buffer in lives else number
+                lives[scratch_buffer] = _Lifetime(
+                    first, number, -(-scratch_buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
+                )
+    candidates = {
+        scratch_buffer: life for scratch_buffer, life in lives.items() if scratch_buffer.may_borrow
+    }
     borrowed = _placed(candidates, lent_bytes // _ALIGNMENT * _ALIGNMENT)
-    lives = {block: life for block, life in lives.items() if block not in borrowed}
+    lives = {
+        scratch_buffer: life
+        for scratch_buffer, life in lives.items()
+        if scratch_buffer not in borrowed
+    }
     room = max((_alive(lives, life.first) for life in lives.values()), default=0)
     while len(own := _placed(lives, room)) < len(lives):
         room += -(-room // (64 * _ALIGNMENT)) * _ALIGNMENT
     return Arena(room, own, borrowed)
 
 
-def _alive(lives: dict[ScratchBuffer, _Life], moment: int) -> int:
+def _alive(lives: dict[ScratchBuffer, _Lifetime], moment: int) -> int:
     return sum(life.nbytes for life in lives.values() if life.first <= moment <= life.last)
 
 
-def _placed(lives: dict[ScratchBuffer, _Life], room: int) -> dict[ScratchBuffer, int]:
+def _placed(lives: dict[ScratchBuffer, _Lifetime], room: int) -> dict[ScratchBuffer, int]:
     """Those that fit. Each leans on the neighbour that lasts longer, so free space stays joined."""
     offsets: dict[ScratchBuffer, int] = {}
     forever = max((life.last for life in lives.values()), default=0) + 1
     taken = [(0, 0, forever), (room, room, forever)]
-    for block, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].last)):
+    for scratch_buffer, life in sorted(
+        lives.items(), key=lambda item: (item[1].first, -item[1].last)
+    ):
         taken = sorted(span for span in taken if span[2] >= life.first)
         spots = []
         for (_, start, below_lasts), (end, _, above_lasts) in pairwise(taken):
             if end - start >= life.nbytes:
                 spots += [(-below_lasts, start), (-above_lasts, end - life.nbytes)]
         if spots:
-            offsets[block] = offset = min(spots)[1]
+            offsets[scratch_buffer] = offset = min(spots)[1]
             taken.append((offset, offset + life.nbytes, life.last))
     return offsets

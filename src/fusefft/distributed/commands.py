@@ -79,20 +79,20 @@ class ReducePeak(NamedTuple):
 Command = Zero | Copy | LocalTransform | StartMessages | WaitMessages | ReducePeak
 
 
-def holders(command: Command) -> Iterator[object]:
+def buffers_of(command: Command) -> Iterator[object]:
     """The memory that a step uses."""
     match command:
         case Zero() | Copy():
-            yield from (region.holder for region in command)
+            yield from (region.buffer for region in command)
         case LocalTransform():
-            yield from (command.workspace, *(region.holder for region in command.arrays.values()))
+            yield from (command.workspace, *(region.buffer for region in command.arrays.values()))
         case StartMessages():
             ends = (end for message in command.messages for end in (message.source, message.target))
-            yield from (end.holder for end in ends if end is not None)
+            yield from (end.buffer for end in ends if end is not None)
         case WaitMessages():
-            yield from holders(command.start)
+            yield from buffers_of(command.start)
         case ReducePeak():
-            yield from (holder for run in command.reruns for holder in holders(run))
+            yield from (buffer for run in command.reruns for buffer in buffers_of(run))
 
 
 class Traffic(NamedTuple):

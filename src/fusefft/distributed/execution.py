@@ -72,10 +72,10 @@ class Execution:
             if isinstance(command, LocalTransform):
                 command.workspace.nbytes = self.executables[number].workspace_bytes
                 self._upload_tables(command)
-        blocks = [
+        contiguous = [
             r for r in spare if is_contiguous(r.layout) and r.layout.alignment == WIDEST_ACCESS
         ]
-        self._lenders = {r.device: r for r in sorted(blocks, key=lambda r: r.layout.nbytes)}
+        self._lenders = {r.device: r for r in sorted(contiguous, key=lambda r: r.layout.nbytes)}
         self._arenas = {
             device: arena(commands, device, lender.layout.nbytes if lender else 0)
             for device in devices
@@ -91,17 +91,17 @@ class Execution:
                 memory = self._tables[roots, number] = device.allocate(values.nbytes)
                 device.upload(memory.address, values)
 
-    def staging(self, team: ProcessGroup) -> np.ndarray[Any, Any] | None:
+    def staging(self, group: ProcessGroup) -> np.ndarray[Any, Any] | None:
         """The host memory that a run needs."""
-        if team.size == 1 or all(map(team.can_send_from, self.devices.values())):
+        if group.size == 1 or all(map(group.can_send_from, self.devices.values())):
             return None
-        device, nbytes = staging_need(self.commands, self.devices, team)
-        return None if device is None else team.staging(device, nbytes)
+        device, nbytes = staging_need(self.commands, self.devices, group)
+        return None if device is None else group.staging(device, nbytes)
 
     def run(
         self,
-        team: ProcessGroup,
-        lanes: Mapping[int, DeviceStream],
+        group: ProcessGroup,
+        streams: Mapping[int, DeviceStream],
         arrays: Addresses,
         workspaces: Mapping[int, Address],
         staging: np.ndarray[Any, Any] | None,
@@ -111,10 +111,12 @@ class Execution:
         """Collective. Returns the factor that Overflow.RESCALE applied, or else 1."""
         addresses: Addresses = {**arrays, **{k: [m.address] for k, m in self._tables.items()}}
         for device, (_, own, borrowed) in self._arenas.items():
-            addresses.update({block: [workspaces[device] + at] for block, at in own.items()})
-            for block, at in borrowed.items():
-                addresses[block] = [arrays[self._lenders[device].holder][0] + at]
-        call = _Call(team, lanes, addresses, staging, numbers, workers)
+            addresses.update(
+                {scratch_buffer: [workspaces[device] + at] for scratch_buffer, at in own.items()}
+            )
+            for scratch_buffer, at in borrowed.items():
+                addresses[scratch_buffer] = [arrays[self._lenders[device].buffer][0] + at]
+        call = _RunState(group, streams, addresses, staging, numbers, workers)
         for number, command in enumerate(self.commands):
             call.take(command, self.executables.get(number))
         return call.factor
@@ -156,22 +158,22 @@ def _squeezed(layout: Layout) -> Layout:
     )
 
 
-class _Call:
+class _RunState:
     """The state of one run."""
 
     def __init__(
         self,
-        team: ProcessGroup,
-        lanes: Mapping[int, DeviceStream],
+        group: ProcessGroup,
+        streams: Mapping[int, DeviceStream],
         addresses: Addresses,
         staging: np.ndarray[Any, Any] | None,
         numbers: Mapping[str, Any],
         workers: int,
     ) -> None:
-        self._team, self._lanes, self._addresses = team, lanes, addresses
+        self._group, self._streams, self._addresses = group, streams, addresses
         self._numbers, self._workers = numbers, workers
         self._transport = Transport(
-            team, lanes, lambda r: addresses[r.holder][0] + r.offsets[0], staging
+            group, streams, lambda r: addresses[r.buffer][0] + r.offsets[0], staging
         )
         self._peak, self.factor = 0.0, 1.0
         self._unstored: dict[LocalTransform, tuple[Executable, dict[str, Any]]] = {}
@@ -184,17 +186,17 @@ class _Call:
             case Copy():
                 self._copy(command, executable)
             case Zero(target):
-                device, stream = self._lanes[target.device]
+                device, stream = self._streams[target.device]
                 device.zero(self._planes(target)[0], target.layout.nbytes, stream)
             case StartMessages():
                 self._transport.start(command)
             case WaitMessages(start):
                 self._transport.finish(start)
             case ReducePeak():
-                self._settle(command)
+                self._reduce_peak(command)
 
     def _planes(self, region: Region) -> list[Address]:
-        bases = self._addresses[region.holder]
+        bases = self._addresses[region.buffer]
         return [base + offset for base, offset in zip(bases, region.offsets, strict=True)]
 
     def _named(self, arrays: Mapping[str, Region]) -> dict[str, Any]:
@@ -206,7 +208,7 @@ class _Call:
     def _transform(self, run: LocalTransform, executable: Executable) -> None:
         values = {**self._numbers, **run.numbers, **self._named(run.arrays)}
         workspace = self._addresses[run.workspace][0] if run.workspace.nbytes else None
-        stream = self._lanes[run.workspace.device].stream
+        stream = self._streams[run.workspace.device].stream
         if run.problem.overflow is Overflow.IGNORE:
             executable.run(values, workspace, stream, self._workers)
             return
@@ -214,28 +216,28 @@ class _Call:
         self._peak, self._unstored[run] = max(self._peak, peak), (executable, values)
 
     def _copy(self, command: Copy, executable: Executable | None) -> None:
-        lane = self._lanes[command.source.device]
+        queue = self._streams[command.source.device]
         if executable is not None:
             values = self._named({SOURCE: command.source, TARGET: command.target})
-            executable.run(values, None, lane.stream, self._workers)
-        elif lane.device.limits.is_cpu:
+            executable.run(values, None, queue.stream, self._workers)
+        elif queue.device.limits.is_cpu:
             np.copyto(self._on_host(command.target), self._on_host(command.source))
         else:
             (source,), (target,) = map(self._planes, command)
-            copy_bytes(lane, target, lane, source, command.source.layout.nbytes)
+            copy_bytes(queue, target, queue, source, command.source.layout.nbytes)
 
     def _on_host(self, region: Region) -> np.ndarray[Any, Any]:
         layout, size = region.layout, region.layout.scalar.size
         strides = [stride * size for stride in layout.strides]
         return host_array(self._planes(region)[0], layout.shape, strides, layout.element_bytes)
 
-    def _settle(self, command: ReducePeak) -> None:
-        peak = max(self._team.allgather(self._peak))
+    def _reduce_peak(self, command: ReducePeak) -> None:
+        peak = max(self._group.allgather(self._peak))
         if command.problem.overflow is Overflow.RAISE:
             check_range(command.problem, peak)
             return
         self.factor = fitting_factor(command.problem, peak)
         for run in command.reruns:
             executable, values = self._unstored[run]
-            stream = self._lanes[run.workspace.device].stream
+            stream = self._streams[run.workspace.device].stream
             executable.store_with_gain(values, self.factor, stream, self._workers)

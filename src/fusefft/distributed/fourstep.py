@@ -70,20 +70,20 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
     others = [other for other in range(len(down.source.shape)) if other not in (axis, axis + 1)]
     by_rows, by_columns = (axis, axis + 1, *others), (axis + 1, axis, *others)
     extent = problem.source.shape[axis]
-    way_in = Exchange(
+    first_exchange = Exchange(
         by_rows,
         given=DigitNumbering(axis, columns, _source_windows(problem)),
         has_gaps=extent < (length // 2 + 1 if kind is Kind.HERMITIAN else length),
     )
-    way_out = Exchange(
+    last_exchange = Exchange(
         by_columns,
         given=MirrorNumbering(axis, rows, columns) if kind is Kind.REAL else None,
         taken=DigitNumbering(axis, rows, _rotated(length, 0, problem.center), fine_first=True),
     )
     return [
-        Stage(down, slabs(down.source.shape, axis + 1, sites), way_in, roots.tables),
+        Stage(down, slabs(down.source.shape, axis + 1, sites), first_exchange, roots.tables),
         Stage(across, slabs(across.source.shape, axis, sites), Exchange(by_rows)),
-    ], way_out
+    ], last_exchange
 
 
 def _source_windows(problem: Problem) -> tuple[Window, ...]:

@@ -15,8 +15,8 @@ from fusefft.distributed.stage import Stage
 from fusefft.distributed.views import BoxView, views_of
 
 ROUNDS = 16
-FEWEST_PIECES = 7
-SMALLEST_PIECE, SMALLEST_MESSAGE = 1 << 20, 1 << 16
+FEWEST_CHUNKS = 7
+SMALLEST_CHUNK, SMALLEST_MESSAGE = 1 << 20, 1 << 16
 MOST_MESSAGES = 4096
 """To one box. Rather than pass these bounds, an exchange takes half the rounds, or just one."""
 
@@ -35,22 +35,22 @@ class Move(NamedTuple):
     taken: BoxView
 
 
-def worthwhile_rounds(held: Distribution, stage: Stage) -> int:
+def worthwhile_rounds(previous: Distribution, stage: Stage) -> int:
     """Never only a few: the two under way would then take more memory than a single one."""
     distribution, exchange = stage.distribution, stage.exchange
     assert exchange is not None
     largest = max(distribution.boxes, key=lambda box: box.size)
-    senders = held.filled if exchange.given or exchange.taken else held.meeting(largest)
+    senders = previous.filled if exchange.given or exchange.taken else previous.meeting(largest)
     nbytes = largest.size * stage.problem.source.element_bytes
-    smallest = max(SMALLEST_PIECE, SMALLEST_MESSAGE * len(senders))
+    smallest = max(SMALLEST_CHUNK, SMALLEST_MESSAGE * len(senders))
     for rounds in (ROUNDS, ROUNDS // 2):
         is_cheap = nbytes >= rounds * smallest and rounds * len(senders) <= MOST_MESSAGES
-        if is_cheap and len(pieces(stage, largest, rounds)) >= FEWEST_PIECES:
+        if is_cheap and len(chunks(stage, largest, rounds)) >= FEWEST_CHUNKS:
             return rounds
     return 1
 
 
-def pieces(stage: Stage, box: Box, rounds: int) -> list[Box]:
+def chunks(stage: Stage, box: Box, rounds: int) -> list[Box]:
     """At most `rounds` of them, all alike but the last, cut along the slowest axis that will do."""
     assert stage.exchange is not None
     order = range(len(box.lower)) if stage.exchange.taken else stage.exchange.order
@@ -63,7 +63,7 @@ def pieces(stage: Stage, box: Box, rounds: int) -> list[Box]:
     return [box.along(axis, at, min(at + step, end)) for at in range(box.lower[axis], end, step)]
 
 
-def moves(held: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move]:
+def moves(previous: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move]:
     """Those that start or end on `rank`. Two ranks list the moves between them in one order."""
     distribution, exchange = stage.distribution, stage.exchange
     assert exchange is not None
@@ -77,16 +77,16 @@ def moves(held: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move
 
     @cache
     def offered(sender: int) -> list[BoxView]:
-        return views_of(held.boxes[sender], exchange.given)
+        return views_of(previous.boxes[sender], exchange.given)
 
     @cache
     def wanted(receiver: int) -> list[tuple[int, BoxView]]:
-        cut = enumerate(pieces(stage, distribution.boxes[receiver], rounds))
-        return [(round, view) for round, piece in cut for view in views_of(piece, exchange.taken)]
+        cut = enumerate(chunks(stage, distribution.boxes[receiver], rounds))
+        return [(round, view) for round, chunk in cut for view in views_of(chunk, exchange.taken)]
 
     pairs = {
-        *partners(distribution, held),
-        *((to, own) for own, to in partners(held, distribution)),
+        *partners(distribution, previous),
+        *((to, own) for own, to in partners(previous, distribution)),
     }
     return [
         Move(round, receiver, sender, given.cut(shared), taken.cut(shared))

@@ -34,16 +34,16 @@ def group_of(comm: Any) -> MpiGroup:
     """Collective, the first time."""
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"comm must be an mpi4py intracommunicator, not {type(comm).__name__}")
-    team: MpiGroup | None = comm.Get_attr(_attribute_key())  # type: ignore[assignment]
-    if team is None:
-        team = MpiGroup(comm.Dup())
-        comm.Set_attr(_attribute_key(), team)
-    return team
+    group: MpiGroup | None = comm.Get_attr(_attribute_key())  # type: ignore[assignment]
+    if group is None:
+        group = MpiGroup(comm.Dup())
+        comm.Set_attr(_attribute_key(), group)
+    return group
 
 
 @cache
 def _attribute_key() -> int:
-    return MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, team: team.close())
+    return MPI.Comm.Create_keyval(delete_fn=lambda _comm, _key, group: group.close())
 
 
 @cache
@@ -111,16 +111,16 @@ class MpiGroup(ProcessGroup):
         return self._staging[:nbytes]
 
     def send(self, address: int, nbytes: int, rank: int) -> list[Any]:
-        return _in_pieces(self._comm.Isend, address, nbytes, rank)
+        return _post_in_chunks(self._comm.Isend, address, nbytes, rank)
 
     def receive(self, address: int, nbytes: int, rank: int) -> list[Any]:
-        return _in_pieces(self._comm.Irecv, address, nbytes, rank)
+        return _post_in_chunks(self._comm.Irecv, address, nbytes, rank)
 
     def wait(self, requests: Sequence[Any]) -> None:
         MPI.Request.Waitall(requests)
 
 
-def _in_pieces(post: Callable[..., Any], address: int, nbytes: int, rank: int) -> list[Any]:
+def _post_in_chunks(post: Callable[..., Any], address: int, nbytes: int, rank: int) -> list[Any]:
     buffers = [
         MPI.buffer.fromaddress(address + at, min(LONGEST_MESSAGE, nbytes - at))
         for at in range(0, nbytes, LONGEST_MESSAGE)

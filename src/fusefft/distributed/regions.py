@@ -16,20 +16,20 @@ class Region(NamedTuple):
     """A box in memory.
 
     Attributes:
-        holder: The name of a user's array, of a table or of a block of scratch.
+        buffer: The name of a user's array, of a table or of a block of scratch.
         offsets: For each plane, the bytes from the holder's address to the element at `box.lower`.
     """
 
     box: Box
     layout: Layout
     device: int
-    holder: Hashable
+    buffer: Hashable
     offsets: Shape
 
     @classmethod
-    def of(cls, box: Box, layout: Layout, device: int, holder: Hashable) -> Region:
+    def of(cls, box: Box, layout: Layout, device: int, buffer: Hashable) -> Region:
         """A whole array."""
-        return cls(box, layout, device, holder, (0, 0) if layout.is_planar else (0,))
+        return cls(box, layout, device, buffer, (0, 0) if layout.is_planar else (0,))
 
     def within(self, box: Box) -> Region:
         return self if box == self.box else self.through(BoxView.plain(box))
@@ -52,7 +52,7 @@ class Region(NamedTuple):
             old.negated != view.negated,
         )
         offsets = tuple(map(sum, zip(self.offsets, shifts, strict=True)))
-        return Region(view.box, layout, self.device, self.holder, offsets)
+        return Region(view.box, layout, self.device, self.buffer, offsets)
 
 
 def packed(shape: Shape, order: Sequence[int], like: Layout) -> Layout:

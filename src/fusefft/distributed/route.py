@@ -9,7 +9,7 @@ from dataclasses import replace
 from fusefft.distributed import fourstep, trig
 from fusefft.distributed.boxes import Distribution, Shape, replaced
 from fusefft.distributed.grids import slabs
-from fusefft.distributed.search import Agenda, Axes, Leg, legs
+from fusefft.distributed.search import Axes, AxisOrder, StageChoice, choose_stages
 from fusefft.distributed.stage import Exchange, Stage
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
@@ -32,36 +32,36 @@ def route(problem: Problem, source: Distribution, target: Distribution | None) -
     if 0 in problem.source.shape:  # all of it is padding
         builder.add_zeros(target or slabs(problem.target.shape, 0, source.sites))
     elif problem.kind in _FORWARD:
-        _there_and_back(builder, problem, source, target)
+        _add_filter(builder, problem, source, target)
     else:
-        for leg in _legs(problem, problem.kind, source, target):
-            builder.add(leg, problem.kind, problem.inverse)
+        for choice in _choices(problem, problem.kind, source, target):
+            builder.add(choice, problem.kind, problem.inverse)
     return builder.finished(target)
 
 
-def _legs(
+def _choices(
     problem: Problem, kind: Kind, source: Distribution, target: Distribution | None
-) -> list[Leg]:
+) -> list[StageChoice]:
     phases: tuple[Axes, ...] = (frozenset(problem.axes),)
     if kind in (Kind.REAL, Kind.HERMITIAN):
         phases = frozenset(problem.axes[-1:]), frozenset(problem.axes[:-1])
         phases = phases if kind is Kind.REAL else phases[::-1]
-    agenda = Agenda(phases, source.shape, _shape_after(problem, kind, source.shape, phases))
+    order = AxisOrder(phases, source.shape, _shape_after(problem, kind, source.shape, phases))
     long = _long_axis(problem, source, target)
     if long is None:
-        return legs(agenda, source, target)
+        return choose_stages(order, source, target)
     # In slabs along the long axis all others are whole, so they need no search.
-    others, sites = agenda.axes - {long}, source.sites
-    done = agenda.advanced(_NONE, source.whole_axes)
-    found = [Leg(source, done)]
-    if long not in agenda.ready(done):
-        distribution = slabs(agenda.shape(done), long, sites)
-        found.append(Leg(distribution, agenda.advanced(done, others) - done))
+    others, sites = order.axes - {long}, source.sites
+    done = order.advanced(_NONE, source.whole_axes)
+    found = [StageChoice(source, done)]
+    if long not in order.ready(done):
+        distribution = slabs(order.shape(done), long, sites)
+        found.append(StageChoice(distribution, order.advanced(done, others) - done))
         done |= found[-1].axes
-    shape, rest = agenda.shape(done | {long}), others - done
+    shape, rest = order.shape(done | {long}), others - done
     is_direct = target is not None and rest <= target.whole_axes
     distribution = target.resized(shape) if target and is_direct else slabs(shape, long, sites)
-    return [*found, Leg(None, frozenset([long])), Leg(distribution, rest)]
+    return [*found, StageChoice(None, frozenset([long])), StageChoice(distribution, rest)]
 
 
 def _is_complex(problem: Problem) -> bool:
@@ -91,15 +91,15 @@ def _shape_after(problem: Problem, kind: Kind, shape: Shape, groups: Sequence[Ax
     return shape
 
 
-def _there_and_back(
+def _add_filter(
     builder: _Builder, problem: Problem, source: Distribution, target: Distribution | None
 ) -> None:
     """A filter retraces its steps, and transforms both ways in the distribution where it turns."""
     there, back, kept = _FORWARD[problem.kind], _BACKWARD[problem.kind], problem.target.shape
-    *outward, middle = _legs(problem, there, source, None)
+    *outward, middle = _choices(problem, there, source, None)
     shapes = []
-    for leg in outward:
-        builder.add(leg, there, False)
+    for choice in outward:
+        builder.add(choice, there, False)
         shapes.append(builder.shape)
     builder.add_middle(middle)
     restored = middle.axes
@@ -107,10 +107,10 @@ def _there_and_back(
         shape = tuple(kept[a] if a in restored else n for a, n in enumerate(shapes[number]))
         if distribution is not None:
             distribution = distribution.resized(shapes[number]).clipped(shape)
-            if target is not None and not any(leg.axes for leg in outward[:number]):
+            if target is not None and not any(choice.axes for choice in outward[:number]):
                 distribution = target.resized(shape) if axes <= target.whole_axes else distribution
         if axes or builder.is_in_digits:
-            builder.add(Leg(distribution, axes), back, True)
+            builder.add(StageChoice(distribution, axes), back, True)
         restored |= axes
 
 
@@ -120,57 +120,57 @@ class _Builder:
     def __init__(self, problem: Problem, source: Distribution) -> None:
         self._whole, self._sites = problem, source.sites
         self._stages: list[Stage] = []
-        self._way_out: Exchange | None = None
-        self._held: Distribution = source
+        self._pending_exchange: Exchange | None = None
+        self._previous: Distribution = source
         self.shape = source.shape
         self._is_complex = _is_complex(problem)
 
     @property
     def is_in_digits(self) -> bool:
-        return self._way_out is not None
+        return self._pending_exchange is not None
 
-    def add(self, leg: Leg, kind: Kind, inverse: bool) -> None:
-        problem = self._problem(leg, kind, inverse)
-        if leg.distribution is None:
+    def add(self, choice: StageChoice, kind: Kind, inverse: bool) -> None:
+        problem = self._problem(choice, kind, inverse)
+        if choice.distribution is None:
             split = trig.stages if kind in _TRIGONOMETRIC else fourstep.stages
-            stages, self._way_out = split(problem, self._sites)
+            stages, self._pending_exchange = split(problem, self._sites)
             self._stages += stages
         else:
-            self._append(problem, leg.distribution)
+            self._append(problem, choice.distribution)
         self.shape, self._is_complex = problem.target.shape, problem.target.is_complex
 
-    def add_middle(self, leg: Leg) -> None:
+    def add_middle(self, choice: StageChoice) -> None:
         whole = self._whole
-        assert leg.distribution is not None
-        problem = self._problem(leg, Kind.COMPLEX, False)
-        if not leg.axes:
-            self._append(replace(problem, store=whole.spectral), leg.distribution)
+        assert choice.distribution is not None
+        problem = self._problem(choice, Kind.COMPLEX, False)
+        if not choice.axes:
+            self._append(replace(problem, store=whole.spectral), choice.distribution)
             return
-        kind = whole.kind if whole.axes[-1] in leg.axes else Kind.FILTER
+        kind = whole.kind if whole.axes[-1] in choice.axes else Kind.FILTER
         self.shape = tuple(
-            whole.target.shape[axis] if axis in leg.axes else extent
-            for axis, extent in enumerate(leg.distribution.shape)
+            whole.target.shape[axis] if axis in choice.axes else extent
+            for axis, extent in enumerate(choice.distribution.shape)
         )
         self._is_complex = kind is Kind.FILTER
         target = Layout.contiguous(self.shape, whole.precision, self._is_complex)
-        starts = (0,) * len(leg.axes)
+        starts = (0,) * len(choice.axes)
         filtered = replace(problem, kind=kind, target=target, starts=starts)
-        self._append(replace(filtered, spectral=whole.spectral), leg.distribution)
+        self._append(replace(filtered, spectral=whole.spectral), choice.distribution)
 
     def add_zeros(self, distribution: Distribution) -> None:
         kind = self._whole.kind
         self._is_complex = self._is_complex and kind is not Kind.HERMITIAN
         self._is_complex |= kind in (Kind.COMPLEX, Kind.REAL)
-        self._way_out = Exchange(tuple(range(len(distribution.shape))), has_gaps=True)
-        self.add(Leg(distribution, _NONE), kind, False)
+        self._pending_exchange = Exchange(tuple(range(len(distribution.shape))), has_gaps=True)
+        self.add(StageChoice(distribution, _NONE), kind, False)
 
-    def _problem(self, leg: Leg, kind: Kind, inverse: bool) -> Problem:
+    def _problem(self, choice: StageChoice, kind: Kind, inverse: bool) -> Problem:
         whole = self._whole
-        shape = self.shape if leg.distribution is None else leg.distribution.shape
-        lengths = {a: n for a, n in zip(whole.axes, whole.lengths, strict=True) if a in leg.axes}
-        after = _shape_after(whole, kind, shape, [leg.axes])
+        shape = self.shape if choice.distribution is None else choice.distribution.shape
+        lengths = {a: n for a, n in zip(whole.axes, whole.lengths, strict=True) if a in choice.axes}
+        after = _shape_after(whole, kind, shape, [choice.axes])
         is_trigonometric = kind in _TRIGONOMETRIC and bool(lengths)
-        if not is_trigonometric and leg.axes.isdisjoint(whole.axes[-1:]):
+        if not is_trigonometric and choice.axes.isdisjoint(whole.axes[-1:]):
             kind = Kind.COMPLEX
         keeps_type = is_trigonometric or not lengths
         is_complex = self._is_complex if keeps_type else kind is not Kind.HERMITIAN
@@ -189,22 +189,24 @@ class _Builder:
         )
 
     def _append(self, problem: Problem, distribution: Distribution) -> None:
-        exchange, self._way_out = self._way_out, None
-        if exchange is None and not self._held.clipped(distribution.shape).matches(distribution):
-            exchange = Exchange(_message_order(self._held, distribution))
+        exchange, self._pending_exchange = self._pending_exchange, None
+        if exchange is None and not self._previous.clipped(distribution.shape).matches(
+            distribution
+        ):
+            exchange = Exchange(_message_order(self._previous, distribution))
         self._stages.append(Stage(problem, distribution, exchange))
-        self._held = self._stages[-1].results
+        self._previous = self._stages[-1].results
 
     def finished(self, target: Distribution | None) -> list[Stage]:
         """With the move to the target, and with the scale and each callback in just one stage."""
         whole, stages = self._whole, self._stages
-        target = target or self._held.clipped(whole.target.shape)
-        if self._held.shape == target.shape and self._held.matches(target):
+        target = target or self._previous.clipped(whole.target.shape)
+        if self._previous.shape == target.shape and self._previous.matches(target):
             stages[-1] = replace(
                 stages[-1], distribution=target.resized(stages[-1].distribution.shape)
             )
         else:
-            self.add(Leg(target, _NONE), Kind.COMPLEX, False)
+            self.add(StageChoice(target, _NONE), Kind.COMPLEX, False)
 
         def change(number: int, **fields: object) -> None:
             problem = replace(stages[number].problem, **fields)  # type: ignore[arg-type]
@@ -218,7 +220,7 @@ class _Builder:
         return stages
 
 
-def _message_order(held: Distribution, distribution: Distribution) -> Shape:
+def _message_order(previous: Distribution, distribution: Distribution) -> Shape:
     """With the axis that becomes whole slowest, messages land side by side and need no unpacking.
 
     If that is the last axis, which should stay the fastest, the one that is cut goes first
@@ -226,8 +228,8 @@ def _message_order(held: Distribution, distribution: Distribution) -> Shape:
     """
     axes = range(len(distribution.shape))
     joined, cut = (
-        distribution.whole_axes - held.whole_axes,
-        held.whole_axes - distribution.whole_axes,
+        distribution.whole_axes - previous.whole_axes,
+        previous.whole_axes - distribution.whole_axes,
     )
     slowest = min(joined - {axes[-1]} or cut - {axes[-1]}, default=0)
     return slowest, *(axis for axis in axes if axis != slowest)

@@ -25,17 +25,17 @@ from fusefft.distributed.commands import (
     WaitMessages,
     Zero,
 )
-from fusefft.distributed.moves import Move, moves, pieces, worthwhile_rounds
+from fusefft.distributed.local import ParameterRegion, local_transform
+from fusefft.distributed.moves import Move, chunks, moves, worthwhile_rounds
 from fusefft.distributed.regions import Region, packed, same_bytes
 from fusefft.distributed.stage import Exchange, Stage
-from fusefft.distributed.tasks import ParameterRegion, task
 from fusefft.model.layout import WIDEST_ACCESS, Layout
 from fusefft.model.problem import Aliasing, Overflow
 
 Regions = Mapping[int, Region]
 """By their numbers in a distribution, where this rank's boxes lie that are not empty."""
 
-_PIECES_ALIVE = 5
+_CHUNKS_ALIVE = 5
 """An outbox and a source for each of two rounds, and a transform's own scratch."""
 
 
@@ -61,36 +61,36 @@ class RankArrays:
     may_lend: bool = True
 
 
-def schedule(stages: Sequence[Stage], holdings: RankArrays) -> list[Command]:
-    return _Scheduler(stages, holdings).commands
+def schedule(stages: Sequence[Stage], arrays: RankArrays) -> list[Command]:
+    return _Scheduler(stages, arrays).commands
 
 
-class _Scratch:
+class _ScratchGroup:
     """Buffers that live and die together: one block on each device."""
 
     def __init__(self, may_borrow: bool = False) -> None:
         self._may_borrow = may_borrow
-        self._blocks: dict[int, ScratchBuffer] = {}
+        self._buffers: dict[int, ScratchBuffer] = {}
 
     def take(self, box: Box, layout: Layout, device: int) -> Region:
-        if device not in self._blocks:
-            self._blocks[device] = ScratchBuffer(device, may_borrow=self._may_borrow)
-        block = self._blocks[device]
-        offset = block.nbytes
-        block.nbytes += -(-layout.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
-        return Region(box, layout, device, block, (offset,))
+        if device not in self._buffers:
+            self._buffers[device] = ScratchBuffer(device, may_borrow=self._may_borrow)
+        scratch_buffer = self._buffers[device]
+        offset = scratch_buffer.nbytes
+        scratch_buffer.nbytes += -(-layout.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
+        return Region(box, layout, device, scratch_buffer, (offset,))
 
 
-class _Round(NamedTuple):
+class _RoundCommands(NamedTuple):
     sending: list[Command]
     receiving: list[Command]
 
 
 class _Scheduler:
-    def __init__(self, stages: Sequence[Stage], holdings: RankArrays) -> None:
-        self._stages, self._holdings = stages, holdings
+    def __init__(self, stages: Sequence[Stage], arrays: RankArrays) -> None:
+        self._stages, self._arrays = stages, arrays
         self.commands: list[Command] = []
-        self._held, self._regions = holdings.source, holdings.inputs
+        self._previous, self._regions = arrays.source, arrays.inputs
         if self._must_copy_input():
             self._copy_input()
         for number, stage in enumerate(stages):
@@ -98,12 +98,12 @@ class _Scheduler:
             if stage.exchange is None and stage.is_idle and not is_last:
                 continue
             first_command = len(self.commands)
-            results = holdings.outputs if is_last else self._results(stage, stages[number + 1])
+            results = arrays.outputs if is_last else self._results(stage, stages[number + 1])
             if stage.exchange is None:
                 self._stay(number, results)
             else:
                 self._pull(number, stage.exchange, results)
-            self._held, self._regions = stage.results, results
+            self._previous, self._regions = stage.results, results
             if stage.problem.overflow is not Overflow.IGNORE:
                 runs = tuple(
                     command
@@ -115,18 +115,18 @@ class _Scheduler:
 
     def _must_copy_input(self) -> bool:
         """Whether the output, or scratch within it, could be written before the input is read."""
-        first, holdings = self._stages[0], self._holdings
+        first, arrays = self._stages[0], self._arrays
         if len(self._stages) > 1 or first.exchange:
-            return holdings.aliasing is not Aliasing.NONE and first.is_idle
+            return arrays.aliasing is not Aliasing.NONE and first.is_idle
         corners = [
             {number: region.box.lower for number, region in regions.items()}
-            for regions in (holdings.inputs, holdings.outputs)
+            for regions in (arrays.inputs, arrays.outputs)
         ]
-        is_paired = holdings.aliasing is Aliasing.SAME_START and corners[0] == corners[1]
-        return holdings.aliasing is not Aliasing.NONE and not is_paired
+        is_paired = arrays.aliasing is Aliasing.SAME_START and corners[0] == corners[1]
+        return arrays.aliasing is not Aliasing.NONE and not is_paired
 
     def _copy_input(self) -> None:
-        scratch, copies = _Scratch(), {}
+        scratch, copies = _ScratchGroup(), {}
         for number, region in self._regions.items():
             shape, precision = region.box.shape, self._stages[0].problem.precision
             layout = Layout.contiguous(shape, precision, region.layout.is_complex)
@@ -137,7 +137,7 @@ class _Scheduler:
     def _own(self, distribution: Distribution) -> dict[int, Box]:
         """The host's come last: it works as it is told, so the others should be told first."""
         numbers = sorted(
-            distribution.on_rank(self._holdings.rank),
+            distribution.on_rank(self._arrays.rank),
             key=lambda n: not distribution.owners[n].device,
         )
         return {
@@ -148,7 +148,7 @@ class _Scheduler:
 
     def _results(self, stage: Stage, following: Stage) -> Regions:
         """In the order of the messages that they will be cut into."""
-        exchange, scratch, found = following.exchange, _Scratch(), {}
+        exchange, scratch, found = following.exchange, _ScratchGroup(), {}
         order = _order(stage.distribution.shape, exchange)
         for number, box in self._own(stage.results).items():
             layout = packed(box.shape, order, stage.problem.target)
@@ -156,16 +156,16 @@ class _Scheduler:
         return found
 
     def _work(self, stage_number: int, number: int, source: Region, results: Regions) -> Command:
-        stage, holdings = self._stages[stage_number], self._holdings
+        stage, arrays = self._stages[stage_number], self._arrays
         target = results[number].within(stage.result_of(source.box))
-        is_direct = self._regions is holdings.inputs and results is holdings.outputs
-        aliasing = holdings.aliasing if is_direct else Aliasing.NONE
+        is_direct = self._regions is arrays.inputs and results is arrays.outputs
+        aliasing = arrays.aliasing if is_direct else Aliasing.NONE
         if stage.is_idle and aliasing is Aliasing.NONE:
             return Copy(source, target)
-        parameters = holdings.parameters.get((stage_number, number), {})
-        may_borrow = stage.exchange is not None and results is not holdings.outputs
+        parameters = arrays.parameters.get((stage_number, number), {})
+        may_borrow = stage.exchange is not None and results is not arrays.outputs
         workspace = ScratchBuffer(source.device, may_borrow=may_borrow)
-        return task(stage, source, target, parameters, workspace, aliasing)
+        return local_transform(stage, source, target, parameters, workspace, aliasing)
 
     def _stay(self, stage_number: int, results: Regions) -> None:
         by_corner = {region.box.lower: region for region in self._regions.values()}
@@ -174,13 +174,13 @@ class _Scheduler:
             self.commands.append(self._work(stage_number, number, source, results))
 
     def _pull(self, stage_number: int, exchange: Exchange, results: Regions) -> None:
-        stage, is_last = self._stages[stage_number], results is self._holdings.outputs
+        stage, is_last = self._stages[stage_number], results is self._arrays.outputs
         count = self._round_count(stage, is_last)
         by_round: defaultdict[int, list[Move]] = defaultdict(list)
-        for move in moves(self._held, stage, count, self._holdings.rank):
+        for move in moves(self._previous, stage, count, self._arrays.rank):
             by_round[move.round].append(move)
         cuts = {
-            number: pieces(stage, box, count)
+            number: chunks(stage, box, count)
             for number, box in self._own(stage.distribution).items()
         }
         order = _order(stage.distribution.shape, exchange)
@@ -188,43 +188,46 @@ class _Scheduler:
         rounds = []
         for round in range(count):
             may_borrow = count > 1 and not is_last
-            scratch, sources = _Scratch(may_borrow), {}
+            scratch, sources = _ScratchGroup(may_borrow), {}
             for number, cut in cuts.items():
-                for piece in cut[round : round + 1]:
+                for chunk in cut[round : round + 1]:
                     if lands_in_results:
-                        sources[number] = results[number].within(piece)
+                        sources[number] = results[number].within(chunk)
                     else:
-                        layout = packed(piece.shape, order, stage.problem.source)
-                        sources[number] = scratch.take(piece, layout, results[number].device)
+                        layout = packed(chunk.shape, order, stage.problem.source)
+                        sources[number] = scratch.take(chunk, layout, results[number].device)
             rounds.append(self._round(stage, by_round[round], sources, count == 1, may_borrow))
             if not lands_in_results:
                 for number, source in sources.items():
                     rounds[-1].receiving.append(self._work(stage_number, number, source, results))
         self.commands += rounds[0].sending
-        for current, following in zip(rounds, [*rounds[1:], _Round([], [])], strict=True):
+        for current, following in zip(rounds, [*rounds[1:], _RoundCommands([], [])], strict=True):
             self.commands += following.sending + current.receiving
 
     def _round_count(self, stage: Stage, is_last: bool) -> int:
         """Alike on all ranks. Many, if there is room for their pieces."""
-        count = worthwhile_rounds(self._held, stage)
+        count = worthwhile_rounds(self._previous, stage)
         if is_last:  # a result that is rescaled is stored twice from the same source
             return 1 if stage.problem.overflow is Overflow.RESCALE else count
-        output = self._stages[-1].problem.target.nbytes if self._holdings.may_lend else 0
-        return count if _PIECES_ALIVE * stage.problem.source.nbytes <= count * output else 1
+        output = self._stages[-1].problem.target.nbytes if self._arrays.may_lend else 0
+        return count if _CHUNKS_ALIVE * stage.problem.source.nbytes <= count * output else 1
 
     def _round(
         self, stage: Stage, moved: list[Move], sources: Regions, is_only: bool, may_borrow: bool
-    ) -> _Round:
+    ) -> _RoundCommands:
         """Messages leave from the results and land in the sources, if they are contiguous there.
 
         On each side that holds for all or for none, or a third buffer would be alive. For the same
         reason a single round sends even what stays on a device as a message, if anything leaves.
         """
-        exchange, held, rank = stage.exchange, self._held, self._holdings.rank
+        exchange, previous, rank = stage.exchange, self._previous, self._arrays.rank
         assert exchange is not None
         messages, layouts = [], []
         for move in moved:
-            sender, receiver = held.owners[move.sender], stage.distribution.owners[move.receiver]
+            sender, receiver = (
+                previous.owners[move.sender],
+                stage.distribution.owners[move.receiver],
+            )
             given = self._regions[move.sender].through(move.given) if sender.rank == rank else None
             taken = sources[move.receiver].through(move.taken) if receiver.rank == rank else None
             layouts.append(packed(move.given.box.shape, exchange.order, stage.problem.source))
@@ -241,7 +244,11 @@ class _Scheduler:
         unpacks = exchange.has_gaps or any(
             m.target and not same_bytes(m.target.layout, to) for m, to in travelling
         )
-        outbox, inbox, start = _Scratch(may_borrow), _Scratch(may_borrow), StartMessages(stage)
+        outbox, inbox, start = (
+            _ScratchGroup(may_borrow),
+            _ScratchGroup(may_borrow),
+            StartMessages(stage),
+        )
         packing: list[Command] = []
         unpacking: list[Command] = []
         for message, layout in travelling:
@@ -257,8 +264,10 @@ class _Scheduler:
             start.messages.append(message._replace(source=source, target=target))
         zeroing = [Zero(source) for source in sources.values() if exchange.has_gaps]
         if not start.messages:
-            return _Round([], [*zeroing, *staying])
-        return _Round([*packing, start], [WaitMessages(start), *zeroing, *staying, *unpacking])
+            return _RoundCommands([], [*zeroing, *staying])
+        return _RoundCommands(
+            [*packing, start], [WaitMessages(start), *zeroing, *staying, *unpacking]
+        )
 
 
 def _order(shape: Shape, exchange: Exchange | None) -> Shape:

@@ -24,7 +24,7 @@ _NEGLIGIBLE = 4096
 
 
 @dataclass(frozen=True)
-class Agenda:
+class AxisOrder:
     """The axes to transform, in phases that must follow each other, and the extents they change."""
 
     phases: tuple[Axes, ...]
@@ -48,7 +48,7 @@ class Agenda:
         return tuple(self.after[a] if a in done else n for a, n in enumerate(self.before))
 
 
-class Leg(NamedTuple):
+class StageChoice(NamedTuple):
     """The axes to transform in one distribution; with None, one axis by four-step."""
 
     distribution: Distribution | None
@@ -66,32 +66,34 @@ class _Cost(NamedTuple):
     depth: float = 0
 
 
-class _Hop(NamedTuple):
+class _Redistribution(NamedTuple):
     """To a new grid, by making the axis `freed` whole, or else from scratch; or to the target."""
 
     counts: Shape | None
     freed: int | None = None
 
 
-def legs(agenda: Agenda, source: Distribution, target: Distribution | None) -> list[Leg]:
+def choose_stages(
+    order: AxisOrder, source: Distribution, target: Distribution | None
+) -> list[StageChoice]:
     """The first is in `source`. The last is in `target` only if that saves an exchange."""
-    done = agenda.advanced(frozenset(), source.whole_axes)
-    found = [Leg(source, done)]
-    if done == agenda.axes:
+    done = order.advanced(frozenset(), source.whole_axes)
+    found = [StageChoice(source, done)]
+    if done == order.axes:
         return found
     grid, sites = Grid.of(source), source.sites
     from_slabs = len(source.shape) - len(source.whole_axes) == 1
-    for counts, freed in _best_hops(agenda, source, grid, target, done):
-        shape = agenda.shape(done)
+    for counts, freed in _best_redistributions(order, source, grid, target, done):
+        shape = order.shape(done)
         if counts is None:
             assert target is not None
-            return [*found, Leg(target.resized(shape), agenda.axes - done)]
+            return [*found, StageChoice(target.resized(shape), order.axes - done)]
         if grid is None or freed is None:
             grid = Grid.even(shape, counts, sites)
         else:
             grid = grid.freed(freed, counts, shape)
         distribution = replace(grid.distribution(sites), from_slabs=from_slabs)
-        found.append(Leg(distribution, agenda.advanced(done, _whole(counts, shape)) - done))
+        found.append(StageChoice(distribution, order.advanced(done, _whole(counts, shape)) - done))
         done |= found[-1].axes
     return found
 
@@ -100,9 +102,13 @@ def _whole(counts: Shape, shape: Shape) -> Axes:
     return frozenset(axis for axis, count in enumerate(counts) if 1 in (count, shape[axis]))
 
 
-def _best_hops(
-    agenda: Agenda, source: Distribution, grid: Grid | None, target: Distribution | None, done: Axes
-) -> Sequence[_Hop]:
+def _best_redistributions(
+    order: AxisOrder,
+    source: Distribution,
+    grid: Grid | None,
+    target: Distribution | None,
+    done: Axes,
+) -> Sequence[_Redistribution]:
     sites, goal = len(source.sites), None if target is None else Grid.of(target)
 
     def to_target(counts: Shape | None) -> _Cost:
@@ -112,54 +118,56 @@ def _best_hops(
         return _Cost(exchanges=1, partners=math.prod(partners))
 
     @cache
-    def best(counts: Shape | None, done: Axes) -> tuple[_Cost, tuple[_Hop, ...]]:
-        if done == agenda.axes:
+    def best(counts: Shape | None, done: Axes) -> tuple[_Cost, tuple[_Redistribution, ...]]:
+        if done == order.axes:
             return _Cost() if target is None else to_target(counts), ()
-        if target is not None and agenda.axes - done <= target.whole_axes:
-            return to_target(counts), (_Hop(None),)
-        shape, options = agenda.shape(done), []
-        for hop in _hops(agenda, counts, done, sites, source.from_slabs):
-            assert hop.counts is not None
-            after = agenda.advanced(done, _whole(hop.counts, shape))
+        if target is not None and order.axes - done <= target.whole_axes:
+            return to_target(counts), (_Redistribution(None),)
+        shape, options = order.shape(done), []
+        for move in _redistributions(order, counts, done, sites, source.from_slabs):
+            assert move.counts is not None
+            after = order.advanced(done, _whole(move.counts, shape))
             if after != done:
-                later, hops = best(hop.counts, after)
-                cost = _Cost(*map(add, _cost(counts, hop, shape, sites), later))
-                options.append((cost, (hop, *hops)))
+                later, moves = best(move.counts, after)
+                cost = _Cost(*map(add, _cost(counts, move, shape, sites), later))
+                options.append((cost, (move, *moves)))
         return min(options, key=lambda option: option[0])
 
     return best(grid and grid.counts, done)[1]
 
 
-def _hops(
-    agenda: Agenda, counts: Shape | None, done: Axes, sites: int, from_slabs: bool
-) -> Iterator[_Hop]:
-    shape = agenda.shape(done)
+def _redistributions(
+    order: AxisOrder, counts: Shape | None, done: Axes, sites: int, from_slabs: bool
+) -> Iterator[_Redistribution]:
+    shape = order.shape(done)
     ones = (1,) * len(shape)
     longest = sorted(sorted(range(len(shape)), key=lambda axis: -shape[axis])[:_MOST_CUT_AXES])
-    waiting = [axis for axis in sorted(agenda.ready(done)) if counts is None or counts[axis] > 1]
+    waiting = [axis for axis in sorted(order.ready(done)) if counts is None or counts[axis] > 1]
     if counts is not None:
         for axis in waiting:
             others = [other for other in longest if other != axis]
             for cut in filter(None, [*([other] for other in others), others]):
-                yield _Hop(spread(replaced(counts, axis, 1), counts[axis], cut, shape), axis)
+                yield _Redistribution(
+                    spread(replaced(counts, axis, 1), counts[axis], cut, shape), axis
+                )
     if len(shape) == 1:
-        yield _Hop(ones)  # one site gathers the line
-    cuts = [[axis for axis in longest if axis not in agenda.axes]]
+        yield _Redistribution(ones)  # one site gathers the line
+    cuts = [[axis for axis in longest if axis not in order.axes]]
     # Pencils stay pencils: two exchanges in rows and columns scale where one among all does not.
     if counts is None or len(counts) - counts.count(1) != 2 or not done or from_slabs:
         cuts += [[axis] for axis in longest]
         cuts += [[other for other in longest if other != axis] for axis in waiting]
     for cut in filter(None, cuts):
-        yield _Hop(spread(ones, sites, cut, shape))
+        yield _Redistribution(spread(ones, sites, cut, shape))
 
 
-def _cost(counts: Shape | None, hop: _Hop, shape: Shape, sites: int) -> _Cost:
-    assert hop.counts is not None
-    load = (largest_box(shape, hop.counts) - _NEGLIGIBLE) * sites / math.prod(shape)
-    if counts is None or hop.freed is None:
-        cut = [axis for axis, count in enumerate(hop.counts) if count > 1]
+def _cost(counts: Shape | None, move: _Redistribution, shape: Shape, sites: int) -> _Cost:
+    assert move.counts is not None
+    load = (largest_box(shape, move.counts) - _NEGLIGIBLE) * sites / math.prod(shape)
+    if counts is None or move.freed is None:
+        cut = [axis for axis, count in enumerate(move.counts) if count > 1]
         partners, distance = sites, len(shape) * len(cut)
     else:
-        cut = [axis for axis, count in enumerate(hop.counts) if count > counts[axis]]
-        partners, distance = counts[hop.freed], sum(abs(axis - hop.freed) for axis in cut)
+        cut = [axis for axis, count in enumerate(move.counts) if count > counts[axis]]
+        partners, distance = counts[move.freed], sum(abs(axis - move.freed) for axis in cut)
     return _Cost(max(0, load - 2), 1, max(0, load - 1.25), partners, distance, sum(cut))

@@ -75,7 +75,7 @@ def _own_end(message: Message) -> Region | None:
 
 
 def staging_need(
-    commands: Iterable[Command], devices: Mapping[int, Device], team: ProcessGroup
+    commands: Iterable[Command], devices: Mapping[int, Device], group: ProcessGroup
 ) -> tuple[Accelerator | None, int]:
     """A device whose memory MPI cannot reach, and the most bytes that are ever staged at once."""
     staged, now, most = None, 0, 0
@@ -85,7 +85,7 @@ def staging_need(
                 command if isinstance(command, StartMessages) else command.start
             ).messages:
                 end = _own_end(message)
-                if end and not team.can_send_from(devices[end.device]):
+                if end and not group.can_send_from(devices[end.device]):
                     staged = cast(Accelerator, devices[end.device])
                     now += message.nbytes if isinstance(command, StartMessages) else -message.nbytes
                     most = max(most, now)
@@ -97,12 +97,12 @@ class Transport:
 
     def __init__(
         self,
-        team: ProcessGroup,
-        lanes: Mapping[int, DeviceStream],
+        group: ProcessGroup,
+        streams: Mapping[int, DeviceStream],
         locate: Callable[[Region], Address],
         staging: np.ndarray[Any, Any] | None,
     ) -> None:
-        self._team, self._lanes, self._locate, self._staging = team, lanes, locate, staging
+        self._group, self._streams, self._locate, self._staging = group, streams, locate, staging
         self._finishing: dict[StartMessages, list[Callable[[], None]]] = {}
         self._is_odd = False
 
@@ -119,52 +119,52 @@ class Transport:
 
     def _within_process(self, messages: list[Message]) -> list[Callable[[], None]]:
         @cache
-        def reached(lane: DeviceStream) -> Event:
-            return lane.accelerator.mark(lane.stream)
+        def reached(queue: DeviceStream) -> Event:
+            return queue.accelerator.mark(queue.stream)
 
         joined: dict[DeviceStream, set[DeviceStream]] = {}
         for *_, nbytes, source, target in messages:
             assert source and target
-            origin, to = self._lanes[source.device], self._lanes[target.device]
+            origin, to = self._streams[source.device], self._streams[target.device]
             start, end = self._locate(source), self._locate(target)
             is_peer = to.device is not origin.device and not to.device.limits.is_cpu
             if not (is_peer and to.accelerator.reach(origin.device)):
                 copy_bytes(to, end, origin, start, nbytes)
                 continue
             stream = _copy_stream(to.accelerator)
-            for lane in {origin, to} - joined.setdefault(to, set()):
-                to.accelerator.wait(reached(lane), stream)
-                joined[to].add(lane)
+            for queue in {origin, to} - joined.setdefault(to, set()):
+                to.accelerator.wait(reached(queue), stream)
+                joined[to].add(queue)
             to.accelerator.copy(end, start, nbytes, stream)
         actions: list[Callable[[], None]] = []
-        for to, lanes in joined.items():
+        for to, streams in joined.items():
             done = to.accelerator.mark(_copy_stream(to.accelerator))
-            actions += [partial(lane.accelerator.wait, done, lane.stream) for lane in lanes]
+            actions += [partial(queue.accelerator.wait, done, queue.stream) for queue in streams]
         return actions
 
     def _between_ranks(self, messages: list[Message]) -> list[Callable[[], None]]:
-        team, room = self._team, self._staging
+        group, room = self._group, self._staging
         requests: list[Any] = []
         uploads: list[Callable[[], None]] = []
         idle: set[DeviceStream] = set()
         for message in sorted(messages, key=lambda message: message.target is None):
             end, nbytes = _own_end(message), message.nbytes
             assert end
-            (device, stream), address = self._lanes[end.device], self._locate(end)
-            if not team.can_send_from(device):
+            (device, stream), address = self._streams[end.device], self._locate(end)
+            if not group.can_send_from(device):
                 assert room is not None
                 at = nbytes if self._is_odd else len(room) - nbytes
-                held, room = (room[:at], room[at:]) if self._is_odd else (room[at:], room[:at])
+                previous, room = (room[:at], room[at:]) if self._is_odd else (room[at:], room[:at])
                 if message.source:
-                    device.download(held, address, stream)
+                    device.download(previous, address, stream)
                 else:
-                    uploads.append(partial(device.upload, address, held, stream))
-                address = held.ctypes.data
+                    uploads.append(partial(device.upload, address, previous, stream))
+                address = previous.ctypes.data
             elif DeviceStream(device, stream) not in idle:  # MPI knows nothing of streams
                 device.synchronize(stream)
                 idle.add(DeviceStream(device, stream))
             if message.source:
-                requests += team.send(address, nbytes, message.receiver.rank)
+                requests += group.send(address, nbytes, message.receiver.rank)
             else:
-                requests += team.receive(address, nbytes, message.sender.rank)
-        return [partial(team.wait, requests), *uploads]
+                requests += group.receive(address, nbytes, message.sender.rank)
+        return [partial(group.wait, requests), *uploads]

@@ -44,7 +44,9 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
     spectrum = Layout.contiguous(problem.target.shape, precision, is_complex=True)
     kind = Kind.REAL if problem.trig_type == 1 else Kind.COMPLEX
     dft = replace(problem, kind=kind, target=spectrum, lengths=(size,))
-    (down, across), way_out = fourstep.stages(replace(dft, trig_type=0, orthogonalize=False), sites)
+    (down, across), last_exchange = fourstep.stages(
+        replace(dft, trig_type=0, orthogonalize=False), sites
+    )
     rows, columns = fourstep.factors(size)
     first, second = coordinate(axis), coordinate(axis + 1)
     before = fourstep.RootTables(8 * length, len(problem.parameters) + len(down.tables))
@@ -66,11 +68,11 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
     real_part = replace(across.problem, target=reals, store=Callback(stored, None))
     across = replace(across, problem=real_part, tables=after.tables)
     if kind is Kind.REAL:
-        way_out = replace(
-            way_out, given=MirrorNumbering(axis, rows, columns, problem.kind is Kind.SINE)
+        last_exchange = replace(
+            last_exchange, given=MirrorNumbering(axis, rows, columns, problem.kind is Kind.SINE)
         )
     return [down, across], replace(
-        way_out, taken=DigitNumbering(axis, rows, taken, fine_first=True)
+        last_exchange, taken=DigitNumbering(axis, rows, taken, fine_first=True)
     )
 
 

@@ -25,11 +25,16 @@ from fusefft.model.problem import Overflow
 
 @dataclass(frozen=True)
 class Port:
-    """A signal in memory, at the address that a run passes as `name`."""
+    """A signal in memory, at the address that a run passes as `name`.
+
+    Attributes:
+        is_ring: Whether it is a queue's ring buffer, which holds only a few items at a time.
+    """
 
     name: str
     dims: tuple[Dim, ...]
     layout: Layout
+    is_ring: bool = False
 
     @property
     def signal(self) -> Signal:
@@ -53,7 +58,9 @@ class Span:
     """
 
     def __init__(self, signal: Signal, operations: Sequence[Operation]) -> None:
-        anchors = [place for place, operation in enumerate(operations) if is_anchor(operation)]
+        anchors = [
+            position for position, operation in enumerate(operations) if is_anchor(operation)
+        ]
         first, end = anchors[0], anchors[-1] + 1
         self.loading = tuple(operations[:first])
         self.core = tuple(operations[first:end])

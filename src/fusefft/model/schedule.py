@@ -12,9 +12,6 @@ from fusefft.model.passes import Pass
 COUNTERS = "counters"
 """The workspace region of a queue's tickets and done counts."""
 
-RING = "ring"
-"""What the names of a queue's rings begin with."""
-
 
 EARLY_LOAD_BYTES = 288
 """The most that a thread loads from memory before it starts on any of it."""
@@ -89,7 +86,7 @@ class Queue:
     tickets, whose blocks are running already, so the queue cannot deadlock.
 
     Attributes:
-        slots: A port named RING... holds this many items along `items.dims[0]`, used in turn.
+        slots: A ring holds this many items along `items.dims[0]`, used in turn.
     """
 
     parts: tuple[tuple[Pass, Schedule], ...]
@@ -100,6 +97,6 @@ class Queue:
     def regions(self, whole: Pass) -> dict[str, int]:
         """The bytes of the workspace that it needs to run `whole`, by name."""
         items = -(-whole.span.line_count // self.items.width)
-        rings = [step.source for step, _ in self.parts if step.source.name.startswith(RING)]
+        rings = [pass_.source for pass_, _ in self.parts if pass_.source.is_ring]
         counters = {COUNTERS: 4 * (1 + items * len(self.parts))}
         return counters | {ring.name: ring.layout.nbytes for ring in rings}

@@ -12,21 +12,21 @@ from fusefft.model.passes import Pass, Port
 from fusefft.model.problem import Aliasing, Problem
 
 
-def may_run_in_place(step: Pass) -> bool:
+def may_run_in_place(pass_: Pass) -> bool:
     """Whether, with source and target at one address, no line's stores reach another's loads."""
-    source, target = step.source, step.target
+    source, target = pass_.source, pass_.target
     if source.layout.is_planar != target.layout.is_planar:
         return False
     return all(
-        _lines_are_disjoint(step, replace(source, layout=ours), replace(target, layout=theirs))
+        _lines_are_disjoint(pass_, replace(source, layout=ours), replace(target, layout=theirs))
         for ours, theirs in zip(source.layout.planes, target.layout.planes, strict=True)
     )
 
 
-def _lines_are_disjoint(step: Pass, source: Port, target: Port) -> bool:
-    edges = (*step.span.loading, *step.span.storing)
+def _lines_are_disjoint(pass_: Pass, source: Port, target: Port) -> bool:
+    edges = (*pass_.span.loading, *pass_.span.storing)
     moved = {dim for operation in edges for dim in operation.dims}
-    lines = {dim for dim, extent in step.span.lines.items() if extent > 1}
+    lines = {dim for dim, extent in pass_.span.lines.items() if extent > 1}
     if lines & moved:
         return False
     # Dimensions that step alike on both sides must nest round all that the others can reach.
@@ -50,16 +50,16 @@ def _reach(port: Port, without: set[Dim]) -> range:
     return replace(port.layout, shape=shape).reach
 
 
-def source_within_target(step: Pass) -> Port | None:
+def source_within_target(pass_: Pass) -> Port | None:
     """A layout of the pass's source in which each line lies where it will be stored."""
-    signal, layout, span = step.source.signal, step.target.layout, step.span
-    if layout.scalar is not step.precision or signal.is_complex != layout.is_complex:
+    signal, layout, span = pass_.source.signal, pass_.target.layout, pass_.span
+    if layout.scalar is not pass_.precision or signal.is_complex != layout.is_complex:
         return None
     planes: list[Strides] = [
-        dict(zip(step.target.dims, plane.strides, strict=True)) for plane in layout.planes
+        dict(zip(pass_.target.dims, plane.strides, strict=True)) for plane in layout.planes
     ]
     # Merges at the end only rename the target's dimensions, so the source may use their digits.
-    operations = [operation for operation in step.operations if operation.dims]
+    operations = [operation for operation in pass_.operations if operation.dims]
     while isinstance(last := operations[-1], Merge):
         planes = [last.parted_strides(plane) for plane in planes]
         operations.pop()
@@ -71,21 +71,21 @@ def source_within_target(step: Pass) -> Port | None:
         return None
     if any(dim in span.lines for operation in operations for dim in operation.dims):
         return None
-    strides = [tuple(plane[dim] for dim in step.source.dims) for plane in planes]
+    strides = [tuple(plane[dim] for dim in pass_.source.dims) for plane in planes]
     layout = replace(
         layout,
-        shape=step.source.layout.shape,
+        shape=pass_.source.layout.shape,
         strides=strides[0],
         imag_strides=strides[1] if layout.is_planar else None,
     )
-    return Port(step.target.name, step.source.dims, layout)
+    return replace(pass_.target, dims=pass_.source.dims, layout=layout)
 
 
-def needs_final_copy(problem: Problem, steps: Sequence[Pass]) -> bool:
+def needs_final_copy(problem: Problem, passes: Sequence[Pass]) -> bool:
     """Whether the last pass would overwrite what it has yet to read."""
     if _may_overlap_a_parameter(problem):
         return True
-    return len(steps) == 1 and not _may_store_at_once(problem, steps[0])
+    return len(passes) == 1 and not _may_store_at_once(problem, passes[0])
 
 
 def _may_overlap_a_parameter(problem: Problem) -> bool:
@@ -98,26 +98,26 @@ def _may_store_at_once(problem: Problem, first: Pass) -> bool:
     return problem.aliasing is Aliasing.NONE
 
 
-def assign(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
+def assign(problem: Problem, passes: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
     """The passes with their ports settled, and the bytes of each scratch region by name."""
-    settled = [*steps[:-1], replace(steps[-1], overflow=problem.overflow)]
+    bound = [*passes[:-1], replace(passes[-1], overflow=problem.overflow)]
     regions: dict[str, int] = {}
     is_target_free = not _may_overlap_a_parameter(problem)
-    for number in range(len(steps) - 1, 0, -1):
-        step = settled[number]
-        port = source_within_target(step)
+    for number in range(len(passes) - 1, 0, -1):
+        pass_ = bound[number]
+        port = source_within_target(pass_)
         if port and port.name == TARGET:
-            first = replace(settled[0], target=port)
+            first = replace(bound[0], target=port)
             if not is_target_free or (number == 1 and not _may_store_at_once(problem, first)):
                 port = None
         if port is None:
-            name = "scratch1" if step.target.name == "scratch0" else "scratch0"
-            port = replace(step.source, name=name)
+            name = "scratch1" if pass_.target.name == "scratch0" else "scratch0"
+            port = replace(pass_.source, name=name)
             regions[name] = max(regions.get(name, 0), port.layout.nbytes)
-        settled[number] = replace(step, source=port)
-        settled[number - 1] = replace(settled[number - 1], target=port)
+        bound[number] = replace(pass_, source=port)
+        bound[number - 1] = replace(bound[number - 1], target=port)
     names = {TARGET: SOURCE} if problem.aliasing is not Aliasing.NONE else {}
     return [
         replace(s, is_in_place=s.source.name in (s.target.name, names.get(s.target.name)))
-        for s in settled
+        for s in bound
     ], regions

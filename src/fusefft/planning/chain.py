@@ -15,7 +15,7 @@ from fusefft.model.layout import Layout
 from fusefft.model.operations import Dft, Dim, Map, Operation, is_anchor
 from fusefft.model.passes import Port
 from fusefft.model.problem import Kind, Problem
-from fusefft.planning.recipes import Recipes
+from fusefft.planning.methods import ChainBuilder
 
 UNIT = "unit"
 """A dimension of one element that every port has: a place for a complex number's two parts, and
@@ -40,16 +40,16 @@ class Axis:
     kept: int
 
 
-class Frame:
+class ProblemAxes:
     """A problem's ports and axes, with the batch axes merged where the strides allow.
 
     Args:
-        turn: The axes are taken from the nearest in memory to the farthest, but for the last
-            `turn` of them, which come first.
+        rotation: The axes are taken from the nearest in memory to the farthest, but for the last
+            `rotation` of them, which come first.
     """
 
-    def __init__(self, problem: Problem, turn: int = 0) -> None:
-        self.problem, self.turn = problem, turn
+    def __init__(self, problem: Problem, rotation: int = 0) -> None:
+        self.problem, self.rotation = problem, rotation
         source, target = problem.source, problem.target
         names = [f"x{axis}" for axis in range(len(source.shape))]
         extents = _merged_batch(problem)
@@ -69,31 +69,36 @@ class Frame:
             axes.sort(key=lambda axis: -names.index(axis.dim))
         else:
             axes.sort(key=lambda axis: abs(strides[axis.dim]))
-        self.axes = axes[len(axes) - turn :] + axes[: len(axes) - turn]
+        self.axes = axes[len(axes) - rotation :] + axes[: len(axes) - rotation]
         sides = _spacings(self.source), _spacings(self.target)
         self.spacings = {dim: max(side[dim] for side in sides) for dim in self.source.dims}
 
-    def chain(self, recipes: Recipes) -> list[Operation]:
+    def chain(self, builder: ChainBuilder) -> list[Operation]:
         problem = self.problem
-        chain = self._invoke("load", problem.load)
         loaded_complex = (
             problem.load.imag is not None if problem.load else problem.source.is_complex
         )
-        operations: list[Operation] = [*chain, *self._crops()]
+        operations: list[Operation] = [*self._invoke("load", problem.load), *self._crops()]
         if problem.kind is Kind.COMPLEX:
-            transform = self._complex(recipes)
+            transform = self._complex(builder)
             operations += inverted(transform) if problem.inverse and transform else transform
         elif problem.kind is Kind.REAL:
-            operations += self._real(recipes) + [Conjugate()] * problem.inverse
+            operations += self._real(builder)
+            if problem.inverse:
+                operations.append(Conjugate())
         elif problem.kind is Kind.HERMITIAN:
-            operations += [*[Conjugate()] * (not problem.inverse), *self._hermitian(recipes)]
+            if not problem.inverse:
+                operations.append(Conjugate())
+            operations += self._hermitian(builder)
         elif problem.kind in (Kind.COSINE, Kind.SINE):
-            operations += self._trig(recipes, loaded_complex)
+            operations += self._trig(builder, loaded_complex)
         else:
-            operations += self._filter(recipes)
+            operations += self._filter(builder)
         if not any(is_anchor(operation) for operation in operations):
             operations.append(COPY)
-        return [*operations, *[Scale()] * problem.scaled, *self._invoke("store", problem.store)]
+        if problem.scaled:
+            operations.append(Scale())
+        return [*operations, *self._invoke("store", problem.store)]
 
     def _invoke(self, role: str, callback: Callback | None) -> list[Map]:
         return [Invoke(role, callback, self.names)] if callback else []
@@ -114,51 +119,53 @@ class Frame:
     def _pad(self, axis: Axis) -> list[Operation]:
         return [self._resize(axis)] if axis.extent < self._needed(axis) else []
 
-    def _complex(self, recipes: Recipes, axes: Sequence[Axis] | None = None) -> list[Operation]:
+    def _complex(
+        self, builder: ChainBuilder, axes: Sequence[Axis] | None = None
+    ) -> list[Operation]:
         chain: list[Operation] = []
         for axis in self.axes if axes is None else axes:
             if axis.length == 1:
                 continue
-            dft = recipes.complex(axis.dim, axis.length)
+            dft = builder.complex(axis.dim, axis.length)
             if self.problem.center:
                 dft = [Uncenter(axis.dim, axis.length), *dft, Center(axis.dim, axis.length)]
             chain += self._pad(axis) + dft
         return chain
 
-    def _real(self, recipes: Recipes) -> list[Operation]:
+    def _real(self, builder: ChainBuilder) -> list[Operation]:
         axis = self.real_axis
         assert axis is not None
-        return self._pad(axis) + recipes.real(axis.dim, axis.length) + self._complex(recipes)
+        return self._pad(axis) + builder.real(axis.dim, axis.length) + self._complex(builder)
 
-    def _hermitian(self, recipes: Recipes) -> list[Operation]:
+    def _hermitian(self, builder: ChainBuilder) -> list[Operation]:
         axis = self.real_axis
         assert axis is not None
-        outer = self._complex(recipes, self.axes[::-1])
-        return inverted(outer) + self._pad(axis) + recipes.hermitian(axis.dim, axis.length)
+        outer = self._complex(builder, self.axes[::-1])
+        return inverted(outer) + self._pad(axis) + builder.hermitian(axis.dim, axis.length)
 
-    def _trig(self, recipes: Recipes, is_complex: bool) -> list[Operation]:
+    def _trig(self, builder: ChainBuilder, is_complex: bool) -> list[Operation]:
         problem = self.problem
         recipe = trig.cosine if problem.kind is Kind.COSINE else trig.sine
         chain: list[Operation] = []
         for axis in self.axes:
             chain += self._pad(axis)
             chain += recipe(
-                axis.dim, axis.length, problem.trig_type, problem.orthogonalize, recipes
+                axis.dim, axis.length, problem.trig_type, problem.orthogonalize, builder
             )
         return [trig.SeparateParts(UNIT), *chain, trig.JoinParts(UNIT)] if is_complex else chain
 
-    def _filter(self, recipes: Recipes) -> list[Operation]:
+    def _filter(self, builder: ChainBuilder) -> list[Operation]:
         def crop(axis: Axis) -> list[Operation]:
             return [Crop(axis.dim, axis.kept, axis.start)] if axis.kept < axis.length else []
 
         backward: list[Operation] = []
         for axis in reversed(self.axes):
             if axis.length > 1:
-                backward += recipes.complex(axis.dim, axis.length, backwards=True) + crop(axis)
+                backward += builder.complex(axis.dim, axis.length, backwards=True) + crop(axis)
         backward = [Swap(), *backward, Swap()] if backward else []
         if last := self.real_axis:
-            backward += recipes.hermitian(last.dim, last.length) + crop(last)
-        forward = self._real(recipes) if last else self._complex(recipes)
+            backward += builder.hermitian(last.dim, last.length) + crop(last)
+        forward = self._real(builder) if last else self._complex(builder)
         return filtered(forward, self._invoke("spectral", self.problem.spectral), backward)
 
 
@@ -196,7 +203,7 @@ def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
 
 
 def _spacings(port: Port) -> dict[Dim, int]:
-    """See Question."""
+    """See Subproblem."""
     shape, size = port.signal.shape, port.layout.element_bytes
     steps = {dim: abs(step) for dim, step in port.byte_strides.items() if shape[dim] > 1 and step}
     least = min(steps.values(), default=0)

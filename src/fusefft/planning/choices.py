@@ -11,21 +11,21 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
-from fusefft.algorithms.rader import RaderIn, is_whole
+from fusefft.algorithms.rader import RaderIn, keeps_rader_whole
 from fusefft.algorithms.stages import distinct_dfts
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Problem
 from fusefft.model.schedule import LineGroup, Queue, Schedule, Staging
-from fusefft.planning.chain import Frame
-from fusefft.planning.cutting import Cuts, ScheduledPass
+from fusefft.planning.chain import ProblemAxes
+from fusefft.planning.cutting import CutPoints, ScheduledPass
 from fusefft.planning.gpu import queues
 from fusefft.planning.gpu.cost import estimate
 from fusefft.planning.gpu.rates import fitted_rates
-from fusefft.planning.gpu.schedules import trial_of
-from fusefft.planning.planner import PlannedProblem, policy_for, settle, whole_pass
-from fusefft.planning.recipes import Method, Question, Recipes
+from fusefft.planning.gpu.schedules import grid_of
+from fusefft.planning.methods import ChainBuilder, Method, Subproblem
+from fusefft.planning.planner import PlannedProblem, policy_for, whole_pass, with_buffers
 
 Data = Mapping[str, Any]
 
@@ -35,29 +35,31 @@ def encode_choices(plan: PlannedProblem) -> Data:
         {"dim": q.dim, "length": q.length, "real": q.is_real, "method": m.name, "size": m.size}
         for q, m in plan.decisions.items()
     ]
-    passes = [_way_data(piece.pass_, piece.schedule) for piece in plan.scheduled]
-    return {"turn": plan.turn, "methods": methods, "passes": passes}
+    passes = [_encode_schedule(candidate.pass_, candidate.schedule) for candidate in plan.scheduled]
+    return {"turn": plan.rotation, "methods": methods, "passes": passes}
 
 
-def _way_data(step: Pass, way: Schedule | Queue | None) -> Data:
-    data: dict[str, Any] = {"anchors": sum(map(is_anchor, step.operations))}
-    if isinstance(way, Queue):
+def _encode_schedule(pass_: Pass, schedule: Schedule | Queue | None) -> Data:
+    data: dict[str, Any] = {"anchors": sum(map(is_anchor, pass_.operations))}
+    if isinstance(schedule, Queue):
         data |= {
-            "lag": way.lag,
-            "slots": way.slots,
-            "parts": [_way_data(*part) for part in way.parts],
+            "lag": schedule.lag,
+            "slots": schedule.slots,
+            "parts": [_encode_schedule(*part) for part in schedule.parts],
         }
-    elif way:
+    elif schedule:
         data |= {
-            "radices": [list(radices) for radices in way.staging.radices],
-            "copy_in": way.staging.copy_in,
-            "copy_out": way.staging.copy_out,
-            "groups": [{"dims": list(group.dims), "width": group.width} for group in way.groups],
-            "threads": way.threads,
-            "blocks": way.blocks,
-            "cluster": way.cluster,
-            "spread": way.spread,
-            "width": way.width,
+            "radices": [list(radices) for radices in schedule.staging.radices],
+            "copy_in": schedule.staging.copy_in,
+            "copy_out": schedule.staging.copy_out,
+            "groups": [
+                {"dims": list(group.dims), "width": group.width} for group in schedule.groups
+            ],
+            "threads": schedule.threads,
+            "blocks": schedule.blocks,
+            "cluster": schedule.cluster,
+            "spread": schedule.spread,
+            "width": schedule.width,
         }
     return data
 
@@ -65,7 +67,7 @@ def _way_data(step: Pass, way: Schedule | Queue | None) -> Data:
 def decode_choices(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
     """The plan that `data` describes. Raises ValueError if it cannot serve the problem."""
     try:
-        return _replayed(problem, limits, data)
+        return _decode(problem, limits, data)
     except (LookupError, TypeError, ArithmeticError, RecursionError) as error:
         raise ValueError(f"its entries do not make a plan ({error!r})") from error
 
@@ -75,47 +77,51 @@ def _require(holds: object, what: str) -> None:
         raise ValueError(f"it does not suit the problem or the device in its {what}")
 
 
-def _replayed(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
-    frame, policy = Frame(problem, data["turn"]), policy_for(problem, limits)
-    decisions: dict[Question, Method] = {}
-    recipes = Recipes(policy, frame.spacings, decisions)
+def _decode(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
+    problem_axes, policy = ProblemAxes(problem, data["turn"]), policy_for(problem, limits)
+    decisions: dict[Subproblem, Method] = {}
+    builder = ChainBuilder(policy, problem_axes.spacings, decisions)
     for entry in data["methods"]:
-        question = recipes.question(entry["dim"], entry["length"], entry["real"])
-        decisions[question] = Method(entry["method"], entry["size"])
-        _require(decisions[question].answers(question), "methods")
+        subproblem = builder.subproblem(entry["dim"], entry["length"], entry["real"])
+        decisions[subproblem] = Method(entry["method"], entry["size"])
+        _require(decisions[subproblem].solves(subproblem), "methods")
         _require(not limits.is_cpu or entry["method"] != "rader", "methods")
-    whole = whole_pass(frame, recipes)
+    whole = whole_pass(problem_axes, builder)
     counts = [entry["anchors"] for entry in data["passes"]]
     if sum(counts) > sum(map(is_anchor, whole.operations)):
         counts.pop()  # the final copy, which settling adds again
-    steps, scratch = settle(problem, _cut_at(whole, counts))
-    pieces = [
-        ScheduledPass(step, None if limits.is_cpu else _way(step, entry, limits), math.nan)
-        for step, entry in zip(steps, data["passes"], strict=True)
+    passes, scratch = with_buffers(problem, _cut_at(whole, counts))
+    scheduled = [
+        ScheduledPass(
+            pass_, None if limits.is_cpu else _decode_launch(pass_, entry, limits), math.nan
+        )
+        for pass_, entry in zip(passes, data["passes"], strict=True)
     ]
-    _require(not limits.is_cpu or all(policy.candidates(step) for step in steps), "passes")
-    return PlannedProblem(frame.turn, decisions, tuple(pieces), scratch)
+    _require(not limits.is_cpu or all(policy.candidates(pass_) for pass_ in passes), "passes")
+    return PlannedProblem(problem_axes.rotation, decisions, tuple(scheduled), scratch)
 
 
 def _cut_at(whole: Pass, counts: Sequence[int]) -> list[Pass]:
-    cuts = Cuts(whole)
+    cuts = CutPoints(whole)
     _require(min(counts) > 0 and sum(counts) == cuts.end, "passes")
     return [cuts.between(*ends) for ends in pairwise(accumulate(counts, initial=0))]
 
 
-def _way(step: Pass, data: Data, limits: Limits) -> Schedule | Queue:
+def _decode_launch(pass_: Pass, data: Data, limits: Limits) -> Schedule | Queue:
     if "parts" not in data:
-        return _schedule(step, data, limits, None)
-    items = queues.item_group(step)
+        return _decode_schedule(pass_, data, limits, None)
+    items = queues.item_group(pass_)
     _require(limits.blocks_can_wait and items and 0 < data["lag"] < data["slots"], "queue")
-    parts = _cut_at(step, [part["anchors"] for part in data["parts"]])
-    schedules = [_schedule(*each, limits, items) for each in zip(parts, data["parts"], strict=True)]
+    parts = _cut_at(pass_, [part["anchors"] for part in data["parts"]])
+    schedules = [
+        _decode_schedule(*each, limits, items) for each in zip(parts, data["parts"], strict=True)
+    ]
     shapes = {(schedule.threads, schedule.blocks, schedule.cluster) for schedule in schedules}
     _require(shapes == {(schedules[0].threads, schedules[0].blocks, 1)}, "queue")
-    return queues.queue_of(step, parts, schedules, data["lag"], data["slots"])
+    return queues.queue_of(pass_, parts, schedules, data["lag"], data["slots"])
 
 
-def _schedule(step: Pass, data: Data, limits: Limits, items: LineGroup | None) -> Schedule:
+def _decode_schedule(pass_: Pass, data: Data, limits: Limits, items: LineGroup | None) -> Schedule:
     radices = tuple(map(tuple, data["radices"]))
     schedule = Schedule(
         Staging(radices, data["copy_in"], data["copy_out"]),
@@ -125,17 +131,19 @@ def _schedule(step: Pass, data: Data, limits: Limits, items: LineGroup | None) -
     numbers = [schedule.threads, schedule.blocks, schedule.cluster, schedule.width]
     numbers += [group.width for group in schedule.groups] + [r for each in radices for r in each]
     _require(all(isinstance(number, int) and number > 0 for number in numbers), "numbers")
-    _require(is_whole(step.operations), "passes")
-    convolved = {op.prime - 1 for op in step.operations if isinstance(op, RaderIn)}
+    _require(keeps_rader_whole(pass_.operations), "passes")
+    convolved = {op.prime - 1 for op in pass_.operations if isinstance(op, RaderIn)}
     _require(not any((length,) in radices for length in convolved), "radices")
-    lengths = [dft.length for dft in distinct_dfts(step.span.core)]
+    lengths = [dft.length for dft in distinct_dfts(pass_.span.core)]
     _require(list(map(math.prod, radices)) == lengths, "radices")
     _require(
         schedule.threads <= limits.block_threads and schedule.cluster <= limits.cluster, "size"
     )
-    trial = trial_of(step, schedule, items, 1 if items else 0)
+    grid = grid_of(pass_, schedule, items, 1 if items else 0)
     grouped = sorted(dim for group in schedule.groups for dim in group.dims)
-    _require(grouped == sorted(dim for dim, n in trial.lines.items() if n > 1), "groups")
-    _require(not trial.sharing or trial.sharing.radix % schedule.cluster == 0, "cluster")
-    _require(estimate(trial, limits, fitted_rates()).fits, "tile")
+    _require(grouped == sorted(dim for dim, n in grid.lines.items() if n > 1), "groups")
+    _require(
+        not grid.cluster_option or grid.cluster_option.radix % schedule.cluster == 0, "cluster"
+    )
+    _require(estimate(grid, limits, fitted_rates()).fits, "tile")
     return schedule

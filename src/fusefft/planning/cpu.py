@@ -13,8 +13,8 @@ from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass, Span
 from fusefft.planning.cutting import ScheduledPass
-from fusefft.planning.lengths import effort
-from fusefft.planning.recipes import DIRECT, Method, Question
+from fusefft.planning.lengths import dft_cost
+from fusefft.planning.methods import DIRECT, Method, Subproblem
 
 LARGEST_PRIME = 127
 
@@ -40,14 +40,14 @@ class CpuPolicy:
         alone = self.limits.tile_bytes // (2 * self.precision.size)
         return max(alone // (2 * self.lanes), min(alone, _TINY)) if strided else alone
 
-    def methods(self, question: Question) -> list[Method]:
-        length, capacity = question.length, self._longest_direct(question.spacing)
-        on_chip = length // 2 + 1 if question.is_real and length % 2 == 0 else length
+    def methods(self, subproblem: Subproblem) -> list[Method]:
+        length, capacity = subproblem.length, self._longest_direct(subproblem.spacing)
+        on_chip = length // 2 + 1 if subproblem.is_real and length % 2 == 0 else length
         is_rough = self._is_rough(length)
         prime = largest_prime_factor(length)
         if is_rough and self._is_convolved_apart(length, prime):
             return [Method("split", prime)]
-        if is_rough and not question.is_real:
+        if is_rough and not subproblem.is_real:
             return [Method("bluestein", _padded(shortest_convolution(length)))]
         fitting = [n for n in divisors(length)[1:-1] if n <= self.capacity(strided=True)]
         if on_chip <= capacity or is_rough or not fitting:
@@ -70,13 +70,13 @@ class CpuPolicy:
         fits = 4 * prime <= self.capacity(strided=True)
         return fits and length >= max(2 * self.lanes * prime, self.capacity() // 16)
 
-    def floor(self, step: Pass) -> float:
-        return step.source.layout.nbytes + step.target.layout.nbytes
+    def lower_bound(self, pass_: Pass) -> float:
+        return pass_.source.layout.nbytes + pass_.target.layout.nbytes
 
-    def candidates(self, step: Pass) -> list[ScheduledPass[None]]:
-        if sum(map(is_anchor, step.operations)) > 1 and not self._fits(step.span):
+    def candidates(self, pass_: Pass) -> list[ScheduledPass[None]]:
+        if sum(map(is_anchor, pass_.operations)) > 1 and not self._fits(pass_.span):
             return []
-        return [ScheduledPass(step, None, step.source.layout.nbytes + step.target.layout.nbytes)]
+        return [ScheduledPass(pass_, None, pass_.source.layout.nbytes + pass_.target.layout.nbytes)]
 
     def _fits(self, span: Span) -> bool:
         moved = {d for s in span.signals for d, n in s.shape.items() if n > 1} - set(span.lines)
@@ -91,4 +91,4 @@ def _padded(at_least: int) -> int:
     unit = _WHOLE_VECTORS if at_least > 8 * _WHOLE_VECTORS else 1
     count = -(-at_least // unit)
     options = smooth_numbers(count, 1 << (count - 1).bit_length(), (2, 3, 5, 7))
-    return min((unit * option for option in options), key=effort)
+    return min((unit * option for option in options), key=dft_cost)

@@ -19,18 +19,18 @@ from fusefft.model.operations import (
 )
 from fusefft.model.passes import Pass, Port
 
-Way = TypeVar("Way")
+ScheduleT = TypeVar("ScheduleT")
 
 MOST_ANCHORS = 12
 """In one piece. It keeps kernels quick to compile, and the search linear in the chain."""
 
 
 @dataclass(frozen=True)
-class ScheduledPass(Generic[Way]):
+class ScheduledPass(Generic[ScheduleT]):
     """A trial pass, with a way to run it and what that would cost."""
 
     pass_: Pass
-    schedule: Way
+    schedule: ScheduleT
     cost: float
 
 
@@ -41,7 +41,7 @@ def packed_port(name: str, signal: Signal, order: Strides, precision: Scalar) ->
     return Port(name, dims, Layout.contiguous(shape, precision, signal.is_complex))
 
 
-class Cuts:
+class CutPoints:
     """The places at which a pass may be cut, numbered from 0, its start, to `end`.
 
     Between two anchors that is before the first operation that rides on the second. The signal
@@ -50,7 +50,7 @@ class Cuts:
 
     def __init__(self, whole: Pass) -> None:
         chain = whole.operations
-        anchors = [place for place, operation in enumerate(chain) if is_anchor(operation)]
+        anchors = [position for position, operation in enumerate(chain) if is_anchor(operation)]
         inner = [next(at for at in count(after + 1) if chain[at].leads) for after in anchors[:-1]]
         between, ports = signals(whole.source.signal, chain), [whole.source]
         for start, end in pairwise([0, *inner]):
@@ -68,36 +68,36 @@ class Cuts:
 
 def cut(
     whole: Pass,
-    ways: Callable[[Pass], list[ScheduledPass[Way]]],
-    floor: Callable[[Pass], float],
+    candidates: Callable[[Pass], list[ScheduledPass[ScheduleT]]],
+    lower_bound: Callable[[Pass], float],
     bound: float = math.inf,
-) -> list[ScheduledPass[Way]]:
+) -> list[ScheduledPass[ScheduleT]]:
     """The cheapest cut of `whole`, a pass that need not fit; empty if none is under `bound`.
 
     Args:
-        ways: How a trial pass could run, cheapest first; empty if it does not fit.
-        floor: Quickly, a cost that none of those ways is under.
+        candidates: How a trial pass could run, cheapest first; empty if it does not fit.
+        lower_bound: Quickly, a cost that none of those ways is under.
     """
-    cuts = Cuts(whole)
+    cuts = CutPoints(whole)
     end = cuts.end
     reached: dict[int, float] = {end: bound}
-    best: list[ScheduledPass[Way]] = []
+    best: list[ScheduledPass[ScheduleT]] = []
 
-    def extend(first: int, pieces: list[ScheduledPass[Way]], cost: float) -> None:
+    def extend(first: int, scheduled: list[ScheduledPass[ScheduleT]], cost: float) -> None:
         """Longest passes first: they tend to win, and then bound the rest away unpriced."""
         for last in range(min(end, first + MOST_ANCHORS), first, -1):
-            step, rest = (
+            pass_, rest = (
                 cuts.between(first, last),
-                floor(cuts.between(last, end)) if last < end else 0,
+                lower_bound(cuts.between(last, end)) if last < end else 0,
             )
             limit = min(reached.get(last, math.inf), reached[end] - rest)
-            for piece in ways(step)[:1] if cost + floor(step) < limit else ():
-                if cost + piece.cost < limit:
-                    reached[last] = cost + piece.cost
+            for candidate in candidates(pass_)[:1] if cost + lower_bound(pass_) < limit else ():
+                if cost + candidate.cost < limit:
+                    reached[last] = cost + candidate.cost
                     if last == end:
-                        best[:] = [*pieces, piece]
+                        best[:] = [*scheduled, candidate]
                     else:
-                        extend(last, [*pieces, piece], reached[last])
+                        extend(last, [*scheduled, candidate], reached[last])
 
     extend(0, [], 0.0)
     return best

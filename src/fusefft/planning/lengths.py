@@ -6,18 +6,18 @@ import math
 
 from fusefft.algorithms.factors import prime_factors, smooth_numbers
 
-_EFFORT_PER_BIT = {2: 1.0, 3: 1.2, 5: 1.25, 7: 1.45}
+_COST_PER_BIT = {2: 1.0, 3: 1.2, 5: 1.25, 7: 1.45}
 
 
-def effort(length: int) -> float:
+def dft_cost(length: int) -> float:
     """Roughly the arithmetic of a DFT of a smooth length, with two stages' worth for moving it."""
-    return length * (2 + sum(_EFFORT_PER_BIT[p] * math.log2(p) for p in prime_factors(length)))
+    return length * (2 + sum(_COST_PER_BIT[p] * math.log2(p) for p in prime_factors(length)))
 
 
 def padded_lengths(at_least: int) -> list[int]:
     """Smooth lengths up to the next power of two, cheapest first."""
     power = 1 << (at_least - 1).bit_length()
-    return sorted(smooth_numbers(at_least, power, tuple(_EFFORT_PER_BIT)), key=effort)
+    return sorted(smooth_numbers(at_least, power, tuple(_COST_PER_BIT)), key=dft_cost)
 
 
 def convolution_length(at_least: int, real: bool = False) -> int:

@@ -14,23 +14,23 @@ from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow, Problem
 from fusefft.model.schedule import Queue
 from fusefft.planning import buffers
-from fusefft.planning.chain import COPY, Frame
+from fusefft.planning.chain import COPY, ProblemAxes
 from fusefft.planning.cpu import CpuPolicy
 from fusefft.planning.cutting import ScheduledPass, cut, packed_port
-from fusefft.planning.recipes import Method, Methods, Question, Recipes
+from fusefft.planning.methods import ChainBuilder, Method, MethodPolicy, Subproblem
 
 _PRICE_OF_SCRATCH = 0.05
 """The share of time that it is worth to do without scratch as large as the result."""
 
-_MOST_QUESTIONS = 4
+_MOST_DECISIONS = 4
 """The decisions that are weighed, outermost first. The rest take their likeliest answers."""
 
 
-class Policy(Methods, Protocol):
-    def candidates(self, step: Pass) -> list[ScheduledPass[Any]]:
+class Policy(MethodPolicy, Protocol):
+    def candidates(self, pass_: Pass) -> list[ScheduledPass[Any]]:
         """How a trial pass could run, cheapest first; empty if it does not fit."""
 
-    def floor(self, step: Pass) -> float:
+    def lower_bound(self, pass_: Pass) -> float:
         """Quickly, a cost that none of its ways is under."""
 
 
@@ -39,13 +39,13 @@ class PlannedProblem:
     """A plan before anything is compiled.
 
     Attributes:
-        turn: The order of the axes: see Frame.
+        rotation: The order of the axes: see ProblemAxes.
         scheduled: The passes in order, with their ports settled.
         scratch: The bytes of each part of the workspace that lies between passes.
     """
 
-    turn: int
-    decisions: Mapping[Question, Method]
+    rotation: int
+    decisions: Mapping[Subproblem, Method]
     scheduled: tuple[ScheduledPass[Any], ...]
     scratch: Mapping[str, int]
 
@@ -53,20 +53,20 @@ class PlannedProblem:
     def regions(self) -> dict[str, int]:
         """All parts of the workspace."""
         regions = dict(self.scratch)
-        for piece in self.scheduled:
-            if isinstance(piece.schedule, Queue):
-                for name, nbytes in piece.schedule.regions(piece.pass_).items():
+        for candidate in self.scheduled:
+            if isinstance(candidate.schedule, Queue):
+                for name, nbytes in candidate.schedule.regions(candidate.pass_).items():
                     regions[name] = max(nbytes, regions.get(name, 0))
         return regions
 
     @property
     def passes(self) -> list[Pass]:
-        return [piece.pass_ for piece in self.scheduled]
+        return [candidate.pass_ for candidate in self.scheduled]
 
     @property
     def cost(self) -> float:
         arrays = sum(self.scratch.values()) / self.scheduled[-1].pass_.target.layout.nbytes
-        return sum(piece.cost for piece in self.scheduled) * (
+        return sum(candidate.cost for candidate in self.scheduled) * (
             1 + _PRICE_OF_SCRATCH * min(arrays, 1)
         )
 
@@ -91,63 +91,71 @@ def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> lis
     """
     found: list[PlannedProblem] = []
 
-    def attempt(frame: Frame, decisions: Mapping[Question, Method]) -> tuple[float, Frame, Recipes]:
-        recipes = Recipes(policy, frame.spacings, decisions)
+    def attempt(
+        problem_axes: ProblemAxes, decisions: Mapping[Subproblem, Method]
+    ) -> tuple[float, ProblemAxes, ChainBuilder]:
+        builder = ChainBuilder(policy, problem_axes.spacings, decisions)
         bound = slack * min((result.cost for result in found), default=math.inf)
-        result = plan_with(frame, recipes, policy, bound)
+        result = plan_with(problem_axes, builder, policy, bound)
         found.extend([result] if result else [])
-        return result.cost if result else math.inf, frame, recipes
+        return result.cost if result else math.inf, problem_axes, builder
 
-    first = Frame(problem)
+    first = ProblemAxes(problem)
     # On a GPU the order of the axes decides whether a tile's first and last steps are coalesced.
-    turns = range(1, min(len(first.axes), 3)) if not policy.limits.is_cpu else ()
-    frames = [first, *(Frame(problem, turn) for turn in turns)]
-    best = min((attempt(frame, {}) for frame in frames), key=itemgetter(0))
-    settled: set[Question] = set()
-    while question := next((q for q in _open_questions(best[2]) if q not in settled), None):
-        if found and len(settled) >= _MOST_QUESTIONS:
+    amounts = range(1, min(len(first.axes), 3)) if not policy.limits.is_cpu else ()
+    rotations = [first, *(ProblemAxes(problem, rotation) for rotation in amounts)]
+    best = min((attempt(problem_axes, {}) for problem_axes in rotations), key=itemgetter(0))
+    decided: set[Subproblem] = set()
+    while subproblem := next((q for q in _undecided(best[2]) if q not in decided), None):
+        if found and len(decided) >= _MOST_DECISIONS:
             break
-        settled.add(question)
-        _, frame, recipes = best
-        choices = [{**recipes.decisions, question: m} for m in recipes.options[question][1:]]
-        best = min([best, *(attempt(frame, each) for each in choices)], key=itemgetter(0))
+        decided.add(subproblem)
+        _, problem_axes, builder = best
+        choices = [{**builder.decisions, subproblem: m} for m in builder.options[subproblem][1:]]
+        best = min([best, *(attempt(problem_axes, each) for each in choices)], key=itemgetter(0))
     return sorted(found, key=lambda result: result.cost)
 
 
-def _open_questions(recipes: Recipes) -> list[Question]:
-    return [question for question, methods in recipes.options.items() if len(methods) > 1]
+def _undecided(builder: ChainBuilder) -> list[Subproblem]:
+    return [subproblem for subproblem, methods in builder.options.items() if len(methods) > 1]
 
 
-def whole_pass(frame: Frame, recipes: Recipes) -> Pass:
+def whole_pass(problem_axes: ProblemAxes, builder: ChainBuilder) -> Pass:
     """The problem as one pass, which need not fit anywhere."""
-    problem, chain = frame.problem, tuple(frame.chain(recipes))
-    ends = frame.source, chain, frame.target
-    return Pass(*ends, problem.precision, problem.parameters, batch=frame.batch)
+    problem, chain = problem_axes.problem, tuple(problem_axes.chain(builder))
+    ends = problem_axes.source, chain, problem_axes.target
+    return Pass(*ends, problem.precision, problem.parameters, batch=problem_axes.batch)
 
 
 def plan_with(
-    frame: Frame, recipes: Recipes, policy: Policy, bound: float
+    problem_axes: ProblemAxes, builder: ChainBuilder, policy: Policy, bound: float
 ) -> PlannedProblem | None:
-    pieces = cut(whole_pass(frame, recipes), policy.candidates, policy.floor, bound)
-    if not pieces:
+    scheduled = cut(whole_pass(problem_axes, builder), policy.candidates, policy.lower_bound, bound)
+    if not scheduled:
         return None
-    decisions = {q: recipes.decisions.get(q, methods[0]) for q, methods in recipes.options.items()}
-    steps, scratch = settle(frame.problem, [piece.pass_ for piece in pieces])
-    ways = [policy.candidates(step) for step in steps]  # the real buffers may lie otherwise
-    if not all(ways):
+    decisions = {q: builder.decisions.get(q, methods[0]) for q, methods in builder.options.items()}
+    passes, scratch = with_buffers(
+        problem_axes.problem, [candidate.pass_ for candidate in scheduled]
+    )
+    candidates = [
+        policy.candidates(pass_) for pass_ in passes
+    ]  # the real buffers may lie otherwise
+    if not all(candidates):
         return None
-    return PlannedProblem(frame.turn, decisions, tuple(each[0] for each in ways), scratch)
+    return PlannedProblem(
+        problem_axes.rotation, decisions, tuple(each[0] for each in candidates), scratch
+    )
 
 
-def settle(problem: Problem, steps: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
+def with_buffers(problem: Problem, passes: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
     """Trial passes with their buffers, and the bytes of the scratch that those need."""
-    steps = list(steps)
-    if buffers.needs_final_copy(problem, steps):
-        target = steps[-1].target
+    passes = list(passes)
+    if buffers.needs_final_copy(problem, passes):
+        target = passes[-1].target
         rest = packed_port("scratch", target.signal, target.byte_strides, problem.precision)
-        copy = replace(steps[-1], source=rest, operations=(COPY,))
-        steps[-1:] = [replace(steps[-1], target=rest), copy]
-    steps, scratch = buffers.assign(problem, steps)
+        copy = replace(passes[-1], source=rest, operations=(COPY,))
+        passes[-1:] = [replace(passes[-1], target=rest), copy]
+    passes, scratch = buffers.assign(problem, passes)
     if problem.overflow is not Overflow.IGNORE:
         scratch[peak.PEAK] = 4 * peak.PEAK_SLOTS
-    return steps, scratch
+    return passes, scratch

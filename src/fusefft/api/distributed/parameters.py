@@ -20,9 +20,9 @@ from fusefft.api.views import Table
 from fusefft.distributed.boxes import Box, Distribution, Site
 from fusefft.distributed.execution import Addresses
 from fusefft.distributed.group import SINGLE_PROCESS, ProcessGroup
+from fusefft.distributed.local import ParameterRegion
 from fusefft.distributed.regions import Region
 from fusefft.distributed.stage import Stage
-from fusefft.distributed.tasks import ParameterRegion
 from fusefft.distributed.transport import DeviceStream
 from fusefft.ir.tracing import ParameterType
 from fusefft.model.layout import Layout

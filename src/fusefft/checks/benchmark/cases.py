@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusefft.checks.benchmark import sheets
+from fusefft.checks.benchmark import csv_files
 from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TIMED, TransformKind
@@ -41,14 +41,14 @@ def suite(name: str, count: int = 50, seed: int = 0, nbytes: int | None = None) 
     if name == "calls":
         return [Case("call", job) for job in CALLS]
     if name == "random":
-        return drawn(count, seed, nbytes or BATCH_BYTES)
+        return random_cases(count, seed, nbytes or BATCH_BYTES)
     return read(_FOLDER / f"{name}.csv", nbytes)
 
 
 def read(path: Path, nbytes: int | None = None) -> list[Case]:
     """`nbytes` is as for `suite`."""
     columns = "family", "kind", "precision", "lengths", "batch"
-    cases = sheets.read(path, "a list of cases", columns, _case)
+    cases = csv_files.read(path, "a list of cases", columns, _case)
     return [_filling(case, nbytes) for case in cases] if nbytes else cases
 
 
@@ -102,8 +102,8 @@ def _power(generator: random.Random, lowest: int, highest: int) -> int:
 
 def _sides(generator: random.Random, rank: int) -> tuple[int, ...]:
     highest = (1 << 20, 4096, 512)[rank - 1]
-    draw = generator.choice((_power, _smooth))
-    return tuple(draw(generator, (256, 32, 16)[rank - 1], highest) for _ in range(rank))
+    pick = generator.choice((_power, _smooth))
+    return tuple(pick(generator, (256, 32, 16)[rank - 1], highest) for _ in range(rank))
 
 
 _FAMILIES: dict[str, Callable[[random.Random], tuple[int, ...]]] = {
@@ -116,7 +116,7 @@ _FAMILIES: dict[str, Callable[[random.Random], tuple[int, ...]]] = {
 }
 
 
-def drawn(count: int, seed: int, nbytes: int) -> list[Case]:
+def random_cases(count: int, seed: int, nbytes: int) -> list[Case]:
     """From the batched suite's families and ranges, in its proportions, but never its sizes."""
     listed = [case for case in suite("batched") if case.family in _FAMILIES]
     taken = {case.work.lengths for case in listed}

@@ -32,12 +32,12 @@ def _panels(rows: Sequence[Measurement]) -> dict[str, Ratios]:
 
 def _draw_panel(axes: Any, title: str, panel: Ratios) -> None:
     peers = list(dict.fromkeys(peer for _, peer in panel))
-    for place, ((_, peer), ratios) in enumerate(panel.items()):
+    for row, ((_, peer), ratios) in enumerate(panel.items()):
         mean, colour = statistics.geometric_mean(ratios), f"C{peers.index(peer)}"
-        heights = [place + (number * 0.618 % 1 - 0.5) / 2 for number in range(len(ratios))]
-        axes.barh(place, mean - 1, left=1, color=colour, alpha=0.3)
+        heights = [row + (number * 0.618 % 1 - 0.5) / 2 for number in range(len(ratios))]
+        axes.barh(row, mean - 1, left=1, color=colour, alpha=0.3)
         axes.scatter(ratios, heights, s=9, color=colour)
-        axes.text(1.01, place, f"{mean:.2f}", va="center", transform=axes.get_yaxis_transform())
+        axes.text(1.01, row, f"{mean:.2f}", va="center", transform=axes.get_yaxis_transform())
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")

@@ -18,22 +18,22 @@ def settled_free_bytes(device: Device) -> int:
     return device.free_bytes()
 
 
-def first_run(contender: Implementation, device: Device, free_before: int) -> Any:
+def first_run(implementation: Implementation, device: Device, free_before: int) -> Any:
     """Run once, and note the peak: on a GPU, the drop in free memory since before the plan.
 
     On the CPU only Python's and NumPy's allocations can be seen, which leaves out the peers'.
     """
     if not device.limits.is_cpu:
-        result = contender.run()
+        result = implementation.run()
         device.synchronize()
-        contender.peak_bytes = max(
-            free_before - device.free_bytes(), contender.workspace_bytes or 0
+        implementation.peak_bytes = max(
+            free_before - device.free_bytes(), implementation.workspace_bytes or 0
         )
         return result
-    if contender.library != OURS:
-        return contender.run()
-    result, peak = _traced(contender.run)
-    contender.peak_bytes = peak + (contender.workspace_bytes or 0)
+    if implementation.library != OURS:
+        return implementation.run()
+    result, peak = _traced(implementation.run)
+    implementation.peak_bytes = peak + (implementation.workspace_bytes or 0)
     return result
 
 

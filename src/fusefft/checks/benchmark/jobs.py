@@ -23,7 +23,7 @@ from fusefft.checks.benchmark.comparison import (
     planned,
 )
 from fusefft.checks.benchmark.transforms import copier, disagreement
-from fusefft.checks.device_buffers import array_library
+from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.installed import is_installed, own_version
 from fusefft.runtime.device import Device
 
@@ -47,17 +47,20 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Stage:
+class _JobContext:
     """Where a job runs. `library` is NumPy, CuPy or PyTorch."""
 
     library: Any
     device: Device
     threads: int
+    uses_torch: bool
 
     def noise(self, *shape: int) -> Any:
-        if self.library.__name__ == "torch":
-            place = "cpu" if self.device.limits.is_cpu else f"cuda:{str(self.device).split(':')[1]}"
-            return self.library.rand(shape, device=place) - 0.5
+        if self.uses_torch:
+            torch_device = (
+                "cpu" if self.device.limits.is_cpu else f"cuda:{device_ordinal(self.device)}"
+            )
+            return self.library.rand(shape, device=torch_device) - 0.5
         return self.library.random.default_rng(shape[0]).random(shape, dtype=np.float32) - 0.5
 
     def complex_noise(self, *shape: int) -> Any:
@@ -73,15 +76,15 @@ class _Stage:
         return Implementation(self.library.__name__, run, self.library.__version__)
 
 
-Entries = tuple[Any, Callable[..., Implementation], Implementation]
+JobSetup = tuple[Any, Callable[..., Implementation], Implementation]
 """The input, what makes our contender of an `effort`, and the peer."""
 
 
-def _radar(job: Job, stage: _Stage) -> Entries:
+def _radar(job: Job, context: _JobContext) -> JobSetup:
     """Frames, chirps, antennas and samples as int16 pairs, to range-Doppler spectra."""
-    library, (chirps, _, samples) = stage.library, job.lengths
-    pairs = (stage.noise(*job.shape, 2) * 4096).astype(np.int16)
-    windows = {"slow": stage.window(chirps)[:, None, None], "fast": stage.window(samples)}
+    library, (chirps, _, samples) = context.library, job.lengths
+    pairs = (context.noise(*job.shape, 2) * 4096).astype(np.int16)
+    windows = {"slow": context.window(chirps)[:, None, None], "fast": context.window(samples)}
     both = windows["slow"] * windows["fast"]
 
     def theirs() -> Any:
@@ -92,18 +95,18 @@ def _radar(job: Job, stage: _Stage) -> Entries:
     options = {"axes": (1, 3), "load": lambda v, slow, fast: v * (slow * fast), "params": windows}
     return (
         pairs,
-        partial(stage.plan, fusefft.fft2, fusefft.Pairs(pairs), **options),
-        stage.peer(theirs),
+        partial(context.plan, fusefft.fft2, fusefft.Pairs(pairs), **options),
+        context.peer(theirs),
     )
 
 
-def _ptychography(job: Job, stage: _Stage) -> Entries:
+def _ptychography(job: Job, context: _JobContext) -> JobSetup:
     """Patches times a probe, transformed, times a propagator."""
-    patches = stage.complex_noise(*job.shape)
-    probe, propagator = stage.complex_noise(2, *job.lengths)
+    patches = context.complex_noise(*job.shape)
+    probe, propagator = context.complex_noise(2, *job.lengths)
 
     def theirs() -> Any:
-        waves = stage.library.fft.fft2(patches * probe)
+        waves = context.library.fft.fft2(patches * probe)
         waves *= propagator
         return waves
 
@@ -112,23 +115,23 @@ def _ptychography(job: Job, stage: _Stage) -> Entries:
         "store": lambda z, propagator: z * propagator,
         "params": {"probe": probe, "propagator": propagator},
     }
-    return patches, partial(stage.plan, fusefft.fft2, patches, **options), stage.peer(theirs)
+    return patches, partial(context.plan, fusefft.fft2, patches, **options), context.peer(theirs)
 
 
-def _mri(job: Job, stage: _Stage) -> Entries:
+def _mri(job: Job, context: _JobContext) -> JobSetup:
     """Each coil's k-space to an image, with the origin at the centre of both."""
-    coils, fft = stage.complex_noise(*job.shape), stage.library.fft
+    coils, fft = context.complex_noise(*job.shape), context.library.fft
 
     def theirs() -> Any:
         return fft.fftshift(fft.ifft2(fft.ifftshift(coils, (1, 2)), norm="ortho"), (1, 2))
 
-    make = partial(stage.plan, fusefft.ifft2, coils, norm="ortho", center=True)
-    return coils, make, stage.peer(theirs)
+    make = partial(context.plan, fusefft.ifft2, coils, norm="ortho", center=True)
+    return coils, make, context.peer(theirs)
 
 
-def _spectrogram(job: Job, stage: _Stage) -> Entries:
+def _spectrogram(job: Job, context: _JobContext) -> JobSetup:
     """The power in windowed frames of 400 samples, 160 apart."""
-    library, sound, window = stage.library, stage.noise(*job.shape), stage.window(400)
+    library, sound, window = context.library, context.noise(*job.shape), context.window(400)
     shape = (job.batch, (job.lengths[0] - 400) // 160 + 1, 400)
     frames = library.lib.stride_tricks.as_strided(sound, shape, (sound.strides[0], 160 * 4, 4))
 
@@ -142,14 +145,14 @@ def _spectrogram(job: Job, stage: _Stage) -> Entries:
         "store": lambda z: z.real**2 + z.imag**2,
         "params": {"window": window},
     }
-    return sound, partial(stage.plan, fusefft.rfft, frames, **options), stage.peer(theirs)
+    return sound, partial(context.plan, fusefft.rfft, frames, **options), context.peer(theirs)
 
 
-def _convolution(job: Job, stage: _Stage) -> Entries:
+def _convolution(job: Job, context: _JobContext) -> JobSetup:
     """A causal convolution of bfloat16 sequences, with one long filter a channel."""
-    torch, length = stage.library, job.lengths[-1]
-    sequences = stage.noise(*job.shape).to(torch.bfloat16)
-    response = torch.fft.rfft(stage.noise(*job.lengths), 2 * length)
+    torch, length = context.library, job.lengths[-1]
+    sequences = context.noise(*job.shape).to(torch.bfloat16)
+    response = torch.fft.rfft(context.noise(*job.lengths), 2 * length)
 
     def theirs() -> Any:
         spectrum = torch.fft.rfft(sequences.float(), 2 * length)
@@ -166,16 +169,16 @@ def _convolution(job: Job, stage: _Stage) -> Entries:
     }
     return (
         sequences,
-        partial(stage.plan, fusefft.fftfilter, sequences, **options),
-        stage.peer(theirs),
+        partial(context.plan, fusefft.fftfilter, sequences, **options),
+        context.peer(theirs),
     )
 
 
-def _call(job: Job, stage: _Stage) -> Entries:
+def _call(job: Job, context: _JobContext) -> JobSetup:
     """A plain call on one short row, beside the library's own; on the CPU, beside SciPy's."""
-    x = stage.complex_noise(*job.lengths)
-    peer = stage.peer(partial(stage.library.fft.fft, x))
-    if stage.library is np and is_installed("scipy"):
+    x = context.complex_noise(*job.lengths)
+    peer = context.peer(partial(context.library.fft.fft, x))
+    if context.library is np and is_installed("scipy"):
         import scipy.fft
 
         peer = Implementation("scipy", partial(scipy.fft.fft, x), scipy.__version__)
@@ -187,25 +190,25 @@ def _call(job: Job, stage: _Stage) -> Entries:
     return x, make, peer
 
 
-def _planned_call(job: Job, stage: _Stage) -> Entries:
+def _planned_call(job: Job, context: _JobContext) -> JobSetup:
     """A plan with `out=`, beside cuda.core's launch of a kernel that copies one number."""
     from cuda import core
 
-    x = stage.complex_noise(*job.lengths)
-    y, device = stage.library.empty_like(x), core.Device(x.device.id)
+    x = context.complex_noise(*job.lengths)
+    y, device = context.library.empty_like(x), core.Device(x.device.id)
     device.set_current()
     source = 'extern "C" __global__ void bare(const float* x, float* y) { *y = *x; }'
-    kernel = core.ObjectCode.from_cubin(stage.device.compile(source).code).get_kernel("bare")
+    kernel = core.ObjectCode.from_cubin(context.device.compile(source).code).get_kernel("bare")
     shape, stream = core.LaunchConfig(grid=1, block=1), device.default_stream
     launch = partial(core.launch, stream, shape, kernel, x.data.ptr, y.data.ptr)
     return (
         x,
-        partial(stage.plan, fusefft.fft, x, out=y),
+        partial(context.plan, fusefft.fft, x, out=y),
         Implementation("launch", launch, core.__version__),
     )
 
 
-WORK: dict[str, Callable[[Job, _Stage], Entries]] = {
+WORK: dict[str, Callable[[Job, _JobContext], JobSetup]] = {
     "radar": _radar,
     "ptychography": _ptychography,
     "mri": _mri,
@@ -235,7 +238,7 @@ def can_run(job: Job, device: Device) -> bool:
     return job.kind != "planned-call" or (device.dialect == "cuda" and is_installed("cuda.core"))
 
 
-def _entries(job: Job, device: Device, threads: int) -> tuple[Any, Entries]:
+def _set_up(job: Job, device: Device, threads: int) -> tuple[Any, JobSetup]:
     library = array_library(device)
     if job.uses_torch:
         import torch
@@ -243,24 +246,24 @@ def _entries(job: Job, device: Device, threads: int) -> tuple[Any, Entries]:
         torch.manual_seed(0)
         torch.set_num_threads(threads)
         library = torch
-    return library, WORK[job.kind](job, _Stage(library, device, threads))
+    return library, WORK[job.kind](job, _JobContext(library, device, threads, job.uses_torch))
 
 
 def ours(job: Job, device: Device, threads: int, effort: str) -> Implementation:
-    _, (_, make, _) = _entries(job, device, threads)
+    _, (_, make, _) = _set_up(job, device, threads)
     return make(effort=effort)
 
 
-def contest(job: Job, device: Device, settings: TimingSettings) -> Comparison:
-    library, (source, make, peer) = _entries(job, device, settings.threads)
+def comparison(job: Job, device: Device, settings: TimingSettings) -> Comparison:
+    library, (source, make, peer) = _set_up(job, device, settings.threads)
     wanted = footprint.first_run(peer, device, footprint.settled_free_bytes(device))
     if wanted is None:  # a bare launch computes nothing
         wanted = library.fft.fft(source)
     own = {}
     for effort in settings.efforts:
         free = footprint.settled_free_bytes(device)
-        own[effort] = contender = make(effort=effort)
-        share = disagreement(library, footprint.first_run(contender, device, free), wanted)
+        own[effort] = implementation = make(effort=effort)
+        share = disagreement(library, footprint.first_run(implementation, device, free), wanted)
         if share > AGREEMENT[job.precision]:
-            contender.failure = f"it differs from {peer.library} by {share:.2e} of the peak"
+            implementation.failure = f"it differs from {peer.library} by {share:.2e} of the peak"
     return Comparison(own, [peer], copier(device, source.nbytes + wanted.nbytes))

@@ -53,7 +53,7 @@ def measure(ranks: int, points: Sequence[int], trials: int) -> list[list[Measure
     return [[Measurement(**row) for row in json.loads(line)] for line in lines]
 
 
-class _Entrant(NamedTuple):
+class _RankImplementation(NamedTuple):
     """A forward and an inverse transform between this rank's `field` and `spectrum`."""
 
     library: str
@@ -66,7 +66,7 @@ class _Entrant(NamedTuple):
     workspace_bytes: int | None = None
 
 
-def _ours(shape: tuple[int, ...], comm: Any) -> _Entrant:
+def _ours(shape: tuple[int, ...], comm: Any) -> _RankImplementation:
     field = fusefft.DistributedArray.empty(shape, np.float64, comm, device="cpu")
     field.bricks[0].array[...] = 0
     spectrum = fusefft.rfftn(field, workers=1, device="cpu")
@@ -80,10 +80,10 @@ def _ours(shape: tuple[int, ...], comm: Any) -> _Entrant:
     ]
     (real,), (bins,) = field.bricks, spectrum.bricks
     arrays = real.array, real.slices, bins.array, bins.slices
-    return _Entrant(OURS, own_version(), runs, *arrays, workspace.nbytes)
+    return _RankImplementation(OURS, own_version(), runs, *arrays, workspace.nbytes)
 
 
-def _peers(shape: tuple[int, ...], comm: Any) -> Iterator[_Entrant]:
+def _peers(shape: tuple[int, ...], comm: Any) -> Iterator[_RankImplementation]:
     """With and without one FFTW plan for both whole axes. It works in its own arrays."""
     if not is_installed("mpi4py_fft"):
         return
@@ -95,14 +95,16 @@ def _peers(shape: tuple[int, ...], comm: Any) -> Iterator[_Entrant]:
         runs = [partial(run, normalize=False) for run in (peer.forward, peer.backward)]
         field = peer.forward.input_array, peer.local_slice(False)
         spectrum = peer.forward.output_array, peer.local_slice(True)
-        yield _Entrant(PEER, importlib.metadata.version(PEER), runs, *field, *spectrum)
+        yield _RankImplementation(PEER, importlib.metadata.version(PEER), runs, *field, *spectrum)
 
 
 def _product(lines: Any, slices: Sequence[slice]) -> Any:
     return math.prod(np.ix_(*(line[part] for line, part in zip(lines, slices, strict=True))))
 
 
-def _errors(entrant: _Entrant, lines: np.ndarray[Any, Any], comm: Any) -> list[float]:
+def _errors(
+    implementation: _RankImplementation, lines: np.ndarray[Any, Any], comm: Any
+) -> list[float]:
     """The field is a product of three random lines, so its spectrum is known in long double."""
 
     def error(actual: Any, expected: Any) -> float:
@@ -112,15 +114,15 @@ def _errors(entrant: _Entrant, lines: np.ndarray[Any, Any], comm: Any) -> list[f
 
     wide = lines.astype(np.longdouble)
     field, bins = (
-        _product(wide, entrant.field_slices),
-        _product(np.fft.fft(wide), entrant.spectrum_slices),
+        _product(wide, implementation.field_slices),
+        _product(np.fft.fft(wide), implementation.spectrum_slices),
     )
-    entrant.field[...] = field
-    entrant.runs[0]()
-    forward = error(entrant.spectrum, bins)
-    entrant.spectrum[...] = bins
-    entrant.runs[1]()
-    return [forward, error(entrant.field, field * lines.shape[1] ** 3)]
+    implementation.field[...] = field
+    implementation.runs[0]()
+    forward = error(implementation.spectrum, bins)
+    implementation.spectrum[...] = bins
+    implementation.runs[1]()
+    return [forward, error(implementation.field, field * lines.shape[1] ** 3)]
 
 
 def _seconds(run: Callable[[], object], comm: Any) -> float:
@@ -135,16 +137,19 @@ def _failure(library: str, error: float, own_gate: float) -> str:
     return f"the error is {error:.2e}, over {allowed:.2e}" if error > allowed else ""
 
 
-def _contest(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]:
+def _compare(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]:
     shape, lines = (points,) * 3, np.random.default_rng(0).standard_normal((3, points))
-    entrants = [_ours(shape, comm), *_peers(shape, comm)]
-    errors = [_errors(entrant, lines, comm) for entrant in entrants]
-    fields = [_product(lines, entrant.field_slices) for entrant in entrants]
-    samples = np.empty((trials, len(entrants), 1 + len(KINDS)))
+    implementations = [_ours(shape, comm), *_peers(shape, comm)]
+    errors = [_errors(implementation, lines, comm) for implementation in implementations]
+    fields = [_product(lines, implementation.field_slices) for implementation in implementations]
+    samples = np.empty((trials, len(implementations), 1 + len(KINDS)))
     for trial in samples:
-        for entrant, field, times in zip(entrants, fields, trial, strict=True):
-            refill = partial(np.copyto, entrant.field, field)  # it is also the yardstick
-            times[:] = [_seconds(refill, comm), *(_seconds(run, comm) for run in entrant.runs)]
+        for implementation, field, times in zip(implementations, fields, trial, strict=True):
+            refill = partial(np.copyto, implementation.field, field)  # it is also the yardstick
+            times[:] = [
+                _seconds(refill, comm),
+                *(_seconds(run, comm) for run in implementation.runs),
+            ]
     copy, *by_kind = np.median(samples, axis=0).T.tolist()
     for direction, (kind, medians) in enumerate(zip(KINDS, by_kind, strict=True)):
         work = TransformSpec(kind, shape, Precision.DOUBLE)
@@ -152,20 +157,20 @@ def _contest(points: int, trials: int, comm: Any) -> Iterator[list[Measurement]]
         ours, *peers = (
             Measurement(
                 *case,
-                entrant.library,
+                implementation.library,
                 seconds=median,
                 copies=median / copy[0],
-                speedup=None if entrant.library == OURS else median / medians[0],
+                speedup=None if implementation.library == OURS else median / medians[0],
                 gflops=1e-9 * work.operations / median,
                 error=both[direction],
-                workspace_bytes=entrant.workspace_bytes,
+                workspace_bytes=implementation.workspace_bytes,
                 effort="estimate",
                 threads=1,
-                version=entrant.version,
+                version=implementation.version,
                 device=discovery.find("cpu").model,
-                failure=_failure(entrant.library, both[direction], gate(work)),
+                failure=_failure(implementation.library, both[direction], gate(work)),
             )
-            for entrant, median, both in zip(entrants, medians, errors, strict=True)
+            for implementation, median, both in zip(implementations, medians, errors, strict=True)
         )
         yield [ours, *sorted(peers, key=lambda row: (bool(row.failure), row.seconds))[:1]]
 
@@ -175,7 +180,7 @@ def _main() -> None:
 
     trials, *sizes = map(int, sys.argv[1:])
     for points in sizes:
-        for rows in _contest(points, trials, MPI.COMM_WORLD):
+        for rows in _compare(points, trials, MPI.COMM_WORLD):
             if MPI.COMM_WORLD.rank == 0:
                 print(json.dumps(list(map(dataclasses.asdict, rows))), flush=True)
 

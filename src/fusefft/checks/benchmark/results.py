@@ -8,9 +8,10 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from types import NoneType
+from typing import Any, get_args, get_type_hints
 
-from fusefft.checks.benchmark import sheets
+from fusefft.checks.benchmark import csv_files
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,13 @@ class Measurement:
     @property
     def setting(self) -> str:
         """Where it ran. Figures from two settings are never compared or averaged."""
-        threads = f", {self.threads} thread{'s' * (self.threads > 1)}" if self.threads else ""
-        return self.device + threads
+        if not self.threads:
+            return self.device
+        return f"{self.device}, {self.threads} {'thread' if self.threads == 1 else 'threads'}"
 
 
-_FIELDS = {field.name: str(field.type) for field in dataclasses.fields(Measurement)}
+_FIELDS = {name: get_args(hint) or (hint,) for name, hint in get_type_hints(Measurement).items()}
+"""The types that each column may hold, in the order of the columns."""
 
 
 def written(path: Path, cases: Iterable[list[Measurement]]) -> Iterator[list[Measurement]]:
@@ -77,11 +80,11 @@ def written(path: Path, cases: Iterable[list[Measurement]]) -> Iterator[list[Mea
 def _cell(name: str, text: str) -> Any:
     if name not in _FIELDS:
         raise ValueError(f"the column {name!r} is unknown")
-    if _FIELDS[name] == "str":
+    if str in _FIELDS[name]:
         return text
-    if not text and "None" in _FIELDS[name]:
+    if not text and NoneType in _FIELDS[name]:
         return None
-    figure = (int if _FIELDS[name].startswith("int") else float)(text)
+    figure = (int if int in _FIELDS[name] else float)(text)
     if not (0 <= figure < math.inf or (name == "error" and figure > 0)):
         raise ValueError(f"{name} is {text}")
     return figure
@@ -93,4 +96,4 @@ def _measurement(row: dict[str, str]) -> Measurement:
 
 def read(path: Path) -> list[Measurement]:
     columns = "family", "kind", "precision", "lengths", "batch", "library"
-    return sheets.read(path, "a result file of the benchmark", columns, _measurement)
+    return csv_files.read(path, "a result file of the benchmark", columns, _measurement)

@@ -22,7 +22,7 @@ from fusefft.checks.benchmark.comparison import (
     interleaved_seconds,
 )
 from fusefft.checks.benchmark.results import Measurement
-from fusefft.checks.device_buffers import array_library
+from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.operands import Operands
 from fusefft.checks.transform import TransformSpec
 from fusefft.runtime.device import Device
@@ -31,7 +31,7 @@ from fusefft.runtime.device import Device
 def _start_case(device: Device) -> None:
     """Select the device for CuPy, and free what the last case left."""
     if not device.limits.is_cpu and (cupy := array_library(device)):
-        cupy.cuda.Device(int(str(device).partition(":")[2])).use()
+        cupy.cuda.Device(device_ordinal(device)).use()
         cupy.fft.config.get_plan_cache().clear()
     gc.collect(1)
 
@@ -59,25 +59,27 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
     _start_case(device)
     work = case.work
     if isinstance(work, TransformSpec):
-        contest, operations = transforms.contest(work, device, settings), work.operations
+        comparison, operations = transforms.comparison(work, device, settings), work.operations
     else:
-        contest, operations = jobs.contest(work, device, settings), 0
-    sound = [each.run for each in (*contest.ours.values(), *contest.peers) if not each.failure]
-    copy_seconds, *times = interleaved_seconds([contest.copy, *sound], device, settings)
+        comparison, operations = jobs.comparison(work, device, settings), 0
+    sound = [
+        each.run for each in (*comparison.ours.values(), *comparison.peers) if not each.failure
+    ]
+    copy_seconds, *times = interleaved_seconds([comparison.copy, *sound], device, settings)
     seconds = dict(zip(sound, times, strict=True))
 
-    def row(contender: Implementation, effort: str) -> Measurement:
-        facts = {name: value for name, value in vars(contender).items() if name != "run"}
-        if taken := seconds.get(contender.run):
+    def row(implementation: Implementation, effort: str) -> Measurement:
+        facts = {name: value for name, value in vars(implementation).items() if name != "run"}
+        if taken := seconds.get(implementation.run):
             facts |= {"seconds": taken, "copies": taken / copy_seconds}
             facts["gflops"] = operations / taken / 1e9 or None
-            if contender.library != OURS and (own := seconds.get(contest.ours[effort].run)):
+            if implementation.library != OURS and (own := seconds.get(comparison.ours[effort].run)):
                 facts["speedup"] = taken / own
         return replace(_blank(settings, case, device, effort), **facts)
 
     return [
-        [row(each, effort) for each in (own, *contest.peers)]
-        for effort, own in contest.ours.items()
+        [row(each, effort) for each in (own, *comparison.peers)]
+        for effort, own in comparison.ours.items()
     ]
 
 

@@ -40,23 +40,23 @@ AGREEMENT = 50
 def _noise(precision: Precision, amplitude: float, device: Any) -> DeviceBuffer:
     values = np.random.default_rng(0).random(NOISE_VALUES) - 0.5
     values = (amplitude * values).astype(precision.dtype)
-    block = DeviceBuffer(device, values.nbytes)
-    block.write(values)
-    return block
+    buffer = DeviceBuffer(device, values.nbytes)
+    buffer.write(values)
+    return buffer
 
 
-def _fill_with_noise(block: DeviceBuffer, precision: Precision, amplitude: float = 1.0) -> None:
-    noise = _noise(precision, amplitude, block.device)
-    for start in range(0, block.nbytes, noise.nbytes):
-        block.copy_from(noise, min(noise.nbytes, block.nbytes - start), start)
+def _fill_with_noise(buffer: DeviceBuffer, precision: Precision, amplitude: float = 1.0) -> None:
+    noise = _noise(precision, amplitude, buffer.device)
+    for start in range(0, buffer.nbytes, noise.nbytes):
+        buffer.copy_from(noise, min(noise.nbytes, buffer.nbytes - start), start)
 
 
 def _fill(transform: TransformSpec, operands: Operands, device: Device) -> None:
     """Noise in, and zeros out, so that a block that is never written cannot pass."""
-    for piece in operands.targets:
-        device.zero(piece.buffer.address, piece.buffer.nbytes // 4 * 4)
-    for piece in operands.sources:
-        _fill_with_noise(piece.buffer, transform.precision, transform.amplitude)
+    for brick in operands.targets:
+        device.zero(brick.buffer.address, brick.buffer.nbytes // 4 * 4)
+    for brick in operands.sources:
+        _fill_with_noise(brick.buffer, transform.precision, transform.amplitude)
     if (
         transform.kind is TransformKind.REAL_INVERSE
         and transform == transform.packed
@@ -104,7 +104,7 @@ def disagreement(library: Any, result: Any, other: Any) -> float:
     return reference.ratio(float(largest), float(peak))
 
 
-def _enter(
+def _plan_and_check(
     transform: TransformSpec,
     make: Callable[[Operands], Implementation | None],
     device: Device,
@@ -114,63 +114,63 @@ def _enter(
     operands = Operands(transform, device)
     _noise(transform.precision, transform.amplitude, device)  # made now, so as not to count
     free = footprint.settled_free_bytes(device)
-    contender = make(operands)
-    if contender is None:
+    implementation = make(operands)
+    if implementation is None:
         return None
     _fill(transform, operands, device)
     inputs = {row: operands.sources[0].read_row(row) for row in _rows(transform) if check_rows}
-    result = footprint.first_run(contender, device, free)
-    if contender.library != OURS:
+    result = footprint.first_run(implementation, device, free)
+    if implementation.library != OURS:
         peers.deliver(result, bare(operands.target))
     if inputs:
         deviation = _error(transform, inputs, operands)
-        contender.error = deviation.relative_l2
+        implementation.error = deviation.relative_l2
         # The gate is our promise, and holds for many values. A peer need only do the same sums.
-        strict = contender.library == OURS and deviation.values >= reference.FEWEST_VALUES // 2
+        strict = implementation.library == OURS and deviation.values >= reference.FEWEST_VALUES // 2
         allowed = reference.gate(transform) * (1 if strict else AGREEMENT)
-        if contender.error > allowed:
-            contender.failure = f"the error is {contender.error:.2e}, over {allowed:.2e}"
-    return contender, operands
+        if implementation.error > allowed:
+            implementation.failure = f"the error is {implementation.error:.2e}, over {allowed:.2e}"
+    return implementation, operands
 
 
-def _check_room(transform: TransformSpec, device: Device, contenders: int) -> None:
+def _check_room(transform: TransformSpec, device: Device, implementations: int) -> None:
     """A GPU refuses what it lacks, but a host promises it and then kills the process."""
     each = sum(storage.nbytes for side in (False, True) for storage in storages(transform, side))
-    needed, free = (contenders + 1) * each, discovery.find("cpu").free_bytes()
+    needed, free = (implementations + 1) * each, discovery.find("cpu").free_bytes()
     if not discovery.is_gpu(device) and needed > free:
         raise MemoryError(f"the contenders' arrays need {needed} bytes; {free} are free")
 
 
-def contest(transform: TransformSpec, device: Device, settings: TimingSettings) -> Comparison:
-    rivals = peers.installed(device) if settings.compare else {}
-    _check_room(transform, device, len(rivals) + len(settings.efforts))
+def comparison(transform: TransformSpec, device: Device, settings: TimingSettings) -> Comparison:
+    installed = peers.installed(device) if settings.compare else {}
+    _check_room(transform, device, len(installed) + len(settings.efforts))
     packed, others, own = transform.packed, [], {}
     is_short = math.prod(transform.lengths) <= LONGEST_CHECKED_ROW
-    witness: Any = None
-    for name, peer in rivals.items():
+    trusted: Any = None
+    for name, peer in installed.items():
 
         def make(operands: Operands, peer: peers.Peer = peer) -> Implementation | None:
             return peer(packed, bare(operands.source), bare(operands.target), settings.threads)
 
         try:
-            entry = _enter(packed, make, device, is_short)
+            entry = _plan_and_check(packed, make, device, is_short)
         except (RuntimeError, ValueError, MemoryError) as error:
             entry = None
             others.append(Implementation(name, lambda: None, failure=repr(error)))
         if entry:
             others.append(entry[0])
-            if witness is None and transform == packed and not entry[0].failure:
-                witness = name, bare(entry[1].target)
+            if trusted is None and transform == packed and not entry[0].failure:
+                trusted = name, bare(entry[1].target)
 
     for effort in settings.efforts:
         make_ours = partial(ours, transform, device=device, threads=settings.threads, effort=effort)
-        entry = _enter(transform, make_ours, device, is_short or witness is None)
+        entry = _plan_and_check(transform, make_ours, device, is_short or trusted is None)
         assert entry
         own[effort], operands = entry
-        if witness is not None:
-            share = disagreement(array_library(device), bare(operands.target), witness[1])
+        if trusted is not None:
+            share = disagreement(array_library(device), bare(operands.target), trusted[1])
             if share > AGREEMENT * reference.gate(transform):
-                own[effort].failure = f"it differs from {witness[0]} by {share:.2e} of the peak"
+                own[effort].failure = f"it differs from {trusted[0]} by {share:.2e} of the peak"
     return Comparison(own, others, copier(device, transform.nbytes(False) + transform.nbytes(True)))
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from fusefft.codegen.cpu.across import Across
-from fusefft.codegen.cpu.along import Along
-from fusefft.codegen.cpu.cases import by_cases
+from fusefft.codegen.cpu.across_lines import AcrossLines
+from fusefft.codegen.cpu.along_line import AlongLine
 from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
 from fusefft.codegen.cpu.lines import by_closeness, distance, with_merged_lines
-from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, idling, line_effort, rows_of
+from fusefft.codegen.cpu.piecewise import by_cases
+from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, lane_waste, line_cost, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.tiling import group_bytes
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
@@ -29,80 +29,82 @@ _MOVING_ALONG = 1.2
 _MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
 
 
-def generate(step: Pass, limits: Limits) -> CpuKernel:
-    step = with_merged_lines(step)
-    lanes, span = limits.vector_bytes // step.precision.size, step.span
-    transfers = transfers_of(step.source.signal, step.operations)
+def generate(pass_: Pass, limits: Limits) -> CpuKernel:
+    pass_ = with_merged_lines(pass_)
+    lanes, span = limits.vector_bytes // pass_.precision.size, pass_.span
+    transfers = transfers_of(pass_.source.signal, pass_.operations)
     if len(transfers) == 1:
-        if span.line_elements * 2 * step.precision.size > limits.tile_bytes:
-            return _streamed(step, transfers[0], lanes)
+        if span.line_elements * 2 * pass_.precision.size > limits.tile_bytes:
+            return _streamed(pass_, transfers[0], lanes)
         resting = [*span.loading, *span.core, Dft("", 1), *span.storing]
-        transfers = transfers_of(step.source.signal, resting)
-    if dim := _lane_dimension(step, transfers, lanes, limits):
-        return Along(step, transfers, lanes, dim).program()
-    return Across(step, transfers, lanes).program()
+        transfers = transfers_of(pass_.source.signal, resting)
+    if dim := _lane_dimension(pass_, transfers, lanes, limits):
+        return AlongLine(pass_, transfers, lanes, dim).kernel()
+    return AcrossLines(pass_, transfers, lanes).kernel()
 
 
 def _lane_dimension(
-    step: Pass, transfers: Sequence[Transfer], lanes: int, limits: Limits
+    pass_: Pass, transfers: Sequence[Transfer], lanes: int, limits: Limits
 ) -> Dim | None:
     """The dimension of a line that is best done alone, if it can be."""
-    span = step.span
+    span = pass_.span
     moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
     if len(moved) != 1:
         return None
     (dim,) = moved
     wide = [line for line, extent in span.lines.items() if extent >= lanes]
-    sides = step.load_strides, step.store_strides
+    sides = pass_.load_strides, pass_.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
-    along = _effort_along(step, transfers, lanes, dim)
-    if group_bytes(step, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
+    along = _cost_along(pass_, transfers, lanes, dim)
+    if group_bytes(pass_, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
         return dim if along < math.inf else None
-    return dim if not has_columns and along < _effort_across(step, transfers, lanes) else None
+    return dim if not has_columns and along < _cost_across(pass_, transfers, lanes) else None
 
 
-def _effort_along(step: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> float:
+def _cost_along(pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> float:
     """Roughly a line's nanoseconds; infinite if it cannot fill the lanes."""
     total = 0.0
     for transfer in transfers:
         if transfer.domain.get(dim, 0) < lanes:
             return math.inf
         if transfer.mix or any(each.dims for each in (*transfer.pulls, *transfer.pushes)):
-            total += _MOVING_ALONG * step.span.line_elements / lanes
+            total += _MOVING_ALONG * pass_.span.line_elements / lanes
         if dft := transfer.dft:
             rows = rows_of(dft.length, lanes, transfer.has_real_dft)
             if rows is None:
                 return math.inf
-            each = line_effort(rows, dft.length // rows, lanes, transfer.has_real_dft)
+            each = line_cost(rows, dft.length // rows, lanes, transfer.has_real_dft)
             total += _STARTING_ALONG + each * dft.length / lanes
     return total
 
 
-def _effort_across(step: Pass, transfers: Sequence[Transfer], lanes: int) -> float:
+def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> float:
     """Roughly a line's nanoseconds."""
-    span = step.span
-    doublings = max(0, math.log2(group_bytes(step, lanes) / NEAR_BYTES))
+    span = pass_.span
+    doublings = max(0, math.log2(group_bytes(pass_, lanes) / NEAR_BYTES))
     moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
     total = moving * span.line_elements * len(transfers)
-    total += sum(transfer.effort * transfer.dft.length for transfer in transfers if transfer.dft)
-    return total / lanes * idling(max(span.lines.values(), default=1), lanes)
+    total += sum(
+        transfer.stage_cost * transfer.dft.length for transfer in transfers if transfer.dft
+    )
+    return total / lanes * lane_waste(max(span.lines.values(), default=1), lanes)
 
 
-def _streamed(step: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
+def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     """A lone Mix that is too long for a tile goes straight from source to target.
 
     It may be in place group by group. So no vector steps back: spare lanes repeat the last group.
     """
     assert transfer.mix is not None
     dim, domain = transfer.mix.dim, transfer.domain
-    env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
-    others = by_closeness(step, [line for line in domain if line != dim and domain[line] > 1])
+    env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
+    others = by_closeness(pass_, [line for line in domain if line != dim and domain[line] > 1])
     index = dict.fromkeys(domain, as_int(0))
     index.update({line: coordinate(axis, domain[line]) for axis, line in enumerate(others, 1)})
 
     def build(start: Int) -> list[Statement]:
         point = {**index, dim: (start + lane(lanes)).at_most(domain[dim] - 1)}
-        return transfer.body(source_reader(step), target_writer(step), [point], env)
+        return transfer.body(source_reader(pass_), target_writer(pass_), [point], env)
 
     vectors = -(-domain[dim] // lanes)
     tiles = -(-vectors // _STREAMED_VECTORS)
@@ -115,7 +117,7 @@ def _streamed(step: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     loop = Loop(counter, (vectors - first).at_most(_STREAMED_VECTORS), body)
     return CpuKernel(
         [GridAxis(tiles), *(GridAxis(domain[line]) for line in others)],
-        [RoutineCall(Routine(step.precision, lanes, [loop], lifts_constants=True))],
+        [RoutineCall(Routine(pass_.precision, lanes, [loop], lifts_constants=True))],
         0,
         2 * _STREAMED_VECTORS,
         f"{lanes} lanes along the line, streamed",

@@ -20,11 +20,17 @@ from fusefft.codegen.cpu.radices import (
     rows_of,
 )
 from fusefft.codegen.cpu.roots import in_vectors
-from fusefft.codegen.cpu.stages import Entry, Exit, Form, Strips, Turn
+from fusefft.codegen.cpu.stages import (
+    CopyStrips,
+    LineFormat,
+    LoadStage,
+    StoreStage,
+    TransposeStrips,
+)
 from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dft, RealDft
 
-_LARGEST_EXIT = 10
+_LARGEST_STORE_RADIX = 10
 _FEWEST_STRIPS = 4  # at once: a walk down one strip finds each cache line in another page
 _CONFLICT_BYTES = 2048  # places a multiple of this apart crowd into a few sets of the cache
 
@@ -53,7 +59,7 @@ class StripTwiddles:
 class Line:
     """Where a Dft finds or leaves its line. `plane` is the scalars from real to imaginary part."""
 
-    form: Form
+    form: LineFormat
     data: Relative
     plane: int = 0
     gain: Relative | None = None
@@ -74,7 +80,7 @@ class LineDft:
         self.vector_bytes = 2 * lanes * precision.size
         self.groups, self.strips = -(-self.kept_rows // lanes), -(-columns // lanes)
         self.earlier = list(radices_of(columns))
-        self.last = self.earlier.pop() if self.earlier[-1] <= _LARGEST_EXIT else 1
+        self.last = self.earlier.pop() if self.earlier[-1] <= _LARGEST_STORE_RADIX else 1
         self.span = math.prod(self.earlier)
         self.pitch = self.span + (self.span * self.vector_bytes % _CONFLICT_BYTES == 0)
         self.tile_bytes = self.groups * self.last * self.pitch * self.vector_bytes
@@ -92,10 +98,10 @@ class LineDft:
         runs = [(blocks, tile)]
         if self.pitch > self.span:
             runs = [(1, tile + block * pitch_bytes) for block in range(blocks)]
-        calls = self._enter(source, tile, strips)
+        calls = self._load_calls(source, tile, strips)
         for run in runs:
             calls += Stages(self.precision, self.lanes, tuple(self.earlier)).calls(*run)
-        return calls + self._exit(target, tile)
+        return calls + self._store_calls(target, tile)
 
     def _bindings(self, line: Line, tile: int) -> dict[str, Binding]:
         return {
@@ -109,7 +115,7 @@ class LineDft:
             "group_pitch": self.last * self.pitch,
         }
 
-    def _enter(self, line: Line, tile: int, strips: int) -> list[RoutineCall]:
+    def _load_calls(self, line: Line, tile: int, strips: int) -> list[RoutineCall]:
         precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
         twiddled = range(int(self.is_fused), self.kept_rows)
         bindings: dict[str, Binding] = {
@@ -121,22 +127,24 @@ class LineDft:
         }
         if self.is_fused:
             return [
-                RoutineCall(Entry(precision, lanes, self.rows, line.form), bindings, self.strips)
+                RoutineCall(
+                    LoadStage(precision, lanes, self.rows, line.form), bindings, self.strips
+                )
             ]
-        calls, form = [], Form.REALS if self.is_real else line.form
+        calls, form = [], LineFormat.REALS if self.is_real else line.form
         for first in range(0, self.strips, self.strips_at_once):
             count = min(self.strips_at_once, self.strips - first)
             some = {**bindings, "first_strip": first, "strip_count": count}
             calls += [
-                RoutineCall(Strips(precision, lanes, form), {**some, "slots": Slots(radices)}),
+                RoutineCall(CopyStrips(precision, lanes, form), {**some, "slots": Slots(radices)}),
                 *Stages(precision, lanes, radices, self.is_real).calls(count, strips),
-                RoutineCall(Turn(precision, lanes), some),
+                RoutineCall(TransposeStrips(precision, lanes), some),
             ]
         return calls
 
-    def _exit(self, line: Line, tile: int) -> list[RoutineCall]:
+    def _store_calls(self, line: Line, tile: int) -> list[RoutineCall]:
         shape = self.precision, self.lanes, self.last, line.form
-        routine = Exit(*shape, line.gain is not None, is_real=self.is_real)
+        routine = StoreStage(*shape, line.gain is not None, is_real=self.is_real)
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
             "twiddles": Twiddles(self.last, self.span) if self.last > 1 else 0,
@@ -150,6 +158,6 @@ class LineDft:
         calls = []
         for first in range(0, self.span, at_once):
             count = min(at_once, self.span - first)
-            some = {**bindings, "first_place": first, "places": count}
+            some = {**bindings, "first_point": first, "points": count}
             calls.append(RoutineCall(routine, some, count * self.groups))
         return calls

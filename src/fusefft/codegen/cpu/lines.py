@@ -16,20 +16,20 @@ def distance(strides: Strides, dim: Dim) -> float:
     return strides.get(dim) or math.inf
 
 
-def by_closeness(step: Pass, dims: Sequence[Dim]) -> list[Dim]:
-    sides = step.load_strides, step.store_strides
+def by_closeness(pass_: Pass, dims: Sequence[Dim]) -> list[Dim]:
+    sides = pass_.load_strides, pass_.store_strides
     return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
 
 
-def with_merged_lines(step: Pass) -> Pass:
+def with_merged_lines(pass_: Pass) -> Pass:
     """Lanes run along one dimension, so two that follow each other in memory are better one."""
-    named = set(_named(step.operations))
-    free = [dim for dim, extent in step.span.lines.items() if extent > 1 and dim not in named]
+    named = set(_named(pass_.operations))
+    free = [dim for dim, extent in pass_.span.lines.items() if extent > 1 and dim not in named]
     for inner, outer in permutations(free, 2):
-        source, target = (_merged(port, inner, outer) for port in (step.source, step.target))
+        source, target = (_merged(port, inner, outer) for port in (pass_.source, pass_.target))
         if source and target:
-            return with_merged_lines(replace(step, source=source, target=target))
-    return step
+            return with_merged_lines(replace(pass_, source=source, target=target))
+    return pass_
 
 
 def _named(part: object) -> Iterator[Dim]:

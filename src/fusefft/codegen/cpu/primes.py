@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusefft.algorithms.roots import Array, unit_roots
-from fusefft.codegen.cpu.stages import BLOCKS, PLACES, SPAN, Butterflies, number, stores
+from fusefft.codegen.cpu.stages import BLOCKS, POINTS, SPAN, Butterflies, number, stores
 from fusefft.ir.integer import Int
 from fusefft.ir.loops import Carried, Let, Loop, Routine, Statement
 from fusefft.ir.pair import NOTHING, Complex
@@ -22,8 +22,8 @@ from fusefft.ir.scalar import Scalar
 _SUMS = 12  # they fill the registers
 
 _HALF, _ROUNDS = number("half"), number("rounds")
-_BLOCK, _PLACE, _PAIR, _TERM, _ROUND, _BIN = map(
-    number, ("block", "place", "pair", "term", "round", "bin")
+_BLOCK, _POINT, _PAIR, _TERM, _ROUND, _BIN = map(
+    number, ("block", "point", "pair", "term", "round", "bin")
 )
 
 
@@ -80,7 +80,7 @@ class PrimeStage(Butterflies):
 
     def routine(self) -> Routine:
         is_real, bins = self._has_real_inputs, self.bins
-        start = _BLOCK * SPAN * (_HALF * 2 + 1) + _PLACE
+        start = _BLOCK * SPAN * (_HALF * 2 + 1) + _POINT
         first = self.vector("tile", start, is_real)
         sums, differences = (self.vector("work", _TERM * 2 + n, is_real) for n in (0, 1))
         carried, results = [], []
@@ -95,7 +95,7 @@ class PrimeStage(Butterflies):
                 results.append(self.put("tile", upper, even - odd.times_i()))
             elif not self.is_first:
                 results.append(
-                    self.put("tile", lower - _PLACE * 2, (even - odd.times_i()).conjugate())
+                    self.put("tile", lower - _POINT * 2, (even - odd.times_i()).conjugate())
                 )
         first_bin = Let(_BIN, Int.make("min", (_ROUND * bins, _HALF - bins)) + 1)
         terms = Loop(_TERM, _HALF, [], carried)
@@ -105,7 +105,7 @@ class PrimeStage(Butterflies):
         total = _sum("total", is_real)
         adding = Loop(_TERM, _HALF, [], _carrying(total, first, sums))
         body = [self._folding(start), rounds, adding, stores([self.put("tile", start, total)])]
-        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_PLACE, PLACES, body)]))
+        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_POINT, POINTS, body)]))
 
     def _pair(self, start: Int, j: Int) -> list[Int]:
         return [start + SPAN * j, start + SPAN * (_HALF * 2 + 1) - SPAN * j]
@@ -115,11 +115,11 @@ class PrimeStage(Butterflies):
         is_real = self._has_real_inputs
         low, high = (self.vector("tile", at, is_real) for at in self._pair(start, _PAIR + 1))
         if not self.is_first:
-            low *= self.scalar("twiddles", _PLACE * _HALF * 2 + _PAIR)
-            high *= self.scalar("twiddles", _PLACE * _HALF * 2 + _HALF * 2 - 1 - _PAIR)
+            low *= self.scalar("twiddles", _POINT * _HALF * 2 + _PAIR)
+            high *= self.scalar("twiddles", _POINT * _HALF * 2 + _HALF * 2 - 1 - _PAIR)
         folded = [
             self.put("work", _PAIR * 2 + n, value)[: 1 if is_real else 2]
             for n, value in enumerate((low + high, low - high))
         ]
-        fetching = self.fetch((_BLOCK * PLACES + _PLACE) * _HALF + _PAIR)
-        return Loop(_PAIR, _HALF, [*fetching, stores(folded)])
+        prefetching = self.prefetch((_BLOCK * POINTS + _POINT) * _HALF + _PAIR)
+        return Loop(_PAIR, _HALF, [*prefetching, stores(folded)])

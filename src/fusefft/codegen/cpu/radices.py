@@ -13,7 +13,7 @@ from fusefft.algorithms.factors import divisors, prime_factors
 from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.kernel import SCRATCH, Binding, Relative, RoutineCall
 from fusefft.codegen.cpu.primes import PrimeRoots, PrimeStage
-from fusefft.codegen.cpu.stages import Stage
+from fusefft.codegen.cpu.stages import RadixStage
 from fusefft.ir.scalar import Scalar
 
 NEAR_BYTES = 16 << 10
@@ -41,7 +41,7 @@ _NANOSECONDS = {
 """The radices that are written out, with what a stage spends on a complex vector (Zen 3)."""
 
 
-def effort(radices: Sequence[int]) -> float:
+def stage_cost(radices: Sequence[int]) -> float:
     return sum(_NANOSECONDS.get(radix, 2 + 0.18 * radix) for radix in radices)
 
 
@@ -52,7 +52,7 @@ def radices_of(length: int) -> tuple[int, ...]:
         return ()
     largest = prime_factors(length)[-1]
     options = [r for r in _NANOSECONDS if r % largest == 0 and length % r == 0] or [largest]
-    best = min(((radix, *radices_of(length // radix)) for radix in options), key=effort)
+    best = min(((radix, *radices_of(length // radix)) for radix in options), key=stage_cost)
     return tuple(sorted(best, reverse=True))
 
 
@@ -65,17 +65,17 @@ def kept_of(length: int, is_real: bool) -> int:
     return length // 2 + 1 if is_real else length
 
 
-def idling(count: int, lanes: int) -> float:
+def lane_waste(count: int, lanes: int) -> float:
     """The lanes of the vectors that hold `count`, for each that is used."""
     return -(-count // lanes) * lanes / count
 
 
-def line_effort(rows: int, columns: int, lanes: int, is_real: bool) -> float:
-    """What `effort` is for stages alone, for a line that fills the lanes, moves and all."""
+def line_cost(rows: int, columns: int, lanes: int, is_real: bool) -> float:
+    """What `stage_cost` is for stages alone, for a line that fills the lanes, moves and all."""
     kept = kept_of(rows, is_real)
     moving = 2.2 if fits_one_butterfly(rows, lanes) else 3.6
-    entering = (moving + effort(radices_of(rows))) * idling(columns, lanes)
-    leaving = (0.8 + effort(radices_of(columns))) * idling(kept, lanes)
+    entering = (moving + stage_cost(radices_of(rows))) * lane_waste(columns, lanes)
+    leaving = (0.8 + stage_cost(radices_of(columns))) * lane_waste(kept, lanes)
     return (entering + leaving + rows / 250) * kept / rows
 
 
@@ -83,7 +83,7 @@ def line_effort(rows: int, columns: int, lanes: int, is_real: bool) -> float:
 def rows_of(length: int, lanes: int, is_real: bool) -> int | None:
     """The best way to cut a line so that both factors fill the lanes, if there is one."""
     options = [n for n in divisors(length) if min(kept_of(n, is_real), length // n) >= lanes]
-    return min(options, key=lambda n: line_effort(n, length // n, lanes, is_real), default=None)
+    return min(options, key=lambda n: line_cost(n, length // n, lanes, is_real), default=None)
 
 
 @dataclass(frozen=True)
@@ -147,14 +147,14 @@ class Stages:
     def _last(self, blocks: int, offset: int) -> RoutineCall:
         *earlier, radix = self.radices
         span, is_first = math.prod(earlier), not earlier
-        places = kept_of(span, self.is_real)
+        points = kept_of(span, self.is_real)
         bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, offset), "blocks": blocks}
-        bindings.update(span=span, places=places, twiddles=Twiddles(radix, span))
+        bindings.update(span=span, points=points, twiddles=Twiddles(radix, span))
         if radix in _NANOSECONDS:
-            stage = Stage(self.precision, self.lanes, radix, is_first, is_real=self.is_real)
-            return RoutineCall(stage, bindings, blocks * places)
+            stage = RadixStage(self.precision, self.lanes, radix, is_first, is_real=self.is_real)
+            return RoutineCall(stage, bindings, blocks * points)
         assert radix * 2 * self.lanes * self.precision.size <= WORK_BYTES
         looped = PrimeStage(self.precision, self.lanes, is_first=is_first, is_real=self.is_real)
         roots = PrimeRoots(radix, looped.bins)
         bindings.update(half=radix // 2, rounds=roots.rounds, roots=roots, work=Relative(SCRATCH))
-        return RoutineCall(looped, bindings, blocks * places * (radix // 2))
+        return RoutineCall(looped, bindings, blocks * points * (radix // 2))

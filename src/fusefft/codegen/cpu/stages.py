@@ -30,7 +30,7 @@ from fusefft.ir.real import real_variable
 from fusefft.ir.scalar import Scalar
 
 
-class Form(StrEnum):
+class LineFormat(StrEnum):
     """How a line lies in memory."""
 
     REALS = "reals"
@@ -51,13 +51,13 @@ ROWS, COLUMNS = number("rows"), number("columns")
 KEPT_ROWS = number("kept_rows")  # all of them, or for real data the lower half
 GROUPS, GROUP_PITCH = number("groups"), number("group_pitch")  # a group is a vector of rows
 FIRST_STRIP, STRIPS = number("first_strip"), number("strip_count")  # and a strip, of columns
-FIRST_PLACE, PLACES = number("first_place"), number("places")  # in the span
+FIRST_POINT, POINTS = number("first_point"), number("points")  # in the span
 PLANE = number("plane")  # scalars from a real part to its imaginary part
 FIRST_TURN = number("first_turn")  # in the itinerary
 GAIN = real_variable("gain")
 SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
 
-_BLOCK, _PLACE, _STRIP, _GROUP = map(number, ("block", "place", "strip", "group"))
+_BLOCK, _POINT, _STRIP, _GROUP = map(number, ("block", "point", "strip", "group"))
 _ROW, _COLUMN = map(number, ("row", "column"))
 
 
@@ -69,51 +69,51 @@ class _Template:
     def buffer(self, name: str) -> Buffer:
         return Buffer(name, self.precision, self.precision.size)
 
-    def vector(self, name: str, place: Int, is_real: bool = False) -> Complex:
-        buffer, position = self.buffer(name), place * (2 * self.lanes) + lane(self.lanes)
+    def vector(self, name: str, point: Int, is_real: bool = False) -> Complex:
+        buffer, position = self.buffer(name), point * (2 * self.lanes) + lane(self.lanes)
         parts = (0,) if is_real else (0, self.lanes)
         return Complex(*(load_real(buffer, position + part) for part in parts))
 
-    def scalar(self, name: str, place: Int) -> Complex:
-        return Complex(*(load_real(self.buffer(name), place * 2 + part) for part in (0, 1)))
+    def scalar(self, name: str, point: Int) -> Complex:
+        return Complex(*(load_real(self.buffer(name), point * 2 + part) for part in (0, 1)))
 
-    def put(self, name: str, place: Int, value: Complex, at: Int | None = None) -> list[Write]:
-        position = place * (2 * self.lanes) + (lane(self.lanes) if at is None else at)
+    def put(self, name: str, point: Int, value: Complex, at: Int | None = None) -> list[Write]:
+        position = point * (2 * self.lanes) + (lane(self.lanes) if at is None else at)
         buffer = self.buffer(name)
         return [
             Write(buffer, position, value.real),
             Write(buffer, position + self.lanes, value.imag),
         ]
 
-    def twiddled(self, values: Sequence[Complex], place: Int) -> list[Complex]:
+    def twiddled(self, values: Sequence[Complex], point: Int) -> list[Complex]:
         """The table has a row for each place in the span."""
-        row = place * (len(values) - 1)
+        row = point * (len(values) - 1)
         return [
             values[0],
             *(v * self.scalar("twiddles", row + r) for r, v in enumerate(values[1:])),
         ]
 
-    def parts(self, form: Form, position: Int) -> list[Int]:
+    def parts(self, form: LineFormat, position: Int) -> list[Int]:
         """Where the real and the imaginary part of a line's element lie."""
-        if form is Form.REALS:
+        if form is LineFormat.REALS:
             return [position]
-        if form is Form.PLANES:
+        if form is LineFormat.PLANES:
             return [position, position + PLANE]
         real = position * 2
-        return [real, real + 1] if form is Form.PAIRS else [real + 1, real]
+        return [real, real + 1] if form is LineFormat.PAIRS else [real + 1, real]
 
-    def element(self, form: Form, row: Int) -> Complex:
+    def element(self, form: LineFormat, row: Int) -> Complex:
         position = row * COLUMNS + _COLUMN + lane(self.lanes)
         return Complex(*(load_real(self.buffer("data"), at) for at in self.parts(form, position)))
 
-    def put_element(self, form: Form, position: Int, value: Complex) -> list[Write]:
+    def put_element(self, form: LineFormat, position: Int, value: Complex) -> list[Write]:
         parts = zip(self.parts(form, position), (value.real, value.imag), strict=True)
         return [Write(self.buffer("data"), *part) for part in parts]
 
-    def turned(self, group: Int, rows: Sequence[Complex]) -> Stores:
+    def transposed(self, group: Int, rows: Sequence[Complex]) -> Stores:
         """Makes `rows` the lanes of a group, and the present lanes its elements."""
-        place = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
-        return stores([self.put("tile", place, row, as_int(r)) for r, row in enumerate(rows)])
+        point = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
+        return stores([self.put("tile", point, row, as_int(r)) for r, row in enumerate(rows)])
 
     def first_of(self, count: Int, extent: Int) -> Int:
         """The first of a vector's rows or columns. The last vector steps back to fit."""
@@ -123,30 +123,30 @@ class _Template:
         return Routine(self.precision, self.lanes, [loop])
 
 
-def joined(
-    results: Sequence[Complex], place: Int, span: Int, is_real: bool
+def placed_results(
+    results: Sequence[Complex], point: Int, span: Int, is_real: bool
 ) -> list[tuple[Int, Complex]]:
-    """The results of the butterfly at `place`, each with its bin in the longer transform."""
+    """The results of the butterfly at `point`, each with its bin in the longer transform."""
     radix = len(results)
     lower = radix // 2 + 1 if is_real else radix
-    placed = [(span * r + place, results[r]) for r in range(lower)]
-    if place.op == "const":  # its upper results mirror its own lower ones
+    placed = [(span * r + point, results[r]) for r in range(lower)]
+    if point.op == "const":  # its upper results mirror its own lower ones
         return placed
     return placed + [
-        (span * (radix - r) - place, results[r].conjugate()) for r in range(lower, radix)
+        (span * (radix - r) - point, results[r].conjugate()) for r in range(lower, radix)
     ]
 
 
-def fetches(radix: int) -> int:
+def prefetch_count(radix: int) -> int:
     """The cache lines that a butterfly asks for, of the next source and of the next target."""
     return -(-radix // 2)
 
 
-def fetching(round_number: Int, turns: int) -> list[Statement]:
+def prefetching(round_number: Int, turns: int) -> list[Statement]:
     """For a loop that takes so many turns of the itinerary in each round: see `lookahead`."""
-    itinerary, start = Buffer("itinerary", Scalar.INT32, 4), (FIRST_TURN + round_number * turns) * 2
+    offsets, start = Buffer("itinerary", Scalar.INT32, 4), (FIRST_TURN + round_number * turns) * 2
     return [
-        Prefetch(Buffer(name, Scalar.INT64, 1), load_int(itinerary, start + entry))
+        Prefetch(Buffer(name, Scalar.INT64, 1), load_int(offsets, start + entry))
         for entry, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * turns)
     ]
 
@@ -155,72 +155,72 @@ def fetching(round_number: Int, turns: int) -> list[Statement]:
 class Butterflies(_Template):
     radix: int
     is_real: bool = field(default=False, kw_only=True)
-    looks_ahead: bool = field(default=False, kw_only=True)
+    prefetches: bool = field(default=False, kw_only=True)
 
-    def looking_ahead(self) -> Self:
-        return replace(self, looks_ahead=True)
+    def with_prefetch(self) -> Self:
+        return replace(self, prefetches=True)
 
-    def fetch(self, butterfly: Int) -> list[Statement]:
-        return fetching(butterfly, fetches(self.radix)) if self.looks_ahead else []
+    def prefetch(self, butterfly: Int) -> list[Statement]:
+        return prefetching(butterfly, prefetch_count(self.radix)) if self.prefetches else []
 
 
 @dataclass(frozen=True)
-class Stage(Butterflies):
+class RadixStage(Butterflies):
     """In each of BLOCKS blocks, joins `radix` transforms of length SPAN (one, if it is first)."""
 
     is_first: bool
 
     def routine(self) -> Routine:
         first = as_int(1), as_int(1), as_int(0)
-        span, places, place = first if self.is_first else (SPAN, PLACES, _PLACE)
+        span, points, point = first if self.is_first else (SPAN, POINTS, _POINT)
         block, is_real = _BLOCK * span * self.radix, self.is_real and self.is_first
-        values = [self.vector("tile", block + place + span * r, is_real) for r in range(self.radix)]
-        results = butterfly(values if self.is_first else self.twiddled(values, place))
-        placed = joined(results, place, span, self.is_real)
+        values = [self.vector("tile", block + point + span * r, is_real) for r in range(self.radix)]
+        results = butterfly(values if self.is_first else self.twiddled(values, point))
+        placed = placed_results(results, point, span, self.is_real)
         writes = [self.put("tile", block + at, value) for at, value in placed]
-        body = [*self.fetch(_BLOCK * places + place), stores(writes)]
+        body = [*self.prefetch(_BLOCK * points + point), stores(writes)]
         if self.is_first:
             return self.finish(Loop(_BLOCK, BLOCKS, body))
-        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_PLACE, PLACES, body)]))
+        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_POINT, POINTS, body)]))
 
 
 @dataclass(frozen=True)
-class Entry(Butterflies):
+class LoadStage(Butterflies):
     """From a line to its tile in one go, where the rows are few enough for one butterfly."""
 
-    form: Form
+    form: LineFormat
 
     def routine(self) -> Routine:
         rows = butterfly([self.element(self.form, as_int(row)) for row in range(self.radix)])
         for row in range(1, self.radix):
             rows[row] *= self.vector("twiddles", _STRIP * (self.radix - 1) + row - 1)
-        body = [Let(_COLUMN, self.first_of(_STRIP, COLUMNS)), *self.fetch(_STRIP)]
+        body = [Let(_COLUMN, self.first_of(_STRIP, COLUMNS)), *self.prefetch(_STRIP)]
         for group, start in enumerate(range(0, self.radix, self.lanes)):
             start = min(start, self.radix - self.lanes)
-            body.append(self.turned(as_int(group), rows[start : start + self.lanes]))
+            body.append(self.transposed(as_int(group), rows[start : start + self.lanes]))
         return self.finish(Loop(_STRIP, STRIPS, body))
 
 
 @dataclass(frozen=True)
-class Strips(_Template):
+class CopyStrips(_Template):
     """Copies some strips of a line, each a vector of columns wide, for stages along its rows."""
 
-    form: Form
+    form: LineFormat
 
     def routine(self) -> Routine:
-        place = _STRIP * ROWS + load_int(SLOTS, _ROW)
-        writes = self.put("strips", place, self.element(self.form, _ROW))
+        point = _STRIP * ROWS + load_int(SLOTS, _ROW)
+        writes = self.put("strips", point, self.element(self.form, _ROW))
         following = self.parts(self.form, _ROW * COLUMNS + _COLUMN + STRIPS * self.lanes)[0]
         body: list[Statement] = [
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
             Prefetch(self.buffer("data"), following),
-            stores([writes[:1] if self.form is Form.REALS else writes]),
+            stores([writes[:1] if self.form is LineFormat.REALS else writes]),
         ]
         return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]))
 
 
 @dataclass(frozen=True)
-class Turn(_Template):
+class TransposeStrips(_Template):
     """Twiddles transformed strips, and turns them into the tile."""
 
     def routine(self) -> Routine:
@@ -231,35 +231,35 @@ class Turn(_Template):
             for r in range(self.lanes)
         ]
         first_row = Let(_ROW, self.first_of(_GROUP, KEPT_ROWS))
-        groups = Loop(_GROUP, GROUPS, [first_row, self.turned(_GROUP, rows)])
+        groups = Loop(_GROUP, GROUPS, [first_row, self.transposed(_GROUP, rows)])
         body = Loop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
         return self.finish(body)
 
 
 @dataclass(frozen=True)
-class Exit(Butterflies):
+class StoreStage(Butterflies):
     """Some places of the last stage, from the tile to the line. With radix one it is a copy.
 
     For real data the line must be in the scratch, as some results land past its middle.
     """
 
-    form: Form
+    form: LineFormat
     is_scaled: bool
 
     def routine(self) -> Routine:
-        place = FIRST_PLACE + _PLACE
-        start = _GROUP * GROUP_PITCH + place
+        point = FIRST_POINT + _POINT
+        start = _GROUP * GROUP_PITCH + point
         values = [self.vector("tile", start + PITCH * r) for r in range(self.radix)]
         placed, length = [], SPAN * ROWS * self.radix
-        for r, value in enumerate(butterfly(self.twiddled(values, place))):
-            position = place * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
+        for r, value in enumerate(butterfly(self.twiddled(values, point))):
+            position = point * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
             if not self.is_real or r <= self.radix // 2:
                 placed.append((position, value * GAIN if self.is_scaled else value))
             if self.is_real and r >= self.radix // 2:
                 placed.append((length - position, value.conjugate()))
         writes = [self.put_element(self.form, *each) for each in placed]
-        places = Loop(_PLACE, PLACES, [*self.fetch(_GROUP * PLACES + _PLACE), stores(writes)])
-        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), places])
+        points = Loop(_POINT, POINTS, [*self.prefetch(_GROUP * POINTS + _POINT), stores(writes)])
+        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), points])
         return self.finish(groups)
 
 

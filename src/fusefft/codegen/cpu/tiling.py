@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from fusefft.codegen.cpu.kernel import GridAxis, coordinate
 from fusefft.codegen.cpu.lines import by_closeness, distance
-from fusefft.codegen.cpu.lookahead import sides_of
+from fusefft.codegen.cpu.prefetch import sides_of
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES
 from fusefft.ir.integer import Int, as_int
 from fusefft.model.operations import Dim, Strides
@@ -21,11 +21,11 @@ _FEWEST_TILES = 16  # for threads to share
 _PADDED_BYTES = 4096  # groups this long could all fall into the same sets of the cache
 
 
-def group_bytes(step: Pass, lanes: int) -> int:
-    return step.span.line_elements * 2 * lanes * step.precision.size
+def group_bytes(pass_: Pass, lanes: int) -> int:
+    return pass_.span.line_elements * 2 * lanes * pass_.precision.size
 
 
-class Tiling:
+class LineTiling:
     """
     Attributes:
         dim, extent: Along which the lanes lie.
@@ -34,24 +34,24 @@ class Tiling:
         first_group, group_count: Of the tile that is running.
     """
 
-    def __init__(self, step: Pass, lanes: int) -> None:
-        self._step, self._lanes, lines = step, lanes, step.span.lines
-        dims = by_closeness(step, [dim for dim in lines if lines[dim] > 1])
+    def __init__(self, pass_: Pass, lanes: int) -> None:
+        self._pass, self._lanes, lines = pass_, lanes, pass_.span.lines
+        dims = by_closeness(pass_, [dim for dim in lines if lines[dim] > 1])
         self.dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
         self.extent = lines.get(self.dim, 1)
         self._dims = dims or [self.dim]
 
-        sides = step.load_strides, step.store_strides
+        sides = pass_.load_strides, pass_.store_strides
         pitches = [distance(side, self.dim) for side in sides if self.are_columns(side)]
         self.has_columns = bool(pitches)
-        self.padding = int(self.has_columns and group_bytes(step, lanes) >= _PADDED_BYTES)
+        self.padding = int(self.has_columns and group_bytes(pass_, lanes) >= _PADDED_BYTES)
 
         vectors = -(-self.extent // lanes)
         self._count = -(-vectors // self._wanted_groups(pitches))
         self.groups = -(-vectors // self._count)
         self.lines = min(self.groups * lanes, self.extent)
-        padding_bytes = self.padding * 2 * lanes * step.precision.size
-        self.nbytes = self.groups * (group_bytes(step, lanes) + padding_bytes)
+        padding_bytes = self.padding * 2 * lanes * pass_.precision.size
+        self.nbytes = self.groups * (group_bytes(pass_, lanes) + padding_bytes)
 
         self._missing_groups = self._count * self.groups - vectors
         tile = coordinate(self._dims.index(self.dim), self._count)
@@ -61,11 +61,11 @@ class Tiling:
 
     def _wanted_groups(self, pitches: Sequence[float]) -> int:
         """`pitches` are the bytes from lane to lane, on each side that has columns."""
-        nbytes = group_bytes(self._step, self._lanes)
+        nbytes = group_bytes(self._pass, self._lanes)
         wanted = NEAR_BYTES // nbytes
         if pitches:
             wide = int(_ROW_BYTES // (min(pitches) * self._lanes))
-            shared = max(4, self._step.span.line_count // self._lanes // _FEWEST_TILES)
+            shared = max(4, self._pass.span.line_count // self._lanes // _FEWEST_TILES)
             wanted = max(wanted, 2, min(wide, shared, FAR_BYTES // nbytes))
         # A last vector that steps back must share a tile with the one it overlaps, as the pass
         # may be in place. So it is the first tile that is short.
@@ -73,16 +73,16 @@ class Tiling:
 
     def are_columns(self, strides: Strides) -> bool:
         """Whether lanes are closer in memory than a line's own elements."""
-        own = [distance(strides, dim) for dim in strides if dim not in self._step.span.lines]
+        own = [distance(strides, dim) for dim in strides if dim not in self._pass.span.lines]
         return distance(strides, self.dim) < min(own, default=math.inf)
 
     def coordinates(self) -> dict[Dim, Int]:
         """Of the tile that is running, along the dimensions that do not hold the lanes."""
-        lines, numbered = self._step.span.lines, enumerate(self._dims)
+        lines, numbered = self._pass.span.lines, enumerate(self._dims)
         return {dim: coordinate(axis, lines[dim]) for axis, dim in numbered if dim != self.dim}
 
     def grid(self) -> list[GridAxis]:
-        lines, sides = self._step.span.lines, sides_of(self._step)
+        lines, sides = self._pass.span.lines, sides_of(self._pass)
         return [
             GridAxis(self._count, *self._bytes_across(self.groups))
             if dim == self.dim
@@ -95,5 +95,5 @@ class Tiling:
         return self._bytes_across(-self._missing_groups)
 
     def _bytes_across(self, groups: int) -> list[int]:
-        sides = sides_of(self._step)
+        sides = sides_of(self._pass)
         return [side.strides.get(self.dim, 0) * self._lanes * groups for side in sides]

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
-from fusefft.codegen.cpu.radices import effort, radices_of
+from fusefft.codegen.cpu.radices import radices_of, stage_cost
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Peak, Statement, Stores, variable
 from fusefft.ir.memory import Buffer, Write
@@ -73,9 +73,9 @@ class Transfer:
         return self.dft.after(self.result) if self.dft else self.result
 
     @property
-    def effort(self) -> float:
+    def stage_cost(self) -> float:
         """Roughly the nanoseconds that the Dft's stages spend on a complex vector."""
-        stages = effort(radices_of(self.dft.length)) if self.dft else 0
+        stages = stage_cost(radices_of(self.dft.length)) if self.dft else 0
         return stages / 2 if self.has_real_dft else stages
 
     def outputs(self, read: Reader, index: Index, env: Environment) -> list[list[Element]]:
@@ -129,21 +129,21 @@ def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transf
 
 def work_of(transfers: Sequence[Transfer]) -> int:
     """Roughly the nanoseconds that a complex vector takes."""
-    return round(sum(2 + transfer.effort for transfer in transfers))
+    return round(sum(2 + transfer.stage_cost for transfer in transfers))
 
 
-def source_reader(step: Pass) -> Reader:
-    return partial(memory.read, step.source)
+def source_reader(pass_: Pass) -> Reader:
+    return partial(memory.read, pass_.source)
 
 
-def target_writer(step: Pass) -> Writer:
+def target_writer(pass_: Pass) -> Writer:
     def write(elements: list[Element]) -> list[Statement]:
-        writes = [(w, e.guard) for e in elements for w in memory.write(step.target, e.at, e.value)]
-        if step.overflow is Overflow.IGNORE:
+        writes = [(w, e.guard) for e in elements for w in memory.write(pass_.target, e.at, e.value)]
+        if pass_.overflow is Overflow.IGNORE:
             return [Stores(writes)]
         keys = Buffer(peak.PEAK, Scalar.UINT32, 4)
         peaks = [Peak(keys, write.value, guard) for write, guard in writes]
-        if step.overflow is Overflow.RESCALE:
+        if pass_.overflow is Overflow.RESCALE:
             gain = real_variable(peak.GAIN)
             writes = [
                 (Write(buffer, position, value * gain), guard & ~gain.equals(0.0))

@@ -35,11 +35,11 @@ def padded_strides(
         if best < 1.05:
             break
         options = np.indices((min(lanes, 16),) * len(chosen)).reshape(len(chosen), -1).T
-        trials = np.repeat(pads, len(options), axis=0)
-        trials[:, chosen] = options
-        costs = _cost(extents, trials, rows, most_elements)
+        candidates = np.repeat(pads, len(options), axis=0)
+        candidates[:, chosen] = options
+        costs = _cost(extents, candidates, rows, most_elements)
         if costs.min() < best:
-            best, pads = costs.min(), trials[[costs.argmin()]]
+            best, pads = costs.min(), candidates[[costs.argmin()]]
     return [int(stride) for stride in _strides(extents, pads)[0]]
 
 

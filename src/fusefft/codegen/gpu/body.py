@@ -9,22 +9,28 @@ from typing import NamedTuple
 
 from fusefft.algorithms.fourstep import Merge, Split, natural_order
 from fusefft.algorithms.rader import RaderIn
-from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims, steps_of
+from fusefft.algorithms.stages import (
+    Step,
+    follow_cluster_digit,
+    is_remote,
+    stays_in_place,
+    steps_of,
+)
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
-from fusefft.codegen.gpu.asides import Asides, aside_storages
-from fusefft.codegen.gpu.sink import distinct, store_elements, with_peak
-from fusefft.codegen.gpu.storage import Spread, Storage, View
-from fusefft.codegen.gpu.tiling import Tile
-from fusefft.codegen.gpu.twiddles import PowerEnvironment
-from fusefft.codegen.gpu.work import (
-    Dealer,
+from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
+from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
+from fusefft.codegen.gpu.stores import distinct, store_elements, with_peak
+from fusefft.codegen.gpu.threads import (
     Point,
+    ThreadMapping,
     compute,
     fastest_first,
     parameter_strides,
     sources,
 )
+from fusefft.codegen.gpu.tiling import Tile
+from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import int_variable
 from fusefft.ir.node import Expr, walk
@@ -51,13 +57,13 @@ class _Phase:
     number: int
     step: Step
     rounds: Sequence[Sequence[Point]]
-    source: View | None
-    target: View | None
+    source: TileView | None
+    target: TileView | None
     is_in_place: bool
     is_remote: bool
 
 
-class _Round(NamedTuple):
+class _RoundCode(NamedTuple):
     """What a thread does for one point, or for a few neighbouring ones."""
 
     is_active: Bool
@@ -70,32 +76,37 @@ class Body:
 
     Args:
         tile_bytes: What the tile may grow to by padding.
-        gate: What must be done before any thread stores to memory; it is left as late as can be.
+        before_store: What must be done before any thread stores to memory. It runs late.
     """
 
     def __init__(
         self,
-        whole: Pass,
+        pass_: Pass,
         schedule: Schedule,
         tile: Tile,
         limits: Limits,
         tile_bytes: int,
-        gate: Sequence[Statement] = (),
+        before_store: Sequence[Statement] = (),
     ) -> None:
-        self.whole, self.schedule, self.tile, self.gate = whole, schedule, tile, gate
+        self.pass_, self.schedule, self.tile, self.before_store = (
+            pass_,
+            schedule,
+            tile,
+            before_store,
+        )
         self.thread = int_variable(THREAD, 0, schedule.threads - 1)
-        self.steps = steps_of(whole, schedule.staging)
-        self.spread: Spread | None = None
-        self.holders: list[tuple[Dim, Dim]] = []
+        self.steps = steps_of(pass_, schedule.staging)
+        self.cluster: ClusterSplit | None = None
+        self.cluster_dims: list[tuple[Dim, Dim]] = []
         if schedule.cluster > 1:
             rank = int_variable(RANK, 0, schedule.cluster - 1)
-            self.spread = Spread(self.steps[schedule.spread].values, schedule.cluster, rank)
-            self.holders = spread_dims(self.steps, schedule.spread) or []
-        self.remote = {n for n, h in enumerate(self.holders) if is_remote(self.steps[n], h[0])}
+            self.cluster = ClusterSplit(self.steps[schedule.spread].values, schedule.cluster, rank)
+            self.cluster_dims = follow_cluster_digit(self.steps, schedule.spread) or []
+        self.remote = {n for n, h in enumerate(self.cluster_dims) if is_remote(self.steps[n], h[0])}
         middle = range(1, len(self.steps) - 1)
-        self.in_place = {n for n in middle if keeps_places(*self.steps[n - 1 : n + 2])}
-        self.asides, self.start = aside_storages(
-            self.steps, whole.precision, lambda shape: fastest_first(shape, shape, tile)
+        self.in_place = {n for n in middle if stays_in_place(*self.steps[n - 1 : n + 2])}
+        self.saved, self.start = saved_storages(
+            self.steps, pass_.precision, lambda shape: fastest_first(shape, shape, tile)
         )
 
         phases = self._phases()
@@ -103,40 +114,42 @@ class Body:
         for storage in storages:
             storage.pad(tile_bytes)
         statements = [statement for phase in phases for statement in self._statements(phase)]
-        self.statements, peak_bytes = with_peak(statements, whole, self.thread, tile.number, limits)
+        self.statements, peak_bytes = with_peak(statements, pass_, self.thread, tile.number, limits)
         self.shared_bytes = max([peak_bytes, *(storage.nbytes for storage in storages)])
 
     def _phases(self) -> list[_Phase]:
         steps, last = self.steps, len(self.steps) - 1
-        dealer = Dealer(self.tile, self.thread, self.spread)
+        mapping = ThreadMapping(self.tile, self.thread, self.cluster)
         phases: list[_Phase] = []
-        source: View | None = None
-        target: View | None
+        source: TileView | None = None
+        target: TileView | None
         for number, step in enumerate(steps):
-            rounds = dealer.rounds(
-                fastest_first(step.domain, self._guide(number), self.tile),
-                self.holders[number][0] if self.spread and number not in self.remote else None,
+            rounds = mapping.rounds(
+                fastest_first(step.domain, self._thread_order(number), self.tile),
+                self.cluster_dims[number][0]
+                if self.cluster and number not in self.remote
+                else None,
                 self.schedule.width if number in (0, last) else 1,
             )
             if source and number in self.in_place:
                 target = source.after(step.loading + step.storing)
             else:
-                target = None if number == last else self._fresh(number)
+                target = None if number == last else self._new_layout(number)
             flags = number in self.in_place, number in self.remote
             phases.append(_Phase(number, step, rounds, source, target, *flags))
             self._note_accesses(phases[-1])
             source = target
         return phases
 
-    def _is_free(self, number: int) -> bool:
+    def _can_interleave(self, number: int) -> bool:
         """Whether a thread may finish one point of a step before it loads the next."""
         is_last = 0 < number == len(self.steps) - 1
         return number in self.in_place or (is_last and number not in self.remote)
 
-    def _natural(self, number: int) -> Strides:
+    def _natural_strides(self, number: int) -> Strides:
         """The source's order, carried along to the core of a step."""
         earlier = [op for step in self.steps[:number] for op in step.loading + step.storing]
-        order = self.whole.source.byte_strides
+        order = self.pass_.source.byte_strides
         for operation in [*earlier, *self.steps[number].loading]:
             # Across lines, a permutation has no bank conflicts.
             if isinstance(operation, RaderIn):
@@ -144,34 +157,37 @@ class Body:
             order = natural_order(order, [operation])
         return order
 
-    def _guide(self, number: int) -> Strides:
+    def _thread_order(self, number: int) -> Strides:
         """The strides by which a step's points are dealt: those of what it touches in memory."""
         step = self.steps[number]
         if number == 0:
-            return strides_after(step.loading, self.whole.source.byte_strides)
+            return strides_after(step.loading, self.pass_.source.byte_strides)
         if number == len(self.steps) - 1:
-            return strides_before(step.storing, self.whole.target.byte_strides)
-        return parameter_strides(step, self.whole) or self._natural(number)
+            return strides_before(step.storing, self.pass_.target.byte_strides)
+        return parameter_strides(step, self.pass_) or self._natural_strides(number)
 
-    def _fresh(self, number: int) -> View:
+    def _new_layout(self, number: int) -> TileView:
         """A new layout for a step's result, with a stride for each of the next one's digits."""
         step, following = self.steps[number : number + 2]
         moves = [op for op in following.loading if not isinstance(op, Map)]
         splits = [op for op in moves if isinstance(op, Split)]
-        holder = ""
+        cluster_dim = ""
         if len(splits) == len(moves):
             shape, order = following.signal.shape, self._layout_order(number + 1)
-            holder = self.holders[number + 1][0] if self.spread else ""
+            cluster_dim = self.cluster_dims[number + 1][0] if self.cluster else ""
         else:
-            shape, order = step.result.shape, natural_order(self._natural(number), step.storing)
-            holder, splits = self.holders[number][1] if self.spread else "", []
+            shape, order = (
+                step.result.shape,
+                natural_order(self._natural_strides(number), step.storing),
+            )
+            cluster_dim, splits = self.cluster_dims[number][1] if self.cluster else "", []
         shape = fastest_first(shape, order, self.tile)
-        if self.spread:
-            shape[holder] //= self.spread.blocks
+        if self.cluster:
+            shape[cluster_dim] //= self.cluster.blocks
         shape = {dim: extent for dim, extent in shape.items() if extent > 1}
-        is_complex, precision = step.result.is_complex, self.whole.precision
-        storage = Storage(shape, is_complex, precision, self.start, self.spread, holder)
-        return View(storage).after([split.undone() for split in reversed(splits)])
+        is_complex, precision = step.result.is_complex, self.pass_.precision
+        storage = TileStorage(shape, is_complex, precision, self.start, self.cluster, cluster_dim)
+        return TileView(storage).after([split.undone() for split in reversed(splits)])
 
     def _layout_order(self, reader: int) -> Strides:
         """Another block's memory is fast only in runs, so a step that reads it sets the order."""
@@ -179,8 +195,8 @@ class Body:
         while last in self.in_place and last not in self.remote:
             last += 1
         if last not in self.remote or reader - 1 in self.remote:
-            return self._natural(reader)
-        order = self._guide(last)
+            return self._natural_strides(reader)
+        order = self._thread_order(last)
         for number in range(last, reader, -1):
             passed = self.steps[number - 1].storing + self.steps[number].loading
             undone = [op.undone() for op in reversed(passed) if isinstance(op, Split | Merge)]
@@ -190,7 +206,7 @@ class Body:
     def _note_accesses(self, phase: _Phase) -> None:
         """Tell the storages of one element that each thread reads, and one that it writes."""
         step, threads = phase.step, self.schedule.threads
-        env = PowerEnvironment(self.whole.precision, self.whole.parameters)
+        env = PowerEnvironment(self.pass_.precision, self.pass_.parameters)
         index = sources(step, phase.rounds[0][0].at)[0]
         if source := phase.source:
             moves = [op for op in step.loading if not isinstance(op, Map)]
@@ -209,13 +225,15 @@ class Body:
     def _statements(self, phase: _Phase) -> list[Statement]:
         rounds = [self._round(phase, points) for points in phase.rounds]
         statements: list[Statement] = []
-        if phase.target is None and self.gate:
-            statements += [*self.gate, *[Barrier()] * (phase.source is None)]
-        if phase.source is None:
-            statements += [Barrier("start")] * phase.is_remote
-        else:
+        if phase.target is None and self.before_store:
+            statements += self.before_store
+            if phase.source is None:
+                statements.append(Barrier())
+        if phase.source is not None:
             statements += self._exchange(phase)
-        if self._is_free(phase.number):
+        elif phase.is_remote:
+            statements.append(Barrier("start"))
+        if self._can_interleave(phase.number):
             for is_active, loads, stores in rounds:
                 statements += guarded(is_active, [Evaluate(loads), *stores])
             return statements
@@ -226,8 +244,10 @@ class Body:
                 statements += self._before_stores(phase)
             for is_active, _, stores in batch:
                 statements += guarded(is_active, stores)
-        # A block's memory must outlive the others' reads of it.
-        return statements + [Barrier("wait")] * (phase.is_remote and phase.target is None)
+        if phase.is_remote and phase.target is None:
+            # A block's memory must outlive the others' reads of it.
+            statements.append(Barrier("wait"))
+        return statements
 
     def _exchange(self, phase: _Phase) -> list[Statement]:
         """What stands between the last step's stores and this one's loads."""
@@ -237,51 +257,52 @@ class Body:
 
     def _before_stores(self, phase: _Phase) -> list[Statement]:
         if phase.is_remote:
-            # From memory, this waits for the other blocks to have started.
-            halves = [Barrier("arrive")] * bool(phase.source) + [Barrier("wait")] * bool(
-                phase.target
-            )
-            return list(halves)
+            halves: list[Statement] = [Barrier("arrive")] if phase.source else []
+            if phase.target:  # from memory, this waits for the other blocks to have started
+                halves.append(Barrier("wait"))
+            return halves
         if phase.source:
             return [Barrier()]
         # In place, a thread that repeats another's point must have loaded before that one stores.
         repeats = any((p.is_active & p.exists) is not TRUE for run in phase.rounds for p in run)
-        return [Barrier()] * (repeats and phase.target is None)
+        return [Barrier()] if repeats and phase.target is None else []
 
-    def _batches(self, rounds: list[_Round]) -> list[list[_Round]]:
-        size = max(1, EARLY_LOAD_BYTES // (max(len(rounds[0][1]), 1) * self.whole.precision.size))
+    def _batches(self, rounds: list[_RoundCode]) -> list[list[_RoundCode]]:
+        size = max(
+            1, EARLY_LOAD_BYTES // (max(len(rounds[0].loads), 1) * self.pass_.precision.size)
+        )
         return [rounds[at : at + size] for at in range(0, len(rounds), size)]
 
-    def _round(self, phase: _Phase, points: Sequence[Point]) -> _Round:
-        whole, tile = self.whole, self.tile
+    def _round(self, phase: _Phase, points: Sequence[Point]) -> _RoundCode:
+        pass_, tile = self.pass_, self.tile
         loaded: list[Expr] = []
 
         def read(index: Index) -> Complex:
             if phase.source:
                 value = phase.source.storage.read(phase.source.stored(index), phase.number)
             else:
-                value = memory.read(whole.source, tile.within(whole.source, index), tile.load_cache)
+                value = memory.read(pass_.source, tile.within(pass_.source, index), tile.load_cache)
             loaded.extend((value.real, value.imag))
             return value
 
-        room = self.asides[phase.number]
-        asides = Asides(room, phase.number) if room else None
+        saved_storage = self.saved[phase.number]
+        saved = SavedValues(saved_storage, phase.number) if saved_storage else None
         elements = [
             element if phase.target else element._replace(guard=point.exists & element.guard)
             for point in points
-            for element in compute(phase.step, point.at, read, whole, str(phase.number), asides)
+            for element in compute(phase.step, point.at, read, pass_, str(phase.number), saved)
         ]
         if view := phase.target:
             stores = _store_on_chip(view, elements)
         else:
-            stores = store_elements(whole, tile, elements)
-        if asides:
-            stores += _store_on_chip(View(asides.storage), asides.kept)
-            elements += asides.kept
-        return _Round(points[0].is_active, _needed(loaded, elements), stores)
+            stores = store_elements(pass_, tile, elements)
+        if saved:
+            stores += _store_on_chip(TileView(saved.storage), saved.kept)
+            elements += saved.kept
+        return _RoundCode(points[0].is_active, _needed(loaded, elements), stores)
 
 
-def _store_on_chip(view: View, elements: Sequence[Element]) -> list[Statement]:
+def _store_on_chip(view: TileView, elements: Sequence[Element]) -> list[Statement]:
     stores: list[Statement] = []
     for guard, run in groupby(elements, lambda element: element.guard):
         writes = [w for e in run for w in view.storage.write(view.stored(e.at), e.value)]

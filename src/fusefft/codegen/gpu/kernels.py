@@ -28,7 +28,7 @@ from fusefft.ir.statements import (
 )
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
-from fusefft.model.schedule import COUNTERS, RING, TICKET_BYTES, Queue, Schedule, tile_budget
+from fusefft.model.schedule import COUNTERS, TICKET_BYTES, Queue, Schedule, tile_budget
 
 FIRST_TILE = "first_tile"
 """The argument of a kernel whose tiles are too many for one launch."""
@@ -45,14 +45,18 @@ class GpuKernel:
     arguments: Mapping[str, int]
 
 
-def generate(whole: Pass, way: Schedule | Queue, limits: Limits) -> GpuKernel:
-    return _queue(whole, way, limits) if isinstance(way, Queue) else _single(whole, way, limits)
+def generate(pass_: Pass, schedule: Schedule | Queue, limits: Limits) -> GpuKernel:
+    return (
+        _queue(pass_, schedule, limits)
+        if isinstance(schedule, Queue)
+        else _single(pass_, schedule, limits)
+    )
 
 
-def _single(whole: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
+def _single(pass_: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
     outermost = schedule.groups[-1].dims[-1:]
-    is_open = bool(outermost) and outermost[0] in whole.batch
-    tiling = Tiling(tiled_lines(whole, schedule.staging), schedule.groups, is_open)
+    is_open = bool(outermost) and outermost[0] in pass_.batch
+    tiling = Tiling(tiled_lines(pass_, schedule.staging), schedule.groups, is_open)
     cluster = schedule.cluster
     if tiling.tiles * cluster <= limits.largest_grid:
         number = int_variable(BLOCK, 0, tiling.most_tiles * cluster - 1) // cluster
@@ -60,11 +64,11 @@ def _single(whole: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
         number = int_variable(BLOCK, 0, limits.largest_grid - 1) // cluster
         number = (number + int_variable(FIRST_TILE, 0, tiling.most_tiles)).clamp(tiling.most_tiles)
     budget = tile_budget(limits, schedule.blocks)
-    body = Body(whole, schedule, Tile(tiling, number), limits, budget)
+    body = Body(pass_, schedule, Tile(tiling, number), limits, budget)
     kernel = Kernel(
         "transform",
         body.statements,
-        whole.precision,
+        pass_.precision,
         schedule.threads,
         schedule.blocks,
         body.shared_bytes,
@@ -73,12 +77,12 @@ def _single(whole: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
     return GpuKernel(kernel, tiling.tiles, tiling.arguments)
 
 
-def _queue(whole: Pass, queue: Queue, limits: Limits) -> GpuKernel:
+def _queue(pass_: Pass, queue: Queue, limits: Limits) -> GpuKernel:
     first = queue.parts[0][1]
-    items = Tiling(whole.span.lines, [queue.items], queue.items.dims[-1] in whole.batch)
+    items = Tiling(pass_.span.lines, [queue.items], queue.items.dims[-1] in pass_.batch)
     tilings = [
-        Tiling(queue.items.one_tile_of(tiled_lines(step, schedule.staging)), schedule.groups)
-        for step, schedule in queue.parts
+        Tiling(queue.items.one_tile_of(tiled_lines(part, schedule.staging)), schedule.groups)
+        for part, schedule in queue.parts
     ]
     tickets = _Tickets(queue, items, [tiling.tiles for tiling in tilings])
     leads = int_variable(THREAD, 0, first.threads - 1).equals(0)
@@ -87,21 +91,21 @@ def _queue(whole: Pass, queue: Queue, limits: Limits) -> GpuKernel:
     ticket = int_variable("ticket", 0, tickets.most)
     work: list[Statement] = []
     tile_bytes = 0
-    for number, ((step, schedule), tiling) in enumerate(zip(queue.parts, tilings, strict=True)):
+    for number, ((part, schedule), tiling) in enumerate(zip(queue.parts, tilings, strict=True)):
         is_mine, item, tile = tickets.decode(ticket, number)
         is_last = number == len(queue.parts) - 1
-        place = Tile(
+        own_tile = Tile(
             tiling,
             tile,
             Item(items, item, queue.slots),
             load_cache="coherent" if number else "stream",
             store_cache="stream" if is_last else "",
         )
-        gate = tickets.slot_freed(item, number) if step.target.name.startswith(RING) else []
-        body = Body(step, schedule, place, limits, budget, guarded(leads, gate))
+        before_store = tickets.slot_freed(item, number) if part.target.is_ring else []
+        body = Body(part, schedule, own_tile, limits, budget, guarded(leads, before_store))
         tile_bytes = max(tile_bytes, body.shared_bytes)
         done: list[Statement] = []
-        if not is_last or step.source.name.startswith(RING):
+        if not is_last or part.source.is_ring:
             done = [Barrier(), *guarded(leads, [CountDone(*tickets.counter(item, number))])]
         work += guarded(is_mine, [*body.statements, *done])
 
@@ -116,7 +120,7 @@ def _queue(whole: Pass, queue: Queue, limits: Limits) -> GpuKernel:
     share = Declare(ticket, load_int(words, as_int(word // 4)))
     statements = [*guarded(leads, start), Barrier(), share, *work]
     kernel = Kernel(
-        "transform", statements, whole.precision, first.threads, first.blocks, word + TICKET_BYTES
+        "transform", statements, pass_.precision, first.threads, first.blocks, word + TICKET_BYTES
     )
     return GpuKernel(kernel, tickets.count, {**items.arguments, _ITEMS: items.tiles})
 
@@ -138,8 +142,8 @@ class _Tickets:
 
     def decode(self, ticket: Int, part: int) -> tuple[Bool, Int, Int]:
         """Whether the ticket is for pass number `part`, and if so its item and its tile."""
-        round_number, place = divmod(ticket, sum(self.tiles))
-        item, tile = round_number - part * self.queue.lag, place - sum(self.tiles[:part])
+        round_number, in_round = divmod(ticket, sum(self.tiles))
+        item, tile = round_number - part * self.queue.lag, in_round - sum(self.tiles[:part])
         is_mine = (tile >= 0) & (tile < self.tiles[part])
         is_mine &= (item >= 0) & (item < int_variable(_ITEMS, 1, self.most))
         return is_mine, item.clamp(self.items.most_tiles), tile.clamp(self.tiles[part])

@@ -23,7 +23,7 @@ from fusefft.model.operations import Dim, Index, Operation, Shape
 
 
 @dataclass(frozen=True)
-class Spread:
+class ClusterSplit:
     """Block `rank` of `blocks` owns a run of the values of a digit of `radix`."""
 
     radix: int
@@ -47,11 +47,11 @@ class Spread:
 
 
 @dataclass
-class Storage:
+class TileStorage:
     """One layout of the tile. Accesses are noted first, and then `pad` settles the strides.
 
     Attributes:
-        shape: Fastest first. Of `holder`, a block has only its share.
+        shape: Fastest first. Of `cluster_dim`, a block has only its share.
         start: The scalars of on-chip memory that lie before it.
     """
 
@@ -59,8 +59,8 @@ class Storage:
     is_complex: bool
     precision: Scalar
     start: int
-    spread: Spread | None = None
-    holder: Dim = ""
+    cluster: ClusterSplit | None = None
+    cluster_dim: Dim = ""
     strides: list[int] = field(default_factory=list)
     samples: list[tuple[list[Int], int]] = field(default_factory=list)
 
@@ -75,12 +75,12 @@ class Storage:
 
     def locate(self, index: Index) -> tuple[int | None, list[Int]]:
         """The rank of another block that has the element, if one does, and its coordinates."""
-        if self.spread is None:
+        if self.cluster is None:
             return None, [index[dim] for dim in self.shape]
-        owner, local = self.spread.locate(index[self.holder])
-        assert owner is self.spread.rank or owner.op == "const"
-        coordinates = [local if dim == self.holder else index[dim] for dim in self.shape]
-        return None if owner is self.spread.rank else owner.offset, coordinates
+        owner, local = self.cluster.locate(index[self.cluster_dim])
+        assert owner is self.cluster.rank or owner.op == "const"
+        coordinates = [local if dim == self.cluster_dim else index[dim] for dim in self.shape]
+        return None if owner is self.cluster.rank else owner.offset, coordinates
 
     def note(self, index: Index, threads: int) -> None:
         self.samples.append((self.locate(index)[1], threads))
@@ -95,32 +95,33 @@ class Storage:
         element_bytes = self.parts * self.precision.size
         self.strides = padded_strides(extents, accesses, element_bytes, most_bytes // element_bytes)
 
-    def _places(self, index: Index) -> list[tuple[Buffer, Int]]:
+    def _addresses(self, index: Index) -> list[tuple[Buffer, Int]]:
         owner, coordinates = self.locate(index)
         buffer = Buffer(TILE, self.precision, WIDEST_ACCESS, Space.SHARED, owner=owner)
         position = weighted(zip(coordinates, self.strides, strict=False)) * self.parts
         return [(buffer, position + (self.start + part)) for part in range(self.parts)]
 
     def read(self, index: Index, epoch: int) -> Complex:
-        return Complex(*(load_real(*place, epoch) for place in self._places(index)))
+        return Complex(*(load_real(*address, epoch) for address in self._addresses(index)))
 
     def write(self, index: Index, value: Complex) -> list[Write]:
         parts = (value.real, value.imag)
         return [
-            Write(*place, part) for place, part in zip(self._places(index), parts, strict=False)
+            Write(*address, part)
+            for address, part in zip(self._addresses(index), parts, strict=False)
         ]
 
 
 @dataclass(frozen=True)
-class View:
+class TileView:
     """A storage, seen after digits have been split and merged in place."""
 
-    storage: Storage
+    storage: TileStorage
     renamings: tuple[Operation, ...] = ()
 
-    def after(self, operations: Sequence[Operation]) -> View:
+    def after(self, operations: Sequence[Operation]) -> TileView:
         renamings = [op for op in operations if isinstance(op, Split | Merge)]
-        return View(self.storage, (*self.renamings, *renamings))
+        return TileView(self.storage, (*self.renamings, *renamings))
 
     def stored(self, index: Index) -> Index:
         for renaming in reversed(self.renamings):

@@ -10,10 +10,13 @@ from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int, as_int, digits, int_variable
 from fusefft.model.operations import Dim, Index, Shape
 from fusefft.model.passes import Port
-from fusefft.model.schedule import RING, LineGroup
+from fusefft.model.schedule import LineGroup
 
 LINES = "lines"
 """The kernel argument that counts the last group's lines, so that one kernel serves any batch."""
+
+_RING_SLOT = "ring"
+"""The entry of an index that says where a ring keeps its line."""
 
 _MOST_32_BIT = 2**31 - 1
 _MOST_LINES = 2**44
@@ -64,7 +67,7 @@ class Tiling:
     def local_shape(self) -> Shape:
         return {local_dim(number): group.width for number, group in enumerate(self.groups)}
 
-    def place(self, tile: Int, local: Index) -> tuple[dict[Dim, Int], Bool]:
+    def line_at(self, tile: Int, local: Index) -> tuple[dict[Dim, Int], Bool]:
         """The index of a tile's line, and whether there is one. Past the end it is the last."""
         index, exists = dict.fromkeys(self.lines, as_int(0)), TRUE
         along = digits(tile, self.tiles_along)
@@ -105,19 +108,19 @@ class Tile:
     load_cache: str = ""
     store_cache: str = ""
 
-    def place(self, local: Index) -> tuple[dict[Dim, Int], Bool]:
-        index, exists = self.tiling.place(self.number, local)
+    def line_at(self, local: Index) -> tuple[dict[Dim, Int], Bool]:
+        index, exists = self.tiling.line_at(self.number, local)
         if self.item is None:
             return index, exists
         group = self.item.tiling.groups[0]
         line = index[group.dims[0]].at_most(group.width - 1)
-        outer, in_item = self.item.tiling.place(self.item.number, {local_dim(0): line})
+        outer, in_item = self.item.tiling.line_at(self.item.number, {local_dim(0): line})
         slot = self.item.number % self.item.slots * group.width + line
-        return {**index, **outer, RING: slot}, exists & in_item
+        return {**index, **outer, _RING_SLOT: slot}, exists & in_item
 
     def within(self, port: Port, index: Index) -> Index:
         """Where `port` keeps the element, which for a ring is in the item's slot."""
-        if self.item is None or not port.name.startswith(RING):
+        if self.item is None or not port.is_ring:
             return index
         first, *others = self.item.tiling.groups[0].dims
-        return {**index, **dict.fromkeys(others, as_int(0)), first: index[RING]}
+        return {**index, **dict.fromkeys(others, as_int(0)), first: index[_RING_SLOT]}

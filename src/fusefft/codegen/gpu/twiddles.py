@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots
 from fusefft.codegen.environment import TableEnvironment
-from fusefft.codegen.gpu.asides import Asides
+from fusefft.codegen.gpu.saved_values import SavedValues
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.pair import NOTHING, Complex
@@ -29,10 +29,10 @@ class PowerEnvironment(TableEnvironment):
     """For one point of one step, whose values must come in rising order.
 
     Attributes:
-        asides: None where only the indices matter.
+        saved: None where only the indices matter.
     """
 
-    asides: Asides | None = None
+    saved: SavedValues | None = None
     _progressions: dict[tuple[int, Int, Int], _Progression] = field(default_factory=dict)
     _powers: dict[tuple[int, Int, Int], Complex] = field(default_factory=dict)
 
@@ -45,11 +45,11 @@ class PowerEnvironment(TableEnvironment):
         return self._powers[key]
 
     def save_value(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
-        if self.asides:
-            self.asides.keep(slot, index, value, guard)
+        if self.saved:
+            self.saved.keep(slot, index, value, guard)
 
     def saved_value(self, slot: int, index: Index) -> Complex:
-        return self.asides.read(slot, index) if self.asides else NOTHING
+        return self.saved.read(slot, index) if self.saved else NOTHING
 
     def _power(self, order: int, first: Int, second: Int) -> Complex:
         seen = self._progressions.setdefault(

@@ -15,8 +15,8 @@ import numpy as np
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import EARLY_LOAD_BYTES, RESERVED_BYTES, TICKET_BYTES
+from fusefft.planning.gpu.grid import CACHE_LINE, Array, ContiguousRuns, ScheduleGrid
 from fusefft.planning.gpu.rates import Rates
-from fusefft.planning.gpu.trial import CACHE_LINE, Array, Runs, Trial
 
 _MOST_REGISTERS = 255
 _MOST_BLOCKS = 16
@@ -51,17 +51,17 @@ class Estimate(NamedTuple):
     fits: Array
 
 
-def least_time(step: Pass, limits: Limits, rates: Rates) -> float:
+def least_time(pass_: Pass, limits: Limits, rates: Rates) -> float:
     """What no schedule beats: the time to move the source and the target."""
-    moved = step.source.layout.nbytes + step.target.layout.nbytes
+    moved = pass_.source.layout.nbytes + pass_.target.layout.nbytes
     return moved / limits.cores / rates.memory_bytes + rates.launch
 
 
-def registers_needed(trial: Trial, rates: Rates) -> Array:
+def registers_needed(grid: ScheduleGrid, rates: Rates) -> Array:
     """The fewest with which the compiler is expected not to spill."""
-    words, needed = trial.work.value_bytes / 4, 0.0
-    for number, (step, rounds) in enumerate(zip(trial.work.steps, trial.rounds, strict=True)):
-        together = trial.width if number in (0, len(trial.rounds) - 1) else 1
+    words, needed = grid.work.value_bytes / 4, 0.0
+    for number, (step, rounds) in enumerate(zip(grid.work.steps, grid.rounds, strict=True)):
+        together = grid.width if number in (0, len(grid.rounds) - 1) else 1
         own, turns = step.values * words * together, rounds / together
         working = own * (rates.value_registers + rates.prime_registers * step.is_prime)
         working = working + step.lookups * words * rates.lookup_registers
@@ -70,7 +70,7 @@ def registers_needed(trial: Trial, rates: Rates) -> Array:
         waiting = (turns - 1) * own * step.holds_all
         if number == 0:
             waiting = np.minimum(turns - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0))
-            waiting = waiting * (own + _ADDRESS_REGISTERS * (len(trial.rounds) == 1))
+            waiting = waiting * (own + _ADDRESS_REGISTERS * (len(grid.rounds) == 1))
         needed = np.maximum(needed, working + waiting * rates.held_registers)
     return needed + rates.base_registers
 
@@ -89,13 +89,13 @@ def _blocks_that_fit(threads: Array, registers: Array, shared: Array, limits: Li
     return np.maximum(np.minimum(np.minimum(by_registers, by_threads), by_memory), 1)
 
 
-def _computing(trial: Trial, limits: Limits, rates: Rates) -> tuple[Array, Array, Array]:
+def _computing(grid: ScheduleGrid, limits: Limits, rates: Rates) -> tuple[Array, Array, Array]:
     """One block's cycles of instruction issue, of on-chip memory, and of both if it were alone."""
-    work, lanes = trial.work, limits.subgroup
+    work, lanes = grid.work, limits.subgroup
     words, last = work.value_bytes / 4, len(work.steps) - 1
     issue = on_chip = alone = longest = code = 0.0
-    for number, (step, rounds) in enumerate(zip(work.steps, trial.rounds, strict=True)):
-        warps = np.ceil(step.points * trial.share / lanes) * lanes / 32
+    for number, (step, rounds) in enumerate(zip(work.steps, grid.rounds, strict=True)):
+        warps = np.ceil(step.points * grid.share / lanes) * lanes / 32
         instructions = step.arithmetic * (rates.double if words > 2 else 1) + step.lookups
         instructions = instructions + (step.bookkeeping + 2 * step.values) * rates.bookkeeping
         instructions = instructions + rates.point_instructions * min(step.values, 3) / 3
@@ -115,69 +115,69 @@ def _computing(trial: Trial, limits: Limits, rates: Rates) -> tuple[Array, Array
     return issue * fetching, on_chip, alone * fetching * np.maximum(longest / _MOST_VALUES, 1) ** 3
 
 
-def _remote(trial: Trial, rates: Rates) -> Array:
+def _remote(grid: ScheduleGrid, rates: Rates) -> Array:
     """The cycles in which a block's data crosses to and from the rest of its cluster."""
-    if trial.sharing is None:
+    if grid.cluster_option is None:
         return 0.0
-    crossing = trial.work.tile_bytes * trial.share * (1 - 1 / trial.cluster)
-    first, last = trial.sharing.at_load is None, trial.sharing.at_store is None
-    storing = (1 + first * rates.remote_run / trial.load_runs.lanes) / rates.remote_store_bytes
-    loading = (1 + last * rates.remote_run / trial.store_runs.lanes) / rates.remote_load_bytes
+    crossing = grid.work.tile_bytes * grid.share * (1 - 1 / grid.cluster)
+    first, last = grid.cluster_option.at_load is None, grid.cluster_option.at_store is None
+    storing = (1 + first * rates.remote_run / grid.load_runs.lanes) / rates.remote_store_bytes
+    loading = (1 + last * rates.remote_run / grid.store_runs.lanes) / rates.remote_load_bytes
     return crossing * (storing * (first or not last) + loading * (last or not first))
 
 
-def _in_memory(runs: Runs, half_speed: float, ragged: float, rates: Rates) -> Array:
+def _in_memory(runs: ContiguousRuns, half_speed: float, ragged: float, rates: Rates) -> Array:
     """Even a plain copy nearly saturates the cache, so a sector asked for twice costs time."""
     short = rates.short_run + rates.split_sector * runs.splits_sectors
     repeated = ragged * runs.splits_sectors / np.maximum(runs.lanes, CACHE_LINE)
     return 1 + (half_speed / runs.tile) ** 2 + short / runs.tile + repeated
 
 
-def _in_cache(runs: Runs, run: float, split: float, rates: Rates) -> Array:
+def _in_cache(runs: ContiguousRuns, run: float, split: float, rates: Rates) -> Array:
     extra = run + split * runs.splits_sectors + rates.split_line * runs.splits_lines
     return 1 + extra / np.minimum(runs.lanes, 2 * CACHE_LINE)
 
 
-def estimate(trial: Trial, limits: Limits, rates: Rates) -> Estimate:
-    work, threads, is_queued = trial.work, trial.threads, trial.items is not None
-    load, store = trial.load_runs, trial.store_runs
-    loaded, stored = work.load.line_bytes * trial.share, work.store.line_bytes * trial.share
+def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
+    work, threads, is_queued = grid.work, grid.threads, grid.items is not None
+    load, store = grid.load_runs, grid.store_runs
+    loaded, stored = work.load.line_bytes * grid.share, work.store.line_bytes * grid.share
 
-    registers = registers_needed(trial, rates)
-    shared = work.tile_bytes * trial.share + TICKET_BYTES * is_queued
-    blocks = trial.blocks
+    registers = registers_needed(grid, rates)
+    shared = work.tile_bytes * grid.share + TICKET_BYTES * is_queued
+    blocks = grid.blocks
     if blocks is None:
         blocks = _blocks_that_fit(threads, registers, shared, limits)
     is_crowded = (shared + RESERVED_BYTES + 128) * blocks > limits.core_tile_bytes
     is_crowded = is_crowded | (threads * blocks > limits.core_threads)
     fits = (shared <= limits.tile_bytes) & ((blocks == 1) | np.logical_not(is_crowded))
 
-    issue, on_chip, alone = _computing(trial, limits, rates)
+    issue, on_chip, alone = _computing(grid, limits, rates)
     for moved, runs, access in ((loaded, load, work.load), (stored, store, work.store)):
-        widest = min(CACHE_LINE, 32 * access.element_bytes * trial.width)
+        widest = min(CACHE_LINE, 32 * access.element_bytes * grid.width)
         on_chip = on_chip + rates.request * moved / np.minimum(runs.lanes, widest)
     spilled = np.maximum(registers - register_cap(threads, blocks, limits), 0)
-    detours = rates.spill * spilled * len(work.steps) * threads / 16 + _remote(trial, rates)
+    detours = rates.spill * spilled * len(work.steps) * threads / 16 + _remote(grid, rates)
 
     # The first level of cache is what on-chip memory leaves, and loads under way wait in it.
     crowding = np.minimum(shared * blocks / max(limits.core_tile_bytes, limits.tile_bytes), 1) ** 6
-    first_bytes = trial.rounds[0] * work.steps[0].values * work.value_bytes
-    waits = np.minimum(np.ceil(first_bytes / EARLY_LOAD_BYTES), trial.rounds[0])
+    first_bytes = grid.rounds[0] * work.steps[0].values * work.value_bytes
+    waits = np.minimum(np.ceil(first_bytes / EARLY_LOAD_BYTES), grid.rounds[0])
     latency = alone + detours + rates.latency * waits + rates.ticket * is_queued
     latency = latency + loaded / rates.core_load_bytes + stored / rates.core_store_bytes
-    latency = latency + rates.cluster_latency * np.log2(trial.cluster)
+    latency = latency + rates.cluster_latency * np.log2(grid.cluster)
     latency = latency * (1 + rates.crowded_latency * crowding)
     cached = loaded * _in_cache(load, rates.cache_load_run, rates.split_load, rates)
     cached = cached + stored * _in_cache(store, rates.cache_store_run, rates.split_store, rates)
-    cached = cached + work.table_bytes * trial.share * rates.table_traffic
+    cached = cached + work.table_bytes * grid.share * rates.table_traffic
     cached = cached * (1 + rates.crowded_traffic * crowding)
     cached = cached + (loaded + stored) * rates.queue_traffic * is_queued
 
-    count = trial.tiles * trial.cluster * (trial.items or 1)
+    count = grid.tiles * grid.cluster * (grid.items or 1)
     # A cluster must find room on neighbouring cores, which come in groups of about sixteen.
-    stranded = rates.cluster_loss + rates.odd_cluster_loss * (16 % trial.cluster != 0)
-    turns = np.maximum(count / limits.cores * (1 + stranded * (trial.cluster - 1) / blocks), 1)
-    used = math.prod(trial.lines.values()) / (trial.tiles * trial.cluster * trial.share)
+    stranded = rates.cluster_loss + rates.odd_cluster_loss * (16 % grid.cluster != 0)
+    turns = np.maximum(count / limits.cores * (1 + stranded * (grid.cluster - 1) / blocks), 1)
+    used = math.prod(grid.lines.values()) / (grid.tiles * grid.cluster * grid.share)
     memory = count * used / limits.cores / rates.memory_bytes
     waves = turns / blocks
     demand = Demand(

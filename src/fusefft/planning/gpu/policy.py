@@ -19,7 +19,7 @@ from fusefft.planning.gpu import queues, schedules
 from fusefft.planning.gpu.cost import least_time
 from fusefft.planning.gpu.rates import Rates, fitted_rates
 from fusefft.planning.lengths import padded_lengths
-from fusefft.planning.recipes import DIRECT, Method, Question
+from fusefft.planning.methods import DIRECT, Method, Subproblem
 
 GOOD_PRIME = 31
 """Up to here a butterfly always beats a convolution."""
@@ -30,7 +30,7 @@ LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
 _SMALLEST_RADER = 41
 """From here the convolution takes several steps, with barriers for what is set aside."""
 
-Way = Schedule | Queue
+AnySchedule = Schedule | Queue
 
 
 @dataclass
@@ -38,7 +38,7 @@ class GpuPolicy:
     """Remembers the passes it has priced, so one is made for each plan.
 
     Attributes:
-        breadth: How many tiles of each trial `ways` offers. More than one is for measuring.
+        breadth: How many tiles of each trial `candidates` offers. More than one is for measuring.
     """
 
     limits: Limits
@@ -53,23 +53,29 @@ class GpuPolicy:
         """The complex elements that one block can hold, with room for a real line's last bin."""
         return self.limits.tile_bytes // (2 * self.precision.size) - 1
 
-    def methods(self, question: Question) -> list[Method]:
-        return self._real_methods(question) if question.is_real else self._complex_methods(question)
+    def methods(self, subproblem: Subproblem) -> list[Method]:
+        return (
+            self._real_methods(subproblem)
+            if subproblem.is_real
+            else self._complex_methods(subproblem)
+        )
 
-    def _comfortable(self, question: Question) -> int:
+    def _comfortable(self, subproblem: Subproblem) -> int:
         """The longest line that one block takes well: a strided one needs its neighbours too."""
-        neighbours = 32 // (2 * self.precision.size) if question.strided else 1
+        neighbours = 32 // (2 * self.precision.size) if subproblem.strided else 1
         return self.capacity // neighbours
 
-    def _complex_methods(self, question: Question) -> list[Method]:
-        length, prime = question.length, largest_prime_factor(question.length)
-        comfortable, methods = self._comfortable(question), []
+    def _complex_methods(self, subproblem: Subproblem) -> list[Method]:
+        length, prime = subproblem.length, largest_prime_factor(subproblem.length)
+        comfortable, methods = self._comfortable(subproblem), []
         if prime <= min(LARGEST_PRIME[self.precision], self.capacity):
             splits = self._splits(length) if length > comfortable // 3 else []
             if length <= comfortable or not splits:
                 methods = [DIRECT, *splits]
+            elif length <= self.capacity * self.limits.cluster:
+                methods = [*splits, DIRECT]
             else:
-                methods = splits + [DIRECT] * (length <= self.capacity * self.limits.cluster)
+                methods = splits
             if prime <= GOOD_PRIME:
                 return methods
         padded = padded_lengths(shortest_convolution(length))
@@ -79,14 +85,14 @@ class GpuPolicy:
         suits_rader = _SMALLEST_RADER <= prime < self.capacity - 2
         suits_rader &= largest_prime_factor(prime - 1) <= GOOD_PRIME
         if prime == length:
-            return methods + [Method("rader")] * suits_rader
-        splits = [Method("split", size) for size in (prime, length // prime)] * suits_rader
+            return [*methods, Method("rader")] if suits_rader else methods
+        splits = [Method("split", prime), Method("split", length // prime)] if suits_rader else []
         if min(padded) > comfortable and DIRECT not in methods:
             splits += self._splits(length)
         return list(dict.fromkeys(methods + splits))
 
-    def _real_methods(self, question: Question) -> list[Method]:
-        length, comfortable = question.length, self._comfortable(question)
+    def _real_methods(self, subproblem: Subproblem) -> list[Method]:
+        length, comfortable = subproblem.length, self._comfortable(subproblem)
         is_smooth = largest_prime_factor(length) <= GOOD_PRIME
         if length % 2 == 0:
             splits = self._splits(length, 2) if length // 2 > comfortable // 3 else []
@@ -114,46 +120,49 @@ class GpuPolicy:
             chosen += sorted(seconds, key=lambda n: abs(math.log(n / ideal) + 0.01))[:3]
         return [Method("split", second) for second in dict.fromkeys(chosen)]
 
-    def candidates(self, step: Pass) -> list[ScheduledPass[Way]]:
-        found: list[tuple[float, Way]] = [*self._single(step), *self._queued(step)]
+    def candidates(self, pass_: Pass) -> list[ScheduledPass[AnySchedule]]:
+        found: list[tuple[float, AnySchedule]] = [*self._single(pass_), *self._queued(pass_)]
         return [
-            ScheduledPass(step, way, cost)
-            for cost, way in sorted(found, key=lambda entry: entry[0])
+            ScheduledPass(pass_, schedule, cost)
+            for cost, schedule in sorted(found, key=lambda entry: entry[0])
         ]
 
-    def floor(self, step: Pass) -> float:
-        return least_time(step, self.limits, self.rates)
+    def lower_bound(self, pass_: Pass) -> float:
+        return least_time(pass_, self.limits, self.rates)
 
-    def _single(self, step: Pass) -> list[tuple[float, Schedule]]:
-        source, target = replace(step.source, name=""), replace(step.target, name="")
+    def _single(self, pass_: Pass) -> list[tuple[float, Schedule]]:
+        source, target = replace(pass_.source, name=""), replace(pass_.target, name="")
         key = replace(
-            step, source=source, target=target, overflow=Overflow.IGNORE, is_in_place=False
+            pass_, source=source, target=target, overflow=Overflow.IGNORE, is_in_place=False
         )
         if key not in self._singles:
-            self._singles[key] = schedules.ranked(step, self.limits, self.rates, self.breadth)
+            self._singles[key] = schedules.ranked(pass_, self.limits, self.rates, self.breadth)
         return self._singles[key]
 
-    def _queued(self, step: Pass) -> list[tuple[float, Queue]]:
-        if sum(map(is_anchor, step.operations)) < 2 or not queues.is_worth_queueing(
-            step, self.limits
+    def _queued(self, pass_: Pass) -> list[tuple[float, Queue]]:
+        if sum(map(is_anchor, pass_.operations)) < 2 or not queues.is_worth_queueing(
+            pass_, self.limits
         ):
             return []
-        if step not in self._queues:
-            parts = [piece.pass_ for piece in cut(step, self._without_clusters(step), self.floor)]
+        if pass_ not in self._queues:
+            parts = [
+                candidate.pass_
+                for candidate in cut(pass_, self._without_clusters(pass_), self.lower_bound)
+            ]
             is_queue = 2 <= len(parts) <= queues.MOST_PARTS
-            self._queues[step] = (
-                queues.ranked(step, parts, self.limits, self.rates) if is_queue else []
+            self._queues[pass_] = (
+                queues.ranked(pass_, parts, self.limits, self.rates) if is_queue else []
             )
-        return self._queues[step]
+        return self._queues[pass_]
 
     def _without_clusters(self, whole: Pass) -> Callable[[Pass], list[ScheduledPass[Schedule]]]:
-        def ways(step: Pass) -> list[ScheduledPass[Schedule]]:
-            if step.operations == whole.operations:
+        def candidates(pass_: Pass) -> list[ScheduledPass[Schedule]]:
+            if pass_.operations == whole.operations:
                 return []
             return [
-                ScheduledPass(step, way, cost)
-                for cost, way in self._single(step)
-                if way.cluster == 1
+                ScheduledPass(pass_, schedule, cost)
+                for cost, schedule in self._single(pass_)
+                if schedule.cluster == 1
             ][:1]
 
-        return ways
+        return candidates

@@ -12,13 +12,13 @@ import numpy as np
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
-from fusefft.model.schedule import RING, LineGroup, Queue, Schedule
+from fusefft.model.schedule import LineGroup, Queue, Schedule
 from fusefft.planning import buffers
 from fusefft.planning.cutting import packed_port
 from fusefft.planning.gpu.cost import Demand, estimate
+from fusefft.planning.gpu.grid import Array
 from fusefft.planning.gpu.rates import Rates
-from fusefft.planning.gpu.schedules import schedule_at, stagings, trials
-from fusefft.planning.gpu.trial import Array
+from fusefft.planning.gpu.schedules import grids, schedule_at, stagings
 
 MOST_PARTS = 4
 
@@ -58,24 +58,25 @@ def is_worth_queueing(whole: Pass, limits: Limits) -> bool:
 
 def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) -> list[Pass]:
     """The parts with their ports settled: between two of them the target, or else a ring."""
-    settled = [replace(part, overflow=Overflow.IGNORE) for part in parts]
-    settled[0] = replace(settled[0], source=whole.source)
-    settled[-1] = replace(settled[-1], target=whole.target, overflow=whole.overflow)
+    bound = [replace(part, overflow=Overflow.IGNORE) for part in parts]
+    bound[0] = replace(bound[0], source=whole.source)
+    bound[-1] = replace(bound[-1], target=whole.target, overflow=whole.overflow)
     for number in range(len(parts) - 1, 0, -1):
-        port = buffers.source_within_target(settled[number])
-        if port and port.name.startswith(RING):
+        port = buffers.source_within_target(bound[number])
+        if port and port.is_ring:
             port = None
         if port and whole.is_in_place:
-            first = replace(settled[0], target=port)
+            first = replace(bound[0], target=port)
             port = port if number > 1 or buffers.may_run_in_place(first) else None
         if port is None:
-            trial = parts[number].source
-            extents = items._replace(width=items.width * slots).one_tile_of(trial.signal.shape)
-            signal = trial.signal._replace(shape=extents)
-            port = packed_port(f"{RING}{number}", signal, trial.byte_strides, whole.precision)
-        settled[number] = replace(settled[number], source=port)
-        settled[number - 1] = replace(settled[number - 1], target=port)
-    return settled
+            scratch = parts[number].source
+            extents = items._replace(width=items.width * slots).one_tile_of(scratch.signal.shape)
+            signal = scratch.signal._replace(shape=extents)
+            ring = packed_port(f"ring{number}", signal, scratch.byte_strides, whole.precision)
+            port = replace(ring, is_ring=True)
+        bound[number] = replace(bound[number], source=port)
+        bound[number - 1] = replace(bound[number - 1], target=port)
+    return bound
 
 
 def unwound(whole: Pass, parts: Sequence[Pass], items: LineGroup) -> list[Pass]:
@@ -93,15 +94,15 @@ class _Best:
     makers: dict[tuple[int, int], Callable[[], Schedule]]
 
 
-def _best_of(step: Pass, items: LineGroup, repeats: int, limits: Limits, rates: Rates) -> _Best:
+def _best_of(pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates: Rates) -> _Best:
     threads = _THREADS[limits.block_threads >= _THREADS]
     shape = (len(threads), len(_BLOCKS))
     best = _Best(
         np.full(shape, np.inf), np.zeros((len(Demand._fields), *shape)), np.ones(shape), {}
     )
-    for staging, work in stagings(step):
-        for flat in trials(work, items.one_tile_of(work.lines), threads, limits, False):
-            trial = replace(
+    for staging, work in stagings(pass_):
+        for flat in grids(work, items.one_tile_of(work.lines), threads, limits, False):
+            grid = replace(
                 flat,
                 last_width=flat.last_width[..., None],
                 threads=flat.threads[..., None],
@@ -109,18 +110,18 @@ def _best_of(step: Pass, items: LineGroup, repeats: int, limits: Limits, rates: 
                 blocks=_BLOCKS,
                 items=repeats,
             )
-            result = estimate(trial, limits, rates)
+            result = estimate(grid, limits, rates)
             halved = result.demand._replace(
                 loads=result.demand.loads / 2, stores=result.demand.stores / 2
             )
             costs = np.where(result.fits, halved.time(rates), np.inf)
             rows = costs.argmin(axis=0)
-            *demands, tiles, _ = np.broadcast_arrays(*result.demand, trial.tiles, costs)
+            *demands, tiles, _ = np.broadcast_arrays(*result.demand, grid.tiles, costs)
             for column, layer in np.argwhere(costs.min(axis=0) < best.cost):
-                place = (rows[column, layer], column, layer)
-                best.cost[column, layer], best.tiles[column, layer] = costs[place], tiles[place]
-                best.demand[:, column, layer] = [demand[place] for demand in demands]
-                best.makers[column, layer] = partial(schedule_at, staging, trial, _BLOCKS, place)
+                cell = (rows[column, layer], column, layer)
+                best.cost[column, layer], best.tiles[column, layer] = costs[cell], tiles[cell]
+                best.demand[:, column, layer] = [demand[cell] for demand in demands]
+                best.makers[column, layer] = partial(schedule_at, staging, grid, _BLOCKS, cell)
     return best
 
 
@@ -141,7 +142,7 @@ def queue_time(
     items = item_group(whole)
     assert items is not None
     # The cache must hold a ring whole, and of the target what lies between two passes.
-    rings = sum(part.source.name.startswith(RING) for part in parts)
+    rings = sum(part.source.is_ring for part in parts)
     held = rings * slots_for(lag) + (len(parts) - 1 - rings) * (lag + 1)
     crowding = held * item_bytes(whole, items) / (limits.cache_bytes * rates.queue_cache)
     missed = 1 - 1 / (1 + crowding**3)
@@ -164,7 +165,7 @@ def ranked(
     items = item_group(whole)
     assert items is not None
     count, sketch = item_count(whole, items), unwound(whole, parts, items)
-    bests = [_best_of(step, items, count, limits, rates) for step in sketch]
+    bests = [_best_of(pass_, items, count, limits, rates) for pass_ in sketch]
     tiles, resident = sum(best.tiles for best in bests), limits.cores * _BLOCKS
     lags = np.ceil(_LEADS * resident / tiles)
     demands = [Demand(*best.demand) for best in bests]
@@ -172,9 +173,9 @@ def ranked(
     fits = tiles * (count + lags * len(parts)) < min(limits.largest_grid, 2**31)
     fits &= np.isfinite(sum(best.cost for best in bests))
     found: dict[Queue, float] = {}
-    for place in sorted(map(tuple, np.argwhere(fits)), key=lambda place: costs[place])[:10]:
-        schedules = [best.makers[place[1:]]() for best in bests]
-        found.setdefault(queue_of(whole, parts, schedules, int(lags[place])), float(costs[place]))
+    for cell in sorted(map(tuple, np.argwhere(fits)), key=lambda cell: costs[cell])[:10]:
+        schedules = [best.makers[cell[1:]]() for best in bests]
+        found.setdefault(queue_of(whole, parts, schedules, int(lags[cell])), float(costs[cell]))
     return [(cost, queue) for queue, cost in found.items()]
 
 
@@ -188,5 +189,5 @@ def queue_of(
 ) -> Queue:
     items, slots = item_group(whole), slots or slots_for(lag)
     assert items is not None
-    steps = connected(whole, parts, items, slots)
-    return Queue(tuple(zip(steps, schedules, strict=True)), items, lag, slots)
+    passes = connected(whole, parts, items, slots)
+    return Queue(tuple(zip(passes, schedules, strict=True)), items, lag, slots)

@@ -9,7 +9,7 @@ from itertools import product
 
 import numpy as np
 
-from fusefft.algorithms.rader import is_whole
+from fusefft.algorithms.rader import keeps_rader_whole
 from fusefft.algorithms.stages import distinct_dfts, steps_of
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
@@ -17,10 +17,10 @@ from fusefft.model.operations import Shape
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import LineGroup, Schedule, Staging
 from fusefft.planning.gpu.cost import estimate
+from fusefft.planning.gpu.grid import CACHE_LINE, Array, ScheduleGrid
 from fusefft.planning.gpu.radices import factorings
 from fusefft.planning.gpu.rates import Rates
-from fusefft.planning.gpu.trial import CACHE_LINE, Array, Trial
-from fusefft.planning.gpu.workload import Access, Sharing, Workload, workload
+from fusefft.planning.gpu.workload import Access, ClusterOption, Workload, workload
 
 _LARGEST_RADIX = {Scalar.FLOAT32: 36, Scalar.FLOAT64: 25}
 _MOST_STAGINGS = 6
@@ -28,10 +28,10 @@ _SMALLEST_TILE_BYTES = 2048
 _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13)))
 
 
-def stagings(whole: Pass) -> Iterator[tuple[Staging, Workload]]:
-    largest = _LARGEST_RADIX[whole.precision]
+def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
+    largest = _LARGEST_RADIX[pass_.precision]
     options = [
-        list(enumerate(factorings(d.length, largest))) for d in distinct_dfts(whole.span.core)
+        list(enumerate(factorings(d.length, largest))) for d in distinct_dfts(pass_.span.core)
     ]
     if len(options) > 3:
         options = [each[:1] for each in options]
@@ -40,12 +40,12 @@ def stagings(whole: Pass) -> Iterator[tuple[Staging, Workload]]:
         falling = tuple(radices for _, radices in chosen)
         rising = tuple(radices[::-1] for radices in falling)
         for radices in dict.fromkeys([falling, rising] if number < 2 else [falling]):
-            plain = workload(whole, steps_of(whole, Staging(radices)))
+            plain = workload(pass_, steps_of(pass_, Staging(radices)))
             yield Staging(radices), plain
             for copies in product(_copies(plain.load, plain), _copies(plain.store, plain)):
                 if any(copies):
                     staging = Staging(radices, *copies)
-                    yield staging, workload(whole, steps_of(whole, staging))
+                    yield staging, workload(pass_, steps_of(pass_, staging))
 
 
 def _copies(access: Access, work: Workload) -> Sequence[bool]:
@@ -89,9 +89,9 @@ def groupings(work: Workload, lines: Shape) -> Iterator[tuple[LineGroup, ...]]:
         yield LineGroup(tuple(fast), count), others  # a few channels: take them all
 
 
-def trials(
+def grids(
     work: Workload, lines: Shape, thread_counts: Array, limits: Limits, clusters: bool
-) -> Iterator[Trial]:
+) -> Iterator[ScheduleGrid]:
     """Grids of the last group's width and the cluster, down the rows, by threads."""
     is_narrow = min(work.load.element_bytes, work.store.element_bytes) < 8
     for groups in groupings(work, lines):
@@ -100,46 +100,54 @@ def trials(
         widths = sorted({min(width, count) for width in _WIDTHS})
         alone = [w for w in widths if w * unit <= limits.tile_bytes]
         alone = [w for w in alone if w * unit >= _SMALLEST_TILE_BYTES] or alone[-10:]
-        options: list[tuple[Sharing | None, list[tuple[int, int]]]] = [
+        options: list[tuple[ClusterOption | None, list[tuple[int, int]]]] = [
             (None, [(w, 1) for w in alone])
         ]
-        for sharing in work.sharings if clusters else ():
+        for cluster_option in work.cluster_options if clusters else ():
             # Only for tiles that would otherwise have a core to themselves.
             large = [w for w in widths if w <= 32 and w * unit > limits.tile_bytes / 2]
-            sizes = [size for size in range(2, limits.cluster + 1) if sharing.radix % size == 0]
+            sizes = [
+                size for size in range(2, limits.cluster + 1) if cluster_option.radix % size == 0
+            ]
             pairs = [
                 (w, size) for w in large for size in sizes if w * unit <= limits.tile_bytes * size
             ]
-            options.append((sharing, pairs))
-        for way, pairs in options:
+            options.append((cluster_option, pairs))
+        for option, pairs in options:
             if pairs:
                 width, cluster = np.array(pairs).T[..., None]
-                trial = Trial(work, lines, groups, width, thread_counts[None, :], 1, way, cluster)
-                yield from [trial, replace(trial, width=2)] if is_narrow else [trial]
+                grid = ScheduleGrid(
+                    work, lines, groups, width, thread_counts[None, :], 1, option, cluster
+                )
+                yield from [grid, replace(grid, width=2)] if is_narrow else [grid]
 
 
-def schedule_at(staging: Staging, trial: Trial, blocks: Array, place: tuple[int, ...]) -> Schedule:
-    arrays = np.broadcast_arrays(trial.last_width, trial.threads, blocks, trial.cluster)
-    last_width, threads, blocks, cluster = (int(array[place]) for array in arrays)
-    groups = (*trial.groups[:-1], trial.groups[-1]._replace(width=last_width))
-    spread = trial.sharing.step if trial.sharing else 0
-    return Schedule(staging, groups, threads, blocks, cluster, spread, trial.width)
+def schedule_at(
+    staging: Staging, grid: ScheduleGrid, blocks: Array, cell: tuple[int, ...]
+) -> Schedule:
+    arrays = np.broadcast_arrays(grid.last_width, grid.threads, blocks, grid.cluster)
+    last_width, threads, blocks, cluster = (int(array[cell]) for array in arrays)
+    groups = (*grid.groups[:-1], grid.groups[-1]._replace(width=last_width))
+    spread = grid.cluster_option.step if grid.cluster_option else 0
+    return Schedule(staging, groups, threads, blocks, cluster, spread, grid.width)
 
 
-def trial_of(
-    whole: Pass, schedule: Schedule, items: LineGroup | None = None, count: int = 0
-) -> Trial:
+def grid_of(
+    pass_: Pass, schedule: Schedule, items: LineGroup | None = None, count: int = 0
+) -> ScheduleGrid:
     """The trial of just this schedule; with `items`, as a part of a queue of `count` of them."""
-    work = workload(whole, steps_of(whole, schedule.staging))
-    sharings = {sharing.step: sharing for sharing in work.sharings}
-    return Trial(
+    work = workload(pass_, steps_of(pass_, schedule.staging))
+    cluster_options = {
+        cluster_option.step: cluster_option for cluster_option in work.cluster_options
+    }
+    return ScheduleGrid(
         work,
         items.one_tile_of(work.lines) if items else work.lines,
         schedule.groups,
         schedule.groups[-1].width,
         schedule.threads,
         schedule.width,
-        sharings[schedule.spread] if schedule.cluster > 1 else None,
+        cluster_options[schedule.spread] if schedule.cluster > 1 else None,
         schedule.cluster,
         schedule.blocks,
         count or None,
@@ -153,22 +161,22 @@ def thread_counts(limits: Limits) -> Array:
 
 
 def ranked(
-    whole: Pass, limits: Limits, rates: Rates, each: int = 1
+    pass_: Pass, limits: Limits, rates: Rates, each: int = 1
 ) -> list[tuple[float, Schedule]]:
     """The schedules that fit, cheapest first: the best `each` tiles of every trial."""
-    line_bytes = whole.span.line_elements * whole.precision.size * 2
-    if line_bytes > limits.tile_bytes * limits.cluster and len(whole.span.core) > 1:
+    line_bytes = pass_.span.line_elements * pass_.precision.size * 2
+    if line_bytes > limits.tile_bytes * limits.cluster and len(pass_.span.core) > 1:
         return []
-    if not is_whole(whole.operations):
+    if not keeps_rader_whole(pass_.operations):
         return []
     found = []
-    for staging, work in stagings(whole):
-        for trial in trials(work, work.lines, thread_counts(limits), limits, limits.cluster > 1):
-            result = estimate(trial, limits, rates)
+    for staging, work in stagings(pass_):
+        for grid in grids(work, work.lines, thread_counts(limits), limits, limits.cluster > 1):
+            result = estimate(grid, limits, rates)
             costs = np.where(result.fits, result.demand.time(rates), np.inf)
             columns = costs.argmin(axis=1)
             for row in np.argsort(costs.min(axis=1), kind="stable")[:each]:
                 if np.isfinite(cost := costs[row, columns[row]]):
-                    schedule = schedule_at(staging, trial, result.blocks, (row, columns[row]))
+                    schedule = schedule_at(staging, grid, result.blocks, (row, columns[row]))
                     found.append((float(cost), schedule))
     return sorted(found, key=lambda entry: entry[0])

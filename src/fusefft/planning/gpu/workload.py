@@ -6,30 +6,22 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fusefft.algorithms import trig
-from fusefft.algorithms.elementwise import ComplexMap, Conjugate, Invoke, RealPart, Swap
 from fusefft.algorithms.factors import largest_prime_factor
-from fusefft.algorithms.fourstep import Merge, Split, Twiddle, Unmerged
-from fusefft.algorithms.rader import ASIDE_SLOTS, RaderIn, RaderOut
-from fusefft.algorithms.real import Pack, Unfolded, Unpack
-from fusefft.algorithms.stages import Step, is_remote, keeps_places, spread_dims
-from fusefft.ir.node import walk
+from fusefft.algorithms.rader import SAVED_SLOTS, RaderIn
+from fusefft.algorithms.real import Pack, Unpack
+from fusefft.algorithms.stages import Step, follow_cluster_digit, is_remote, stays_in_place
 from fusefft.model.operations import (
     Dft,
     Dim,
-    Mix,
-    Operation,
     Shape,
     Strides,
     strides_after,
     strides_before,
 )
 from fusefft.model.passes import Pass, Port
-from fusefft.planning.gpu.radices import butterfly_instructions
+from fusefft.planning.gpu.instructions import instruction_counts
 
 _NEAR_BYTES = 48 << 10
-_ROTATING = (trig.ToCosines, trig.FromCosines, trig.PairEnds, trig.UnpairEnds, trig.FromOddBins)
-_FREE = (Swap, Conjugate, RealPart, Split, Merge, Pack, Unpack)
 
 
 @dataclass(frozen=True)
@@ -70,7 +62,7 @@ class Access:
 
 
 @dataclass(frozen=True)
-class Sharing:
+class ClusterOption:
     """A step whose digit a cluster could divide, and where that digit is at both ends.
 
     None is for an end whose own butterflies run along the digit.
@@ -97,76 +89,47 @@ class Workload:
     value_bytes: int
     load: Access
     store: Access
-    sharings: tuple[Sharing, ...]
+    cluster_options: tuple[ClusterOption, ...]
 
 
-def workload(whole: Pass, steps: Sequence[Step]) -> Workload:
+def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
     first, last = steps[0], steps[-1]
-    lines = first.domain if len(steps) == 1 else whole.span.lines
-    count, size = math.prod(lines.values()), whole.precision.size
+    lines = first.domain if len(steps) == 1 else pass_.span.lines
+    count, size = math.prod(lines.values()), pass_.precision.size
     stored = [math.prod(s.result.shape.values()) * (1 + s.result.is_complex) for s in steps[:-1]]
-    moved = [not keeps_places(*run) for run in zip(steps, steps[1:], steps[2:], strict=False)]
+    moved = [not stays_in_place(*run) for run in zip(steps, steps[1:], steps[2:], strict=False)]
     works = [_step_work(*each, count) for each in zip(steps, [False, *moved, False], strict=False)]
-    aside = sum(
-        2 * len(ASIDE_SLOTS) * math.prod(step.signal.shape.values()) // (operation.prime - 1)
+    saved_scalars = sum(
+        2 * len(SAVED_SLOTS) * math.prod(step.signal.shape.values()) // (operation.prime - 1)
         for step in steps
         for operation in step.loading
         if isinstance(operation, RaderIn)
     )
-    batch = math.prod(extent for dim, extent in lines.items() if dim in whole.batch)
+    batch = math.prod(extent for dim, extent in lines.items() if dim in pass_.batch)
     looked_up = sum(work.points * work.values * (work.lookups // work.values) for work in works)
     is_far = looked_up * 2 * size * count // batch > _NEAR_BYTES
     return Workload(
         tuple(works),
         lines,
-        (max(stored, default=0) + aside) * size // count,
+        (max(stored, default=0) + saved_scalars) * size // count,
         looked_up * 2 * size * is_far,
         2 * size,
         _access(
-            whole.source, first, strides_after(first.loading, whole.source.byte_strides), count
+            pass_.source, first, strides_after(first.loading, pass_.source.byte_strides), count
         ),
-        _access(whole.target, last, strides_before(last.storing, whole.target.byte_strides), count),
-        () if aside else _sharings(steps),
+        _access(pass_.target, last, strides_before(last.storing, pass_.target.byte_strides), count),
+        () if saved_scalars else _cluster_options(steps),
     )
 
 
 def _step_work(step: Step, holds_all: bool, lines: int) -> StepWork:
     values = step.values
-    arithmetic, bookkeeping, lookups = _total(step.loading + step.core + step.storing, values)
+    arithmetic, bookkeeping, lookups = instruction_counts(
+        step.loading + step.core + step.storing, values
+    )
     points = math.prod(step.domain.values()) // lines
     is_fused, is_prime = len(step.core) > 1, largest_prime_factor(values) == values > 7
     return StepWork(points, values, arithmetic, bookkeeping, lookups, holds_all, is_fused, is_prime)
-
-
-def _total(operations: Sequence[Operation], values: int) -> tuple[float, float, float]:
-    counts = [_counts(operation, values) for operation in operations]
-    return sum(c[0] for c in counts), sum(c[1] for c in counts), sum(c[2] for c in counts)
-
-
-def _counts(operation: Operation, values: int) -> tuple[float, float, float]:
-    """Floating-point instructions, other instructions and lookups, for so many values."""
-    if isinstance(operation, _FREE):
-        return 0, 0, 0
-    if isinstance(operation, Dft):
-        return butterfly_instructions(operation.length), 0, 0
-    if isinstance(operation, RaderIn | RaderOut):
-        return 0, 2 * values, values / 2  # with the bank conflicts of a permutation
-    if isinstance(operation, Mix):
-        return 16, 8, 1
-    if isinstance(operation, Twiddle):
-        powers = (values - 1).bit_length()
-        return 8 * (values - 1) - 4 * powers, 0, powers
-    if isinstance(operation, Unmerged | Unfolded):
-        arithmetic, bookkeeping, lookups = _total(operation.maps, values)
-        return arithmetic, bookkeeping + 6 * values * isinstance(operation, Unfolded), lookups
-    if isinstance(operation, Invoke):
-        callback = operation.callback
-        nodes = list(walk([callback.real, *([] if callback.imag is None else [callback.imag])]))
-        lookups = sum(node.op == "parameter" for node in nodes) / 2
-        return values * sum(bool(node.args) for node in nodes) / 2, 0, values * lookups
-    if isinstance(operation, _ROTATING):
-        return 6 * values, 6 * values, 2 * values
-    return (4 * values, 0, values) if isinstance(operation, ComplexMap) else (values, 3 * values, 0)
 
 
 def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
@@ -181,15 +144,15 @@ def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
     return Access(layout.nbytes / lines, element_bytes, step.signal.shape, strides, digit)
 
 
-def _sharings(steps: Sequence[Step]) -> tuple[Sharing, ...]:
+def _cluster_options(steps: Sequence[Step]) -> tuple[ClusterOption, ...]:
     found = []
     for number, step in enumerate(steps):
         if (number in (0, len(steps) - 1) or len(step.core) > 1) and (
-            holders := spread_dims(steps, number)
+            cluster_dims := follow_cluster_digit(steps, number)
         ):
             at_load, at_store = (
-                None if is_remote(steps[end], holders[end][0]) else holders[end][0]
+                None if is_remote(steps[end], cluster_dims[end][0]) else cluster_dims[end][0]
                 for end in (0, -1)
             )
-            found.append(Sharing(number, step.values, at_load, at_store))
+            found.append(ClusterOption(number, step.values, at_load, at_store))
     return tuple(found)

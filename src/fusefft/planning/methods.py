@@ -16,7 +16,7 @@ from fusefft.model.limits import Limits
 from fusefft.model.operations import Dft, Dim, Operation
 
 
-class Question(NamedTuple):
+class Subproblem(NamedTuple):
     """A transform that a recipe needs.
 
     Attributes:
@@ -45,40 +45,40 @@ class Method(NamedTuple):
     name: str
     size: int = 0
 
-    def answers(self, question: Question) -> bool:
+    def solves(self, subproblem: Subproblem) -> bool:
         """Whether the identity holds for that transform."""
         if self.name == "split":
-            return self.size in divisors(question.length)[1:-1]
+            return self.size in divisors(subproblem.length)[1:-1]
         if self.name == "bluestein":
-            return not question.is_real and self.size >= shortest_convolution(question.length)
+            return not subproblem.is_real and self.size >= shortest_convolution(subproblem.length)
         if self.name == "rader":
-            return not question.is_real and len(divisors(question.length)) == 2
+            return not subproblem.is_real and len(divisors(subproblem.length)) == 2
         return self == DIRECT
 
 
 DIRECT = Method("direct")
 
 
-class Methods(Protocol):
+class MethodPolicy(Protocol):
     @property
     def limits(self) -> Limits: ...
 
-    def methods(self, question: Question) -> list[Method]:
+    def methods(self, subproblem: Subproblem) -> list[Method]:
         """The answers worth weighing, the likeliest first."""
 
 
 @dataclass
-class Recipes:
+class ChainBuilder:
     """Builds chains from the `decisions` made so far, and notes the `options` it met.
 
     Attributes:
         spacings: Along the problem's own dimensions. A split's digits count as far apart.
     """
 
-    policy: Methods
+    policy: MethodPolicy
     spacings: Mapping[Dim, int]
-    decisions: Mapping[Question, Method]
-    options: dict[Question, list[Method]] = field(default_factory=dict)
+    decisions: Mapping[Subproblem, Method]
+    options: dict[Subproblem, list[Method]] = field(default_factory=dict)
 
     def complex(self, dim: Dim, length: int, backwards: bool = False) -> list[Operation]:
         """The forward DFT. `backwards` takes its steps in the order that ends a filter."""
@@ -119,15 +119,15 @@ class Recipes:
             return real.halved_inverse(dim, length)
         return real.promoted_inverse(dim, length, self.complex(dim, length, True))
 
-    def question(self, dim: Dim, length: int, is_real: bool) -> Question:
-        return Question(dim, length, is_real, self.spacings.get(dim, math.inf))
+    def subproblem(self, dim: Dim, length: int, is_real: bool) -> Subproblem:
+        return Subproblem(dim, length, is_real, self.spacings.get(dim, math.inf))
 
     def _has_real_dft(self, dim: Dim, length: int) -> bool:
         is_direct = self._method(dim, length, False) == DIRECT
         return self.policy.limits.is_cpu and is_direct and length > 1
 
     def _method(self, dim: Dim, length: int, is_real: bool) -> Method:
-        question = self.question(dim, length, is_real)
-        if question not in self.options:
-            self.options[question] = self.policy.methods(question)
-        return self.decisions.get(question, self.options[question][0])
+        subproblem = self.subproblem(dim, length, is_real)
+        if subproblem not in self.options:
+            self.options[subproblem] = self.policy.methods(subproblem)
+        return self.decisions.get(subproblem, self.options[subproblem][0])

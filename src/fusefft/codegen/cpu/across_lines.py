@@ -11,21 +11,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, RoutineCall
 from fusefft.codegen.cpu.lines import distance
-from fusefft.codegen.cpu.lookahead import (
+from fusefft.codegen.cpu.piecewise import by_cases
+from fusefft.codegen.cpu.prefetch import (
     LARGEST_FETCHED_COLUMNS,
     ROWS_AHEAD,
-    fetching_point,
     is_cached,
-    itinerary_boxes,
-    looking_ahead,
+    prefetch_boxes,
+    prefetch_point,
+    with_prefetch,
 )
 from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
-from fusefft.codegen.cpu.stages import SLOTS, fetching
-from fusefft.codegen.cpu.tiling import Tiling
+from fusefft.codegen.cpu.stages import SLOTS, prefetching
+from fusefft.codegen.cpu.tiling import LineTiling
 from fusefft.codegen.cpu.transfers import (
     Sweep,
     Transfer,
@@ -43,18 +43,18 @@ from fusefft.model.operations import Dim, Element, Index, Reader, Shape
 from fusefft.model.passes import Pass
 
 _SLIGHT_ELEMENTS = 128
-_PIECE_BYTES = 16  # what one lane loads at a time from a row
+_LANE_LOAD_BYTES = 16  # what one lane loads at a time from a row
 
 
-class Across:
-    def __init__(self, step: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
-        self.step, self.transfers, self.lanes = step, transfers, lanes
-        self.env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
-        self.lines = step.span.lines
-        self.tile = tile = Tiling(step, lanes)
+class AcrossLines:
+    def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
+        self.pass_, self.transfers, self.lanes = pass_, transfers, lanes
+        self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
+        self.lines = pass_.span.lines
+        self.tile = tile = LineTiling(pass_, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
-        self.is_slight = step.span.line_count * step.span.line_elements <= _SLIGHT_ELEMENTS
+        self.is_slight = pass_.span.line_count * pass_.span.line_elements <= _SLIGHT_ELEMENTS
         self.is_scalar = self.is_slight or tile.extent < lanes
         one_lane = variable("own_lane", 0, min(lanes, tile.extent) - 1)
         self.lane = one_lane if self.is_scalar else lane(lanes)
@@ -62,10 +62,10 @@ class Across:
         self.group = variable("group", 0, tile.groups - 1)
 
         is_large = tile.nbytes > LARGEST_FETCHED_COLUMNS
-        self.fetches_rows = tile.has_columns and is_large and not is_cached(step)
-        self.ahead = None if self.fetches_rows else itinerary_boxes(step, {tile.dim: tile.lines})
+        self.prefetches_rows = tile.has_columns and is_large and not is_cached(pass_)
+        self.ahead = None if self.prefetches_rows else prefetch_boxes(pass_, {tile.dim: tile.lines})
 
-    def program(self) -> CpuKernel:
+    def kernel(self) -> CpuKernel:
         tile, size = self.tile, self.tile.nbytes
         calls, notes = [], []
         for number, transfer in enumerate(self.transfers):
@@ -78,18 +78,18 @@ class Across:
                 notes.append(f"radices {'x'.join(map(str, radices_of(dft.length)))}")
         return CpuKernel(
             tile.grid(),
-            looking_ahead(calls, self.ahead, tile.shift()),
+            with_prefetch(calls, self.ahead, tile.shift()),
             WORK_BYTES + size * min(2, len(self.transfers) - 1),
-            tile.groups * self.step.span.line_elements * work_of(self.transfers),
+            tile.groups * self.pass_.span.line_elements * work_of(self.transfers),
             ", ".join([*notes, f"{self.lanes} lanes across lines", f"{tile.lines} lines a tile"]),
         )
 
     def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[RoutineCall]:
-        stages = Stages(self.step.precision, self.lanes, radices_of(length), transfer.has_real_dft)
+        stages = Stages(self.pass_.precision, self.lanes, radices_of(length), transfer.has_real_dft)
         vectors = math.prod(self._order(transfer).values())
         if not self.tile.padding:
             return stages.calls(self.tile.groups * vectors // length, offset)
-        pitch = (vectors + self.tile.padding) * 2 * self.lanes * self.step.precision.size
+        pitch = (vectors + self.tile.padding) * 2 * self.lanes * self.pass_.precision.size
         starts = range(offset, offset + self.tile.groups * pitch, pitch)
         return [call for start in starts for call in stages.calls(vectors // length, start)]
 
@@ -100,14 +100,14 @@ class Across:
         return {dim: shape[dim] for dim in dims}
 
     def _position(self, order: Shape, index: Index) -> Int:
-        place = self.group
+        position = self.group
         for dim, extent in order.items():
-            place = place * extent + index[dim]
-        place += self.group * self.tile.padding
-        return place * (2 * self.lanes) + self.lane
+            position = position * extent + index[dim]
+        position += self.group * self.tile.padding
+        return position * (2 * self.lanes) + self.lane
 
     def _reader(self, filler: Transfer) -> Reader:
-        buffer, order = Buffer("read", self.step.precision, 0), self._order(filler)
+        buffer, order = Buffer("read", self.pass_.precision, 0), self._order(filler)
 
         def read(index: Index) -> Complex:
             position = self._position(order, index)
@@ -117,7 +117,7 @@ class Across:
         return read
 
     def _writer(self, transfer: Transfer) -> Writer:
-        buffer, order = Buffer("written", self.step.precision, 0), self._order(transfer)
+        buffer, order = Buffer("written", self.pass_.precision, 0), self._order(transfer)
 
         def write(elements: list[Element]) -> list[Statement]:
             writes = []
@@ -134,11 +134,11 @@ class Across:
         return write
 
     def _call(self, number: int, bindings: Mapping[str, Binding]) -> RoutineCall:
-        step, transfer = self.step, self.transfers[number]
+        pass_, transfer = self.pass_, self.transfers[number]
         is_first, is_last = number == 0, number == len(self.transfers) - 1
-        read = source_reader(step) if is_first else self._reader(self.transfers[number - 1])
-        write = target_writer(step) if is_last else self._writer(transfer)
-        strides = step.load_strides if is_first else step.store_strides if is_last else {}
+        read = source_reader(pass_) if is_first else self._reader(self.transfers[number - 1])
+        write = target_writer(pass_) if is_last else self._writer(transfer)
+        strides = pass_.load_strides if is_first else pass_.store_strides if is_last else {}
         strides = {} if self.is_slight else strides
         has_columns = not self.is_scalar and self.tile.are_columns(strides)
 
@@ -147,21 +147,21 @@ class Across:
         dims.sort(key=lambda dim: distance(strides, dim))
         steps = dict.fromkeys(dims, 1)
         if dims and strides and not has_columns and not self.is_scalar:
-            scalar = (step.source if is_first else step.target).layout.scalar
+            scalar = (pass_.source if is_first else pass_.target).layout.scalar
             scalars = distance(strides, dims[0]) / scalar.size
-            in_a_piece = int(_PIECE_BYTES // step.precision.size // scalars)
-            steps[dims[0]] = in_a_piece if 1 < in_a_piece <= domain[dims[0]] else 1
+            per_load = int(_LANE_LOAD_BYTES // pass_.precision.size // scalars)
+            steps[dims[0]] = per_load if 1 < per_load <= domain[dims[0]] else 1
         sweeps = {d: Sweep(f"position{n}", steps[d], domain[d]) for n, d in enumerate(dims)}
 
         body = self._body(transfer, read, write, sweeps)
-        if has_columns and sweeps and self.fetches_rows:
+        if has_columns and sweeps and self.prefetches_rows:
             row = self._index(transfer, sweeps)
             row[dims[0]] += ROWS_AHEAD
             row[self.tile.dim] = self.line
-            body = [*fetching_point(step, transfer, row, is_first, self.env), *body]
+            body = [*prefetch_point(pass_, transfer, row, is_first, self.env), *body]
         loops, rounds = self._loops(body, list(sweeps.values()), has_columns)
         routine = Routine(
-            step.precision, self.lanes, loops, lifts_constants=True, is_slight=self.is_slight
+            pass_.precision, self.lanes, loops, lifts_constants=True, is_slight=self.is_slight
         )
         return RoutineCall(routine, bindings, rounds)
 
@@ -201,7 +201,7 @@ class Across:
             for counter in [self.group, *counters] if has_columns else [*counters, self.group]:
                 round_number += counter * rounds
                 rounds *= counter.high + 1
-            body = [*fetching(round_number, 1), *body]
+            body = [*prefetching(round_number, 1), *body]
 
         def over_groups(body: list[Statement]) -> list[Statement]:
             tile, lanes = self.tile, self.lanes

@@ -16,8 +16,8 @@ from fusefft.algorithms.butterflies import butterfly
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.stages import Step
 from fusefft.codegen.chain import pull, push
-from fusefft.codegen.gpu.asides import Asides
-from fusefft.codegen.gpu.storage import Spread
+from fusefft.codegen.gpu.saved_values import SavedValues
+from fusefft.codegen.gpu.storage import ClusterSplit
 from fusefft.codegen.gpu.tiling import Tile, local_dim
 from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import Bool
@@ -58,23 +58,23 @@ def fastest_first(shape: Shape, strides: Strides, tile: Tile) -> dict[Dim, int]:
 
 
 @dataclass(frozen=True)
-class Dealer:
+class ThreadMapping:
     tile: Tile
     thread: Int
-    spread: Spread | None
+    cluster: ClusterSplit | None
 
-    def rounds(self, domain: Shape, holder: Dim | None, width: int) -> list[list[Point]]:
+    def rounds(self, domain: Shape, cluster_dim: Dim | None, width: int) -> list[list[Point]]:
         """Each thread's points of `domain`, `width` at a time. The first dimension runs fastest.
 
-        In a cluster a block takes its own part of `holder`; without one, any even share. Rounds
-        are unrolled: as a loop they compile faster, but ran up to 15% slower on an H100.
+        In a cluster a block takes its own part of `cluster_dim`; without one, any even share.
+        Rounds are unrolled: as a loop they compile faster, but ran up to 15% slower on an H100.
         """
-        extents, threads, spread = dict(domain), self.thread.high + 1, self.spread
+        extents, threads, cluster = dict(domain), self.thread.high + 1, self.cluster
         worker = self.thread
-        if spread and holder:
-            extents[holder] //= spread.blocks
-        elif spread:
-            worker, threads = worker + spread.rank * threads, threads * spread.blocks
+        if cluster and cluster_dim:
+            extents[cluster_dim] //= cluster.blocks
+        elif cluster:
+            worker, threads = worker + cluster.rank * threads, threads * cluster.blocks
         count = math.prod(extents.values())
         if count % width:
             width = 1
@@ -84,9 +84,9 @@ class Dealer:
             for neighbour in range(width):
                 clamped = number.at_most(count // width - 1) * width + neighbour
                 local = dict(zip(extents, digits(clamped, extents.values()), strict=True))
-                if spread and holder:
-                    local[holder] = spread.own(local[holder])
-                index, exists = self.tile.place(local)
+                if cluster and cluster_dim:
+                    local[cluster_dim] = cluster.own(local[cluster_dim])
+                index, exists = self.tile.line_at(local)
                 points.append(Point({**local, **index}, number < count // width, exists))
             rounds.append(points)
         return rounds
@@ -103,12 +103,12 @@ def sources(step: Step, at: Index) -> list[Index]:
 
 
 def compute(
-    step: Step, at: Index, read: Reader, whole: Pass, use: str, asides: Asides | None = None
+    step: Step, at: Index, read: Reader, pass_: Pass, use: str, saved: SavedValues | None = None
 ) -> list[Element]:
     """What one point stores."""
 
     def environment(part: int | str) -> PowerEnvironment:
-        return PowerEnvironment(whole.precision, whole.parameters, f"{use}.{part}", asides)
+        return PowerEnvironment(pass_.precision, pass_.parameters, f"{use}.{part}", saved)
 
     env = environment("load")
     elements = [Element(index, pull(step.loading, read, index, env)) for index in sources(step, at)]
@@ -118,7 +118,9 @@ def compute(
             elements = push([operation], elements, env)
         elif isinstance(operation, Mix):
             combined = operation.combine(values, at[operation.dim], env)
-            elements = [Element({**at, operation.dim: place}, value) for place, value in combined]
+            elements = [
+                Element({**at, operation.dim: position}, value) for position, value in combined
+            ]
         else:
             results = butterfly(values)
             elements = [Element(e.at, value) for e, value in zip(elements, results, strict=True)]
@@ -128,13 +130,13 @@ def compute(
     return push(step.storing, elements, environment("store"))
 
 
-def parameter_strides(step: Step, whole: Pass) -> Strides | None:
+def parameter_strides(step: Step, pass_: Pass) -> Strides | None:
     """How far apart a step's points read the first array parameter, if they read one."""
-    if not any(whole.parameters):
+    if not any(pass_.parameters):
         return None
     at = {dim: int_variable(dim, 0, 2**20) for dim in step.domain}
     some = Complex(real_variable("real"), real_variable("imag"))
-    elements = compute(step, at, lambda _: some, whole, "")[:1]
+    elements = compute(step, at, lambda _: some, pass_, "")[:1]
     nodes = walk(part for element in elements for part in (element.value.real, element.value.imag))
     loads = (node for node in nodes if node.op == "load" and node.data[0].table is None)
     if (load := next(loads, None)) is None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from fusefft.algorithms.rader import ASIDE_SLOTS, RaderIn
+from fusefft.algorithms.rader import SAVED_SLOTS, RaderIn
 from fusefft.algorithms.stages import Step
-from fusefft.codegen.gpu.storage import Storage
+from fusefft.codegen.gpu.storage import TileStorage
 from fusefft.ir.boolean import FALSE, Bool
 from fusefft.ir.integer import as_int
 from fusefft.ir.pair import Complex
@@ -18,10 +18,10 @@ _SLOT = "slot"
 
 
 @dataclass
-class Asides:
+class SavedValues:
     """One round's use of the room. What it sets aside can be read from the next step on."""
 
-    storage: Storage
+    storage: TileStorage
     epoch: int
     kept: list[Element] = field(default_factory=list)
 
@@ -33,17 +33,19 @@ class Asides:
             self.kept.append(Element({**index, _SLOT: as_int(slot)}, value, guard))
 
 
-def aside_storages(
+def saved_storages(
     steps: Sequence[Step], precision: Scalar, in_tile: Callable[[Shape], dict[Dim, int]]
-) -> tuple[list[Storage | None], int]:
+) -> tuple[list[TileStorage | None], int]:
     """For each step the room that it uses, and the scalars that all of them take."""
-    storages: list[Storage | None] = []
+    storages: list[TileStorage | None] = []
     storage, end = None, 0
     for step in steps:
         for operation, signal in zip(step.loading, signals(step.given, step.loading), strict=False):
             if isinstance(operation, RaderIn):
-                shape = {**in_tile({**signal.shape, operation.dim: 1}), _SLOT: len(ASIDE_SLOTS)}
-                storage = Storage({d: n for d, n in shape.items() if n > 1}, True, precision, end)
+                shape = {**in_tile({**signal.shape, operation.dim: 1}), _SLOT: len(SAVED_SLOTS)}
+                storage = TileStorage(
+                    {d: n for d, n in shape.items() if n > 1}, True, precision, end
+                )
                 storage.pad(0)
                 end = storage.nbytes // precision.size
         storages.append(storage)

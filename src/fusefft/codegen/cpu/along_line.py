@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from fusefft.codegen.cpu.cases import by_cases
 from fusefft.codegen.cpu.kernel import (
     SCRATCH,
     TILE_SOURCE,
@@ -24,10 +23,11 @@ from fusefft.codegen.cpu.kernel import (
 )
 from fusefft.codegen.cpu.line_dft import Line, LineDft
 from fusefft.codegen.cpu.lines import by_closeness
-from fusefft.codegen.cpu.lookahead import itinerary_boxes, looking_ahead, sides_of
+from fusefft.codegen.cpu.piecewise import by_cases
+from fusefft.codegen.cpu.prefetch import prefetch_boxes, sides_of, with_prefetch
 from fusefft.codegen.cpu.radices import WORK_BYTES
 from fusefft.codegen.cpu.roots import VectorEnvironment
-from fusefft.codegen.cpu.stages import Form
+from fusefft.codegen.cpu.stages import LineFormat
 from fusefft.codegen.cpu.transfers import (
     Sweep,
     Transfer,
@@ -49,21 +49,21 @@ _STAGGER = 320  # bytes between the parts of the scratch, so that they fall in d
 _VALUE = Complex(real_variable("real"), real_variable("imag"))
 
 
-class Along:
-    def __init__(self, step: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> None:
-        self.step, self.transfers, self.lanes, self.dim = step, transfers, lanes, dim
-        self.env = VectorEnvironment(step.precision, step.parameters, lanes=lanes)
-        lines, sides = step.span.lines, sides_of(step)
-        dims = by_closeness(step, [each for each in lines if lines[each] > 1])
+class AlongLine:
+    def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> None:
+        self.pass_, self.transfers, self.lanes, self.dim = pass_, transfers, lanes, dim
+        self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
+        lines, sides = pass_.span.lines, sides_of(pass_)
+        dims = by_closeness(pass_, [each for each in lines if lines[each] > 1])
         self.grid = [GridAxis(lines[d], *(side.strides[d] for side in sides)) for d in dims]
         self.line_index = {d: coordinate(axis, lines[d]) for axis, d in enumerate(dims)}
-        self.plane_bytes = -(-step.span.line_elements * step.precision.size // 64) * 64 + _STAGGER
-        self.plane = self.plane_bytes // step.precision.size
+        self.plane_bytes = -(-pass_.span.line_elements * pass_.precision.size // 64) * 64 + _STAGGER
+        self.plane = self.plane_bytes // pass_.precision.size
 
-    def program(self) -> CpuKernel:
+    def kernel(self) -> CpuKernel:
         """The scratch has two halves. A Dft's tile takes the one that its line is not in."""
         transfers, last = self.transfers, len(self.transfers) - 1
-        precision, lanes = self.step.precision, self.lanes
+        precision, lanes = self.pass_.precision, self.lanes
         dfts = {n: LineDft(precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
         half = max([2 * self.plane_bytes, *(dft.tile_bytes for dft in dfts.values())]) + _STAGGER
         plain = {
@@ -78,15 +78,15 @@ class Along:
             if not plain.get(number):
                 calls.append(RoutineCall(self._routine(number), {"read": other, "written": own}))
             if number in dfts:
-                line = Line(Form.PLANES, own, self.plane)
+                line = Line(LineFormat.PLANES, own, self.plane)
                 source, target = (plain.get(n) or line for n in (number, number + 1))
                 calls += dfts[number].calls(source, target, other.addend, WORK_BYTES + 2 * half)
         notes = [dft.describe() for dft in dfts.values()]
         return CpuKernel(
             self.grid or [GridAxis(1)],
-            looking_ahead(calls, itinerary_boxes(self.step, {})),
+            with_prefetch(calls, prefetch_boxes(self.pass_, {})),
             WORK_BYTES + 2 * half + max((dft.strip_bytes for dft in dfts.values()), default=0),
-            -(-self.step.span.line_elements // self.lanes) * work_of(transfers),
+            -(-self.pass_.span.line_elements // self.lanes) * work_of(transfers),
             ", ".join([*notes, f"{self.lanes} lanes along the line"]),
         )
 
@@ -94,23 +94,23 @@ class Along:
         return {**dict.fromkeys(transfer.domain, as_int(0)), **self.line_index, self.dim: position}
 
     def _routine(self, number: int) -> Routine:
-        step, lanes, transfer = self.step, self.lanes, self.transfers[number]
+        pass_, lanes, transfer = self.pass_, self.lanes, self.transfers[number]
 
         def read_planes(index: Index) -> Complex:
-            buffer, position = Buffer("read", step.precision, 0), index[self.dim]
+            buffer, position = Buffer("read", pass_.precision, 0), index[self.dim]
             parts = (0, self.plane) if transfer.given.is_complex else (0,)
             return Complex(*(load_real(buffer, position + part) for part in parts))
 
         def write_planes(elements: list[Element]) -> list[Statement]:
-            buffer, writes = Buffer("written", step.precision, 0), []
+            buffer, writes = Buffer("written", pass_.precision, 0), []
             for index, value, guard in elements:
                 writes.append((Write(buffer, index[self.dim], value.real), guard))
                 if transfer.result.is_complex:
                     writes.append((Write(buffer, index[self.dim] + self.plane, value.imag), guard))
             return [Stores(writes)]
 
-        read = read_planes if number else source_reader(step)
-        write = write_planes if number < len(self.transfers) - 1 else target_writer(step)
+        read = read_planes if number else source_reader(pass_)
+        write = write_planes if number < len(self.transfers) - 1 else target_writer(pass_)
 
         def build(start: Int, own: Int) -> list[Statement]:
             return transfer.body(read, write, [self._index(transfer, start + own)], self.env)
@@ -123,7 +123,7 @@ class Along:
             own = variable("own_lane", 0, lanes - 1)
             cases = replace(cases, otherwise=[Loop(own, as_int(lanes), build(sweep.start, own))])
         loop = sweep.loop([cases] if cases else body)
-        return Routine(step.precision, lanes, [loop], lifts_constants=True)
+        return Routine(pass_.precision, lanes, [loop], lifts_constants=True)
 
     def _plain_source(self) -> Line | None:
         transfer = self.transfers[0]
@@ -131,7 +131,7 @@ class Along:
             return None
         position = variable("position", 0, transfer.domain[self.dim] - 1)
         index = self._index(transfer, position)
-        value = transfer.outputs(source_reader(self.step), index, self.env)[0][0].value
+        value = transfer.outputs(source_reader(self.pass_), index, self.env)[0][0].value
         parts = [value.real] if transfer.has_real_dft else [value.real, value.imag]
         if any(part.op != "load" for part in parts):
             return None
@@ -143,7 +143,7 @@ class Along:
             return None
         position = variable("position", 0, transfer.domain[self.dim] - 1)
         point = self._index(transfer, position)
-        body = transfer.body(lambda _: _VALUE, target_writer(self.step), [point], self.env)
+        body = transfer.body(lambda _: _VALUE, target_writer(self.pass_), [point], self.env)
         if len(body) > 1 or not isinstance(body[0], Stores) or len(body[0].writes) != 2:
             return None
         by_value: dict[Real, Write] = {w.value: w for w, guard in body[0].writes if guard is TRUE}
@@ -157,7 +157,10 @@ class Along:
         self, parts: Sequence[Write], position: Int, is_target: bool, gain: Relative | None = None
     ) -> Line | None:
         """The line, if the accesses to an element's parts show it to lie without gaps."""
-        port, precision = self.step.target if is_target else self.step.source, self.step.precision
+        port, precision = (
+            self.pass_.target if is_target else self.pass_.source,
+            self.pass_.precision,
+        )
         if any(p.buffer.name != port.name or p.buffer.scalar is not precision for p in parts):
             return None
         strides = [axis.target_stride if is_target else axis.source_stride for axis in self.grid]
@@ -167,4 +170,8 @@ class Along:
         if any(start.terms for start in starts) or abs(gap) != len(parts) - 1:
             return None
         data = Relative(TILE_TARGET if is_target else TILE_SOURCE, min(s.offset for s in starts))
-        return Line({0: Form.REALS, 1: Form.PAIRS, -1: Form.SWAPPED_PAIRS}[gap], data, gain=gain)
+        return Line(
+            {0: LineFormat.REALS, 1: LineFormat.PAIRS, -1: LineFormat.SWAPPED_PAIRS}[gap],
+            data,
+            gain=gain,
+        )

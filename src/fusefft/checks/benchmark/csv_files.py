@@ -22,7 +22,7 @@ def read(
         columns: Those that it must have.
         convert: Raises ValueError for a wrong row.
     """
-    rows, place = [], ""
+    rows, where = [], ""
     with path.open(encoding="utf-8-sig", newline="") as file:
         reader = csv.reader("\n" if line.startswith("#") else line for line in file)
         try:
@@ -30,12 +30,12 @@ def read(
             if missing := [column for column in columns if column not in header]:
                 raise ValueError(f"it has no column {missing[0]!r}")
             for cells in filter(None, reader):
-                place = f"in line {reader.line_num}, "
+                where = f"in line {reader.line_num}, "
                 if len(cells) != len(header):
                     raise ValueError(f"there are {len(cells)} cells for {len(header)} columns")
                 rows.append(convert(dict(zip(header, cells, strict=True))))
             if not rows:
                 raise ValueError("it has no rows")
         except (csv.Error, ValueError) as error:
-            raise WrongCallError(f"{path} is not {what}: {place}{error}") from None
+            raise WrongCallError(f"{path} is not {what}: {where}{error}") from None
     return rows

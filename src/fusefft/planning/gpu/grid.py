@@ -12,7 +12,7 @@ import numpy as np
 
 from fusefft.model.operations import Dim, Shape
 from fusefft.model.schedule import LineGroup
-from fusefft.planning.gpu.workload import Access, Sharing, Workload
+from fusefft.planning.gpu.workload import Access, ClusterOption, Workload
 
 Array = Any
 """A NumPy array with an entry for each schedule, or a number that holds for all."""
@@ -21,7 +21,7 @@ SECTOR = 32
 CACHE_LINE = 128
 
 
-class Runs(NamedTuple):
+class ContiguousRuns(NamedTuple):
     """Contiguous bytes, across the threads and in a whole tile; and whether they start mid-way."""
 
     lanes: Array
@@ -31,7 +31,7 @@ class Runs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Trial:
+class ScheduleGrid:
     """Schedules that share a staging, and all but the last group's width.
 
     Attributes:
@@ -46,7 +46,7 @@ class Trial:
     last_width: Array
     threads: Array
     width: int = 1
-    sharing: Sharing | None = None
+    cluster_option: ClusterOption | None = None
     cluster: Array = 1
     blocks: Array | None = None
     items: int | None = None
@@ -78,21 +78,25 @@ class Trial:
         ]
 
     @cached_property
-    def load_runs(self) -> Runs:
-        return self._runs(self.work.load, self.sharing.at_load if self.sharing else None)
+    def load_runs(self) -> ContiguousRuns:
+        return self._runs(
+            self.work.load, self.cluster_option.at_load if self.cluster_option else None
+        )
 
     @cached_property
-    def store_runs(self) -> Runs:
-        return self._runs(self.work.store, self.sharing.at_store if self.sharing else None)
+    def store_runs(self) -> ContiguousRuns:
+        return self._runs(
+            self.work.store, self.cluster_option.at_store if self.cluster_option else None
+        )
 
-    def _runs(self, access: Access, holder: Dim | None) -> Runs:
+    def _runs(self, access: Access, cluster_dim: Dim | None) -> ContiguousRuns:
         extents: dict[Dim, Array] = {d: n for d, n in access.extents.items() if d not in self.lines}
         for group, width in zip(self.groups, self.widths, strict=True):
             for dim in group.dims:
                 extents[dim] = np.minimum(width, self.lines[dim])
                 width = np.maximum(width // self.lines[dim], 1)
-        if holder and self.sharing:
-            extents[holder] = self.sharing.radix // self.cluster
+        if cluster_dim and self.cluster_option:
+            extents[cluster_dim] = self.cluster_option.radix // self.cluster
         strides = {d: access.strides[d] for d in extents if access.extents[d] > 1}
         order = sorted((dim for dim in strides if strides[dim]), key=lambda dim: strides[dim])
 
@@ -107,4 +111,6 @@ class Trial:
         starts = lanes
         for step in strides.values():
             starts = np.where(step >= lanes, np.gcd(starts, step), starts)
-        return Runs(lanes, run, starts % SECTOR != 0, starts % np.minimum(lanes, CACHE_LINE) != 0)
+        return ContiguousRuns(
+            lanes, run, starts % SECTOR != 0, starts % np.minimum(lanes, CACHE_LINE) != 0
+        )

@@ -15,7 +15,7 @@ from fusefft.ir.loops import LANE, Cases, Peak, Statement, Stores, variable
 from fusefft.ir.node import Expr, walk
 
 Build = Callable[[Int], list[Statement]]
-Zone = tuple[int, int]
+Interval = tuple[int, int]
 """A condition is settled up to the first number, and again from the second."""
 
 _MOST_CASES = 6
@@ -24,34 +24,34 @@ _MOST_WRAPS = 2
 
 def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> Cases | None:
     """`general` is `build(pivot)`, for a variable that advances by `step`."""
-    zones = _zones(general, pivot)
-    if not zones:
+    bends = _bends(general, pivot)
+    if not bends:
         return None
     # In a four-step pass a condition is on the position in the whole line: the pivot and more.
-    rest = max(zones, key=lambda form: (len(form.terms), len(zones[form])))
+    rest = max(bends, key=lambda form: (len(form.terms), len(bends[form])))
     value = pivot + rest
-    pending = _pieces(value, zones[rest], step)
+    pending = _pieces(value, bends[rest], step)
     cases: list[tuple[Int, Sequence[Statement]]] = []
     while pending and len(cases) < _MOST_CASES:
         piece = variable("piece", *pending.pop(0))
         body = build(piece - rest)
-        if finer := _zones(body, piece).get(linear([])):
+        if finer := _bends(body, piece).get(linear([])):
             pending[:0] = _pieces(piece, finer, step)
         else:
             cases.append((piece, body))
     return Cases(value, cases, general) if cases else None
 
 
-def _pieces(value: Int, zones: list[Zone], step: int) -> list[Zone]:
+def _pieces(value: Int, bends: list[Interval], step: int) -> list[Interval]:
     """What lies between the zones, where that is at least a step long."""
     low, pieces = value.low, []
-    for last, first in sorted(zones):
+    for last, first in sorted(bends):
         pieces.append((low, last))
         low = max(low, first)
     return [(low, high) for low, high in [*pieces, (low, value.high)] if high - low + 1 >= step]
 
 
-def _zones(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Zone]]:
+def _bends(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Interval]]:
     """The open conditions on `pivot + rest`, by `rest`."""
     found = defaultdict(list)
     for number, below, above in _conditions(body):

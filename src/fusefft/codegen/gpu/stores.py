@@ -30,40 +30,40 @@ def distinct(writes: Sequence[Write]) -> list[Write]:
     return list({(write.buffer, write.position): write for write in writes}.values())
 
 
-def store_elements(step: Pass, tile: Tile, elements: Sequence[Element]) -> list[Statement]:
-    port, statements = step.target, []
+def store_elements(pass_: Pass, tile: Tile, elements: Sequence[Element]) -> list[Statement]:
+    port, statements = pass_.target, []
     for guard, run in groupby(elements, lambda element: element.guard):
         writes = [
             write
             for at, value, _ in run
             for write in memory.write(port, tile.within(port, at), value, tile.store_cache)
         ]
-        statements += guarded(guard, _watched(distinct(writes), step.overflow))
+        statements += guarded(guard, _checked_stores(distinct(writes), pass_.overflow))
     return statements
 
 
-def _watched(writes: list[Write], overflow: Overflow) -> list[Statement]:
+def _checked_stores(writes: list[Write], overflow: Overflow) -> list[Statement]:
     if overflow is Overflow.IGNORE:
         return [Store(writes)]
     sizes = [call("fabs", write.value) for write in writes if write.value is not ZERO]
-    watch = [Accumulate(_LARGEST, select_real(s < math.inf, s, 0.0)) for s in sizes]
+    tracking = [Accumulate(_LARGEST, select_real(s < math.inf, s, 0.0)) for s in sizes]
     if overflow is Overflow.RAISE:
-        return [*watch, Store(writes)]
+        return [*tracking, Store(writes)]
     scaled = [write._replace(value=write.value * _GAIN) for write in writes]
-    return [*watch, *guarded(ZERO < _GAIN, [Store(scaled)])]
+    return [*tracking, *guarded(ZERO < _GAIN, [Store(scaled)])]
 
 
 def with_peak(
-    body: list[Statement], step: Pass, thread: Int, tile: Int, limits: Limits
+    body: list[Statement], pass_: Pass, thread: Int, tile: Int, limits: Limits
 ) -> tuple[list[Statement], int]:
     """`body`, and then its peak's report if one is wanted; and the on-chip bytes for that."""
-    if step.overflow is Overflow.IGNORE:
+    if pass_.overflow is Overflow.IGNORE:
         return body, 0
-    reducer = SubgroupReducer(thread, step.precision, limits)
+    reducer = SubgroupReducer(thread, pass_.precision, limits)
     largest = reducer.maximum(_LARGEST)
     matters = TRUE
-    if step.overflow is Overflow.RAISE:
-        matters = as_real(peak.OVERFLOWS_AT[step.target.layout.scalar]) <= largest
+    if pass_.overflow is Overflow.RAISE:
+        matters = as_real(peak.OVERFLOWS_AT[pass_.target.layout.scalar]) <= largest
     slot = (tile + thread // reducer.lanes) % peak.PEAK_SLOTS
     report = RaiseKey(Buffer(peak.PEAK, Scalar.UINT32, 4), slot, largest)
     ending = [*reducer.statements, *guarded(reducer.leads & matters, [report])]

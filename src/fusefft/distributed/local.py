@@ -27,7 +27,7 @@ class ParameterRegion(NamedTuple):
     region: Region
 
 
-def task(
+def local_transform(
     stage: Stage,
     source: Region,
     target: Region,
