@@ -12,8 +12,8 @@ from support.accuracy import assert_close, random_array, reference
 import fusefft
 from api.functions import ALL, FROM_REAL, with_types
 from fusefft.api.environment import default_workers
-from fusefft.api.settling import normalisation
 from fusefft.engine import cpu
+from fusefft.graph.geometry import normalisation
 
 LINE, IMAGE = np.arange(4.0), np.arange(6.0).reshape(2, 3)
 

@@ -10,7 +10,7 @@ import scipy.fft
 
 import fusefft
 from fusefft.api.distributed.device_array import DeviceArray
-from fusefft.api.elements import BY_NAME
+from fusefft.graph.dtypes import BY_NAME
 from fusefft.runtime import discovery
 
 

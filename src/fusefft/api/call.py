@@ -10,10 +10,10 @@ import numpy as np
 from fusefft.api.arrays.library import place_name
 from fusefft.api.arrays.numpy_arrays import is_addressable
 from fusefft.api.arrays.operands import Operand, operand_of, parts_of
-from fusefft.api.elements import BY_NAME
 from fusefft.api.options import Settings
 from fusefft.api.overlap import aliasing_of, any_shared
 from fusefft.api.specification import Specification
+from fusefft.graph.dtypes import BY_NAME
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Device, Stream
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from fusefft.api.settling import Geometry, Request, Shape, half_spectrum, many_axes, resized
+from fusefft.graph.geometry import Geometry, Request, Shape, half_spectrum, many_axes, resized
 from fusefft.ir.callback import ELEMENT, Callback, coordinate, parameter_real
 from fusefft.ir.integer import as_int
 from fusefft.ir.pair import Complex
@@ -33,7 +33,7 @@ class Convolution(NamedTuple):
 def settle_convolution(
     request: Request, shapes: tuple[Shape, Shape], is_complex: bool
 ) -> Convolution:
-    from fusefft.planning.lengths import convolution_length
+    from fusefft.algorithms.lengths import convolution_length
 
     first, second = shapes
     axes, shape = convolved_shape(request, shapes)

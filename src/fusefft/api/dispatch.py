@@ -14,7 +14,7 @@ from fusefft.api.cache import CALLS
 from fusefft.api.environment import settle_workers
 from fusefft.api.fingerprints import fingerprint
 from fusefft.api.handover import is_compiling, receiver_of, refuse
-from fusefft.api.settling import Request
+from fusefft.graph.geometry import Request
 
 DESCRIBE_ONLY = "<describe only>"
 """With this option a function returns its Invocation. That is how `plan` reads the arguments."""

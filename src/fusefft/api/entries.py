@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 from fusefft.api.dispatch import transform
 from fusefft.api.handover import refuse
 from fusefft.api.options import DEFAULTS
-from fusefft.api.settling import integer, integers
+from fusefft.graph.geometry import integer, integers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Norm = Literal["backward", "ortho", "forward"] | None

@@ -9,7 +9,7 @@ from fusefft.api.dispatch import transform
 from fusefft.api.entries import public_transform
 from fusefft.api.handover import refuse
 from fusefft.api.options import ConvolutionOptions, FilterOptions
-from fusefft.api.settling import Request, integers
+from fusefft.graph.geometry import Request, integers
 
 
 @public_transform(FilterOptions)

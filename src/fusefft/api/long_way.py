@@ -14,8 +14,8 @@ from fusefft.api.options import Settings, settle_options
 from fusefft.api.parameters import bind, parameters_of
 from fusefft.api.preparing import Prepared, prepare
 from fusefft.api.running import run
-from fusefft.api.settling import Request
 from fusefft.api.specification import Specification, specify
+from fusefft.graph.geometry import Request
 
 
 def describe(

@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
-from fusefft.api.elements import Element, parse_dtype
 from fusefft.api.environment import host_device
+from fusefft.graph.dtypes import DType, parse_dtype
 from fusefft.ir.scalar import Scalar
 
 
@@ -63,7 +63,7 @@ class Settings(NamedTuple):
 
     device: Any
     host_device: str
-    stored: Element | None
+    stored: DType | None
     center: bool
     scaled: bool
     auto_scale: bool

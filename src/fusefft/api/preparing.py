@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING
 from fusefft.api import cache
 from fusefft.api.arrays.library import Allocator, Form
 from fusefft.api.call import Call, device_for
-from fusefft.api.elements import Element, check_storable, stored_in_out
 from fusefft.api.options import Settings
-from fusefft.api.settling import Geometry, Shape, check_length, check_out_shape
 from fusefft.api.specification import Specification
 from fusefft.api.staging import is_staged, layout_on, staged_bytes
-from fusefft.engine.workspace import whole_regions
+from fusefft.graph.dtypes import DType, check_storable, stored_in_out
+from fusefft.graph.geometry import Geometry, Shape, check_length, check_out_shape
 from fusefft.ir.callback import ELEMENT, Callback
 from fusefft.ir.real import ZERO
 from fusefft.ir.scalar import Scalar
-from fusefft.model.layout import Layout
+from fusefft.model.layout import Layout, whole_regions
 from fusefft.model.problem import Aliasing, Overflow, Problem
 from fusefft.runtime.device import Device
 
@@ -128,7 +127,7 @@ def _result(
     lead = call.lead.form
     library = lead.library
     if stored is None:
-        computed = Element(specification.precision, specification.is_complex)
+        computed = DType(specification.precision, specification.is_complex)
         usual = [library.usual(computed, source.form) for source in call.sources]
         stored = max(usual, key=lambda element: element.size)
     check_storable(stored, specification.is_complex)
@@ -139,7 +138,7 @@ def _result(
         return Form(layout, lead.place, library), twin or library.allocator(
             shape, stored, lead.place
         )
-    allocate = library.allocator((*shape, 2), Element(stored.scalar, False), lead.place)
+    allocate = library.allocator((*shape, 2), DType(stored.scalar, False), lead.place)
     return Form(layout, lead.place, library, is_view=True), allocate
 
 

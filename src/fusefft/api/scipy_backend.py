@@ -12,9 +12,9 @@ import numpy as np
 
 from fusefft.api.arrays.numpy_arrays import LIBRARY as NUMPY
 from fusefft.api.arrays.operands import library_of
-from fusefft.api.elements import is_long_double
 from fusefft.api.entries import TRANSFORMS
 from fusefft.api.views import Pairs, Planar
+from fusefft.graph.dtypes import is_long_double
 
 DOMAIN = "numpy.scipy.fft"
 

@@ -8,16 +8,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from fusefft.api.convolution import Convolution, product_with_spectrum, settle_convolution
-from fusefft.api.elements import Element, precision_of
 from fusefft.api.options import Settings, check_scale
 from fusefft.api.parameters import Parameter, check_spelling
-from fusefft.api.settling import Geometry, Request, Shape, settle, spectrum_shape
+from fusefft.graph.dtypes import DType, precision_of
+from fusefft.graph.geometry import Geometry, Request, Shape, geometry_of, spectrum_shape
 from fusefft.ir.callback import Callback
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.traced import Traced
 from fusefft.ir.tracing import INDEX, Binding, ParameterType, Tracer
 
-Input = tuple[Shape, Element]
+Input = tuple[Shape, DType]
 
 ROLES = ("load", "spectral", "store")
 
@@ -102,7 +102,7 @@ def _specify(
         convolution = settle_convolution(request, (shape, inputs[1][0]), is_complex)
         geometry = convolution.filter
     else:
-        geometry = settle(request, shape, is_complex, center)
+        geometry = geometry_of(request, shape, is_complex, center)
     if "spectral" in callbacks:
         spectral = trace("spectral", spectrum_shape(geometry), True)
     if "store" in callbacks:

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusefft
-from fusefft.api.elements import element_of, precision_of
-from fusefft.api.settling import Request, check_length, integers, settle
 from fusefft.checks.errors import WrongCallError
 from fusefft.cli import common
+from fusefft.graph.dtypes import dtype_of, precision_of
+from fusefft.graph.geometry import Request, check_length, geometry_of, integers
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
@@ -84,8 +84,8 @@ def _check(name: str, keywords: dict[str, Any], values: NDArray[Any], device: De
         request = Request(name.replace("2", "n"), lengths, axes)
     request = request._replace(trig_type=given.get("type", 0))
     try:
-        element = element_of(values.dtype)
-        check_length(settle(request, values.shape, element.is_complex))
+        element = dtype_of(values.dtype)
+        check_length(geometry_of(request, values.shape, element.is_complex))
     except (IndexError, RuntimeError, TypeError, ValueError) as error:  # SciPy's four types
         about = f"the array is {values.dtype}, of the shape {values.shape}"
         raise WrongCallError(f"{error}; {about}") from None

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-_REGION_ALIGNMENT = 256
-
-
-def whole_regions(nbytes: int) -> int:
-    """`nbytes` rounded up to where the next region may start."""
-    return nbytes + -nbytes % _REGION_ALIGNMENT
+from fusefft.model.layout import whole_regions
 
 
 def place_regions(sizes: Mapping[str, int]) -> tuple[dict[str, int], int]:

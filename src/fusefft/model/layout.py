@@ -77,3 +77,8 @@ class Layout:
 
 def alignment_of(address: int) -> int:
     return math.gcd(address, WIDEST_ACCESS)
+
+
+def whole_regions(nbytes: int) -> int:
+    """Round up to where the next array may start in a block of memory that several share."""
+    return nbytes + -nbytes % 256

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 from fusefft.algorithms.bluestein import shortest_convolution
 from fusefft.algorithms.factors import divisors, largest_prime_factor, smooth_numbers
+from fusefft.algorithms.lengths import dft_cost
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
 from fusefft.model.passes import Pass, Span
 from fusefft.planning.cutting import ScheduledPass
-from fusefft.planning.lengths import dft_cost
 from fusefft.planning.methods import DIRECT, Method, Subproblem
 
 LARGEST_PRIME = 127

@@ -11,7 +11,7 @@ import cupy
 
 from fusefft.api.arrays.gpus import gpu
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
-from fusefft.api.elements import Element, element_of, numpy_dtype
+from fusefft.graph.dtypes import DType, dtype_of, numpy_dtype
 from fusefft.runtime.device import Device, Stream
 
 _current_device = cupy.cuda.runtime.getDevice
@@ -28,12 +28,10 @@ class CuPyArrays(Library):
 
     def describe(self, key: Any) -> Form:
         shape, strides, dtype, address, ordinal = key
-        layout = layout_from(shape, strides, element_of(dtype), address)
+        layout = layout_from(shape, strides, dtype_of(dtype), address)
         return Form(layout, gpu(ordinal, cupy.cuda.runtime.is_hip), self)
 
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         dtype, new_array = numpy_dtype(element), cupy.ndarray
 
         def allocate(like: Any, stream: Stream) -> tuple[Any, int]:

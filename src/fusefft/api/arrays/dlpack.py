@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any, NamedTuple
 
-from fusefft.api.elements import Element, element_named
+from fusefft.graph.dtypes import DType, dtype_named
 
 CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, CUDA_MANAGED = 1, 2, 3, 10, 11, 13
 
@@ -55,7 +55,7 @@ class Export(NamedTuple):
     address: int
     shape: tuple[int, ...]
     strides: tuple[int, ...] | None
-    element: Element
+    element: DType
     is_writable: bool
 
 
@@ -92,7 +92,7 @@ def export(array: Any, stream: int | None) -> Export:
     if tensor.lanes != 1 or tensor.code not in (*_TYPE_NAMES, _BOOL):
         raise TypeError(f"DLPack's type {tensor.code} with {tensor.lanes} lanes is not supported")
     is_bool = tensor.code == _BOOL
-    element = element_named("bool" if is_bool else f"{_TYPE_NAMES[tensor.code]}{tensor.bits}")
+    element = dtype_named("bool" if is_bool else f"{_TYPE_NAMES[tensor.code]}{tensor.bits}")
     axes = range(tensor.ndim)
     return Export(
         capsule,

@@ -13,8 +13,8 @@ import numpy as np
 from fusefft.api.arrays import dlpack, numpy_arrays
 from fusefft.api.arrays.gpus import LEGACY_STREAM, gpu
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
-from fusefft.api.elements import Element, element_of
 from fusefft.errors import DeviceError
+from fusefft.graph.dtypes import DType, dtype_of
 from fusefft.model.layout import Layout
 from fusefft.runtime.device import Device, Stream
 
@@ -54,7 +54,7 @@ def borrow_cuda_array(array: Any, stream: Stream) -> Borrowed:
         address or 0,
         tuple(interface["shape"]),
         None if strides is None else tuple(strides),
-        element_of(dtype),
+        dtype_of(dtype),
         not is_read_only,
     )
     own = interface.get("stream")
@@ -95,9 +95,7 @@ class ForeignArrays(Library):
             strides = [step * element.scalar.size for step in dense.strides]
         return Form(layout_from(shape, strides, element, address), place, self)
 
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         if place is not None:
             raise TypeError("an array of an unknown library on a GPU needs out= for its result")
         return numpy_arrays.LIBRARY.allocator(shape, element, place)

@@ -13,7 +13,7 @@ import jax
 
 from fusefft.api.arrays.foreign_arrays import Borrowed, ForeignArrays, borrow_dlpack
 from fusefft.api.arrays.library import Allocator, Form
-from fusefft.api.elements import Element, element_of, numpy_dtype
+from fusefft.graph.dtypes import DType, dtype_of, numpy_dtype
 from fusefft.runtime.device import Device, Stream
 
 
@@ -47,9 +47,7 @@ class JaxArrays(ForeignArrays):
     def describe(self, key: Any) -> Form:
         return super().describe(key[0])
 
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         dtype = numpy_dtype(element)
 
         def allocate(like: Any, stream: Stream) -> tuple[Any, int]:
@@ -62,8 +60,8 @@ class JaxArrays(ForeignArrays):
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
         return _empty((-(-nbytes // 4096), 4096), "uint8", like, stream)
 
-    def usual(self, element: Element, form: Form) -> Element:
-        return element_of(jax.dtypes.canonicalize_dtype(numpy_dtype(element)))
+    def usual(self, element: DType, form: Form) -> DType:
+        return dtype_of(jax.dtypes.canonicalize_dtype(numpy_dtype(element)))
 
     def idle_bytes(self, like: Any) -> int:
         usage = like.owner.device.memory_stats() or {}

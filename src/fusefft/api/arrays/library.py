@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.api.elements import Element
 from fusefft.api.overlap import Plane, overlaps_itself, planes_of
+from fusefft.graph.dtypes import DType
 from fusefft.model.layout import WIDEST_ACCESS, Layout, alignment_of
 from fusefft.runtime.device import Address, Device, Stream
 
@@ -36,8 +36,8 @@ class Form:
     is_view: bool = False
 
     @cached_property
-    def element(self) -> Element:
-        return Element(self.layout.scalar, self.layout.is_complex)
+    def element(self) -> DType:
+        return DType(self.layout.scalar, self.layout.is_complex)
 
     @cached_property
     def planes(self) -> tuple[Plane, ...]:
@@ -58,7 +58,7 @@ def place_name(place: Device | None) -> str:
 
 
 def layout_from(
-    shape: Sequence[int], byte_strides: Sequence[int], element: Element, address: int
+    shape: Sequence[int], byte_strides: Sequence[int], element: DType, address: int
 ) -> Layout:
     """Strides that are never used take their C-order values, so that equal views compare equal."""
     dense = Layout.contiguous(shape, element.scalar, element.is_complex)
@@ -102,9 +102,7 @@ class Library(ABC):
     def describe(self, key: Any) -> Form: ...
 
     @abstractmethod
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         """It holds no array. `like` is the input, and the result is of its kind."""
 
     @abstractmethod
@@ -115,11 +113,11 @@ class Library(ABC):
         """A quicker one, if there is one, for a result that is laid out just as the input is."""
         return None
 
-    def has_dtype(self, element: Element) -> bool:
+    def has_dtype(self, element: DType) -> bool:
         """Whether there are such arrays; complex ones that there are not come as Pairs."""
         return not (element.is_complex and element.scalar.is_narrow)
 
-    def usual(self, element: Element, form: Form) -> Element:
+    def usual(self, element: DType, form: Form) -> DType:
         """The type of a result that SciPy would give as `element`, for an input of this form."""
         return element
 

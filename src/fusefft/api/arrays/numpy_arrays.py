@@ -10,7 +10,7 @@ import numpy as np
 
 from fusefft.api.arrays.host_scratch import borrow
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
-from fusefft.api.elements import BY_NAME, Element, element_of, is_long_double, numpy_dtype
+from fusefft.graph.dtypes import BY_NAME, DType, dtype_of, is_long_double, numpy_dtype
 from fusefft.runtime.device import Device, Stream
 
 # In NumPy's C interface the data pointer follows the object's header. Reading it from there, as
@@ -50,11 +50,9 @@ class NumPyArrays(Library):
 
     def describe(self, key: Any) -> Form:
         shape, strides, dtype, address = key
-        return Form(layout_from(shape, strides, element_of(dtype), address), None, self)
+        return Form(layout_from(shape, strides, dtype_of(dtype), address), None, self)
 
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         dtype, empty = numpy_dtype(element), np.empty
 
         def allocate(like: Any, stream: Stream) -> tuple[Any, int]:

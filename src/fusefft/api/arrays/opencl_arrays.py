@@ -10,9 +10,9 @@ import pyopencl as cl
 import pyopencl.array
 
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
-from fusefft.api.elements import Element, element_of, numpy_dtype
 from fusefft.api.overlap import Plane
 from fusefft.api.views import Table
+from fusefft.graph.dtypes import DType, dtype_of, numpy_dtype
 from fusefft.runtime.device import Device, Stream
 from fusefft.runtime.opencl import BufferAddress, device_for_queue
 
@@ -58,11 +58,9 @@ class OpenCLArrays(Library):
         if not dtype.isnative:
             raise TypeError("a pyopencl array must have the machine's own byte order")
         shape, strides = [int(n) for n in shape], [int(step) for step in strides]
-        return Form(layout_from(shape, strides, element_of(dtype), int(offset)), place, self)
+        return Form(layout_from(shape, strides, dtype_of(dtype), int(offset)), place, self)
 
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         dtype = numpy_dtype(element)
 
         def allocate(like: Any, stream: Stream) -> tuple[Any, BufferAddress]:

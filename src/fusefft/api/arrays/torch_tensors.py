@@ -12,8 +12,8 @@ import torch
 from fusefft.api.arrays.gpus import gpu
 from fusefft.api.arrays.host_scratch import borrow
 from fusefft.api.arrays.library import Allocator, Form, Library, layout_from
-from fusefft.api.elements import COMPLEX32, Element, element_named
 from fusefft.errors import DeviceError
+from fusefft.graph.dtypes import COMPLEX32, DType, dtype_named
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device, Stream
 
@@ -74,14 +74,12 @@ class TorchTensors(Library):
             raise TypeError(
                 "the tensor has no memory: its storage was resized to zero, or it is not dense"
             )
-        element = element_named(str(dtype).removeprefix("torch."))
+        element = dtype_named(str(dtype).removeprefix("torch."))
         layout = layout_from(shape, [step * element.size for step in strides], element, address)
         place = None if device.type == "cpu" else gpu(device.index, torch.version.hip is not None)
         return Form(replace(layout, conjugated=conjugated, negated=negated), place, self)
 
-    def allocator(
-        self, shape: tuple[int, ...], element: Element, place: Device | None
-    ) -> Allocator:
+    def allocator(self, shape: tuple[int, ...], element: DType, place: Device | None) -> Allocator:
         device = torch.device("cpu" if place is None else str(place).replace("hip", "cuda"))
         return _allocator(shape, getattr(torch, str(element)), device)
 
@@ -94,10 +92,10 @@ class TorchTensors(Library):
             return owner, owner.address
         return _allocator((nbytes,), torch.uint8, like.device)(like, stream)
 
-    def has_dtype(self, element: Element) -> bool:
+    def has_dtype(self, element: DType) -> bool:
         return element == COMPLEX32 or super().has_dtype(element)
 
-    def usual(self, element: Element, form: Form) -> Element:
+    def usual(self, element: DType, form: Form) -> DType:
         is_half = form.element == COMPLEX32 and not form.is_view
         return element._replace(scalar=Scalar.FLOAT16) if is_half else element
 

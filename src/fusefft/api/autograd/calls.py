@@ -17,20 +17,20 @@ from fusefft.api.autograd import convolutions, transforms, watching
 from fusefft.api.autograd.kernels import Execution
 from fusefft.api.convolution import convolved_shape
 from fusefft.api.dispatch import transform
-from fusefft.api.elements import (
+from fusefft.api.frequencies import rolled
+from fusefft.api.long_way import the_long_way
+from fusefft.api.options import settle_options
+from fusefft.api.specification import ROLES
+from fusefft.api.views import Pairs, Planar
+from fusefft.graph.dtypes import (
     COMPLEX32,
-    Element,
+    DType,
     check_storable,
     parse_dtype,
     precision_of,
     stored_in_out,
 )
-from fusefft.api.frequencies import rolled
-from fusefft.api.long_way import the_long_way
-from fusefft.api.options import settle_options
-from fusefft.api.settling import Request, check_out_shape, many_axes
-from fusefft.api.specification import ROLES
-from fusefft.api.views import Pairs, Planar
+from fusefft.graph.geometry import Request, check_out_shape, many_axes
 from fusefft.ir.scalar import Scalar
 
 Tensor = torch.Tensor
@@ -134,9 +134,9 @@ def _operate(
         watching.refuse_gradient("out=", inputs, out)
     if isinstance(options.get("scale"), torch.SymFloat | torch.SymInt):
         options = {**options, "scale": float(options["scale"])}
-    settle: Any = _remembered if not options and watching.is_eager(inputs) else _settle
+    geometry_of: Any = _remembered if not options and watching.is_eager(inputs) else _settle
     dtypes, held = tuple([x.dtype for x in inputs]), None if out is None else out.dtype
-    settled, execution = settle(request, inputs[0].shape, dtypes, held, workers, **options)
+    settled, execution = geometry_of(request, inputs[0].shape, dtypes, held, workers, **options)
     if settled is None:
         result = _convolve(request, inputs[0], inputs[1], execution)
     elif not (settled.axes or options or is_view or out is not None):
@@ -180,13 +180,13 @@ def _settle(
 _remembered = lru_cache(maxsize=256)(_settle)
 
 
-def _result_dtype(elements: list[Element], is_complex: bool, stored: Element | None) -> torch.dtype:
+def _result_dtype(elements: list[DType], is_complex: bool, stored: DType | None) -> torch.dtype:
     if stored is None:
         precision = max(map(precision_of, elements), key=lambda scalar: scalar.size)
         is_half = all(element == COMPLEX32 for element in elements)
-        stored = Element(Scalar.FLOAT16 if is_half else precision, is_complex)
+        stored = DType(Scalar.FLOAT16 if is_half else precision, is_complex)
     check_storable(stored, is_complex)
-    if stored == Element(Scalar.BFLOAT16, is_complex=True):
+    if stored == DType(Scalar.BFLOAT16, is_complex=True):
         raise TypeError("a complex result in bfloat16 can be neither differentiated nor traced")
     dtype: torch.dtype = getattr(torch, str(stored))
     return dtype

@@ -15,7 +15,7 @@ from fusefft.api.autograd import kernels, operators
 from fusefft.api.autograd.kernels import Execution
 from fusefft.api.autograd.transforms import window
 from fusefft.api.convolution import convolved_shape
-from fusefft.api.settling import Request
+from fusefft.graph.geometry import Request
 
 _SCHEMA = f"Tensor in1, Tensor in2, str mode, int[] axes, {kernels.EXECUTION_SCHEMA}"
 

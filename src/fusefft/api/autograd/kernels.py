@@ -11,7 +11,7 @@ from fusefft.api import replay, shortcut
 from fusefft.api.arrays.torch_tensors import LIBRARY
 from fusefft.api.cache import CALLS
 from fusefft.api.long_way import the_long_way
-from fusefft.api.settling import Request
+from fusefft.graph.geometry import Request
 
 EXECUTION_SCHEMA = "float scale, ScalarType dtype, str on_overflow, str? device, int? workers"
 

@@ -16,7 +16,7 @@ import torch
 
 from fusefft.api.autograd import kernels, operators
 from fusefft.api.autograd.kernels import Execution
-from fusefft.api.settling import FAMILIES, Geometry, Request, settle
+from fusefft.graph.geometry import FAMILIES, Geometry, Request, geometry_of
 from fusefft.model.problem import Kind
 
 Ends = list[tuple[int, set[int]]]
@@ -61,8 +61,8 @@ def apply(x: torch.Tensor, transform: Transform, execution: Execution) -> torch.
 
 
 def settle_symbolically(request: Request, shape: Sequence[int], *rest: bool) -> Geometry:
-    """`settle` without the square root in the factor, which would pin a symbolic length."""
-    return settle(
+    """`geometry_of` without the square root in the factor, which would pin a symbolic length."""
+    return geometry_of(
         request._replace(norm=None) if request.norm == "ortho" else request, tuple(shape), *rest
     )
 
@@ -82,7 +82,7 @@ def _kernel(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
 
     def options() -> dict[str, Any]:
         drops_imag = kind is Kind.REAL and x.is_complex()
-        geometry = settle(request, tuple(x.shape), x.is_complex() and not drops_imag)
+        geometry = geometry_of(request, tuple(x.shape), x.is_complex() and not drops_imag)
         doubled, halved = _ends(geometry) if transform.adjoint else ([], [])
         return {
             "center": transform.center,

@@ -16,9 +16,9 @@ from fusefft.api.handover import refuse_gradients
 from fusefft.api.options import Settings, settle_options
 from fusefft.api.overlap import aliasing_of
 from fusefft.api.parameters import Parameter, bind
-from fusefft.api.settling import Request
 from fusefft.api.specification import ROLES, Specification, specify
 from fusefft.distributed.group import Terms
+from fusefft.graph.geometry import Request
 from fusefft.ir.names import parameter_name
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream

@@ -10,7 +10,7 @@ from fusefft.api.distributed.arguments import describe, terms_of
 from fusefft.api.distributed.preparing import course_of, prepare
 from fusefft.api.distributed.running import Launch
 from fusefft.api.distributed.spreads import spread_of
-from fusefft.api.settling import Request
+from fusefft.graph.geometry import Request
 
 
 def receive(

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fusefft.api.arrays import dlpack
-from fusefft.api.elements import Element
+from fusefft.graph.dtypes import DType
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
@@ -20,7 +20,7 @@ class DeviceArray:
     A call that writes to it waits for its work, so a consumer's stream need not.
     """
 
-    def __init__(self, shape: tuple[int, ...], element: Element, device: Device) -> None:
+    def __init__(self, shape: tuple[int, ...], element: DType, device: Device) -> None:
         self.shape, self._element, self._device = shape, element, device
         self._is_bfloat = element.scalar is Scalar.BFLOAT16
         self._stand_in = np.dtype(np.uint16 if self._is_bfloat else str(element))

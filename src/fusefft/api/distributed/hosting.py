@@ -12,31 +12,31 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fusefft.api.arrays.operands import Operand
-from fusefft.api.elements import Element
 from fusefft.api.overlap import planes_of
 from fusefft.api.running import ordered
 from fusefft.distributed.boxes import Box, Distribution, Shape
 from fusefft.distributed.group import ProcessGroup
 from fusefft.distributed.regions import Region, same_bytes
 from fusefft.distributed.transport import host_array
+from fusefft.graph.dtypes import DType
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Accelerator
 
 Bits = np.ndarray[Any, Any]
 
 
-def new_bits(shape: Shape, element: Element) -> Bits:
+def new_bits(shape: Shape, element: DType) -> Bits:
     return np.empty((*shape, 2 if element.is_complex else 1), f"u{element.scalar.size}")
 
 
-def host_dtype(element: Element) -> np.dtype[Any]:
+def host_dtype(element: DType) -> np.dtype[Any]:
     """The element's own, or else the narrowest of NumPy's that holds it exactly."""
     if element.is_complex:
         return np.dtype(np.complex128 if element.scalar is Scalar.FLOAT64 else np.complex64)
     return np.dtype(np.float32 if element.scalar is Scalar.BFLOAT16 else element.scalar.value)
 
 
-def values_of(bits: Bits, element: Element) -> np.ndarray[Any, Any]:
+def values_of(bits: Bits, element: DType) -> np.ndarray[Any, Any]:
     dtype = host_dtype(element)
     if element.scalar is Scalar.BFLOAT16:
         parts = (bits.astype(np.uint32) << 16).view(np.float32)
@@ -138,7 +138,7 @@ class Fetch:
         team: ProcessGroup,
         distribution: Distribution,
         bricks: Mapping[int, Operand],
-        element: Element,
+        element: DType,
         boxes: Mapping[Any, Box],
         to_do: Sequence[Errand],
     ) -> None:

@@ -18,7 +18,6 @@ from fusefft.api.distributed import hosting
 from fusefft.api.distributed.arrays import Brick, DistributedArray
 from fusefft.api.distributed.placing import local_device, number_of
 from fusefft.api.distributed.spreads import Spread, described, held, new_distributed, spread_of
-from fusefft.api.elements import COMPLEX32, Element, parse_dtype
 from fusefft.api.environment import host_device
 from fusefft.api.handover import refuse_gradients
 from fusefft.distributed.boxes import Box, Distribution, Shape, Site, check_tiling
@@ -26,6 +25,7 @@ from fusefft.distributed.grids import check_layout, named_layout
 from fusefft.distributed.group import SINGLE_PROCESS, ProcessGroup
 from fusefft.distributed.regions import is_contiguous
 from fusefft.errors import DeviceError
+from fusefft.graph.dtypes import COMPLEX32, DType, parse_dtype
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
@@ -98,7 +98,7 @@ class _Summary(NamedTuple):
     """What the other ranks learn of a brick."""
 
     box: Box
-    element: Element
+    element: DType
     device: int
     back_end: str
     stays_half: bool
@@ -206,7 +206,7 @@ def _checked(brick: Any, shape: Shape) -> Operand:
 
 def _stays_half(operand: Operand) -> bool:
     form = operand.form
-    return form.library.usual(Element(Scalar.FLOAT32, is_complex=True), form) == COMPLEX32
+    return form.library.usual(DType(Scalar.FLOAT32, is_complex=True), form) == COMPLEX32
 
 
 def _chosen_devices(
@@ -225,7 +225,7 @@ def _chosen_devices(
     return [place if place and str(place) == str(each) else each for each in found]
 
 
-def _layout_terms(shape: Shape, element: Element, layout: Any) -> dict[str, str]:
+def _layout_terms(shape: Shape, element: DType, layout: Any) -> dict[str, str]:
     check_layout(layout)
     return {"the shape": str(shape), "the dtype": str(element), "the layout": layout}
 
@@ -233,7 +233,7 @@ def _layout_terms(shape: Shape, element: Element, layout: Any) -> dict[str, str]
 def _laid_out(
     team: ProcessGroup,
     shape: Shape,
-    element: Element,
+    element: DType,
     layout: str,
     devices: list[Device],
     stays_half: bool = False,

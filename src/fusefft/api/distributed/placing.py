@@ -12,10 +12,10 @@ from weakref import WeakKeyDictionary
 from fusefft.api.arrays import foreign_arrays, numpy_arrays
 from fusefft.api.arrays.operands import Operand, operand_of
 from fusefft.api.distributed.device_array import DeviceArray
-from fusefft.api.elements import Element
 from fusefft.api.views import Pairs
 from fusefft.distributed.boxes import Shape
 from fusefft.distributed.group import ProcessGroup
+from fusefft.graph.dtypes import DType
 from fusefft.runtime.device import Device, Stream
 
 HOST = 0
@@ -44,7 +44,7 @@ def local_device(name: Any, team: ProcessGroup) -> Device:
 
 def new_array(
     shape: Shape,
-    element: Element,
+    element: DType,
     device: Device,
     relatives: Sequence[Operand],
     stream: Stream = None,
@@ -53,7 +53,7 @@ def new_array(
     like = None if device.limits.is_cpu else _array_on(device, relatives)
     library = numpy_arrays.LIBRARY if like is None else like.form.library
     if element.is_complex and not (element.scalar.is_float and library.has_dtype(element)):
-        parts = Element(element.scalar, is_complex=False)
+        parts = DType(element.scalar, is_complex=False)
         return Pairs(new_array((*shape, 2), parts, device, relatives, stream))
     if device.limits.is_cpu:
         return library.allocator(shape, element, None)(None, None)[0]

@@ -16,9 +16,7 @@ from fusefft.api.distributed.arguments import Arrays, Intent
 from fusefft.api.distributed.parameters import Supplies
 from fusefft.api.distributed.placing import HOST, local_device
 from fusefft.api.distributed.spreads import Held, Spread
-from fusefft.api.elements import Element, check_storable, stored_in_out
 from fusefft.api.preparing import no_room, problem_of
-from fusefft.api.settling import check_length, check_out_shape
 from fusefft.api.staging import layout_on
 from fusefft.distributed.boxes import Distribution
 from fusefft.distributed.execution import Execution
@@ -29,6 +27,8 @@ from fusefft.distributed.route import route
 from fusefft.distributed.schedule import RankArrays, schedule
 from fusefft.distributed.stage import Stage
 from fusefft.engine.executable import Executable
+from fusefft.graph.dtypes import DType, check_storable, stored_in_out
+from fusefft.graph.geometry import check_length, check_out_shape
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Problem
@@ -49,7 +49,7 @@ class Course(NamedTuple):
 
     stages: Sequence[Stage]
     distribution: Distribution
-    element: Element
+    element: DType
     devices: Mapping[int, Device]
 
     def terms(self) -> Terms:
@@ -142,14 +142,14 @@ def prepare(
     return Prepared(intent, course, supplies, execution)
 
 
-def _stored(intent: Intent, source: Spread, result: Spread | None) -> Element:
+def _stored(intent: Intent, source: Spread, result: Spread | None) -> DType:
     specification, stored = intent.specification, intent.settings.stored
     if result is not None:
         check_out_shape(result.distribution.shape, specification.geometry.shape)
         stored = stored_in_out(result.element, stored)
     if stored is None:
         scalar = Scalar.FLOAT16 if source.stays_half else specification.precision
-        stored = Element(scalar, specification.is_complex)
+        stored = DType(scalar, specification.is_complex)
     check_storable(stored, specification.is_complex)
     return stored
 

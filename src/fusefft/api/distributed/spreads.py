@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from fusefft.api.arrays.operands import Operand, operand_of
 from fusefft.api.distributed.arrays import Brick, DistributedArray
 from fusefft.api.distributed.placing import new_array, number_of
-from fusefft.api.elements import Element
 from fusefft.distributed.boxes import Distribution
 from fusefft.distributed.group import ProcessGroup
+from fusefft.graph.dtypes import DType
 from fusefft.runtime.device import Device
 
 
@@ -25,7 +25,7 @@ class Spread(NamedTuple):
 
     team: ProcessGroup
     distribution: Distribution
-    element: Element
+    element: DType
     devices: Mapping[int, Device]
     stays_half: bool = False
     is_gapless: bool = True

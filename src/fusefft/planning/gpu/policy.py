@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from fusefft.algorithms.bluestein import shortest_convolution
 from fusefft.algorithms.factors import divisors, largest_prime_factor
+from fusefft.algorithms.lengths import padded_lengths
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import is_anchor
@@ -18,7 +19,6 @@ from fusefft.planning.cutting import ScheduledPass, cut
 from fusefft.planning.gpu import queues, schedules
 from fusefft.planning.gpu.cost import least_time
 from fusefft.planning.gpu.rates import Rates, fitted_rates
-from fusefft.planning.lengths import padded_lengths
 from fusefft.planning.methods import DIRECT, Method, Subproblem
 
 GOOD_PRIME = 31

@@ -1,4 +1,4 @@
-"""What `n`, `s`, `axes`, `norm` and the like mean for an array of a given shape.
+"""Works out what `n`, `s`, `axes`, `norm` and the like mean for an array of a given shape.
 
 Everything here is a pure function of shapes. The exception types and the key phrases of the
 messages are SciPy's, because programs match on them.
@@ -40,7 +40,7 @@ class Request(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """A settled transform. The fields that a Problem also has mean the same there.
+    """A transform with its arguments normalised. Fields that a Problem has mean the same there.
 
     Attributes:
         shape, is_complex: Those of the result, before any `store`.
@@ -76,13 +76,13 @@ FAMILIES = {
 
 
 def integer(value: Any) -> int:
-    """`operator.index`, except that this does not pin a length that PyTorch keeps symbolic."""
+    """Convert as `operator.index` does, but leave a length that PyTorch keeps symbolic."""
     kind = type(value)
     return value if kind is int or kind.__name__ == "SymInt" else operator.index(value)
 
 
 def integers(value: Any, name: str) -> Shape | None:
-    """An n-D function's `s` or `axes` as a tuple."""
+    """Convert an n-D function's `s` or `axes` to a tuple."""
     if value is None:
         return None
     if type(value) is tuple:
@@ -99,8 +99,8 @@ def integers(value: Any, name: str) -> Shape | None:
         raise ValueError(f"{name} must be a scalar or iterable of integers") from error
 
 
-def settle(request: Request, shape: Shape, is_complex: bool, center: bool = False) -> Geometry:
-    """The transform or filter of an input of this shape, which is complex or not after `load`."""
+def geometry_of(request: Request, shape: Shape, is_complex: bool, center: bool = False) -> Geometry:
+    """Normalise a transform or filter of an input that is complex, or not, after `load`."""
     if len(shape) > MOST_AXES:
         raise ValueError(f"an array may have at most {MOST_AXES} axes, not {len(shape)}")
     if request.function == "fftfilter":
@@ -157,7 +157,7 @@ def half_spectrum(lengths: Shape) -> Shape:
 
 
 def spectrum_shape(geometry: Geometry) -> Shape:
-    """What a filter's `spectral` sees."""
+    """Return the shape that a filter's `spectral` sees."""
     is_half = geometry.kind is Kind.REAL_FILTER
     extents = half_spectrum(geometry.lengths) if is_half else geometry.lengths
     return resized(geometry.shape, geometry.axes, extents)
@@ -170,7 +170,7 @@ def normalisation(norm: str | None, inverse: bool, points: int) -> float:
 
 
 def many_axes(shape: Shape, lengths: Shape | None, axes: Shape | None) -> tuple[Shape, Shape]:
-    """The axes, not negative, and the length along each."""
+    """Return the axes, none of them negative, and the length along each."""
     rank = len(shape)
     if axes is None:
         count = rank if lengths is None else len(lengths)
@@ -186,10 +186,10 @@ def many_axes(shape: Shape, lengths: Shape | None, axes: Shape | None) -> tuple[
         lengths = (-1,) * len(axes)
     if len(lengths) != len(axes):
         raise ValueError("when given, axes and shape arguments have to be of the same length")
-    settled = [shape[axis] if n == -1 else n for axis, n in zip(axes, lengths, strict=True)]
-    if any(length < 1 for length in settled):
-        raise ValueError(f"invalid number of data points ({settled}) specified")
-    return axes, tuple(settled)
+    chosen = [shape[axis] if n == -1 else n for axis, n in zip(axes, lengths, strict=True)]
+    if any(length < 1 for length in chosen):
+        raise ValueError(f"invalid number of data points ({chosen}) specified")
+    return axes, tuple(chosen)
 
 
 def _one_axis(shape: Shape, length: int | None, axis: int, kind: Kind) -> tuple[Shape, Shape]:

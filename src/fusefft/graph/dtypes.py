@@ -1,4 +1,4 @@
-"""Element types: what precision an input computes in, and what a result may be stored as."""
+"""The types of elements: what precision an input computes in, and how a result may be stored."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import numpy as np
 from fusefft.ir.scalar import Scalar
 
 
-class Element(NamedTuple):
-    """A dtype, apart from any array library."""
+class DType(NamedTuple):
+    """The type of an element, apart from any array library. It may be one that NumPy lacks."""
 
     scalar: Scalar
     is_complex: bool
@@ -32,9 +32,9 @@ _COMPLEX_NAMES = {
     Scalar.FLOAT64: "complex128",
 }
 BY_NAME = {
-    **{scalar.value: Element(scalar, False) for scalar in Scalar},
-    **{name: Element(scalar, True) for scalar, name in _COMPLEX_NAMES.items()},
-    "bcomplex32": Element(Scalar.BFLOAT16, True),
+    **{scalar.value: DType(scalar, False) for scalar in Scalar},
+    **{name: DType(scalar, True) for scalar, name in _COMPLEX_NAMES.items()},
+    "bcomplex32": DType(Scalar.BFLOAT16, True),
 }
 """NumPy, CuPy, PyTorch and JAX agree on these names."""
 
@@ -45,55 +45,55 @@ def is_long_double(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "fc" and dtype.itemsize > (8 if dtype.kind == "f" else 16)
 
 
-def element_named(name: str) -> Element:
+def dtype_named(name: str) -> DType:
     if name not in BY_NAME:
         raise TypeError(f"the dtype {name} is not supported")
     return BY_NAME[name]
 
 
-def element_of(dtype: np.dtype[Any]) -> Element:
+def dtype_of(dtype: np.dtype[Any]) -> DType:
     if is_long_double(dtype):
         raise TypeError("long double is not supported; convert to float64 or complex128")
-    return element_named(dtype.name)
+    return dtype_named(dtype.name)
 
 
-def numpy_dtype(element: Element) -> np.dtype[Any]:
-    if element.scalar is Scalar.BFLOAT16:
+def numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    if dtype.scalar is Scalar.BFLOAT16:
         try:
             import ml_dtypes
         except ImportError as error:
             raise TypeError("NumPy has no bfloat16 of its own; install ml_dtypes") from error
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
-    return np.dtype(str(element))
+    return np.dtype(str(dtype))
 
 
-def precision_of(element: Element) -> Scalar:
-    """SciPy's promotion, where real integers become doubles; narrow pairs are single."""
-    if element.scalar.is_float or element.is_complex:
-        return Scalar.FLOAT64 if element.scalar.size == 8 else Scalar.FLOAT32
+def precision_of(dtype: DType) -> Scalar:
+    """Promote as SciPy does, where real integers become doubles. Pairs of integers are single."""
+    if dtype.scalar.is_float or dtype.is_complex:
+        return Scalar.FLOAT64 if dtype.scalar.size == 8 else Scalar.FLOAT32
     return Scalar.FLOAT64
 
 
-def parse_dtype(dtype: Any) -> Element:
-    """What `out_dtype=` names: a dtype of any supported library, or its name."""
+def parse_dtype(dtype: Any) -> DType:
+    """Read a dtype of any supported library, or its name."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(dtype, torch.dtype):
-        return element_named(str(dtype).removeprefix("torch."))
+        return dtype_named(str(dtype).removeprefix("torch."))
     if isinstance(dtype, str) and dtype in BY_NAME:
         return BY_NAME[dtype]
-    return element_of(np.dtype(dtype))
+    return dtype_of(np.dtype(dtype))
 
 
-def stored_in_out(held: Element, asked: Element | None) -> Element:
-    """The type of `out`, which an `out_dtype` beside it must not contradict."""
+def stored_in_out(held: DType, asked: DType | None) -> DType:
+    """Return the type of `out`, after checking that `out_dtype` does not contradict it."""
     if asked not in (None, held):
         raise ValueError(f"out_dtype is {asked}, but out holds {held}")
     return held
 
 
-def check_storable(stored: Element, is_complex: bool) -> None:
-    """That a result, complex or not, loses nothing but precision in the type `stored`."""
+def check_storable(stored: DType, is_complex: bool) -> None:
+    """Check that a result, complex or not, loses nothing but precision in the type `stored`."""
     if not stored.scalar.is_float:
         raise TypeError(f"a result is stored in a floating-point type, not as {stored}")
     if is_complex and not stored.is_complex:

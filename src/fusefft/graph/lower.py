@@ -1,0 +1,220 @@
+"""Lowers a partitioned graph to a list of problems, and gives every array its memory.
+
+A partitioned graph has only Input, Number, Constant and Transform nodes, and Views that fold into
+strides. Each of its outputs is a Transform of its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from fusefft.graph.geometry import Geometry
+from fusefft.graph.indexing import strided
+from fusefft.graph.nodes import Constant, Input, Node, Number, Transform, View, in_order, make_node
+from fusefft.ir.callback import Callback, coordinate, parameter_int
+from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
+from fusefft.ir.real import as_real
+from fusefft.ir.scalar import Scalar
+from fusefft.model.layout import Layout, whole_regions
+from fusefft.model.problem import Aliasing, Kind, Problem
+
+WORKSPACE, CONSTANTS = "workspace", "constants"
+"""The keys of two blocks of memory. Any other key is an argument's position, with the number of a
+plane; or, for a Number, with 0 for its real part, 1 for its imaginary part, and 2 as an integer."""
+
+Overlaps = Mapping[tuple[int, int], Aliasing]
+"""By the positions of an argument that is written and of another, how they share memory."""
+
+
+class Step(NamedTuple):
+    """A problem, with a key and a constant for each argument of its kernels: see `Argument`."""
+
+    problem: Problem
+    bindings: Mapping[Hashable, tuple[Hashable | None, Any]]
+
+
+class Lowered(NamedTuple):
+    """The steps in order, the bytes of WORKSPACE that they keep arrays in, and CONSTANTS."""
+
+    steps: list[Step]
+    temporary_bytes: int
+    constants: bytes
+
+
+class _Buffer(NamedTuple):
+    """An array in memory: the position of the argument that it lies in, or else a block's key."""
+
+    layout: Layout
+    owner: int | str
+    offsets: Sequence[int]
+
+
+def lower(
+    outputs: Sequence[Node],
+    targets: Sequence[int],
+    layouts: Mapping[int, Layout],
+    overlaps: Overlaps,
+) -> Lowered:
+    """Lower the outputs, each into the argument at its target. `layouts` are by position."""
+    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    transforms = [node for node in nodes if isinstance(node.operation, Transform)]
+    last_read = {_base(arg): n for n, node in enumerate(transforms) for arg in node.args}
+    read_until = {x.operation.position: n for x, n in last_read.items() if _is_input(x)}
+
+    def aliasing(target: int | str, other: int | str) -> Aliasing:
+        if isinstance(target, str) or isinstance(other, str):
+            return Aliasing.NONE
+        found = overlaps.get((target, other), Aliasing.NONE)
+        return Aliasing.SAME_START if target == other else found
+
+    target_of = dict(zip(outputs, targets, strict=True))
+    for number, node in enumerate(transforms.copy()):
+        target, still_read = target_of.get(node), [p for p, n in read_until.items() if n > number]
+        if target is not None and any(aliasing(target, p) is not Aliasing.NONE for p in still_read):
+            last_read[node] = len(transforms)  # it waits in the workspace until all reading is done
+            transforms.append(copy_of(node))
+            target_of[transforms[-1]] = target_of.pop(node)
+
+    buffers, constants = _given_buffers(nodes, layouts)
+    steps: list[Step] = []
+    taken: dict[Node, range] = {}
+    temporary_bytes = 0
+    for number, node in enumerate(transforms):
+        if node in target_of:
+            buffers[node] = _Buffer(layouts[target_of[node]], target_of[node], (0, 0))
+        else:
+            layout = Layout.contiguous(node.shape, *node.dtype)
+            taken = {other: span for other, span in taken.items() if last_read[other] >= number}
+            taken[node] = _first_gap(list(taken.values()), whole_regions(layout.nbytes))
+            temporary_bytes = max(temporary_bytes, taken[node].stop)
+            buffers[node] = _Buffer(layout, WORKSPACE, [taken[node].start])
+        source, result = _buffer_of(node.args[0], buffers), buffers[node]
+        arrays = {
+            slot: _buffer_of(arg, buffers)
+            for slot, arg in node.parameters.items()
+            if not (arg.is_empty or isinstance(arg.operation, Number))
+        }
+        relation = aliasing(result.owner, source.owner)
+        is_shifted = relation is Aliasing.SAME_START and any(source.offsets)
+        if is_shifted or any(
+            aliasing(result.owner, a.owner) is not Aliasing.NONE for a in arrays.values()
+        ):
+            relation = Aliasing.OTHER
+        parameters = {slot: array.layout for slot, array in arrays.items()}
+        problem = problem_of(node, source.layout, result.layout, parameters, relation)
+        steps.append(Step(problem, _bindings(node, source, result, arrays)))
+    return Lowered(steps, temporary_bytes, constants)
+
+
+def problem_of(
+    node: Node,
+    source: Layout,
+    target: Layout,
+    parameters: Mapping[int, Layout],
+    aliasing: Aliasing = Aliasing.NONE,
+) -> Problem:
+    """Make the problem of a Transform. `parameters` has the layouts of arrays, by slot."""
+    transform: Transform = node.operation
+    geometry = transform.geometry
+    ends = [s + 1 + isinstance(arg.operation, Number) for s, arg in node.parameters.items()]
+    return Problem(
+        geometry.kind,
+        source,
+        target,
+        transform.precision,
+        geometry.axes,
+        geometry.lengths,
+        geometry.inverse,
+        geometry.trig_type,
+        geometry.orthogonalize,
+        geometry.center,
+        geometry.starts,
+        scaled=transform.has_scale or geometry.factor != 1,
+        load=transform.load,
+        spectral=transform.spectral,
+        store=transform.store,
+        parameters=tuple(parameters.get(slot) for slot in range(max(ends, default=0))),
+        aliasing=aliasing,
+        overflow=transform.overflow,
+    )
+
+
+def number_bindings(node: Node) -> dict[Hashable, tuple[Hashable | None, Any]]:
+    """Say where the kernels of a Transform find its scale and its scalar parameters."""
+    scale = (node.args[-1].operation.position, 0) if node.operation.has_scale else None
+    bindings: dict[Hashable, tuple[Hashable | None, Any]]
+    bindings = {SCALE: (scale, node.operation.geometry.factor)}
+    for slot, arg in node.parameters.items():
+        if isinstance(arg.operation, Number):
+            position = arg.operation.position
+            bindings[parameter_name(slot)] = (position, 0), 1.0
+            bindings[parameter_name(slot, imag=True)] = (position, 1), 1.0
+            bindings[parameter_name(slot + 1)] = (position, 2), 0
+    return bindings
+
+
+def copy_of(x: Node) -> Node:
+    """Make a pass that copies `x`. Integers go as a parameter, so that no float rounds them."""
+    geometry = Geometry(Kind.COMPLEX, (), (), x.shape, x.dtype.is_complex)
+    precision = Scalar.FLOAT64 if x.dtype.scalar is Scalar.FLOAT64 else Scalar.FLOAT32
+    if x.dtype.scalar.is_float:
+        return make_node(Transform(geometry, precision), [x], x.shape, x.dtype)
+    element = parameter_int(0, [coordinate(axis) for axis in range(len(x.shape))])
+    copy = Transform(geometry, precision, store=Callback(as_real(element), None), slots=(0,))
+    return make_node(copy, [x, x], x.shape, x.dtype)
+
+
+def _is_input(node: Node) -> bool:
+    return isinstance(node.operation, Input)
+
+
+def _base(node: Node) -> Node:
+    return node.args[0] if isinstance(node.operation, View) else node
+
+
+def _given_buffers(
+    nodes: Sequence[Node], layouts: Mapping[int, Layout]
+) -> tuple[dict[Node, _Buffer], bytes]:
+    """Locate the inputs, and pack the constants into one block."""
+    buffers, block = {}, bytearray()
+    for node in nodes:
+        match node.operation:
+            case Input(position):
+                buffers[node] = _Buffer(layouts[position], position, (0, 0))
+            case Constant(array):
+                layout = Layout.contiguous(node.shape, *node.dtype)
+                buffers[node] = _Buffer(layout, CONSTANTS, [len(block)])
+                block += array.tobytes().ljust(whole_regions(array.nbytes), b"\0")
+    return buffers, bytes(block)
+
+
+def _buffer_of(node: Node, buffers: Mapping[Node, _Buffer]) -> _Buffer:
+    base = buffers[_base(node)]
+    if not isinstance(node.operation, View):
+        return base
+    folded = strided(base.layout, node.shape, node.operation.index)
+    assert folded is not None, "the partition copies a view that no strides can express"
+    layout, offsets = folded
+    return _Buffer(layout, base.owner, [a + b for a, b in zip(offsets, base.offsets, strict=False)])
+
+
+def _first_gap(taken: Sequence[range], nbytes: int) -> range:
+    start = 0
+    for span in sorted(taken, key=lambda span: span.start):
+        if start + nbytes <= span.start:
+            break
+        start = span.stop
+    return range(start, start + nbytes)
+
+
+def _bindings(
+    node: Node, source: _Buffer, target: _Buffer, arrays: Mapping[int, _Buffer]
+) -> dict[Hashable, tuple[Hashable | None, Any]]:
+    bindings = number_bindings(node)
+    named = {SOURCE: source, TARGET: target, **{parameter_name(s): a for s, a in arrays.items()}}
+    for name, (_, owner, offsets) in named.items():
+        for plane, offset in enumerate(offsets):
+            key = owner if isinstance(owner, str) else (owner, plane)
+            bindings[imag_name(name) if plane else name] = key, offset
+    return bindings

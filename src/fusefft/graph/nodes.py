@@ -1,0 +1,140 @@
+"""The graph: nodes that each stand for a whole array, and the operations that make them.
+
+Nodes are immutable, and there is one object for each structure. So a common subexpression is
+shared, and comparing or hashing a graph never has to walk it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from fusefft.graph.dtypes import DType
+from fusefft.graph.geometry import Geometry, Shape
+from fusefft.ir.callback import Callback
+from fusefft.ir.integer import Int
+from fusefft.ir.scalar import Scalar
+from fusefft.model.problem import Overflow
+
+
+@dataclass(frozen=True)
+class Input:
+    """The array that a call passes at `position`. The label names it in errors."""
+
+    position: int
+    label: str
+
+
+@dataclass(frozen=True)
+class Number:
+    """The scalar that a call passes at `position`. A new value compiles nothing."""
+
+    position: int
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A C-contiguous array on the host that nobody changes. The program keeps a copy."""
+
+    array: np.ndarray[Any, Any]
+
+
+@dataclass(frozen=True)
+class View:
+    """Another arrangement of its argument's elements.
+
+    Attributes:
+        index: For each axis of the argument, the position to read. It is written in terms of
+            `indexing.positions` of this node's shape, and always lies inside the argument.
+    """
+
+    index: tuple[Int, ...]
+
+
+@dataclass(frozen=True)
+class Transform:
+    """Computes ``store(scale * transform(pad_or_crop(load(x))))``, where x is the first argument.
+
+    With no axes it is a pass that only runs its callbacks.
+
+    Attributes:
+        precision: FLOAT32 or FLOAT64, for the arithmetic.
+        slots: The slot by which the callbacks know each further argument. A Number takes two.
+        has_scale: Whether there is one more argument after those, the Number that is the scale.
+        single_slots: The slots of the Numbers that are read in single precision.
+    """
+
+    geometry: Geometry
+    precision: Scalar
+    load: Callback | None = None
+    spectral: Callback | None = None
+    store: Callback | None = None
+    slots: tuple[int, ...] = ()
+    has_scale: bool = False
+    overflow: Overflow = Overflow.IGNORE
+    single_slots: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """An array that `operation` computes from `args`. Make one with `make_node`."""
+
+    operation: Any
+    args: tuple[Node, ...]
+    shape: Shape
+    dtype: DType
+
+    def __repr__(self) -> str:
+        return f"<{type(self.operation).__name__} of {self.dtype} and shape {self.shape}>"
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.shape
+
+    @property
+    def parameters(self) -> dict[int, Node]:
+        """A Transform's parameters by slot."""
+        return dict(zip(self.operation.slots, self.args[1:], strict=False))
+
+
+_nodes: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
+
+
+def make_node(operation: Any, args: Iterable[Node], shape: Shape, dtype: DType) -> Node:
+    key = operation, tuple(args), shape, dtype
+    return _nodes.get(key) or _nodes.setdefault(key, Node(*key))
+
+
+class Graph(NamedTuple):
+    """All that one call computes.
+
+    Attributes:
+        inputs: The Input and Number nodes, whether they are used or not.
+        targets: For each output, the position of the argument that it is written to, or None for
+            a new array. Every Input stands for the values from before any of these writes.
+    """
+
+    inputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]
+    targets: tuple[int | None, ...]
+
+
+def in_order(roots: Iterable[Node]) -> list[Node]:
+    """List the nodes that `roots` need, each after its arguments. An empty node needs none."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack += [(arg, False) for arg in reversed(node.args) if not node.is_empty]
+    return order

@@ -1,0 +1,164 @@
+"""Turns the arguments of a transform or filter into nodes, tracing its callbacks on the way."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusefft.graph.convolution import convolution_of, product_with_spectrum
+from fusefft.graph.dtypes import DType, check_storable, numpy_dtype, precision_of
+from fusefft.graph.geometry import Geometry, Request, Shape, geometry_of, resized, spectrum_shape
+from fusefft.graph.indexing import broadcast
+from fusefft.graph.keywords import Keywords
+from fusefft.graph.nodes import Constant, Node, Number, Transform, make_node
+from fusefft.ir.callback import ELEMENT, Callback
+from fusefft.ir.real import ZERO
+from fusefft.ir.scalar import Scalar
+from fusefft.ir.traced import Traced
+from fusefft.ir.tracing import INDEX, ParameterType, Tracer
+from fusefft.model.problem import Overflow
+
+_ZEROS = {
+    dtype: make_node(Constant(np.zeros((), numpy_dtype(dtype))), (), (), dtype)
+    for scalar in (Scalar.FLOAT32, Scalar.FLOAT64)
+    for dtype in (DType(scalar, False), DType(scalar, True))
+}
+
+
+class Parameter(NamedTuple):
+    """A value in `params`."""
+
+    node: Node
+    is_table: bool = False
+
+    @property
+    def type(self) -> ParameterType:
+        shape = None if isinstance(self.node.operation, Number) else self.node.shape
+        return ParameterType(*self.node.dtype, shape, self.is_table)
+
+
+def transform_node(
+    request: Request,
+    inputs: Sequence[Node],
+    keywords: Keywords,
+    parameters: Mapping[str, Parameter],
+    scale: Node | None = None,
+    usual_scalar: Callable[[Scalar], Scalar] = lambda precision: precision,
+) -> Node:
+    """Make the node for a call. The callbacks are run anew, as what they capture may change.
+
+    Args:
+        inputs: The array, or the two operands of a convolution.
+        scale: The Number that the user gave as `scale`.
+        usual_scalar: What the inputs' library stores a result of some precision as.
+    """
+    precisions = [precision_of(x.dtype) for x in inputs]
+    precision = keywords.precision or max(precisions, key=lambda scalar: scalar.size)
+    tracer = Tracer({name: parameter.type for name, parameter in parameters.items()}, precision)
+
+    def trace(role: str, shape: Shape, is_complex: bool) -> Callback | None:
+        function = keywords.callbacks.get(role)
+        return None if function is None else _trace(tracer, role, function, shape, is_complex)
+
+    x, is_complex = inputs[0], any(x.dtype.is_complex for x in inputs)
+    if load := trace("load", x.shape, is_complex):
+        is_complex = load.imag is not None
+    convolution = None
+    if request.function == "fftconvolve":
+        convolution = convolution_of(request, (x.shape, inputs[1].shape), is_complex)
+    geometry = (
+        convolution.filter
+        if convolution
+        else geometry_of(request, x.shape, is_complex, keywords.center)
+    )
+    spectral = trace("spectral", spectrum_shape(geometry), True)
+    store = trace("store", geometry.shape, geometry.is_complex)
+    if spare := parameters.keys() - {binding.name for binding in tracer.bindings}:
+        left_out = _defaulted(keywords.callbacks.values()) - parameters.keys()
+        check_spelling(spare, left_out, "its default")
+    by_slot = {b.slot: _as_bound(parameters[b.name].node, b.type) for b in tracer.bindings}
+
+    if convolution and 0 not in geometry.shape:
+        other = inputs[1 - convolution.signal]
+        by_slot[tracer.slot_count] = plain_transform(other, convolution.spectrum, precision)
+        product = product_with_spectrum(convolution, tracer.slot_count)
+        load, spectral = (None, product) if geometry.axes else (product, None)
+        x = inputs[convolution.signal]
+        extents = [x.shape[axis] for axis in geometry.axes]
+        x = broadcast(x, resized(geometry.shape, geometry.axes, extents))
+    elif x.is_empty:  # all of it is padding, on which `load` is not called
+        x = broadcast(_ZEROS[DType(precision, is_complex)], tuple(n or 1 for n in x.shape))
+        load = None
+
+    gives_complex = geometry.is_complex if store is None else store.imag is not None
+    scalar = keywords.precision or usual_scalar(precision)
+    stored = keywords.out_dtype or DType(scalar, gives_complex)
+    check_storable(stored, gives_complex)
+    if stored.is_complex and not gives_complex:
+        store = Callback(ELEMENT.real if store is None else store.real, ZERO)
+    is_double = precision is Scalar.FLOAT64
+    can_overflow = stored.scalar.is_narrow or (stored.scalar is Scalar.FLOAT32 and is_double)
+    operation = Transform(
+        geometry,
+        precision,
+        load,
+        spectral,
+        store,
+        slots=tuple(by_slot),
+        has_scale=scale is not None,
+        overflow=keywords.overflow if can_overflow else Overflow.IGNORE,
+    )
+    args = x, *by_slot.values(), *([] if scale is None else [scale])
+    return make_node(operation, args, geometry.shape, stored)
+
+
+def plain_transform(x: Node, geometry: Geometry, precision: Scalar) -> Node:
+    """Make a transform without callbacks, whose result has the type that it is computed in."""
+    dtype = DType(precision, geometry.is_complex)
+    return make_node(Transform(geometry, precision), [x], geometry.shape, dtype)
+
+
+def check_spelling(spare: Collection[str], left_out: Collection[str], fallback: str) -> None:
+    """Refuse a spare name in `params` if it may be a misspelling of one that was left out.
+
+    Otherwise it is ignored, so that one mapping can serve several calls.
+    """
+    if spare and left_out:
+        raise ValueError(
+            f"no callback takes the parameter {min(map(repr, spare))}, while {min(left_out)!r} "
+            f"would keep {fallback}; correct the name or leave it out of params"
+        )
+
+
+def _trace(tracer: Tracer, role: str, function: Any, shape: Shape, is_complex: bool) -> Callback:
+    try:
+        return tracer.trace(role, function, shape, is_complex)
+    except TypeError as error:
+        # Other libraries raise a plain TypeError, which names the type that they were given.
+        if Traced.__name__ not in str(error):
+            raise
+        raise TypeError(
+            f"{role} must be written with operators and NumPy's functions, whatever the "
+            f"array's library; it gave an element to something else: {error}"
+        ) from error
+
+
+def _as_bound(node: Node, kind: ParameterType) -> Node:
+    """Give a Number the type that the callbacks need of it: a real may do for an integer."""
+    if not isinstance(node.operation, Number):
+        return node
+    return make_node(node.operation, (), (), DType(kind.scalar, kind.is_complex))
+
+
+def _defaulted(callbacks: Iterable[Any]) -> set[str]:
+    """Collect the arguments with defaults of the callbacks that are written in Python."""
+    return {
+        argument.name
+        for callback in callbacks
+        if inspect.isfunction(callback) or inspect.ismethod(callback)
+        for argument in list(inspect.signature(callback).parameters.values())[1:]
+        if argument.default is not argument.empty and argument.name != INDEX
+    }
