@@ -6,6 +6,7 @@ from scipy import special
 from support.processors import WIDTHS, processor
 
 from fusefft.engine.build import build
+from fusefft.engine.executable import check_range
 from fusefft.errors import RangeError
 from fusefft.ir.callback import ELEMENT, Callback, coordinate
 from fusefft.ir.integer import Int, as_int
@@ -26,7 +27,11 @@ def copied(device, x, stored, precision, source=None, **options):
     ]
     executable = build(Problem(Kind.COMPLEX, *layouts, precision, (), (), **options), device)
     workspace = device.allocate(executable.workspace_bytes)
-    executable.run({"source": x.ctypes.data, "target": out.ctypes.data}, workspace.address, None)
+    arguments = {"source": x.ctypes.data, "target": out.ctypes.data}, workspace.address, None
+    if executable.problem.overflow is Overflow.IGNORE:
+        executable.run(*arguments)
+    else:
+        check_range(executable.problem, executable.run_to_peak(*arguments))
     return out
 
 
@@ -89,7 +94,10 @@ def test_each_function(function, precision):
     load = Callback(call(function, ELEMENT.real, *map(as_real, others)), None)
     result = copied(processor(), x, precision, precision, load=load)
     with np.errstate(all="ignore"):
-        exact = getattr(np, NUMPY_NAMES.get(function, function))(x.astype(np.longdouble), *others)
+        if function == "erf":  # which has no form in long double
+            exact = special.erf(x.astype(np.float64))
+        else:
+            exact = getattr(np, NUMPY_NAMES.get(function, function))(x.astype("g"), *others)
         expected = exact.astype(precision.value)
     np.testing.assert_allclose(result, expected, rtol=4 * np.finfo(x.dtype).eps, atol=2 * tiny)
     np.testing.assert_array_equal(

@@ -71,7 +71,7 @@ def bind(
 ) -> tuple[dict[int, Operand], dict[str, Any]]:
     """The arrays by slot, and the scalars as kernel arguments."""
     arrays, numbers = {}, {}
-    for name, slot, kind in bindings:
+    for name, slot, kind, _ in bindings:
         value = parameters[name].value
         if kind.shape is not None:
             arrays[slot] = value
@@ -104,10 +104,12 @@ class ExampleParameters:
 
     def completed(self, given: Mapping[str, Parameter]) -> dict[str, Parameter]:
         """A call's parameters, with the example's scalars for those that it leaves out."""
-        left_out = [name for name, _, _ in self._bindings if name in self._scalars.keys() - given]
+        left_out = [
+            name for name, _, _, _ in self._bindings if name in self._scalars.keys() - given
+        ]
         check_spelling(given.keys() - self._names, left_out, "the example's value")
         parameters = {**self._scalars, **given}
-        for name, _, expected in self._bindings:
+        for name, _, expected, _ in self._bindings:
             if name not in parameters:
                 raise ValueError(
                     f"the parameter {name!r} is missing: arrays come with every call of a plan"

@@ -125,7 +125,7 @@ class _BasePlan(Immutable):
         if target is not None:
             check_match("out", target, self._prepared.result)
         parameters = self._parameters.completed(parameters_of(params, stream))
-        for name, slot, _ in self._specification.bindings:
+        for name, slot, _, _ in self._specification.bindings:
             if slot in self._arrays:
                 check_match(f"the parameter {name!r}", parameters[name].value, self._arrays[slot])
         return Call(sources, target, *bind(self._specification.bindings, parameters))

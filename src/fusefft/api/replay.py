@@ -180,7 +180,7 @@ def leave(
         read.append((flat.starts[number], source))
         users = replay.names if number == specification.signal else replay.first_names
         users += _named(SOURCE, *read[-1])
-    for name, slot, kind in specification.bindings:
+    for name, slot, kind, _ in specification.bindings:
         if name not in names:
             continue
         start = flat.starts[len(call.sources) + names.index(name)]

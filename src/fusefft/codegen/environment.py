@@ -62,7 +62,7 @@ class TableEnvironment:
         raise NotImplementedError
 
     def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex:
-        return callback.apply(value, index, self._fetch)
+        return callback.apply(value, index, self._fetch, self.precision)
 
     def _fetch(self, node: Expr, index: tuple[Int, ...]) -> Expr:
         slot, imag = node.data

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fusefft.ir.integer import Int, select_int, weighted
+from fusefft.ir.callback import as_computed
+from fusefft.ir.integer import Int, as_int, select_int, weighted
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.names import imag_name
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import select_real
+from fusefft.ir.real import Real, promoted, select_real
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Index
@@ -50,11 +51,23 @@ def read(port: Port, index: Index, cache: str = "") -> Complex:
 
 
 def write(port: Port, index: Index, value: Complex, cache: str = "") -> list[Write]:
-    value = _with_signs(value, port.layout)
+    value = Complex(*promoted(as_computed(value.real), as_computed(value.imag)))
+    value, scalar = _with_signs(value, port.layout), port.layout.scalar
     found = places(port.name, port.layout, [index[dim] for dim in port.dims], cache)
     return [
-        Write(*place, part) for place, part in zip(found, (value.real, value.imag), strict=False)
+        Write(*place, part if scalar.is_float else _exact_integer(part, scalar))
+        for place, part in zip(found, (value.real, value.imag), strict=False)
     ]
+
+
+def _exact_integer(value: Real, scalar: Scalar) -> Int:
+    """Recovers the integer that `value` was converted from, so that no float rounds it."""
+    while value.op == "cast":
+        value = value.args[0]
+    if value.op not in ("convert", "const"):
+        raise TypeError(f"only a callback's integer can be stored as {scalar}")
+    whole: Int = value.args[0] if value.args else as_int(int(value.value))
+    return select_int(whole.equals(0), 0, 1) if scalar is Scalar.BOOL else whole
 
 
 def _with_signs(value: Complex, layout: Layout) -> Complex:

@@ -7,6 +7,7 @@ kernel's size, and not on the array's. Clusters and queues, which only CUDA has,
 
 from __future__ import annotations
 
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -18,12 +19,14 @@ from fusefft.ir import statements as ir
 from fusefft.ir.evaluate import evaluate_node
 from fusefft.ir.memory import Buffer, ConstantTable, Space
 from fusefft.ir.node import Expr, walk
-from fusefft.ir.real import Real
+from fusefft.ir.real import Double, Real
 from fusefft.ir.scalar import Scalar
-from fusefft.model.peak import PEAK_SLOTS
+from fusefft.model.peak import DOUBLE_KEY, PEAK_SLOTS
 from fusefft.render.c_expressions import name_of
 
 Array = np.ndarray[Any, Any]
+
+_ERF = np.vectorize(math.erf, otypes=[float])
 
 
 def to_storage(values: Array, scalar: Scalar) -> Array:
@@ -113,7 +116,7 @@ class Interpreter:
                     lanes = np.arange(len(self._active))
                     self._variables[name_of(other)] = value(own)[lanes ^ mask]
                 case ir.RaiseKey(buffer, position, size):
-                    self._raise_key(buffer, value(position), value(size))
+                    self._raise_key(buffer, value(position), size)
                 case ir.Barrier():
                     pass
                 case _:
@@ -144,7 +147,7 @@ class Interpreter:
         if node.op == "var":
             return np.asarray(self._variables[name_of(node)])
         if node.op == "call":
-            return getattr(np, node.data)(*args)
+            return (_ERF if node.data == "erf" else getattr(np, node.data))(*args)
         buffer, positions = node.data[0], np.where(self._active, args[0], 0)
         if buffer.table is not None:
             entries = self._tables[buffer.table].view(buffer.scalar.value)[positions]
@@ -161,10 +164,12 @@ class Interpreter:
         else:
             self.stores[buffer.name, buffer.scalar].append((positions, values))
 
-    def _raise_key(self, buffer: Buffer, positions: Array, sizes: Array) -> None:
+    def _raise_key(self, buffer: Buffer, positions: Array, size: Real) -> None:
         """Record the peak's words as float32, whose bits order in the same way."""
-        bits = sizes.astype(self._precision.value).view(f"u{self._precision.size}")
-        keys = (bits >> (8 * self._precision.size - 32)).astype(np.uint32)
+        precision = size.precision or self._precision
+        bits = self._value(size).astype(precision.value).view(f"u{precision.size}")
+        keys = (bits >> (8 * precision.size - 32)).astype(np.uint32)
+        keys |= DOUBLE_KEY * isinstance(size, Double)
         np.maximum.at(self._keys, positions[self._active], keys[self._active])
         everywhere = np.arange(PEAK_SLOTS), self._keys.view(np.float32).astype(np.float64)
         self.stores[buffer.name, Scalar.FLOAT32] = [everywhere]

@@ -10,14 +10,23 @@ from typing import Any
 from fusefft.ir.integer import HIGHEST, Int, int_variable
 from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import ZERO, Real, real_variable
+from fusefft.ir.precision import loaded_whole, settled
+from fusefft.ir.real import ZERO, Double, Real, Single, converted, promoted, real_variable
+from fusefft.ir.scalar import Scalar
 
 ELEMENT = Complex(real_variable("element"), real_variable("element_imag"))
+
+_WHOLE_ELEMENT = tuple(Double.make("var", data=part.data) for part in (ELEMENT.real, ELEMENT.imag))
+_RESULT = "result"
 
 
 def coordinate(axis: int) -> Int:
     """The element's position along `axis` of the user's array."""
     return int_variable(f"index{axis}", 0, HIGHEST // 4)
+
+
+AXIS_OF: dict[Expr, int] = {coordinate(axis): axis for axis in range(64)}
+"""Each coordinate's axis, for as many axes as NumPy allows."""
 
 
 def parameter_real(slot: int, index: Sequence[Int], imag: bool = False) -> Real:
@@ -44,20 +53,55 @@ class Callback:
     @cached_property
     def axes(self) -> frozenset[int]:
         """The axes along which the function differs from place to place."""
-        names = [n.data[0] for n in walk(self._roots) if isinstance(n, Int) and n.op == "var"]
-        return frozenset(int(name[5:]) for name in names if name.startswith("index"))
+        return frozenset(AXIS_OF[node] for node in walk(self._roots) if node in AXIS_OF)
+
+    @cached_property
+    def needs_double(self) -> bool:
+        """Whether it computes in double precision even in a kernel of single precision."""
+        return any(isinstance(node, Double) for node in walk(self._roots))
+
+    @cached_property
+    def _settled_roots(self) -> dict[Scalar, list[Real]]:
+        is_mixed = any(isinstance(node, Single | Double) for node in walk(self._roots))
+        return {
+            precision: settled(promoted(*self._roots), precision) if is_mixed else self._roots
+            for precision in (Scalar.FLOAT32, Scalar.FLOAT64)
+        }
 
     def apply(
         self,
         element: Complex,
         index: Sequence[Int],
-        fetch: Callable[[Expr, tuple[Int, ...]], Expr],
+        fetch: Callable[[Expr, tuple[Int, ...]], Any],
+        precision: Scalar,
     ) -> Complex:
-        """The result for one element; `fetch(node, index)` loads for a `parameter` node."""
-        known: dict[Expr, Expr] = {ELEMENT.real: element.real, ELEMENT.imag: element.imag}
+        """Gives the result for one element, in the kernel's `precision`.
+
+        `fetch(node, index)` loads for a `parameter` node, in that precision too.
+        """
+        parts = element.real, element.imag
+        known: dict[Expr, Expr] = dict(zip((ELEMENT.real, ELEMENT.imag), parts, strict=True))
         known.update({coordinate(axis): index[axis] for axis in self.axes})
 
         def replace(node: Expr, args: tuple[Any, ...]) -> Expr | None:
-            return fetch(node, args) if node.op == "parameter" else known.get(node)
+            if node.op == "parameter":
+                fetched = fetch(node, args)
+                return loaded_whole(fetched) if isinstance(node, Double) else fetched
+            if node in _WHOLE_ELEMENT:
+                return loaded_whole(parts[_WHOLE_ELEMENT.index(node)])
+            return known.get(node)
 
-        return Complex(*rewrite(self._roots, replace))
+        results = rewrite(self._settled_roots[precision], replace)
+        return Complex(*map(_in_kernel_precision, results))
+
+
+def _in_kernel_precision(result: Real) -> Real:
+    if isinstance(result, Double):
+        return Real.make("cast", (result,), _RESULT)
+    return converted(result, Real)
+
+
+def as_computed(value: Real) -> Real:
+    """Undoes `Callback.apply`'s narrowing of a result, so that a store can round it just once."""
+    computed: Real = value.args[0] if value.op == "cast" and value.data == _RESULT else value
+    return computed

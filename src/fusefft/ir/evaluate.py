@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fusefft.ir.node import Expr, walk
-from fusefft.ir.real import Real
+from fusefft.ir.real import Real, Single
 
 _UFUNCS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -55,6 +55,15 @@ def evaluate_node(node: Expr, args: list[Any], leaf: Callable[[Expr, list[Any]],
         return sum((a * c for a, c in zip(args, node.data[0], strict=True)), node.data[1])
     if node.op == "div":
         return args[0] / args[1] if isinstance(node, Real) else args[0] // node.data
+    if node.op == "cast":
+        return np.float64(np.float32(args[0]) if isinstance(node, Single) else args[0])
+    if node.op == "round":
+        return np.float64(np.float16(args[0])) if node.data == "float16" else _to_bfloat16(args[0])
     if node.op == "mod":
         return args[0] % node.data
     return _UFUNCS[node.op](*args) if node.op in _UFUNCS else leaf(node, args)
+
+
+def _to_bfloat16(values: Any) -> Any:
+    spacing = np.ldexp(1.0, np.maximum(np.frexp(values)[1], -125) - 8)
+    return np.float64(np.float32(np.rint(values / spacing) * spacing))

@@ -53,9 +53,11 @@ class Buffer:
 
 
 class Write(NamedTuple):
+    """A store of one scalar. The value is an Int exactly if the buffer holds no floats."""
+
     buffer: Buffer
     position: Int
-    value: Real
+    value: Real | Int
 
 
 def load_real(buffer: Buffer, index: Int, epoch: int = 0) -> Real:

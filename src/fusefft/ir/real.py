@@ -1,24 +1,31 @@
-"""Floating-point values, in the one precision that their kernel computes in.
+"""Floating-point values.
+
+A `Real` has the precision of its kernel. A `Single` and a `Double` have their own, in any kernel.
+The operands of an operation have its class, except those of `cast` and `round`.
 
 Operations: `const` [hex digits], `var` [name], `add`, `sub`, `mul`, `div`, `neg`, `select`,
-`convert` (of an integer), `call` [one of FUNCTIONS], `load` and `parameter`.
+`convert` (of an integer), `cast` (from another class), `round` [the name of a 16-bit type],
+`call` [one of FUNCTIONS], `load` and `parameter`.
 
 The operators treat a constant zero as structural: `x * ZERO` is zero even for an infinite `x`.
 That is what prunes padding and real input out of a butterfly. Code that must keep every IEEE
-rule, as a user's callback must, builds its nodes with `Real.make`.
+rule, as a user's callback must, builds its nodes with `operation`.
 """
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from fusefft.ir.boolean import FALSE, TRUE, Bool
 from fusefft.ir.integer import Int
 from fusefft.ir.node import Expr
+from fusefft.ir.scalar import Scalar
 
 FUNCTIONS = {
     **dict.fromkeys(("fabs", "sqrt", "cbrt", "floor", "ceil", "trunc", "rint"), 1),
-    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"), 1),
+    **dict.fromkeys(("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf"), 1),
     **dict.fromkeys(("sin", "cos", "tan", "asin", "acos", "atan"), 1),
     **dict.fromkeys(("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"), 1),
     **dict.fromkeys(("atan2", "hypot", "pow", "fmod", "fmin", "fmax", "copysign"), 2),
@@ -28,6 +35,7 @@ FUNCTIONS = {
 
 class Real(Expr):
     __slots__ = ()
+    precision: ClassVar[Scalar | None] = None
 
     @property
     def value(self) -> float:
@@ -38,7 +46,7 @@ class Real(Expr):
         if self.op == "neg":
             inner: Real = self.args[0]
             return inner
-        return self if self is ZERO else Real.make("neg", (self,))
+        return self if self is ZERO else self.make("neg", (self,))
 
     def __add__(self, other: Real | float) -> Real:
         other = _signed(other)
@@ -47,8 +55,8 @@ class Real(Expr):
         if self.op == "neg" and other.op == "neg":
             return -(-self + -other)
         if self.op == "neg" or other.op == "neg":
-            return Real.make("sub", (other, -self) if self.op == "neg" else (self, -other))
-        return Real.make("add", (self, other))
+            return operation("sub", *((other, -self) if self.op == "neg" else (self, -other)))
+        return operation("add", self, other)
 
     __radd__ = __add__
 
@@ -66,21 +74,68 @@ class Real(Expr):
             return -(-self * other if self.op == "neg" else self * -other)
         if self is ONE or other is ONE:
             return other if self is ONE else self
-        return Real.make("mul", (self, other))
+        return operation("mul", self, other)
 
     __rmul__ = __mul__
 
     def __lt__(self, other: Real | float) -> Bool:
-        return Bool.make("lt", (self, as_real(other)))
+        return Bool.make("lt", promoted(self, as_real(other)))
 
     def __le__(self, other: Real | float) -> Bool:
-        return Bool.make("le", (self, as_real(other)))
+        return Bool.make("le", promoted(self, as_real(other)))
 
     def equals(self, other: Real | float) -> Bool:
-        return Bool.make("eq", (self, as_real(other)))
+        return Bool.make("eq", promoted(self, as_real(other)))
 
     def with_args(self, args: tuple[Any, ...]) -> Expr:
         return select_real(*args) if self.op == "select" else super().with_args(args)
+
+
+class Single(Real):
+    __slots__ = ()
+    precision = Scalar.FLOAT32
+
+    def _finish(self) -> None:
+        self.digest = hash((self.digest, 32))
+
+
+class Double(Real):
+    __slots__ = ()
+    precision = Scalar.FLOAT64
+
+    def _finish(self) -> None:
+        self.digest = hash((self.digest, 64))
+
+
+def converted(value: Real, kind: type[Real]) -> Real:
+    """Converts to the precision of `kind`, leaving out the casts that change nothing."""
+    if type(value) is kind:
+        return value
+    if value.op == "cast" and (type(value) is Double or type(value.args[0]) is Single):
+        return converted(value.args[0], kind)
+    if value.op == "const" and kind is not Real:
+        with np.errstate(over="ignore"):
+            number = float(np.float32(value.value)) if type(value) is Single else value.value
+        return kind.make("const", data=number.hex())
+    if value.op in ("var", "parameter") and type(value) is Double and kind is Single:
+        value = Real.make(value.op, value.args, value.data)  # so it needs no double precision
+    return kind.make("cast", (value,))
+
+
+def promoted(*values: Real) -> tuple[Real, ...]:
+    """Converts the values to the widest of their precisions. A plain constant has none."""
+    kinds = set(map(type, values))
+    if len(kinds) == 1:
+        return values
+    is_single = all(type(value) is Single or value.op == "const" for value in values)
+    kind = Double if Double in kinds else Single if is_single else Real
+    return tuple(converted(value, kind) for value in values)
+
+
+def operation(op: str, *args: Real, data: Any = None) -> Real:
+    """Builds the node with no simplification, in the widest precision of `args`."""
+    args = promoted(*args)
+    return args[0].make(op, args, data)
 
 
 def as_real(value: Real | Int | float) -> Real:
@@ -103,17 +158,17 @@ def real_variable(name: str) -> Real:
 
 
 def select_real(condition: Bool, then: Real | float, otherwise: Real | float) -> Real:
-    then, otherwise = as_real(then), as_real(otherwise)
+    then, otherwise = promoted(as_real(then), as_real(otherwise))
     if condition is TRUE or then is otherwise:
         return then
-    return otherwise if condition is FALSE else Real.make("select", (condition, then, otherwise))
+    return otherwise if condition is FALSE else then.make("select", (condition, then, otherwise))
 
 
 def call(function: str, *args: Real) -> Real:
     """One of FUNCTIONS."""
     if FUNCTIONS[function] != len(args):
         raise TypeError(f"{function} takes {FUNCTIONS[function]} arguments")
-    return Real.make("call", args, function)
+    return operation("call", *args, data=function)
 
 
 ZERO = as_real(0.0)

@@ -31,7 +31,11 @@ class Scalar(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return "float" in self.value
+        return self.is_narrow or self in (Scalar.FLOAT32, Scalar.FLOAT64)
+
+    @property
+    def is_signed_integer(self) -> bool:
+        return self in (Scalar.INT8, Scalar.INT16, Scalar.INT32, Scalar.INT64)
 
     @property
     def is_narrow(self) -> bool:

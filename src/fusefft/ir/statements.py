@@ -144,6 +144,7 @@ class Kernel:
 
     Attributes:
         blocks: How many blocks should fit on one core, which caps the registers.
+        fp64: Whether the device has double precision.
     """
 
     name: str
@@ -153,6 +154,7 @@ class Kernel:
     blocks: int = 1
     shared_bytes: int = 0
     cluster: int = 1
+    fp64: bool = True
 
 
 def guarded(condition: Bool, body: Sequence[Statement]) -> list[Statement]:

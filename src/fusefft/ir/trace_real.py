@@ -12,13 +12,14 @@ from typing import Any
 
 from fusefft.ir.boolean import FALSE, TRUE, Bool
 from fusefft.ir.integer import Int, as_int, select_int
-from fusefft.ir.real import Real, as_real, call, select_real
+from fusefft.ir.real import Real, as_real, call, operation, select_real
+from fusefft.ir.scalar import Scalar
 
 Number = Real | float
 
 
 def _binary(op: str, a: Number, b: Number) -> Real:
-    return Real.make(op, (as_real(a), as_real(b)))
+    return operation(op, as_real(a), as_real(b))
 
 
 add, subtract = partial(_binary, "add"), partial(_binary, "sub")
@@ -26,7 +27,7 @@ multiply, divide = partial(_binary, "mul"), partial(_binary, "div")
 
 
 def negative(x: Real) -> Real:
-    return Real.make("neg", (x,))
+    return operation("neg", x)
 
 
 def apply(function: str, *args: Number) -> Real:
@@ -101,7 +102,7 @@ def _log_add(exponential: str, a: Real, b: Real) -> Real:
 
 _SAME_NAME = (
     *("fabs", "sqrt", "cbrt", "floor", "ceil", "trunc", "rint"),
-    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p"),
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "fmod", "fmin", "fmax", "copysign"),
 )
 _INVERSES = ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
@@ -121,6 +122,7 @@ REAL: dict[str, Callable[..., Any]] = {
     "absolute": partial(apply, "fabs"),
     "square": lambda x: multiply(x, x),
     "reciprocal": partial(divide, 1.0),
+    "expit": lambda x: divide(1.0, add(1.0, apply("exp", negative(x)))),
     "sign": _sign,
     "heaviside": lambda x, at_zero: select_real(
         x.equals(0.0), at_zero, select_real(x < 0.0, 0.0, _sign(x))
@@ -142,12 +144,20 @@ REAL: dict[str, Callable[..., Any]] = {
     "isfinite": is_finite,
     "signbit": sign_bit,
 }
-"""By the name of NumPy's ufunc."""
+"""By the name of the ufunc, which is NumPy's, or SciPy's for erf and expit."""
+
+
+_TRUNCATED = {
+    None: (-(2.0**62), 2.0**62),
+    Scalar.FLOAT32: (-(2.0**63), 2.0**63 - 2**39),
+    Scalar.FLOAT64: (-(2.0**63), 2.0**63 - 2**10),
+}
 
 
 def truncate(x: Real) -> Int:
     """Kept in range first, NaN included: the result may index a table, so it must be defined."""
-    return Int.make("truncate", (apply("fmin", apply("fmax", x, -(2.0**62)), 2.0**62),))
+    low, high = _TRUNCATED[x.precision]
+    return Int.make("truncate", (apply("fmin", apply("fmax", x, low), high),))
 
 
 def bitwise(op: str, a: Int, b: Int | int) -> Int:
@@ -195,6 +205,7 @@ INTEGER: dict[str, Callable[..., Any]] = {
     "negative": Int.__neg__,
     "absolute": _absolute,
     "square": lambda x: x * x,
+    "reciprocal": lambda x: select_int(_absolute(x).equals(1), x, 0),
     "sign": lambda x: x.at_least(-1).at_most(1),
     "power": _integer_power,
     "floor_divide": Int.__floordiv__,

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from fusefft.ir import trace_values
 from fusefft.ir.boolean import TRUE, Bool
@@ -16,10 +20,11 @@ from fusefft.ir.integer import HIGHEST, Int, as_int, int_variable
 from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import Real, real_variable
+from fusefft.ir.precision import settled
+from fusefft.ir.real import Double, Real, Single, real_variable
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_values import Value
-from fusefft.ir.traced import Trace, Traced, check_size
+from fusefft.ir.traced import Origin, Trace, Traced, check_size
 
 Shape = tuple[int, ...]
 
@@ -27,12 +32,18 @@ INDEX = "index"
 
 
 class ParameterType(NamedTuple):
-    """All that a trace may know of a parameter. `shape` is None for a scalar."""
+    """All that a trace may know of a parameter.
+
+    Attributes:
+        shape: None for a scalar.
+        is_numpy: A scalar is NumPy's and not Python's, so that `True + True` is true and not 2.
+    """
 
     scalar: Scalar
     is_complex: bool = False
     shape: Shape | None = None
     is_table: bool = False
+    is_numpy: bool = False
 
 
 class Binding(NamedTuple):
@@ -41,11 +52,15 @@ class Binding(NamedTuple):
     A scalar takes two slots, for its value as a real or complex number and as an integer. An
     integer that is only ever used as a real so gives the same kernel as a real does, and its
     `type` then says that a real will do.
+
+    Attributes:
+        is_single: It is a scalar that is rounded, somewhere, to single precision or less.
     """
 
     name: str
     slot: int
     type: ParameterType
+    is_single: bool = False
 
 
 class Tracer:
@@ -58,6 +73,7 @@ class Tracer:
         self._slots: dict[str, int] = {}
         self._as_real: dict[Expr, Real] = {}
         self._used: set[Expr] = set()
+        self._rounded: set[Expr] = set()
         self.slot_count = 0
 
     @property
@@ -68,7 +84,8 @@ class Tracer:
             is_integer = kind.shape is None and not kind.scalar.is_float
             if is_integer and _integer_variable(slot) not in self._used:
                 kind = ParameterType(Scalar.FLOAT64)
-            bindings.append(Binding(name, slot, kind))
+            parts = (real_variable(parameter_name(slot, imag)) for imag in (False, True))
+            bindings.append(Binding(name, slot, kind, not self._rounded.isdisjoint(parts)))
         return tuple(bindings)
 
     def trace(self, role: str, function: Any, shape: Shape, is_complex: bool) -> Callback:
@@ -105,6 +122,8 @@ class Tracer:
 
     def _finished(self, value: Real | Complex) -> Callback:
         roots = [value.real, value.imag] if isinstance(value, Complex) else [value]
+        if any(isinstance(node, Single | Double) for node in walk(roots)):
+            roots = settled(roots, self._precision)
         if self._as_real:
             roots = rewrite(roots, lambda node, _: self._as_real.get(node))
         nodes = list(walk(roots))
@@ -112,7 +131,15 @@ class Tracer:
         if any(_overflows(node) for node in nodes if isinstance(node, Int)):
             raise OverflowError("an integer constant in a callback does not fit 64 bits")
         self._used.update(nodes)
+        singles = [n for n in nodes if isinstance(n, Real) and self._is_single(n)]
+        rounded = [*singles, *(arg for node in singles for arg in node.args)]
+        self._rounded.update(real_variable(n.data) for n in rounded if n.op == "var")
+        for number in sorted({node.value for node in singles if node.op == "const"}):
+            _warn_unless_single(number)
         return Callback(roots[0], roots[1] if len(roots) > 1 else None)
+
+    def _is_single(self, node: Real) -> bool:
+        return (node.precision or self._precision) is Scalar.FLOAT32
 
     def _stand_in(self, name: str, trace: Trace, role: str, shape: Shape) -> Any:
         kind = self._parameters[name]
@@ -121,7 +148,9 @@ class Tracer:
             self.slot_count += 2 if kind.shape is None else 1
         slot = self._slots[name]
         if kind.shape is None:
-            return Traced(trace, self._scalar(slot, kind))
+            return Traced(
+                trace, self._scalar(slot, kind), Origin.NUMPY if kind.is_numpy else Origin.PYTHON
+            )
         if kind.is_table:
             return TracedTable(trace, slot, kind, kind.shape)
         skipped = len(shape) - len(kind.shape)
@@ -143,11 +172,24 @@ class Tracer:
         if kind.scalar is Scalar.BOOL:
             return ~integer.equals(0)
         self._as_real[Real.make("convert", (integer,))] = real
+        self._as_real[Double.make("convert", (integer,))] = Double.make("var", data=real.data)
         return integer
 
 
 def _integer_variable(slot: int) -> Int:
     return int_variable(parameter_name(slot + 1))
+
+
+def _warn_unless_single(number: float) -> None:
+    with np.errstate(over="ignore"):
+        single = float(np.float32(number))
+    if math.isfinite(number) and not math.isclose(single, number, rel_tol=2**-20):
+        warnings.warn(
+            f"the constant {number:g} in a callback becomes {single:g} in single precision; "
+            "rescale it, or cast what it meets with .astype(np.float64)",
+            RuntimeWarning,
+            stacklevel=4,
+        )
 
 
 def _overflows(node: Int) -> bool:

@@ -42,7 +42,7 @@ class Aliasing(StrEnum):
 
 
 class Overflow(StrEnum):
-    """What is done about values too large for a 16-bit target. Other targets take IGNORE."""
+    """What is done about values too large for a target of 16-bit floats or float32."""
 
     IGNORE = "ignore"
     RAISE = "raise"

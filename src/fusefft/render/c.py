@@ -9,7 +9,9 @@ from fusefft.ir import statements as ir
 from fusefft.ir.integer import Int
 from fusefft.ir.memory import ConstantTable, Space
 from fusefft.ir.node import Expr, walk
+from fusefft.ir.real import Double
 from fusefft.ir.scalar import Scalar
+from fusefft.render.c_conversions import CONVERSIONS
 from fusefft.render.c_expressions import TABLES, ExpressionPrinter, name_of, type_of
 from fusefft.render.dialects import DIALECTS, SAFE_DIALECTS, Dialect
 
@@ -50,7 +52,7 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
             )
             table_bytes += -table_bytes % _TABLE_ALIGNMENT
 
-    printer = ExpressionPrinter(dialect, kernel.precision, nodes, starts)
+    printer = ExpressionPrinter(dialect, kernel.precision, nodes, starts, kernel.fp64)
     pointers = {b.name: b.scalar for b in buffers if b.space is Space.GLOBAL and b.table is None}
     pointers.update({TABLES: kernel.precision} if tables else {})
     declared = _pointers(printer, dict(sorted(pointers.items())))
@@ -68,7 +70,7 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
     parameters = ",\n    ".join(text for _, _, text in declared)
     function = "\n".join([f"{head}(\n    {parameters}) {{", *printer.lines, "}\n"])
     return Source(
-        dialect.prelude + _preamble(dialect, kernel.precision, function) + function,
+        dialect.prelude + _preamble(dialect, kernel.precision, nodes, function) + function,
         tuple(name for name, _, _ in declared),
         "".join(letter for _, letter, _ in declared),
         tuple(tables),
@@ -86,7 +88,7 @@ def _pointers(
         is_constant = name == TABLES or name.startswith("param")
         fields = {
             "name": name,
-            "type": f"{dialect.global_space}{'const ' * is_constant}{dialect.scalar(scalar)}",
+            "type": f"{dialect.global_space}{'const ' * is_constant}{printer.stored_type(scalar)}",
             "restrict": dialect.restrict * is_constant,
         }
         declared.append((name, "P", dialect.pointer_argument.format(**fields)))
@@ -103,26 +105,28 @@ def _variables(printer: ExpressionPrinter, free: dict[str, Expr]) -> list[tuple[
         elif isinstance(node, Int):
             printer.emit(f"{type_of(node)} {name} = {name}_argument;")
             declared.append((name, "q", f"wide {name}_argument"))
+        elif name in printer.double_variables:
+            declared.append((name, "d", f"double {name}"))
         else:
             letter = "f" if printer.precision is Scalar.FLOAT32 else "d"
             declared.append((name, letter, f"real {name}"))
     return declared
 
 
-def _preamble(dialect: Dialect, precision: Scalar, function: str) -> str:
+def _preamble(dialect: Dialect, precision: Scalar, nodes: list[Expr], function: str) -> str:
     """Types, and the helpers that are called, each after those that it calls."""
     helpers = ""
-    for name, text in reversed(list(dialect.helpers.items())):
+    for name, text in reversed([*dialect.helpers.items(), *CONVERSIONS.items()]):
         if f"{name}(" in helpers or f"{name}(" in function:
             helpers = f"{dialect.function}{text}\n{helpers}"
     types = f"typedef {dialect.scalar(precision)} real;\ntypedef {dialect.long} wide;\n"
-    needs_extension = precision is Scalar.FLOAT64 and dialect.double_precision
+    has_double = precision is Scalar.FLOAT64 or any(isinstance(node, Double) for node in nodes)
+    needs_extension = has_double and dialect.double_precision
     return (f"{dialect.double_precision}\n" if needs_extension else "") + types + helpers
 
 
 def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> None:
     dialect, value, emit = printer.dialect, printer.value, printer.emit
-    is_single = printer.precision is Scalar.FLOAT32
     for statement in body:
         match statement:
             case ir.Evaluate(values):
@@ -145,14 +149,15 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
             case ir.Declare(declared, initial):
                 emit(f"{type_of(declared)} {name_of(declared)} = {value(initial)};")
             case ir.Accumulate(maximum, term):
-                name, suffix = name_of(maximum), dialect.single_suffix * is_single
-                emit(f"{name} = fmax{suffix}({name}, {value(term)});")
+                name, fmax = name_of(maximum), printer.function("fmax", maximum)
+                emit(f"{name} = {fmax}({name}, {value(term)});")
             case ir.Shuffle(other, own, mask):
-                emit(f"real {name_of(other)} = {dialect.shuffle.format(value(own), mask)};")
+                shuffled = dialect.shuffle.format(value(own), mask)
+                emit(f"{type_of(other)} {name_of(other)} = {shuffled};")
             case ir.StoreWord(buffer, position, word):
                 emit(f"*{printer.pointer(buffer, position)} = {value(word)};")
             case ir.RaiseKey(buffer, position, size):
-                key = f"{'to_bits' if is_single else 'top_bits'}({value(size)})"
+                key = printer.key(size)
                 emit(dialect.atomic_max.format(printer.pointer(buffer, position), key))
             case ir.TakeTicket(buffer, position, ticket):
                 emit(f"int {name_of(ticket)} = take_ticket({printer.pointer(buffer, position)});")

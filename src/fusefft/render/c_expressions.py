@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -13,8 +13,9 @@ from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import LOWEST, Int
 from fusefft.ir.memory import Buffer, Space, Write
 from fusefft.ir.node import Expr
-from fusefft.ir.real import Real
+from fusefft.ir.real import Double, Real, Single
 from fusefft.ir.scalar import Scalar
+from fusefft.model.peak import DOUBLE_KEY
 from fusefft.render.dialects import Dialect
 from fusefft.render.wide import VECTOR_TYPES, widest_run
 
@@ -57,7 +58,7 @@ def is_narrow(node: Int) -> bool:
 def type_of(node: Expr) -> str:
     if isinstance(node, Int):
         return "int" if is_narrow(node) else "wide"
-    return "bool" if isinstance(node, Bool) else "real"
+    return {Bool: "bool", Real: "real", Single: "float", Double: "double"}[type(node)]
 
 
 def name_of(variable: Expr) -> str:
@@ -70,6 +71,7 @@ class ExpressionPrinter:
     Args:
         nodes: All of the kernel's, from which it learns which loads have neighbours.
         table_starts: Where each table begins, in scalars from the start of TABLES.
+        fp64: Whether the device has double precision. Without it, float64 is moved as bits.
     """
 
     def __init__(
@@ -78,15 +80,35 @@ class ExpressionPrinter:
         precision: Scalar,
         nodes: Iterable[Expr],
         table_starts: Mapping[Buffer, int],
+        fp64: bool,
     ) -> None:
         self.dialect, self.precision, self.table_starts = dialect, precision, table_starts
         self.lines: list[str] = []
+        self.double_variables: set[str] = set()
+        self._as_bits = set() if fp64 else {Scalar.FLOAT64}
         self._names: dict[object, str] = {}
         self._count, self._depth = 0, 1
         self._loaded: defaultdict[object, set[int]] = defaultdict(set)
         for node in nodes:
             if node.op == "load":
                 self._loaded[node.data, node.args[0].base].add(node.args[0].offset)
+            elif node.op == "var" and isinstance(node, Double):
+                self.double_variables.add(node.data)
+
+    def stored_type(self, scalar: Scalar) -> str:
+        return self.dialect.scalar(Scalar.UINT64 if scalar in self._as_bits else scalar)
+
+    def is_single(self, node: Real) -> bool:
+        return (node.precision or self.precision) is Scalar.FLOAT32
+
+    def function(self, name: str, node: Real) -> str:
+        """Spells one of the C library's functions in the precision of `node`."""
+        return name + self.dialect.single_suffix * self.is_single(node)
+
+    def key(self, size: Real) -> str:
+        """Spells the key of a peak: see model.peak."""
+        key = f"{'to_bits' if self.is_single(size) else 'top_bits'}({self.value(size)})"
+        return f"{key} | {DOUBLE_KEY:#x}u" if isinstance(size, Double) else key
 
     def emit(self, line: str) -> None:
         self.lines.append("  " * self._depth + line)
@@ -119,7 +141,8 @@ class ExpressionPrinter:
 
     def _define(self, node: Expr) -> str:
         if node.op == "var":
-            return name_of(node)
+            is_narrowed = type(node) is Real and node.data in self.double_variables
+            return self._bind("real", node.data) if is_narrowed else name_of(node)
         if node.op == "const":
             return self._constant(node)
         if node.op == "load":
@@ -127,13 +150,15 @@ class ExpressionPrinter:
         args = [self._names[arg] for arg in node.args]
         if node.op == "select":
             text = "{} ? {} : {}".format(*args)
-        elif node.op in ("convert", "truncate"):
+        elif node.op in ("convert", "truncate", "cast"):
             text = f"({type_of(node)}){args[0]}"
         elif isinstance(node, Int):
             text = self._integer(node, args)
-        elif node.op == "call":
-            suffix = self.dialect.single_suffix if self.precision is Scalar.FLOAT32 else ""
-            text = f"{node.data}{suffix}({', '.join(args)})"
+        elif node.op == "round":
+            single = args[0] if self.is_single(node.args[0]) else f"round_to_odd({args[0]})"
+            text = f"{node.data}_low({node.data}_pair({single}, 0))"
+        elif isinstance(node, Real) and node.op == "call":
+            text = f"{self.function(node.data, node)}({', '.join(args)})"
         else:
             text = (_BOOL if isinstance(node, Bool) else _REAL)[node.op].format(*args)
         return self._bind(type_of(node), text)
@@ -143,11 +168,11 @@ class ExpressionPrinter:
             return "true" if node.data else "false"
         if not isinstance(node, Real):
             return f"({node.data + 1} - 1)" if node.data == LOWEST else _signed(str(node.data))
-        is_single = self.precision is Scalar.FLOAT32
+        is_single = self.is_single(node)
         with np.errstate(over="ignore"):
             number = np.float32(node.value) if is_single else np.float64(node.value)
         if not math.isfinite(number):
-            return f"(real)from_bits({np.float32(number).view(np.uint32):#x}u)"
+            return f"({type_of(node)})from_bits({np.float32(number).view(np.uint32):#x}u)"
         return _signed(np.format_float_scientific(number, trim="0") + "f" * is_single)
 
     def _integer(self, node: Int, args: Sequence[str]) -> str:
@@ -178,7 +203,7 @@ class ExpressionPrinter:
 
     def pointer(self, buffer: Buffer, position: Int, vector: str = "") -> str:
         """The address of a scalar, as a pointer to `vector` if that is given."""
-        scalar, offset = self.dialect.scalar(buffer.scalar), position.offset
+        scalar, offset = self.stored_type(buffer.scalar), position.offset
         space, start = self.dialect.global_space, buffer.name
         if buffer.space is Space.SHARED:
             space = self.dialect.shared_space
@@ -198,31 +223,45 @@ class ExpressionPrinter:
             return "unsigned" if count == 2 else f"uint{count // 2}"
         return f"{VECTOR_TYPES[scalar]}{count}"
 
+    def _widest_run(self, buffer: Buffer, position: Int, offsets: Container[int]) -> range:
+        return widest_run(buffer, position, () if buffer.scalar in self._as_bits else offsets)
+
     def _load(self, node: Expr) -> str:
         buffer, position = node.data[0], node.args[0]
-        run = widest_run(buffer, position, self._loaded[node.data, position.base])
+        run = self._widest_run(buffer, position, self._loaded[node.data, position.base])
         key = node.data, position.base, run
         if key not in self._names:
             vector = self._vector_type(buffer.scalar, len(run))
             pointer = self.pointer(buffer, position.base + run.start, vector and f"const {vector}")
             text = self.dialect.loads.get(buffer.cache, "*{}").format(pointer)
-            self._names[key] = self._bind(vector or self.dialect.scalar(buffer.scalar), text)
+            self._names[key] = self._bind(vector or self.stored_type(buffer.scalar), text)
         loaded, place = self._names[key], position.offset - run.start
         if buffer.scalar.is_narrow:
             word = f"{loaded}.{'xyzw'[place // 2]}" if len(run) > 2 else loaded
             return f"{buffer.scalar}_{('low', 'high')[place % 2]}({word})"
+        if buffer.scalar in self._as_bits:
+            return f"from_float64({loaded})"
         return f"{loaded}.{'xyzw'[place]}" if len(run) > 1 else loaded
 
     def store(self, writes: Sequence[Write]) -> None:
-        pending: defaultdict[tuple[Buffer, Int], dict[int, Real]] = defaultdict(dict)
+        pending: defaultdict[tuple[Buffer, Int], dict[int, Real | Int]] = defaultdict(dict)
         for buffer, position, value in writes:
             pending[buffer, position.base][position.offset] = value
         for buffer, position, _ in writes:
             values = pending[buffer, position.base]
             if position.offset in values:
-                run = widest_run(buffer, position, values)
-                names = [self.value(values.pop(offset)) for offset in run]
+                run = self._widest_run(buffer, position, values)
+                names = [self._to_stored(buffer.scalar, values.pop(offset)) for offset in run]
                 self._store(buffer, position.base + run.start, names)
+
+    def _to_stored(self, scalar: Scalar, value: Real | Int) -> str:
+        """Spells a value, converted where C's own conversion would be wrong or ambiguous."""
+        name = self.value(value)
+        if scalar in self._as_bits:
+            return f"to_float64({name})"
+        if scalar.is_narrow and isinstance(value, Double):
+            return f"round_to_odd({name})"
+        return name if scalar.is_float else f"({self.stored_type(scalar)}){name}"
 
     def _store(self, buffer: Buffer, position: Int, values: list[str]) -> None:
         vector = self._vector_type(buffer.scalar, len(values))
@@ -232,7 +271,7 @@ class ExpressionPrinter:
         if len(values) > 1:
             text = self.dialect.make_vector.format(type=vector, values=", ".join(values))
         else:
-            text = f"({vector or self.dialect.scalar(buffer.scalar)}){values[0]}"
+            text = f"({vector or self.stored_type(buffer.scalar)}){values[0]}"
         pointer = self.pointer(buffer, position, vector)
         self.emit(self.dialect.stores.get(buffer.cache, "*{} = {};").format(pointer, text))
 

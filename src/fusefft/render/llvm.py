@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.loops import Cases, Let, Loop, Peak, Prefetch, Routine, Statement, Stores
-from fusefft.ir.memory import Buffer, Write
+from fusefft.ir.memory import Write
 from fusefft.ir.node import Expr, walk
-from fusefft.ir.real import Real
+from fusefft.ir.real import Double, Real
+from fusefft.model.peak import DOUBLE_KEY
 from fusefft.render.llvm_accesses import Accesses
 from fusefft.render.llvm_builder import Argument, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL
@@ -43,7 +44,7 @@ def render(routine: Routine) -> Rendered:
 
 
 class _Printer(Accesses):
-    _peak: tuple[Buffer, str] | None = None
+    _peak: tuple[Peak, str] | None = None
 
     def body(self, statements: Sequence[Statement], results: Sequence[Real] = ()) -> list[str]:
         """Returns the vectors of `results`, as they are after the statements."""
@@ -135,13 +136,14 @@ class _Printer(Accesses):
         self.branch(admits, then, otherwise)
 
     def _raise_peak(self, peak: Peak) -> None:
-        lanes, bits = self.lanes, 8 * self.precision.size
+        lanes, bits = self.lanes, 8 * (peak.value.precision or self.precision).size
         keys = typed("i32", lanes)
         if self._peak is None:
-            self._peak = peak.buffer, self.pure(f"alloca {keys}, align 16")
+            self._peak = peak, self.pure(f"alloca {keys}, align 16")
             self.at_entry(f"store {keys} zeroinitializer, ptr {self._peak[1]}, align 16")
         words = typed(f"i{bits}", lanes)
-        key = self.cast("bitcast", typed(self.real, lanes), self.value(peak.value, ALL), words)
+        reals = typed(self.element(peak.value), lanes)
+        key = self.cast("bitcast", reals, self.value(peak.value, ALL), words)
         if bits == 64:
             key = self.binary("lshr", words, key, literal("i64", lanes, 32))
             key = self.cast("trunc", words, key, keys)
@@ -158,11 +160,13 @@ class _Printer(Accesses):
     def report_peak(self) -> None:
         if self._peak is None:
             return
-        buffer, so_far = self._peak
-        keys, word = typed("i32", self.lanes), self.base(buffer)
+        peak, so_far = self._peak
+        keys, word = typed("i32", self.lanes), self.base(peak.buffer)
         function = f"llvm.vector.reduce.smax.{mangled('i32', self.lanes)}"
         vector = self.here(f"load {keys}, ptr {so_far}, align 16")
         largest = self.here(self.calling("i32", function, [(keys, vector)]))
+        if isinstance(peak.value, Double):
+            largest = self.binary("or", "i32", largest, str(-DOUBLE_KEY))
         reported = self.here(f"load atomic i32, ptr {word} monotonic, align 4")
         with self.scope() as raising:  # seldom, or the threads would fight over the word
             self.here(f"atomicrmw umax ptr {word}, i32 {largest} monotonic")

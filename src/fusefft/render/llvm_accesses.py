@@ -23,9 +23,9 @@ from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
 from fusefft.render.llvm_builder import Named, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL, Expressions
-from fusefft.render.llvm_storage import stored_type, to_integer, to_real, to_stored
+from fusefft.render.llvm_storage import from_stored, stored_type, to_stored
 
-Item = TypeVar("Item")
+Item = TypeVar("Item", bound=Expr | Write)
 
 _WIDEST_WINDOW = 4
 _BLOCK_BYTES = 16  # shuffles are cheapest when they stay inside such a part of a vector
@@ -33,9 +33,15 @@ _BLOCK_BYTES = 16  # shuffles are cheapest when they stay inside such a part of 
 
 @dataclass(frozen=True)
 class Run(Generic[Item]):
-    """`items` are loads or values to store, by their distance from the position `anchor`."""
+    """Accesses at small distances from one position.
+
+    Attributes:
+        element: The type of the values, once loaded or before they are stored.
+        items: The loads or writes, by their distance from `anchor`.
+    """
 
     buffer: Buffer
+    element: str
     anchor: Int
     stride: int | None
     items: dict[int, Item]
@@ -83,9 +89,10 @@ class Accesses(Expressions):
     ) -> Iterator[Run[Item]]:
         groups: dict[Any, dict[int, tuple[Buffer, Int, Item]]] = defaultdict(dict)
         for access in accesses:
-            buffer, position, _ = access
-            groups[buffer.name, buffer.table, *position.terms][position.offset] = access
-        for group in groups.values():
+            buffer, position, item = access
+            element = self.element(item.value if isinstance(item, Write) else item)
+            groups[element, buffer.name, buffer.table, *position.terms][position.offset] = access
+        for (element, *_), group in groups.items():
             offsets = sorted(group)
             buffer, anchor, _ = group[offsets[0]]
             stride = self.stride(anchor)
@@ -94,7 +101,7 @@ class Accesses(Expressions):
                     anchor = group[offsets[0]][1]
                 count, is_window = self._run_length(offsets, stride, allow_gaps)
                 items = {at - anchor.offset: group[at][2] for at in offsets[:count]}
-                yield Run(buffer, anchor, stride, items, is_window)
+                yield Run(buffer, element, anchor, stride, items, is_window)
                 del offsets[:count]
 
     def _run_length(
@@ -115,15 +122,16 @@ class Accesses(Expressions):
 
     def load(self, node: Expr, lane: int) -> str:
         buffer, position = node.data[0], node.args[0]
-        is_integer = isinstance(node, Int)
+        element = self.element(node)
         if lane != ALL:
             run = self._runs.get(node)
             anchor = run.anchor if run else position
             pointer = self.pointer(buffer, anchor, lane, position.offset - anchor.offset)
             scalar = self.here(f"load {stored_type(buffer.scalar)}, ptr {pointer}, align 1")
-            return (to_integer if is_integer else to_real)(self, buffer.scalar, 1, scalar)
-        if is_integer:
-            return to_integer(self, buffer.scalar, self.lanes, self._gather(buffer, position))
+            return from_stored(self, buffer.scalar, 1, scalar, element)
+        if isinstance(node, Int):
+            gathered = self._gather(buffer, position)
+            return from_stored(self, buffer.scalar, self.lanes, gathered, element)
         run = self._runs[node]
         if run.is_window:
             vectors = self._load_window(run)
@@ -136,7 +144,7 @@ class Accesses(Expressions):
         return self.known[node, ALL]
 
     def _widen(self, run: Run[Expr], vector: str) -> str:
-        return to_real(self, run.buffer.scalar, self.lanes, vector)
+        return from_stored(self, run.buffer.scalar, self.lanes, vector, run.element)
 
     def _read(self, run: Run[Expr], lane: int, distance: int, count: int) -> str:
         pointer = self.pointer(run.buffer, run.anchor, lane, distance)
@@ -172,7 +180,7 @@ class Accesses(Expressions):
             places = [n * lanes + at - starts[n] for n, at in zip(numbers, wanted, strict=True)]
             return [first + place for first in firsts for place in places]
 
-        return [self.pick(self.real, lanes, vectors, picks(at)) for at in run.items]
+        return [self.pick(run.element, lanes, vectors, picks(at)) for at in run.items]
 
     def _load_transposed(self, run: Run[Expr]) -> list[str]:
         lanes, element = self.lanes, stored_type(run.buffer.scalar)
@@ -184,10 +192,10 @@ class Accesses(Expressions):
                 self._widen(run, self.pick(element, piece, [pieces[n] for n in held], range(lanes)))
                 for held in _lanes_held(lanes, block, piece)
             ]
-            results += self._unzip(vectors, block)
+            results += self._unzip(run.element, vectors, block)
         return results
 
-    def _unzip(self, vectors: list[str], block: int) -> list[str]:
+    def _unzip(self, element: str, vectors: list[str], block: int) -> list[str]:
         """From each lane's elements side by side, to one vector an element."""
         lanes = self.lanes
         evens = [
@@ -198,13 +206,13 @@ class Accesses(Expressions):
         ]
         for _ in range(len(vectors).bit_length() - 1):
             vectors = [
-                self.shuffle(self.real, lanes, first, second, [at + parity for at in evens])
+                self.shuffle(element, lanes, first, second, [at + parity for at in evens])
                 for parity in (0, 1)
                 for first, second in zip(vectors[::2], vectors[1::2], strict=True)
             ]
         return vectors
 
-    def _zip(self, vectors: list[str], block: int) -> list[str]:
+    def _zip(self, element: str, vectors: list[str], block: int) -> list[str]:
         """The inverse of `_unzip`."""
         lanes, half = self.lanes, len(vectors) // 2
         lows = [
@@ -215,7 +223,7 @@ class Accesses(Expressions):
         ]
         for _ in range(len(vectors).bit_length() - 1):
             vectors = [
-                self.shuffle(self.real, lanes, first, second, [at + shift for at in lows])
+                self.shuffle(element, lanes, first, second, [at + shift for at in lows])
                 for first, second in zip(vectors[:half], vectors[half:], strict=True)
                 for shift in (0, block // 2)
             ]
@@ -234,10 +242,12 @@ class Accesses(Expressions):
         operands = [self._pointers(buffer, position), ("i32", "1"), mask, (kind, "poison")]
         return self.here(self.calling(kind, function, operands))
 
-    def _scatter(self, buffer: Buffer, position: Int, vector: str, mask: str) -> None:
+    def _scatter(self, write: Write, vector: str, mask: str) -> None:
+        buffer, position, value = write
         lanes, element = self.lanes, stored_type(buffer.scalar)
         function = f"llvm.masked.scatter.{mangled(element, lanes)}.v{lanes}p0"
-        stored = typed(element, lanes), to_stored(self, buffer.scalar, lanes, vector)
+        vector = to_stored(self, buffer.scalar, lanes, vector, self.element(value))
+        stored = typed(element, lanes), vector
         operands = [stored, self._pointers(buffer, position), ("i32", "1")]
         self.lines.append(self.calling("void", function, [*operands, (typed("i1", lanes), mask)]))
 
@@ -254,7 +264,7 @@ class Accesses(Expressions):
         mask, vectors = self.value(guard, ALL), [self.value(w.value, ALL) for w in writes]
         with self.scope() as partial:
             for write, vector in zip(writes, vectors, strict=True):
-                self._scatter(write.buffer, write.position, vector, mask)
+                self._scatter(write, vector, mask)
         if self.is_rare:
             self.lines.extend(partial)
             return
@@ -265,18 +275,18 @@ class Accesses(Expressions):
     def _store_runs(self, writes: Sequence[Write]) -> None:
         accesses = [(write.buffer, write.position, write) for write in writes]
         for run in self._find_runs(accesses, allow_gaps=False):
-            buffer, position, value = next(iter(run.items.values()))
+            buffer, first = run.buffer, next(iter(run.items.values()))
             self.compute([*(write.value for write in run.items.values()), *self.unread])
             self.unread = []
             if run.stride == 0:
-                scalar = to_stored(self, buffer.scalar, 1, self.value(value))
+                scalar = to_stored(self, buffer.scalar, 1, self.value(first.value), run.element)
                 self._write(run, 0, min(run.items), stored_type(buffer.scalar), scalar)
                 continue
             vectors = [self.value(write.value, ALL) for write in run.items.values()]
             if run.is_window:
                 self._store_window(run, vectors)
             elif run.stride is None and len(vectors) == 1:
-                self._scatter(buffer, position, vectors[0], literal("i1", self.lanes, "true"))
+                self._scatter(first, vectors[0], literal("i1", self.lanes, "true"))
             else:
                 self._store_transposed(run, vectors)
 
@@ -292,8 +302,8 @@ class Accesses(Expressions):
         low, pieces = min(run.items) + order[0] * stride, {}
         for start in range(0, len(places), block):
             picks = [first + place for first in firsts for place in places[start : start + block]]
-            vector = vectors[0] if stride == 1 else self.pick(self.real, lanes, vectors, picks)
-            stored = to_stored(self, scalar, lanes, vector)
+            vector = vectors[0] if stride == 1 else self.pick(run.element, lanes, vectors, picks)
+            stored = to_stored(self, scalar, lanes, vector, run.element)
             for first in firsts:
                 half = range(first, first + block)
                 piece = stored if block == lanes else self.pick(element, lanes, [stored], half)
@@ -306,7 +316,10 @@ class Accesses(Expressions):
         element, block = stored_type(scalar), _BLOCK_BYTES // self.precision.size
         piece = min(block, count)
         zipped = [
-            [to_stored(self, scalar, lanes, v) for v in self._zip(vectors[at : at + piece], block)]
+            [
+                to_stored(self, scalar, lanes, vector, run.element)
+                for vector in self._zip(run.element, vectors[at : at + piece], block)
+            ]
             for at in range(0, count, piece)
         ]
         for number, held in enumerate(_lanes_held(lanes, block, piece)):

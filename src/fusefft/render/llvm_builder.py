@@ -75,6 +75,13 @@ class Builder:
         for key in self._scopes.pop()[1]:
             self.known.pop(key, None)
 
+    @contextmanager
+    def computing_in(self, real: str) -> Iterator[None]:
+        """Makes `real` the floating type of the instructions that are written meanwhile."""
+        outer, self.real = self.real, real
+        yield
+        self.real = outer
+
     def label(self) -> str:
         self._names += 1
         return f"b{self._names}"

@@ -11,10 +11,11 @@ from fusefft.ir.integer import Int, Terms
 from fusefft.ir.loops import LANE, Routine
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real, as_real
+from fusefft.ir.scalar import Scalar
 from fusefft.render.llvm_builder import Builder, Named, literal, mangled, typed
 from fusefft.render.llvm_functions import call
 from fusefft.render.llvm_order import Order, fused_parts
-from fusefft.render.llvm_storage import real_literal
+from fusefft.render.llvm_storage import cast_real, from_stored, real_literal, stored_type, to_stored
 
 ALL = -1
 """In place of a lane's number: a vector of them all."""
@@ -63,7 +64,9 @@ class Expressions(Builder):
         self._strides.update(dict.fromkeys(variables))
 
     def element(self, node: Expr) -> str:
-        return self.real if isinstance(node, Real) else "i64" if isinstance(node, Int) else "i1"
+        if isinstance(node, Real):
+            return stored_type(node.precision or self.precision)
+        return "i64" if isinstance(node, Int) else "i1"
 
     def value(self, node: Expr, lane: int = 0) -> str:
         """At one lane, or at ALL."""
@@ -156,8 +159,9 @@ class Expressions(Builder):
             case "floordiv" | "floormod":
                 return self._floored(width, *operands)[node.op == "floormod"]
             case "truncate":
-                function = f"llvm.fptosi.sat.{mangled('i64', width)}.{mangled(self.real, width)}"
-                instruction = self.calling(kind, function, [(typed(self.real, width), operands[0])])
+                real = self.element(node.args[0])
+                function = f"llvm.fptosi.sat.{mangled('i64', width)}.{mangled(real, width)}"
+                instruction = self.calling(kind, function, [(typed(real, width), operands[0])])
                 return self.pure(instruction, *operands)
         return self.binary(_INTEGER[node.op], kind, *operands)
 
@@ -194,8 +198,8 @@ class Expressions(Builder):
         return self.binary(_COMPARISONS[node.op], kind, left, right)
 
     def _real(self, node: Real, lane: int) -> str:
-        width = self.width(lane)
-        kind = typed(self.real, width)
+        width, real = self.width(lane), self.element(node)
+        kind = typed(real, width)
         if self.fuses and (fused := fused_parts(node)):
             return self._fused(node, *fused, lane)
         operands = [self.value(arg, lane) for arg in node.args]
@@ -206,13 +210,22 @@ class Expressions(Builder):
                 return self.pure(f"fneg {kind} {operands[0]}", *operands)
             case "const":
                 with np.errstate(over="ignore", under="ignore"):
-                    return real_literal(float(np.dtype(self.precision).type(node.value)))
+                    return real_literal(
+                        float(np.array(node.value, node.precision or self.precision))
+                    )
             case "var":
                 number = self.cast("bitcast", "i64", self.input(Named(node.data, True)), "double")
-                return number if kind == "double" else self.cast("fptrunc", "double", number, kind)
+                return cast_real(self, "double", 1, number, real)
             case "convert":
-                return self._convert(node.args[0], width, operands[0])
-        return call(self, node.data, width, operands)
+                return self._convert(node.args[0], width, operands[0], real)
+            case "cast":
+                return cast_real(self, self.element(node.args[0]), width, operands[0], real)
+            case "round":
+                scalar = Scalar(node.data)
+                bits = to_stored(self, scalar, width, operands[0], self.element(node.args[0]))
+                return from_stored(self, scalar, width, bits, real)
+        with self.computing_in(real):
+            return call(self, node.data, width, operands)
 
     def _fused(self, node: Real, place: int, other: Expr, lane: int) -> str:
         """LLVM would not fuse a product that has two uses, as a butterfly's have."""
@@ -225,11 +238,11 @@ class Expressions(Builder):
         factors = self.value(varying, lane), self.value(constant, lane)
         return self.intrinsic("fmuladd", self.real, width, *factors, addend)
 
-    def _convert(self, source: Int, width: int, value: str) -> str:
+    def _convert(self, source: Int, width: int, value: str, real: str) -> str:
         kind = typed("i64", width)
         if source.low >= -(2**31) and source.high < 2**31:  # few processors convert 64-bit lanes
             value, kind = self.cast("trunc", kind, value, typed("i32", width)), typed("i32", width)
-        return self.cast("sitofp", kind, value, typed(self.real, width))
+        return self.cast("sitofp", kind, value, typed(real, width))
 
 
 def _rank(term: tuple[Int, int]) -> str:

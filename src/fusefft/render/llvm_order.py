@@ -15,7 +15,7 @@ from fusefft.ir.real import Real
 
 def fused_parts(node: Expr) -> tuple[int, Expr] | None:
     """For a sum with a constant multiple in it: which argument that is, and the other one."""
-    if node.op in ("add", "sub"):
+    if node.op in ("add", "sub") and type(node) is Real:
         for place in (1, 0):
             product = node.args[place]
             if product.op == "mul" and product.args[1].op == "const":

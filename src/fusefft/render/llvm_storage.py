@@ -25,35 +25,37 @@ def real_literal(value: float) -> str:
     return f"0x{struct.unpack('<Q', struct.pack('<d', value))[0]:016X}"
 
 
-def to_integer(out: Builder, scalar: Scalar, width: int, value: str) -> str:
-    if scalar.size == 8:
-        return value
-    operation = "sext" if scalar.startswith("int") else "zext"
-    return out.cast(operation, typed(stored_type(scalar), width), value, typed("i64", width))
-
-
-def to_real(out: Builder, scalar: Scalar, width: int, value: str) -> str:
-    if scalar is out.precision:
-        return value
-    kind, result = typed(stored_type(scalar), width), typed(out.real, width)
-    if not scalar.is_float:
-        return out.cast("sitofp" if scalar.startswith("int") else "uitofp", kind, value, result)
-    if scalar is Scalar.FLOAT64:
-        return out.cast("fptrunc", kind, value, result)
+def from_stored(out: Builder, scalar: Scalar, width: int, value: str, element: str) -> str:
+    """Converts what was loaded as `scalar` to `element`: "float", "double" or "i64"."""
+    kind, result = typed(stored_type(scalar), width), typed(element, width)
     if scalar.is_narrow:
-        value = _Bits(out, width).widen(scalar, value)
-    is_single = out.precision is Scalar.FLOAT32
-    return value if is_single else out.cast("fpext", typed("float", width), value, result)
-
-
-def to_stored(out: Builder, scalar: Scalar, width: int, value: str) -> str:
-    if scalar is out.precision:
+        return cast_real(out, "float", width, _Bits(out, width).widen(scalar, value), element)
+    if scalar.is_float:
+        return cast_real(out, stored_type(scalar), width, value, element)
+    if kind == result:
         return value
+    signed, unsigned = ("sext", "zext") if element == "i64" else ("sitofp", "uitofp")
+    return out.cast(signed if scalar.is_signed_integer else unsigned, kind, value, result)
+
+
+def to_stored(out: Builder, scalar: Scalar, width: int, value: str, element: str) -> str:
+    """Converts an `element` for a store as `scalar`. An integer wraps."""
+    stored = stored_type(scalar)
     if scalar.is_narrow:
         bits = _Bits(out, width)
-        return bits.narrow(scalar, value if out.real == "float" else bits.round_to_odd(value))
-    operation = {Scalar.FLOAT64: "fpext", Scalar.FLOAT32: "fptrunc"}[scalar]
-    return out.cast(operation, typed(out.real, width), value, typed(stored_type(scalar), width))
+        return bits.narrow(scalar, value if element == "float" else bits.round_to_odd(value))
+    if scalar.is_float:
+        return cast_real(out, element, width, value, stored)
+    if stored == element:
+        return value
+    return out.cast("trunc", typed(element, width), value, typed(stored, width))
+
+
+def cast_real(out: Builder, element: str, width: int, value: str, to: str) -> str:
+    if element == to:
+        return value
+    operation = "fpext" if to == "double" else "fptrunc"
+    return out.cast(operation, typed(element, width), value, typed(to, width))
 
 
 class _Bits:

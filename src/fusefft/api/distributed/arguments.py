@@ -147,7 +147,7 @@ def terms_of(intent: Intent, scale: float, arrays: Arrays) -> Terms:
         "out_layout": out_layout,
         **{f"the callback {role}": str(getattr(specification, role)) for role in ROLES},
     }
-    for name, slot, kind in specification.bindings:
+    for name, slot, kind, _ in specification.bindings:
         if kind.shape is None:
             real, imag = (arrays.numbers[parameter_name(slot, part)] for part in (False, True))
             exact = arrays.numbers.get(parameter_name(slot + 1), real)

@@ -110,7 +110,7 @@ class DistributedPlan(Immutable):
         if target is not None:
             self._result.check("out", target)
         given, specification = self._parameters.completed(given), self._intent.specification
-        for name, slot, _ in specification.bindings:
+        for name, slot, _, _ in specification.bindings:
             if slot in self._arrays:
                 self._arrays[slot].check(f"the parameter {name!r}", given[name].value)
         # Arrays with equal bricks may know other devices, which the plan's route does not.

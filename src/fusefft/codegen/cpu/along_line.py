@@ -41,7 +41,7 @@ from fusefft.ir.loops import Loop, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_real
 from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import Real, real_variable
+from fusefft.ir.real import real_variable
 from fusefft.model.operations import Dim, Element, Index
 from fusefft.model.passes import Pass
 
@@ -146,7 +146,7 @@ class AlongLine:
         body = transfer.body(lambda _: _VALUE, target_writer(self.pass_), [point], self.env)
         if len(body) > 1 or not isinstance(body[0], Stores) or len(body[0].writes) != 2:
             return None
-        by_value: dict[Real, Write] = {w.value: w for w, guard in body[0].writes if guard is TRUE}
+        by_value = {w.value: w for w, guard in body[0].writes if guard is TRUE}
         for value, gain in ((_VALUE, None), (_VALUE * real_variable(SCALE), Relative(SCALE))):
             if value.real in by_value and value.imag in by_value:
                 parts = [by_value[value.real], by_value[value.imag]]

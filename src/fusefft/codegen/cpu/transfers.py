@@ -16,8 +16,7 @@ from fusefft.codegen.chain import pull, push
 from fusefft.codegen.cpu.radices import radices_of, stage_cost
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Let, Loop, Peak, Statement, Stores, variable
-from fusefft.ir.memory import Buffer, Write
-from fusefft.ir.real import real_variable
+from fusefft.ir.memory import Buffer
 from fusefft.ir.scalar import Scalar
 from fusefft.model import peak
 from fusefft.model.operations import (
@@ -142,13 +141,10 @@ def target_writer(pass_: Pass) -> Writer:
         if pass_.overflow is Overflow.IGNORE:
             return [Stores(writes)]
         keys = Buffer(peak.PEAK, Scalar.UINT32, 4)
-        peaks = [Peak(keys, write.value, guard) for write, guard in writes]
+        peaks = [Peak(keys, peak.watched_value(write), guard) for write, guard in writes]
         if pass_.overflow is Overflow.RESCALE:
-            gain = real_variable(peak.GAIN)
-            writes = [
-                (Write(buffer, position, value * gain), guard & ~gain.equals(0.0))
-                for (buffer, position, value), guard in writes
-            ]
+            scaled = [(*peak.times_gain(write), guard) for write, guard in writes]
+            writes = [(write, guard & ~gain.equals(0.0)) for write, gain, guard in scaled]
         return [*peaks, Stores(writes)]
 
     return write

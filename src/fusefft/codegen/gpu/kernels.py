@@ -73,6 +73,7 @@ def _single(pass_: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
         schedule.blocks,
         body.shared_bytes,
         cluster,
+        limits.fp64,
     )
     return GpuKernel(kernel, tiling.tiles, tiling.arguments)
 
@@ -120,7 +121,13 @@ def _queue(pass_: Pass, queue: Queue, limits: Limits) -> GpuKernel:
     share = Declare(ticket, load_int(words, as_int(word // 4)))
     statements = [*guarded(leads, start), Barrier(), share, *work]
     kernel = Kernel(
-        "transform", statements, pass_.precision, first.threads, first.blocks, word + TICKET_BYTES
+        "transform",
+        statements,
+        pass_.precision,
+        first.threads,
+        first.blocks,
+        word + TICKET_BYTES,
+        fp64=limits.fp64,
     )
     return GpuKernel(kernel, tickets.count, {**items.arguments, _ITEMS: items.tiles})
 

@@ -11,8 +11,8 @@ from functools import reduce
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int
-from fusefft.ir.memory import Buffer, Space, Write, load_real
-from fusefft.ir.real import Real, call, real_variable
+from fusefft.ir.memory import Buffer, Space, Write
+from fusefft.ir.real import Real, call
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import TILE, Barrier, Evaluate, Shuffle, Statement, Store
 from fusefft.model.limits import Limits
@@ -39,14 +39,14 @@ class SubgroupReducer:
     def maximum(self, value: Real) -> Real:
         if self.shuffles:
             for bit in range(self.lanes.bit_length() - 1):
-                other = real_variable(f"lane{len(self.statements)}")
+                other = value.make("var", data=f"lane{len(self.statements)}")
                 self.statements.append(Shuffle(other, value, 1 << bit))
                 value = call("fmax", value, other)
             return value
         tile = Buffer(TILE, self.precision, self.precision.size, Space.SHARED)
         epoch = -1 - len(self.statements)
         first = self.thread // self.lanes * self.lanes
-        values = [load_real(tile, first + lane, epoch) for lane in range(self.lanes)]
+        values = [value.make("load", (first + lane,), (tile, epoch)) for lane in range(self.lanes)]
         result = reduce(lambda a, b: call("fmax", a, b), values)
         self.statements += [Barrier(), Store([Write(tile, self.thread, value)]), Barrier()]
         self.statements.append(Evaluate([result]))

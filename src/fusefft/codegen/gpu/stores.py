@@ -1,4 +1,4 @@
-"""A pass's stores to memory, with the watch that 16-bit targets need. See model.peak."""
+"""A pass's stores to memory, with the watch that narrow targets need. See model.peak."""
 
 from __future__ import annotations
 
@@ -14,15 +14,22 @@ from fusefft.ir.integer import Int
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.real import ZERO, as_real, call, real_variable, select_real
 from fusefft.ir.scalar import Scalar
-from fusefft.ir.statements import Accumulate, Declare, RaiseKey, Statement, Store, guarded
+from fusefft.ir.statements import (
+    Accumulate,
+    Declare,
+    RaiseKey,
+    Statement,
+    Store,
+    flattened,
+    guarded,
+)
 from fusefft.model import peak
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Element
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 
-_LARGEST = real_variable("largest")
-_GAIN = real_variable(peak.GAIN)
+_LARGEST = "largest"
 
 
 def distinct(writes: Sequence[Write]) -> list[Write]:
@@ -45,12 +52,13 @@ def store_elements(pass_: Pass, tile: Tile, elements: Sequence[Element]) -> list
 def _checked_stores(writes: list[Write], overflow: Overflow) -> list[Statement]:
     if overflow is Overflow.IGNORE:
         return [Store(writes)]
-    sizes = [call("fabs", write.value) for write in writes if write.value is not ZERO]
-    tracking = [Accumulate(_LARGEST, select_real(s < math.inf, s, 0.0)) for s in sizes]
+    sizes = [call("fabs", peak.watched_value(w)) for w in writes if w.value is not ZERO]
+    finite = [select_real(size < math.inf, size, 0.0) for size in sizes]
+    tracking = [Accumulate(size.make("var", data=_LARGEST), size) for size in finite]
     if overflow is Overflow.RAISE:
         return [*tracking, Store(writes)]
-    scaled = [write._replace(value=write.value * _GAIN) for write in writes]
-    return [*tracking, *guarded(ZERO < _GAIN, [Store(scaled)])]
+    scaled, gains = zip(*map(peak.times_gain, writes), strict=True)
+    return [*tracking, *guarded(as_real(0.0) < gains[0], [Store(scaled)])]
 
 
 def with_peak(
@@ -59,12 +67,14 @@ def with_peak(
     """`body`, and then its peak's report if one is wanted; and the on-chip bytes for that."""
     if pass_.overflow is Overflow.IGNORE:
         return body, 0
-    reducer = SubgroupReducer(thread, pass_.precision, limits)
-    largest = reducer.maximum(_LARGEST)
+    accumulators = (each.variable for each in flattened(body) if isinstance(each, Accumulate))
+    own = next(accumulators, real_variable(_LARGEST))
+    reducer = SubgroupReducer(thread, own.precision or pass_.precision, limits)
+    largest = reducer.maximum(own)
     matters = TRUE
     if pass_.overflow is Overflow.RAISE:
         matters = as_real(peak.OVERFLOWS_AT[pass_.target.layout.scalar]) <= largest
     slot = (tile + thread // reducer.lanes) % peak.PEAK_SLOTS
     report = RaiseKey(Buffer(peak.PEAK, Scalar.UINT32, 4), slot, largest)
     ending = [*reducer.statements, *guarded(reducer.leads & matters, [report])]
-    return [Declare(_LARGEST, ZERO), *body, *ending], reducer.shared_bytes
+    return [Declare(own, ZERO), *body, *ending], reducer.shared_bytes

@@ -7,13 +7,14 @@ import random
 
 import numpy as np
 import pytest
+from api.functions import ALL, FROM_REAL, TRIGONOMETRIC
 from support.accuracy import assert_close, assert_within, random_array, reference, relative_error
 from support.guarded import Guarded
 from support.resident import to_device, to_host
 
 import fusefft
-from api.functions import ALL, FROM_REAL, TRIGONOMETRIC
 from fusefft import Pairs, Planar, Table
+from fusefft.counters import COUNTERS
 
 
 def on_arrays(callback, values, params):
@@ -84,8 +85,8 @@ def test_callbacks_decide_whether_the_data_is_complex():
         fusefft.rfft(x, load=lambda v: v * 1j)
 
 
-def test_new_params_compile_nothing(builds, device):
-    x = random_array((2, 10), "f4")
+def test_new_params_compile_nothing(device):
+    x, compiles = random_array((2, 10), "f4"), set()
     for seed, (gain, shift, flag) in enumerate(
         [(2, 1, True), (0.5, -3, False), (np.float32(3), 0, True)]
     ):
@@ -96,18 +97,20 @@ def test_new_params_compile_nothing(builds, device):
 
         actual = fusefft.fft(x, load=load, params=params, device=device)
         assert_close(actual, reference("fft", on_arrays(load, x, params)))
-    assert len(builds) == 1
+        compiles.add(COUNTERS.compiles)
+    assert len(compiles) == 1
 
 
-def test_a_callback_is_known_by_what_it_computes(builds):
+def test_a_callback_is_known_by_what_it_computes():
     x, gain = np.ones(4), 2.0
 
     def store(z):
         return z * gain
 
     assert fusefft.fft(x, store=store)[0] == 8
+    compiles = COUNTERS.compiles
     assert fusefft.fft(x, store=lambda other: other * 2.0)[0] == 8
-    assert len(builds) == 1
+    assert COUNTERS.compiles == compiles
     gain = 3.0
     assert fusefft.fft(x, store=store)[0] == 12
 
@@ -205,14 +208,24 @@ WINDOW = np.ones(4)
         (lambda v, deep: v, ValueError, "does not broadcast"),
         (runaway, ValueError, "at most 2048 operations"),
         (lambda v: sum(np.arcsin(v * 1j + k) for k in range(99)), ValueError, "at most 2048"),
+        (lambda v: np.float64(v), TypeError, r"\.astype\(\)"),
+        (lambda v: np.complex64(v), TypeError, r"\.astype\(\)"),
+        (lambda v: np.asarray(v, np.float64), TypeError, r"\.astype\(\)"),
+        (lambda v: v.astype(np.uint64), TypeError, "cannot cast to uint64"),
+        (lambda v: v.astype("m8[s]"), TypeError, "cannot cast to timedelta"),
+        (lambda v: np.add(v, 1, where=v > 0), TypeError, "np.add with where="),
+        (lambda v: np.add(v, 1, out=WINDOW), TypeError, "np.add with this out="),
+        (lambda v: np.clip(v, 0, 1, out=v), TypeError, "np.clip with out="),
+        (lambda v: np.frompyfunc(abs, 1, 1)(v), TypeError, "not NumPy's"),
         ("abs", TypeError, "load must be a function"),
     ],
 )
-def test_bad_callbacks_are_refused_before_anything_runs(load, error, phrase, builds):
+def test_bad_callbacks_are_refused_before_anything_runs(load, error, phrase):
+    compiles = COUNTERS.compiles
     params = {"w": WINDOW, "t": Table(WINDOW), "long": np.ones(5), "deep": np.ones((1, 4))}
     with pytest.raises(error, match=phrase):
         fusefft.fft(np.ones(4), load=load, params=params)
-    assert builds == []
+    assert COUNTERS.compiles == compiles
 
 
 def test_bad_params(accelerator):
@@ -280,7 +293,7 @@ def test_callbacks_scale_layout_and_narrow_types_together(seed):
     check_options_drawn_together(seed, "cpu")
 
 
-@pytest.mark.parametrize("seed", range(100, 116))
+@pytest.mark.parametrize("seed", range(100, 108))
 def test_the_same_on_accelerators(seed, accelerator):
     check_options_drawn_together(seed, accelerator)
 

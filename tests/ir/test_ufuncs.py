@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import fusefft
 from fusefft.ir import trace_complex, trace_real
@@ -53,7 +54,7 @@ def ufuncs(names):
     def of(ufunc):
         return ufunc if ufunc.nin == 2 else lambda a, b: ufunc(a)
 
-    return {name: of(getattr(np, name)) for name in names}
+    return {name: of(getattr(np, name, None) or getattr(special, name)) for name in names}
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -85,8 +86,9 @@ def test_complex_functions_keep_small_and_large_arguments():
 
 
 def test_integer_ufuncs(device):
-    names = [name for name in trace_real.INTEGER if name != "power"]
+    names = [name for name in trace_real.INTEGER if name not in ("power", "reciprocal")]
     powers = {
+        "reciprocal": lambda a, b: np.reciprocal(a | 1),
         "cube": lambda a, b: a**3,
         "sign": lambda a, b: (-1) ** abs(b),
         "two": lambda a, b: 2 ** (abs(b) % 40),
@@ -129,5 +131,6 @@ def test_multiplying_by_zero_is_not_simplified_away(device):
     x = np.array([np.inf, np.nan, -2.0], "f4")
     result = fusefft.fftn(x, axes=(), load=lambda v: v * 0, device=device)
     assert np.isnan(result[:2]).all() and np.signbit(result[2])
-    huge = fusefft.fftn(x, axes=(), load=lambda v: v * 1e300, device=device)
+    with pytest.warns(RuntimeWarning, match="becomes inf"):
+        huge = fusefft.fftn(x, axes=(), load=lambda v: v * 1e300, device=device)
     assert huge[2] == -np.inf
