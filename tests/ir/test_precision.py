@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from support.accuracy import assert_within, random_array
+from support.accuracy import assert_within, random_array, reference
 from support.copies import Copy, layout_of
 from support.processors import WIDTHS, processor
 
@@ -91,6 +91,47 @@ def test_16_bit_casts_round_once_and_compute_in_single(name, precision, capable)
 
     actual = mapped(store, np.zeros(40, precision), capable, w=near_ties)
     np.testing.assert_array_equal(actual, rounded.astype("f4") * np.float32(1.1))
+
+
+SHAPES = [
+    ("fft", (2**18,)),
+    ("fft", (2, 67)),
+    ("rfft", (3, 90)),
+    ("irfft2", (6, 9)),
+    ("dct", (2, 12)),
+]
+
+
+def check_double_at_both_ends(name, shape, device):
+    def load(v, w):
+        return v + (w.astype(np.float64) - 2**30).astype(np.float32)
+
+    def store(z, index):
+        return (z.astype(np.complex128) * np.exp(1j * (1e8 + index[-1] * 0.1))).real
+
+    x, w = random_array(shape, "f4"), random_array(shape[-1], "f8") + 2**30
+    actual = getattr(fusefft, name)(x, load=load, store=store, params={"w": w}, device=device)
+    spectrum = reference(name, load(x, w))
+    assert actual.dtype == np.float32
+    assert_within(actual, store(spectrum, np.indices(spectrum.shape)), 1e-6)
+
+
+@pytest.mark.parametrize(("name", "shape"), SHAPES)
+def test_double_at_both_ends_of_each_kind_of_transform(name, shape):
+    check_double_at_both_ends(name, shape, "cpu")
+
+
+def test_double_at_both_ends_of_several_passes(capable):
+    check_double_at_both_ends(*SHAPES[0], capable)
+
+
+def test_a_16_bit_parameter_is_not_rounded_to_its_own_type():
+    w = random_array(40, "f2")
+    plans = [
+        fusefft.plan(fusefft.fft, np.ones(40, "f4"), load=load, params={"w": w}, device="cpu")
+        for load in (lambda v, w: v * w, lambda v, w: v * w.astype(np.float16))
+    ]
+    assert plans[0].sources() == plans[1].sources()
 
 
 def traced(function, precision, **kinds):

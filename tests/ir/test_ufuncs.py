@@ -14,23 +14,31 @@ COMPLEXES = np.stack(np.meshgrid(ORDINARY, ORDINARY), -1).view(complex).reshape(
 INTEGERS = np.array([0, 1, -1, 2, -2, 3, 5, -7, 12, 63, 64, -100])
 
 
-def run_all(functions, x, other, device):
-    """One kernel for them all, as compiling is what takes time. Row k has function k."""
+def run_all(functions, x, other, device, kernel=None):
+    """One kernel for them all, as compiling is what takes time. Row k has function k.
+
+    With `kernel`, the transform has that precision, and the arguments are cast to their own.
+    """
 
     def each(_, index, a, b):
+        if kernel:
+            a, b = a.astype(x.dtype), b.astype(x.dtype)
         return np.select(
             [index[0] == k for k in range(len(functions))], [f(a, b) for f in functions]
         )
 
     precision = "f4" if x.real.dtype == np.float32 else "f8"
-    blank = np.zeros((len(functions), len(x), len(other)), precision)
-    return fusefft.fftn(
-        blank, axes=(), load=each, params={"a": x[:, None], "b": other}, device=device
-    )
+    blank = np.zeros((len(functions), len(x), len(other)), kernel or precision)
+    keywords = {"axes": (), "params": {"a": x[:, None], "b": other}, "device": device}
+    if kernel:
+        out = np.zeros(blank.shape, np.result_type(x, "c8"))
+        return fusefft.fftn(blank, store=each, out=out, **keywords)
+    return fusefft.fftn(blank, load=each, **keywords)
 
 
-def check(functions, x, device, roundoffs):
-    results = run_all(list(functions.values()), x, x, device)
+def check(functions, x, device, roundoffs, kernel=None):
+    results = run_all(list(functions.values()), x, x, device, kernel)
+    results = results.real if kernel and x.dtype.kind == "f" else results
     for (name, function), actual in zip(functions.items(), results, strict=True):
         with np.errstate(all="ignore"):
             expected = np.broadcast_to(function(x[:, None], x), actual.shape).astype(actual.dtype)
@@ -57,19 +65,30 @@ def ufuncs(names):
     return {name: of(getattr(np, name, None) or getattr(special, name)) for name in names}
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_real_ufuncs_keep_zeros_infinities_and_nan(dtype, device):
+@pytest.mark.parametrize(
+    ("dtype", "kernel"), [("f4", None), ("f8", None), ("f8", "f4"), ("f4", "f8")]
+)
+def test_real_ufuncs_keep_zeros_infinities_and_nan(dtype, kernel, device):
     functions = ufuncs([*trace_real.REAL, *trace_real.LOGICAL])
     functions["nan_to_num"] = lambda a, b: np.nan_to_num(a, neginf=-7)
-    check(functions, REALS.astype(dtype), device, 16)
+    check(functions, REALS.astype(dtype), device, 16, kernel)
 
 
 @pytest.mark.parametrize("half", [0, 1])
 def test_complex_ufuncs_on_every_branch(half, device):
+    check_complex_ufuncs(half, device)
+
+
+@pytest.mark.parametrize("half", [0, 1])
+def test_complex_ufuncs_in_double_inside_a_single_transform(half):
+    check_complex_ufuncs(half, "cpu", "f4")
+
+
+def check_complex_ufuncs(half, device, kernel=None):
     names = [
         name for name in trace_complex.COMPLEX if name not in ("log1p", "power", "float_power")
     ]
-    check(ufuncs(names[half::2]), COMPLEXES, device, 32)
+    check(ufuncs(names[half::2]), COMPLEXES, device, 32, kernel)
 
 
 def test_complex_powers(device):

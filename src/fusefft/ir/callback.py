@@ -89,6 +89,8 @@ class Callback:
                 return loaded_whole(fetched) if isinstance(node, Double) else fetched
             if node in _WHOLE_ELEMENT:
                 return loaded_whole(parts[_WHOLE_ELEMENT.index(node)])
+            if node.op == "round" and args[0].op == "load" and args[0].data[0].scalar == node.data:
+                return converted(args[0], Single if isinstance(node, Single) else Real)
             return known.get(node)
 
         results = rewrite(self._settled_roots[precision], replace)

@@ -145,7 +145,7 @@ class Traced(NDArrayOperatorsMixin):
 
     @property
     def real(self) -> Traced:
-        return _PartView(self, 0) if isinstance(self.value, Complex) else self
+        return TracedPart(self, 0) if isinstance(self.value, Complex) else self
 
     @real.setter
     def real(self, item: Any) -> None:
@@ -154,7 +154,7 @@ class Traced(NDArrayOperatorsMixin):
     @property
     def imag(self) -> Traced:
         if isinstance(self.value, Complex):
-            return _PartView(self, 1)
+            return TracedPart(self, 1)
         return self.trace.run(trace_values.imaginary_part, self)
 
     @imag.setter
@@ -220,7 +220,7 @@ class Traced(NDArrayOperatorsMixin):
         )
 
 
-class _PartView(Traced):
+class TracedPart(Traced):
     """The real or the imaginary part of a complex value. Each follows the other's updates."""
 
     __slots__ = ("_part", "_whole")
