@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from fusefft.errors import DeviceError
-from fusefft.runtime.cpu import cpu_device
-from fusefft.runtime.cpu.compiler import Target
+from fusefft.runtime.cpu import cpu_device, symbols
+from fusefft.runtime.cpu.compiler import Target, compile_source
 from fusefft.runtime.device import Entry
 
 FILL = """
@@ -41,3 +41,29 @@ def test_failures_are_device_errors():
 )
 def test_the_width_follows_the_features(features, width):
     assert Target("x86_64-unknown-linux-gnu", "", features).vector_bytes == width
+
+
+CALLING = """
+declare float @{0}(float, float)
+define void @calling(i64 %block, ptr %place) {{
+  %x = load float, ptr %place
+  %y = call float @{0}(float %x, float 4.0)
+  %z = frem float %y, %x
+  store float %z, ptr %place
+  ret void
+}}
+"""
+
+
+def test_a_function_that_no_library_has_is_an_error():
+    binary = cpu_device().compile(CALLING.format("no_such_function"))
+    with pytest.raises(DeviceError, match="calls no_such_function, which no library"):
+        cpu_device().load(binary, Entry("calling", "P"))
+
+
+@pytest.mark.parametrize(
+    "triple", ["x86_64-pc-windows-msvc-elf", "aarch64-unknown-linux-gnu", "arm64-apple-darwin"]
+)
+def test_the_compilers_own_calls_are_found_too(triple):
+    binary = compile_source(CALLING.format("hypotf"), Target(triple, ""))
+    assert set(symbols.undefined_symbols(binary.code)) - {"_fltused"} == {"hypotf", "fmodf"}

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 
 from fusefft.errors import DeviceError
 from fusefft.runtime import disk_cache
+from fusefft.runtime.cpu import symbols
 from fusefft.runtime.device import Binary
 
 _OPTIMISATION = 2
@@ -25,7 +26,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a compile that i
     os.register_at_fork(
         before=_using_llvm.acquire,
         after_in_parent=_using_llvm.release,
-        after_in_child=_using_llvm._at_fork_reinit,  # type: ignore[attr-defined]
+        after_in_child=_using_llvm.release,
     )
 
 
@@ -80,6 +81,7 @@ class Code:
             empty, machine = llvm.parse_assembly(""), _machine(Target(host().triple, ""))
             engine = llvm.create_mcjit_compiler(empty, machine)  # it owns both
             weakref.finalize(self, _unload, engine).atexit = False
+            symbols.resolve(binary.code)
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
             engine.finalize_object()
             self.address: int = engine.get_function_address(name)
