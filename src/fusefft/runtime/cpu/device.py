@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from fusefft.model.limits import Limits
 from fusefft.runtime.cpu.compiler import COMPILER, Code, Target, compile_source, host
 from fusefft.runtime.device import Address, Binary, Entry, Launcher, Stream
+from fusefft.runtime.free_memory import free_host_bytes
 from fusefft.runtime.host_memory import HostMemory
 
 _LINE_BYTES = 2 << 20
@@ -62,13 +62,7 @@ class CpuDevice:
         return launch
 
     def free_bytes(self) -> int:
-        """What the system says it could hand out; where it does not say, no limit."""
-        try:
-            lines = Path("/proc/meminfo").read_text().splitlines()
-        except OSError:
-            return self.limits.largest_buffer
-        wanted = ("MemAvailable:", "SwapFree:")
-        return 1024 * sum(int(line.split()[1]) for line in lines if line.startswith(wanted))
+        return free_host_bytes()
 
     def allocate(self, nbytes: int, stream: Stream = None) -> HostMemory:
         return HostMemory(nbytes)
