@@ -129,7 +129,7 @@ class CudaDevice(DriverDevice):
         version = self._checked(driver.cuDriverGetVersion())
         return {
             "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
-            "compiler": "NVRTC {}.{}".format(*nvrtc.version()),
+            "compiler": nvrtc.build_name(),
             "target": self.architecture,
         }
 

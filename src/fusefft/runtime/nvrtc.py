@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
 
 from cuda.bindings import nvrtc
+from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from fusefft.errors import DeviceError
 from fusefft.runtime.device import Binary
@@ -36,9 +38,35 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
+@cache
+def build_name() -> str:
+    """Name the exact compiler. NVRTC does not tell its patch level, so its file stands for that."""
+    major, minor = version()
+    path = load_nvidia_dynamic_lib("nvrtc").abs_path
+    status = os.stat(path) if path else None
+    build = f"{status.st_size} bytes of {int(status.st_mtime)}" if status else os.urandom(8).hex()
+    return f"NVRTC {major}.{minor} ({build})"
+
+
+@cache
+def _check_architecture(architecture: str) -> None:
+    (known,) = _COMPILER.checked(nvrtc.nvrtcGetSupportedArchs())
+    number, major = int(architecture.removeprefix("sm_")), version()[0]
+    if number in known:
+        return
+    remedy = "no release of CUDA that fusefft supports can"
+    if number < min(known) and major > 12:
+        remedy = "the card needs CUDA 12: install fusefft[cuda12] in place of fusefft[cuda13]"
+    elif number > min(known):
+        remedy = "the card needs a later one: install or upgrade fusefft[cuda13]"
+    raise DeviceError(f"the NVRTC of CUDA {major} cannot compile for {architecture}; {remedy}")
+
+
 def compile_for(source: str, architecture: str) -> Binary:
     """A cubin for an architecture such as "sm_90". `spilled_bytes` is a thread's local memory."""
+    build = build_name()
+    _check_architecture(architecture)
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v"]
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache would report no registers
-    return _COMPILER.compile(source, repr(version()), options)
+    return _COMPILER.compile(source, build, options)
