@@ -183,6 +183,16 @@ def test_an_output_that_is_a_link_stays_one(fusefft, tmp_path):
     assert np.load("out.npy").tolist() == [4, 0, 0, 0]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="files have no modes here")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_an_output_that_is_replaced_keeps_its_mode(fusefft, tmp_path, mode):
+    np.save("in.npy", np.ones(4))
+    (tmp_path / "in.npy").chmod(mode)
+    assert fusefft("transform in.npy in.npy --device cpu")[0] == 0
+    assert (tmp_path / "in.npy").stat().st_mode & 0o777 == mode
+    assert np.load("in.npy").tolist() == [4, 0, 0, 0]
+
+
 def test_a_failed_write_leaves_nothing(fusefft, tmp_path, monkeypatch):
     def fill_the_disk(path, array):
         path.write_bytes(b"half")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import inspect
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -94,11 +95,13 @@ def _check(name: str, keywords: dict[str, Any], values: NDArray[Any], device: De
 
 
 def _save(path: Path, array: NDArray[Any]) -> None:
-    """The file appears whole or not at all. A link stays, and leads to it."""
+    """Write the file whole or not at all. One that it replaces keeps its mode, and a link stays."""
     path = Path(os.path.realpath(path))
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fusefft-") as folder:
         draft = Path(folder) / "draft.npy"
         np.save(draft, array)
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)
 
 
