@@ -17,7 +17,7 @@ MACHINE = {
     "cpu": [Listed(name="cpu", model="a processor")],
     "hip": [Listed(name=f"hip:{number}", model="Radeon", is_gpu=True) for number in range(2)],
     "opencl": [
-        Listed(name="opencl:0.0", model="Oclgrind Simulator (Oclgrind)"),
+        Listed(name="opencl:0.0", model="Oclgrind Simulator (Oclgrind)", is_simulator=True),
         Listed(name="opencl:1.0", model="pthread (Portable Computing Language)"),
         Listed(name="opencl:2.0", model="Arc A770 (Intel)", is_gpu=True),
     ],
@@ -91,4 +91,25 @@ def test_an_opencl_binary_comes_back_from_the_disk_cache(new_opencl, monkeypatch
     monkeypatch.setattr("fusefft.runtime.opencl._BUILT_FROM_SOURCE", ())
     assert new_opencl.compile(OPENCL).code != OPENCL.encode()
     new_opencl._compile = None
+    test_arguments_and_offsets_reach_the_kernel(new_opencl)
+
+
+def test_a_driver_that_cannot_compile_is_passed_over(machine):
+    broken = Listed(name="opencl:3.0", model="Old", is_gpu=True, compiler_failure="unknown target")
+    machine.update(hip=[], opencl=[broken, MACHINE["opencl"][1]])
+    assert (str(discovery.best()), str(discovery.find("opencl"))) == ("cpu", "opencl:1.0")
+    assert discovery.find("opencl:3.0") is discovery.find("gpu") is broken
+
+
+def test_a_real_driver_that_cannot_compile_says_why(new_opencl, monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSEFFT_CACHE_DIR", str(tmp_path))
+    new_opencl._options = b"-Dnothing=("
+    assert "refused a kernel" in discovery.compiler_failure(new_opencl)
+    assert discovery.compiler_failure(discovery.find(str(new_opencl))) == ""
+
+
+def test_kernels_build_without_pyopencls_private_names(new_opencl, monkeypatch):
+    from test_accelerators import test_arguments_and_offsets_reach_the_kernel
+
+    monkeypatch.setattr("fusefft.runtime.pyopencl_internals._BareProgram", None)
     test_arguments_and_offsets_reach_the_kernel(new_opencl)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from fusefft.counters import COUNTERS
 from fusefft.engine import records, self_test
@@ -14,7 +15,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Problem
 from fusefft.planning.planner import PlannedProblem, plan_problem
-from fusefft.runtime.device import Device
+from fusefft.runtime.device import Device, with_allowed_threads
 
 Admit = Callable[[int], None]
 
@@ -25,16 +26,22 @@ def build(
     """Plan and compile. `admit` may refuse the workspace's bytes before anything is compiled."""
     _check_precision(problem, device.limits, str(device))
     self_test.require(device)
-    record = records.read(problem, device)
+    return with_allowed_threads(device.limits, partial(_build, problem, device, effort, admit))
+
+
+def _build(
+    problem: Problem, device: Device, effort: str, admit: Admit, limits: Limits
+) -> Executable:
+    record = records.read(problem, device) if limits == device.limits else b""
     if effort == "measure" and not (record and records.plan_from(record, problem, device)):
         from fusefft.engine import tuning
 
         admit(problem.source.nbytes + 2 * problem.target.nbytes)
-        record = records.write(problem, device, *tuning.measure(problem, device))
+        record = records.write(problem, device, *tuning.measure(problem, device, limits))
 
     def plan() -> PlannedProblem:
         recorded = records.plan_from(record, problem, device) if record else None
-        chosen = recorded or plan_problem(problem, device.limits)
+        chosen = recorded or plan_problem(problem, limits)
         admit(place_regions(chosen.regions)[1])
         return chosen
 
@@ -43,7 +50,7 @@ def build(
     else:
         from fusefft.engine import blueprints
 
-        about = records.subject(problem, device), problem, device.limits, record
+        about = records.subject(problem, device), problem, limits, record
         launches, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
     COUNTERS.compiles += 1
     return Executable(problem, device, launches, *place_regions(regions))

@@ -16,7 +16,8 @@ from fusefft.errors import DeviceError
 from fusefft.ir.names import SOURCE, TARGET
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
-from fusefft.runtime.device import Address, Device, Launcher, Stream
+from fusefft.model.limits import Limits
+from fusefft.runtime.device import Address, Device, Launcher, Stream, with_allowed_threads
 
 _BLOCKS_A_CORE = 8
 
@@ -76,8 +77,12 @@ def _kernel(
     terms: extremes.Terms, layout: Layout, precision: Scalar, device: Device
 ) -> tuple[Launcher, tuple[str, ...], int, tuple[int, int]]:
     self_test.require(device)  # which may lower its limits
-    kernel, shape = extremes.maxima_kernel(terms, layout, precision, device.limits)
-    count = min(math.prod(layout.shape), 3 * kernel.threads - 1)
-    sample = Sample(2, {extremes.COUNT: count, extremes.STRIDE: 2 * kernel.threads})
-    source, entry, binary = compile_checked(kernel, device, Tables(), sample)
-    return device.load(binary, entry), source.arguments, kernel.threads, shape
+
+    def load(limits: Limits) -> tuple[Launcher, tuple[str, ...], int, tuple[int, int]]:
+        kernel, shape = extremes.maxima_kernel(terms, layout, precision, limits)
+        count = min(math.prod(layout.shape), 3 * kernel.threads - 1)
+        sample = Sample(2, {extremes.COUNT: count, extremes.STRIDE: 2 * kernel.threads})
+        source, entry, binary = compile_checked(kernel, device, Tables(), sample)
+        return device.load(binary, entry), source.arguments, kernel.threads, shape
+
+    return with_allowed_threads(device.limits, load)

@@ -19,7 +19,7 @@ from fusefft.ir.statements import Kernel
 from fusefft.model.peak import PEAK
 from fusefft.render.c import Source, render
 from fusefft.render.c_expressions import TABLES
-from fusefft.runtime.device import Accelerator, Device, Entry, Launcher, wrong_result
+from fusefft.runtime.device import Accelerator, Device, Entry, Launcher, WrongResultError
 
 MOST_BYTES = 64 << 20
 """Blocks whose accesses spread over more memory would take longer to check than to compile."""
@@ -70,7 +70,7 @@ def needs_safe_code(
     """Find the first of the kernel's forms, ordinary or safe, that `device` computes rightly.
 
     Raises:
-        DeviceError: It computes none of them rightly.
+        WrongResultError: It computes none of them rightly.
     """
     check = None
     for safe in forms:
@@ -84,7 +84,7 @@ def needs_safe_code(
             return safe
         if not (fault := check.fault(launch, device)):
             return safe
-    raise wrong_result(device, what, fault)
+    raise WrongResultError(str(device), f"{what} {fault}")
 
 
 class _Check:
@@ -118,7 +118,7 @@ class _Check:
             found[name, scalar] = from_storage(view[places], scalar)
             self._places(untouched, name, scalar, positions)[0][places] = view[places]
         if not np.array_equal(after, untouched):
-            return "it writes where it should not"
+            return "writes where it should not"
         if not self._difference(found, []):
             return ""
         # A callback may magnify rounding errors without limit, as at a threshold. Runs with much
@@ -182,7 +182,7 @@ class _Check:
                 )
                 allowed = _TOLERANCES.get(key[1], _TOLERANCE) * size + 2 * max(explained, default=0)
                 if not error <= allowed:
-                    return f"its result has a relative error of {error / size:.2g}"
+                    return f"gives a relative error of {error / size:.2g}"
         return ""
 
 

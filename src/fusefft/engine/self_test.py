@@ -18,8 +18,15 @@ from fusefft.ir.memory import Buffer, Space, Write, load_real
 from fusefft.ir.names import SOURCE, TARGET
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import BLOCK, THREAD, TILE, Barrier, Evaluate, Kernel, Statement, Store
+from fusefft.model.limits import Limits
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Binary, Device, Entry, TooManyThreadsError, wrong_result
+from fusefft.runtime.device import (
+    Binary,
+    Device,
+    Entry,
+    WrongResultError,
+    with_allowed_threads,
+)
 
 _THREADS = 64
 
@@ -63,17 +70,18 @@ def require(device: Device) -> Capabilities:
     """Run the self-test unless it has passed before, and raise DeviceError if it fails."""
     found = _passed.get(device)
     if found is None:
-
-        def test() -> Binary:
-            result = _test_cpu(device) if device.limits.is_cpu else _test_gpu(device)
-            return Binary(json.dumps(result).encode())
-
-        kept = disk_cache.fetch(["self-test", *driver_key(device)], test)
+        key = ["self-test", *driver_key(device)]
+        kept = disk_cache.fetch(key, lambda: Binary(json.dumps(run(device)).encode()))
         found = Capabilities(*json.loads(kept.code))
         if found.most_threads and found.most_threads < device.limits.block_threads:
             cast(Any, device).limits = replace(device.limits, block_threads=found.most_threads)
         _passed[device] = found
     return found
+
+
+def run(device: Device) -> Capabilities:
+    """Run the self-test now, whatever is remembered of it."""
+    return _test_cpu(device) if device.limits.is_cpu else _test_gpu(device)
 
 
 def _test_cpu(device: Device) -> Capabilities:
@@ -86,21 +94,22 @@ def _test_cpu(device: Device) -> Capabilities:
     launch = device.load(device.compile(source), Entry("self_test", "PP"))
     launch(1, [vector.ctypes.data, angle.ctypes.data], None)
     if not (np.array_equal(vector, wanted) and abs(angle[0] - np.pi / 4) < 1e-15):
-        raise wrong_result(device, "the self-test", "simple arithmetic gives other numbers")
+        raise WrongResultError(str(device), "the self-test gets simple arithmetic wrong")
     return Capabilities()
 
 
 def _test_gpu(device: Device) -> Capabilities:
     from fusefft.engine import kernel_check  # a first CPU call need not wait for it
 
-    def needs_safe_code(threads: int) -> bool:
-        kernel, sample = _exchange_kernel(threads), kernel_check.Sample(blocks=2)
-        return kernel_check.needs_safe_code(kernel, b"", sample, device, "the self-test")
+    claimed = device.limits
 
-    try:
-        return Capabilities(needs_safe_code(min(_THREADS, device.limits.block_threads)))
-    except TooManyThreadsError as refusal:
-        return Capabilities(needs_safe_code(refusal.allowed), refusal.allowed)
+    def test(limits: Limits) -> Capabilities:
+        kernel = _exchange_kernel(min(_THREADS, limits.block_threads))
+        sample = kernel_check.Sample(blocks=2)
+        safe = kernel_check.needs_safe_code(kernel, b"", sample, device, "the self-test")
+        return Capabilities(safe, None if limits is claimed else limits.block_threads)
+
+    return with_allowed_threads(claimed, test)
 
 
 def _exchange_kernel(threads: int) -> Kernel:

@@ -16,6 +16,7 @@ from fusefft.engine import gpu
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.timing import PlanTimer
+from fusefft.model.limits import Limits
 from fusefft.model.problem import Overflow, Problem
 from fusefft.model.schedule import Queue
 from fusefft.planning.cutting import ScheduledPass
@@ -38,11 +39,11 @@ Option = tuple[ScheduledPass[Any], Callable[[], CompiledPass]]
 """A schedule for a pass, and the function that loads its compiled kernel."""
 
 
-def measure(problem: Problem, device: Device) -> tuple[PlannedProblem, float]:
+def measure(problem: Problem, device: Device, limits: Limits) -> tuple[PlannedProblem, float]:
     """Find the fastest plan whose result agrees with the default plan's, and its seconds."""
     # The peak is no part of any choice, and the scratch data could overflow.
     problem = replace(problem, overflow=Overflow.IGNORE)
-    policy = policy_for(problem, device.limits)
+    policy = policy_for(problem, limits)
     if isinstance(policy, GpuPolicy):
         policy.breadth = 2
     plans = candidate_plans(problem, policy, _SLACK)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, cast
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
+
+Result = TypeVar("Result")
 
 Address = Any
 """A place in a device's memory, to which bytes can be added: an int, or a buffer and an offset."""
@@ -34,12 +36,29 @@ class TooManyThreadsError(DeviceError):
         return "{0} runs this kernel with {2} threads, not {1}".format(*self.args)
 
 
-def wrong_result(device: Device, what: str, fault: str) -> DeviceError:
-    """Make the error for a device that failed a check against a known answer."""
-    return DeviceError(
-        f"{device} ({device.model}) computes {what} wrongly: {fault}. Run "
-        f"`fusefft doctor --device {device}` to find the cause, or use another device"
-    )
+class WrongResultError(DeviceError):
+    """A device failed a check against a known answer."""
+
+    def __init__(self, device: str, fault: str) -> None:
+        super().__init__(device, fault)
+        self.fault = fault
+
+    def __str__(self) -> str:
+        return (
+            "{0} cannot be trusted: {1}. Run `fusefft doctor --device {0}` to find the cause, or "
+            "use another device"
+        ).format(*self.args)
+
+
+def with_allowed_threads(limits: Limits, compile_for: Callable[[Limits], Result]) -> Result:
+    """Call `compile_for`, and again with smaller blocks for as long as the driver refuses them."""
+    while True:
+        try:
+            return compile_for(limits)
+        except TooManyThreadsError as refusal:
+            if not 0 < refusal.allowed < limits.block_threads:
+                raise
+            limits = replace(limits, block_threads=refusal.allowed)
 
 
 class Memory(Protocol):

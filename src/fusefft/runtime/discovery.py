@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
@@ -66,12 +66,18 @@ def is_gpu(device: Device) -> bool:
 
 
 def is_simulator(device: Device) -> bool:
-    return "oclgrind" in device.model.lower()
+    return getattr(device, "is_simulator", False)
+
+
+def compiler_failure(device: Device) -> str:
+    """Say why an OpenCL driver can compile nothing here, as an old one on a new processor."""
+    return getattr(device, "compiler_failure", "")
 
 
 def best() -> Device:
-    """The first GPU, or else the CPU."""
-    return _first_gpu() or find("cpu")
+    """Return the first GPU whose driver works, or else the CPU."""
+    gpu = _first_gpu()
+    return gpu if gpu and not compiler_failure(gpu) else find("cpu")
 
 
 def find(name: str | Device) -> Device:
@@ -102,7 +108,17 @@ def _present(back_end: str) -> Sequence[Any]:
 
 
 def _first_gpu() -> Device | None:
-    return next((d for back_end in _EXTRAS for d in _present(back_end) if is_gpu(d)), None)
+    return _first_working(d for back_end in _EXTRAS for d in _present(back_end) if is_gpu(d))
+
+
+def _first_working(candidates: Iterable[Device]) -> Device | None:
+    """Pass over drivers that cannot compile. If none can, the first says why when it is used."""
+    first = None
+    for device in candidates:
+        if not compiler_failure(device):
+            return device
+        first = first or device
+    return first
 
 
 def _match(name: str) -> Device | None:
@@ -113,4 +129,4 @@ def _match(name: str) -> Device | None:
         matches = [device for device in matches if text.lower() in device.model.lower()]
     elif colon:
         matches = [device for device in matches if str(device) == name]
-    return matches[0] if matches else None
+    return matches[0] if len(matches) == 1 else _first_working(matches)

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from fusefft.model.limits import Limits
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary, Device, Entry, Launcher, TooManyThreadsError
 from fusefft.runtime.fork import ForkGuard
+from fusefft.runtime.pyopencl_internals import build_program
 
 _BUILT_FROM_SOURCE = ("Portable Computing Language", "Oclgrind")
 """These keep a cache of their own or only interpret, so asking for a binary doubles the work."""
@@ -99,7 +100,7 @@ def device_for_queue(queue: Any) -> OpenCLDevice:
 
 def _limits(handle: Any, is_nvidia: bool, is_gpu: bool) -> Limits:
     threads = min(handle.max_work_group_size, handle.max_work_item_sizes[0], 1024)
-    has_waves = is_gpu and "cl_amd_device_attribute_query" in handle.extensions
+    has_waves = is_gpu and "cl_amd_device_attribute_query" in handle.extensions.split()
     return Limits(
         # NVIDIA's compiler puts a few bytes of its own in local memory.
         tile_bytes=handle.local_mem_size - (64 if is_nvidia else 0),
@@ -111,7 +112,7 @@ def _limits(handle: Any, is_nvidia: bool, is_gpu: bool) -> Limits:
         cache_bytes=handle.global_mem_cache_size,
         largest_buffer=min(handle.max_mem_alloc_size, 2**handle.address_bits - 1),
         largest_grid=min(2**31 - 1, (2**handle.address_bits - 1) // threads),
-        fp64="cl_khr_fp64" in handle.extensions,
+        fp64="cl_khr_fp64" in handle.extensions.split(),
     )
 
 
@@ -124,9 +125,10 @@ class OpenCLDevice:
         self.handle = handle
         self.platform_name: str = handle.platform.name.strip()
         self.model = f"{handle.name.strip()} ({self.platform_name})"
-        # A simulator claims to be every type of device.
-        self.is_gpu = bool(handle.type & cl.device_type.GPU and ~handle.type & cl.device_type.CPU)
-        self._is_nvidia = "cl_nv_compiler_options" in handle.extensions
+        is_gpu, is_cpu = handle.type & cl.device_type.GPU, handle.type & cl.device_type.CPU
+        self.is_simulator = bool(is_gpu and is_cpu)  # it claims to be every type of device
+        self.is_gpu = bool(is_gpu and not is_cpu)
+        self._is_nvidia = "cl_nv_compiler_options" in handle.extensions.split()
         self.limits = _limits(handle, self._is_nvidia, self.is_gpu)
         self._name = name
         self._context = context
@@ -194,6 +196,21 @@ class OpenCLDevice:
         key = [self.model, *self.facts().values(), self._options.decode(), source]
         return disk_cache.fetch(key, lambda: self._compile(source))
 
+    @cached_property
+    def compiler_failure(self) -> str:
+        """Why the driver cannot compile even an empty kernel on this machine; empty if it can."""
+
+        def attempt() -> Binary:
+            with self._translated():
+                self._build("__kernel void nothing(void) {}")
+            return Binary(b"")
+
+        try:
+            disk_cache.fetch(["compiles", self.model, *self.facts().values()], attempt)
+        except DeviceError as error:
+            return " ".join(str(error).split())
+        return ""
+
     def _compile(self, source: str) -> Binary:
         with self._translated():
             program = self._build(source)
@@ -208,14 +225,11 @@ class OpenCLDevice:
             )
 
     def _build(self, *contents: Any) -> Any:
-        # pyopencl's public Program adds a disk cache of its own, and warns of any build log.
-        program = cl._cl._Program(self.context, *contents)
+        """Build a program from a source, or from a list of devices and one of binaries."""
         try:
-            program._build(options=self._options, devices=[self.handle])
+            return build_program(self.context, self.handle, contents, self._options)
         except cl.Error as error:
-            log = program.get_build_info(self.handle, cl.program_build_info.LOG)
-            raise DeviceError(f"{self} refused a kernel: {log[:2000] or error}") from error
-        return program
+            raise DeviceError(f"{self} refused a kernel: {str(error)[:2000]}") from error
 
     def load(self, binary: Binary, entry: Entry) -> Launcher:
         with self._translated():
