@@ -169,6 +169,19 @@ def test_the_doctor_catches(patient, plant, test, verdict, capsys):
     assert {each["test"]: each["verdict"] for each in report["tests"]}[test] == verdict
 
 
+def test_the_doctor_names_a_failed_self_test(patient, capsys):
+    edit_sources(patient, r"6\.0e-01f", "0.5f")
+    assert main([*DOCTOR, "--device", "opencl"]) == 1
+    report = capsys.readouterr().out
+    assert re.search(r"self-test +FAILED: the self-test gives", report) and Verdict.WRONG in report
+
+
+def test_the_doctor_passes_no_memory_that_it_could_not_test(monkeypatch, capsys):
+    monkeypatch.setattr(type(discovery.find("cpu")), "free_bytes", lambda device: 0)
+    assert main([*DOCTOR, "--device", "cpu"]) == 1
+    assert re.search(r"memory +FAILED: .*no memory is free", capsys.readouterr().out)
+
+
 def test_a_broken_device_does_not_hide_a_healthy_one(patient, capsys):
     no_compiler(patient)
     assert main(DOCTOR) == 1

@@ -40,7 +40,7 @@ def test_a_test_that_hangs_is_the_last(monkeypatch, capsys):
     answered(monkeypatch, "ones in place", processes.Failure("no answer in 7 s", timed_out=True))
     assert main([*DOCTOR, "--timeout", "7", "--device", "cpu"]) == 1
     (report,) = json.loads(capsys.readouterr().out)["devices"]
-    assert [test["verdict"] for test in report["tests"]] == [Verdict.HEALTHY, Verdict.HUNG]
+    assert [test["verdict"] for test in report["tests"]] == [Verdict.HEALTHY] * 2 + [Verdict.HUNG]
     assert report["verdict"] == Verdict.HUNG
 
 

@@ -120,9 +120,9 @@ def test_a_long_transform_is_checked_on_sampled_bins(capsys, monkeypatch):
     assert status == 0 and 1e-8 < summary["cases"][0]["error"] < 3e-7
 
 
-def test_what_cannot_fit_is_skipped_with_the_reason(device, capsys):
+def test_what_cannot_fit_is_skipped_with_the_reason_and_does_not_pass(device, capsys):
     status, summary = verify(capsys, "--device", device, "--length", 2**30, "-b", 4096)
-    assert (status, summary["skipped"]) == (0, 1)
+    assert (status, summary["skipped"]) == (1, 1)
     assert "bytes" in summary["cases"][0]["reason"]
 
 
@@ -136,5 +136,5 @@ def test_double_is_skipped_where_there_is_none():
     cpu = discovery.find("cpu")
     cpu = dataclasses.replace(cpu, limits=dataclasses.replace(cpu.limits, fp64=False))
     case = TransformSpec(TransformKind.FORWARD, (8,), Precision.DOUBLE)
-    (outcome,) = runner.run([case], cpu, trial.Options(), workers=0)
+    (outcome,) = runner.run([case], cpu, trial.VerifyOptions(), workers=0)
     assert (outcome.status, outcome.reason) == ("skipped", "cpu has no double precision")

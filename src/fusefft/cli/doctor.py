@@ -7,11 +7,11 @@ import dataclasses
 from typing import Any
 
 from fusefft.checks.doctor import diagnosis, survey
-from fusefft.checks.doctor.diagnosis import Examination, Verdict
+from fusefft.checks.doctor.diagnosis import DoctorOptions, Verdict
 from fusefft.checks.installed import own_version
 from fusefft.cli import common
 
-_DEFAULTS = Examination()
+_DEFAULTS = DoctorOptions()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,11 +46,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_json(parser)
 
 
-def _report(patient: survey.Patient, examination: Examination, workers: int) -> dict[str, Any]:
-    findings = diagnosis.examine(patient, examination, workers)
+def _report(
+    described: survey.DeviceDescription, options: DoctorOptions, workers: int
+) -> dict[str, Any]:
+    findings = diagnosis.examine(described, options, workers)
     verdict = diagnosis.verdict(findings)
     return {
-        **dataclasses.asdict(patient),
+        **dataclasses.asdict(described),
         "tests": list(map(dataclasses.asdict, findings)),
         "verdict": verdict,
         "healthy": verdict is Verdict.HEALTHY,
@@ -63,18 +65,19 @@ def _print(report: dict[str, Any]) -> None:
     for name, text in (report["facts"] | {"limits": limits}).items():
         print(f"  {name:18}{text}")
     for test in report["tests"]:
-        print(f"  {test['test']:18}{'FAILED: ' + test['detail'] if test['detail'] else 'passed'}")
+        status = "passed" if test["verdict"] is Verdict.HEALTHY else "FAILED"
+        print(f"  {test['test']:18}{': '.join(filter(None, [status, test['detail']]))}")
     print(f"  {'verdict':18}{report['verdict']}\n", flush=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
     nbytes, workers = arguments.mebibytes << 20, 0 if arguments.in_process else 1
-    examination = Examination(arguments.repeats, nbytes, arguments.side, arguments.timeout)
+    options = DoctorOptions(arguments.repeats, nbytes, arguments.side, arguments.timeout)
     found, reports = survey.take(arguments.device, workers, arguments.timeout), []
     if not arguments.json:
         print(f"fusefft {own_version()}\n", flush=True)
-    for patient in found.patients:
-        reports.append(_report(patient, examination, workers))
+    for described in found.devices:
+        reports.append(_report(described, options, workers))
         if not arguments.json:
             _print(reports[-1])
     healthy = [report["name"] for report in reports if report["healthy"]]
@@ -87,4 +90,4 @@ def run(arguments: argparse.Namespace) -> int:
         for line in found.broken:
             print(f"BROKEN: {line}")
         print(f"healthy: {', '.join(healthy) or 'none'}")
-    return 0 if len(healthy) == len(reports) and not found.broken else 1
+    return 0 if 0 < len(healthy) == len(reports) and not found.broken else 1

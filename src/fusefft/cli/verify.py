@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         raise WrongCallError(f"--reference {arguments.reference} needs the package {package}")
     cases: Sequence[TransformSpec] = [one] if one else _suite(arguments)
     device, outcomes = common.chosen_device(arguments), []
-    options = trial.Options(arguments.seed, arguments.reference, arguments.compare)
+    options = trial.VerifyOptions(arguments.seed, arguments.reference, arguments.compare)
     workers = 0 if one and arguments.jobs is None else arguments.jobs
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
@@ -92,5 +93,6 @@ def run(arguments: argparse.Namespace) -> int:
         _print_summary(summary)
     if arguments.plot:
         runner.draw(outcomes, device.model, arguments.plot)
-    is_untested = not one and not summary[runner.PASSED]  # a suite of skips proves nothing
-    return 1 if summary[runner.FAILED] or is_untested else 0
+    if not (summary[runner.PASSED] or summary[runner.FAILED]):
+        print("fusefft verify: nothing was checked, as every case was skipped", file=sys.stderr)
+    return 0 if summary[runner.PASSED] and not summary[runner.FAILED] else 1

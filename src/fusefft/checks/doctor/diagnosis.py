@@ -10,14 +10,14 @@ from enum import StrEnum
 
 from fusefft.checks import processes
 from fusefft.checks.doctor import probes
-from fusefft.checks.doctor.probes import Reading
-from fusefft.checks.doctor.survey import Patient
+from fusefft.checks.doctor.probes import ProbeResult
+from fusefft.checks.doctor.survey import DeviceDescription
 from fusefft.checks.processes import Failure
-from fusefft.runtime.device import Device
+from fusefft.runtime.device import Device, WrongResultError
 
 
 class Verdict(StrEnum):
-    """The earlier ones explain the later: a barrier that is lost makes other results differ too."""
+    """What the failures point to. An earlier verdict explains the later ones, and so counts."""
 
     BAD_MEMORY = "memory does not keep what is written: suspect the device"
     WRONG = "always wrong: suspect the compiler or this library"
@@ -28,8 +28,8 @@ class Verdict(StrEnum):
 
 
 @dataclass(frozen=True)
-class Examination:
-    """`timeout` is in seconds, for one run of one test with its compiling."""
+class DoctorOptions:
+    """How hard to test. `timeout` is in seconds, for one run of one test with its compiling."""
 
     repeats: int = 8
     memory_bytes: int = 256 << 20
@@ -44,51 +44,56 @@ class Finding:
     detail: str = ""
 
 
-class _Prober:
+class _ProbeRunner:
     """Runs a test once, by its name. It keeps that test prepared, or its failure to prepare."""
 
-    def __init__(self, examination: Examination) -> None:
-        self._examination = examination
+    def __init__(self, options: DoctorOptions) -> None:
+        self._options = options
         self._prepared: dict[str, probes.Probe | Exception] = {}
 
-    def __call__(self, test: str, device: Device) -> Reading:
+    def __call__(self, test: str, device: Device) -> ProbeResult:
         if test not in self._prepared:
             self._prepared.clear()  # which frees the last test's memory
-            sizes = self._examination.memory_bytes, self._examination.side
+            sizes = self._options.memory_bytes, self._options.side
             try:
-                self._prepared[test] = probes.offered(device.limits, *sizes)[test](device)
+                self._prepared[test] = probes.probes_for(device.limits, *sizes)[test](device)
             except (RuntimeError, MemoryError) as error:
                 self._prepared[test] = error
         probe = self._prepared[test]
-        if isinstance(probe, Exception):
-            raise probe
-        return probe()
+        try:
+            if isinstance(probe, Exception):
+                raise probe
+            return probe()
+        except WrongResultError as error:
+            return ProbeResult(b"wrong", error.fault)
 
 
-def _finding(test: str, runs: Sequence[Reading | Failure]) -> Finding:
-    readings = [run for run in runs if isinstance(run, Reading)]
+def _finding(test: str, runs: Sequence[ProbeResult | Failure]) -> Finding:
+    results = [run for run in runs if isinstance(run, ProbeResult)]
     failures = [run for run in runs if isinstance(run, Failure)]
-    faults = [reading.fault for reading in readings if reading.fault]
-    versions = len({reading.digest for reading in readings})
+    faults = [result.fault for result in results if result.fault]
+    versions = len({result.digest for result in results})
     if test == "memory" and faults:
         return Finding(test, Verdict.BAD_MEMORY, faults[0])
     if versions > 1:
-        detail = f"{len(readings)} runs gave {versions} different results"
+        detail = f"{len(results)} runs gave {versions} different results"
         return Finding(test, Verdict.UNSTEADY, "; ".join([detail, *faults[:1]]))
     if failures:
         last = failures[-1]
         return Finding(test, Verdict.HUNG if last.timed_out else Verdict.BROKEN, last.message)
-    return Finding(test, Verdict.WRONG, faults[0]) if faults else Finding(test, Verdict.HEALTHY)
+    if faults:
+        return Finding(test, Verdict.WRONG, faults[0])
+    return Finding(test, Verdict.HEALTHY, results[0].note)
 
 
-def examine(patient: Patient, examination: Examination, workers: int) -> list[Finding]:
-    """With one worker, a driver's crash is only a finding. So is a hang, which is the last."""
-    tests = probes.offered(patient.limits, examination.memory_bytes, examination.side)
-    cases = [test for test in tests for _ in range(examination.repeats)]
+def examine(described: DeviceDescription, options: DoctorOptions, workers: int) -> list[Finding]:
+    """Run every test on a device. In a worker, a crash is only a finding, and a hang the last."""
+    tests = probes.probes_for(described.limits, options.memory_bytes, options.side)
+    cases = [test for test in tests for _ in range(options.repeats)]
     results = processes.run_each(
-        _Prober(examination), cases, patient.name, workers, timeout=examination.timeout
+        _ProbeRunner(options), cases, described.name, workers, timeout=options.timeout
     )
-    runs: dict[str, list[Reading | Failure]] = defaultdict(list)
+    runs: dict[str, list[ProbeResult | Failure]] = defaultdict(list)
     with closing(results):
         for test, result in results:
             runs[test].append(result)

@@ -31,52 +31,66 @@ from fusefft.runtime.device import Device, Entry
 
 
 @dataclass(frozen=True)
-class Reading:
-    """One run: a digest of every bit that came back, and what was wrong with them, if anything."""
+class ProbeResult:
+    """One run: a digest of every bit that came back, what was wrong, and what else to tell."""
 
     digest: bytes
     fault: str = ""
+    note: str = ""
 
 
-Probe = Callable[[], Reading]
+Probe = Callable[[], ProbeResult]
 
 
 def _digest(array: NDArray[Any]) -> bytes:
     return hashlib.sha256(array.data).digest()
 
 
-def _matched(found: NDArray[Any], wanted: NDArray[Any], what: str) -> Reading:
+def _matched(found: NDArray[Any], wanted: NDArray[Any], what: str) -> ProbeResult:
     wrong = np.count_nonzero((found != wanted) & ~(np.isnan(found) & np.isnan(wanted)))
-    return Reading(_digest(found), f"{wrong} of {found.size} {what} are wrong" if wrong else "")
+    return ProbeResult(_digest(found), f"{wrong} of {found.size} {what} are wrong" if wrong else "")
+
+
+def first_use(device: Device) -> Probe:
+    """Run the self-test that every device passes before its first transform."""
+
+    def run() -> ProbeResult:
+        found = self_test.run(device)
+        note = "the compiler gets ordinary kernels wrong, so their safe form is used"
+        return ProbeResult(b"", note=note if found.needs_safe_code else "")
+
+    return run
 
 
 def memory(device: Device, nbytes: int) -> Probe:
-    """Each word is its scrambled address, then the complement: every bit takes both values."""
+    """Write, copy and read a pattern and its complement, so that every bit takes both values."""
     host = discovery.find("cpu")  # which holds the pattern, its complement and what comes back
     room = min(device.free_bytes() // 4, host.free_bytes() // 8, device.limits.largest_buffer)
     count = min(nbytes // 2, room) // 8
+    if not count:
+        raise MemoryError("no memory is free to be tested")
     first, second = DeviceBuffer(device, 8 * count), DeviceBuffer(device, 8 * count)
     pattern = np.arange(count, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)
 
-    def run() -> Reading:
+    def run() -> ProbeResult:
         found, wrong = np.empty_like(pattern), 0
         for words in (pattern, ~pattern):
             first.write(words)
             second.copy_from(first, first.nbytes)
             second.read(found)
             wrong += int(np.count_nonzero(found != words))
-        return Reading(_digest(found), f"{wrong} words came back changed" if wrong else "")
+        return ProbeResult(_digest(found), f"{wrong} words came back changed" if wrong else "")
 
     return run
 
 
 def transform(device: Device, lengths: tuple[int, int], in_place: bool, ones: bool) -> Probe:
-    """Of ones, the answer is exactly one peak. Out of place, the output is poisoned first."""
+    """Transform noise, or ones, whose answer is exactly one peak. Outputs start as NaN."""
     case = TransformSpec(TransformKind.FORWARD, lengths, in_place=in_place)
     operands = Operands(case, device)
     work = library_call(case, operands, device)
     trial = Trial(case, operands, (lambda shape: 1) if ones else noise(case, 0))
-    known: dict[bytes, Reading] = {}
+    known: dict[bytes, ProbeResult] = {}
 
     def judged(outputs: list[Any]) -> str:
         if faults := trial.memory_faults(outputs):
@@ -92,17 +106,17 @@ def transform(device: Device, lengths: tuple[int, int], in_place: bool, ones: bo
         error = deviation.relative_l2
         return f"the error is {error:.3g}" if error > reference.gate(case) else ""
 
-    def run() -> Reading:
+    def run() -> ProbeResult:
         outputs = trial.run(work)
         if (digest := _digest(outputs[0])) not in known:
-            known[digest] = Reading(digest, judged(outputs))
+            known[digest] = ProbeResult(digest, judged(outputs))
         return known[digest]
 
     return run
 
 
 def _converted(device: Device, values: NDArray[Any], dtype: type[np.floating[Any]]) -> NDArray[Any]:
-    """A transform along no axis only converts."""
+    """Convert on the device, by a transform along no axis."""
     result = np.zeros(values.shape, dtype)
     block = DeviceBuffer(device, result.nbytes)
     block.write(result)
@@ -113,7 +127,7 @@ def _converted(device: Device, values: NDArray[Any], dtype: type[np.floating[Any
 
 
 def half_conversions(device: Device) -> Probe:
-    """Every float16 is widened. Every tie between two, and its two neighbours, is narrowed."""
+    """Widen every float16, and narrow every tie between two with its two neighbours."""
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     steps = np.append(halves[:0x7C00].astype(np.float32), np.float32(65536))
     ties = (steps[:-1] + steps[1:]) / 2
@@ -122,7 +136,7 @@ def half_conversions(device: Device) -> Probe:
     with np.errstate(over="ignore", invalid="ignore"):
         wanted = np.concatenate([halves, singles.astype(np.float16)]).astype(np.float32)
 
-    def run() -> Reading:
+    def run() -> ProbeResult:
         found = _converted(device, halves, np.float32), _converted(device, singles, np.float16)
         return _matched(np.concatenate(found), wanted, "conversions")
 
@@ -130,7 +144,7 @@ def half_conversions(device: Device) -> Probe:
 
 
 def reductions(device: Device) -> Probe:
-    """Of one sign, and ending inside a subgroup: a zero from an idle lane would be the extreme."""
+    """Find the extremes of rows of one sign, where a zero from an idle lane would show."""
     rows = [
         sign * np.arange(2, count + 2, dtype=np.float16)
         for count in (1, 31, 33, 63, 65)
@@ -143,7 +157,7 @@ def reductions(device: Device) -> Probe:
 
 
 def barriers(device: Device) -> Probe:
-    """The threads of many blocks pass values round through on-chip memory."""
+    """Have the threads of many blocks pass values round through on-chip memory."""
     safe = self_test.require(device).needs_safe_code
     threads, blocks, rounds = min(device.limits.block_threads, 256), 8 * device.limits.cores, 8
     thread = int_variable(THREAD, 0, threads - 1)
@@ -167,23 +181,26 @@ def barriers(device: Device) -> Probe:
         DeviceBuffer(device, start.nbytes),
     )
 
-    def run() -> Reading:
+    def run() -> ProbeResult:
         found = np.empty_like(start)
         block.write(start)
         launch(blocks, [block.address], None)
         block.read(found)
         # A lost barrier is a race, and wrong in a new way each time: all those count as one result.
         fault = _matched(found, wanted, "exchanged values").fault
-        return Reading(bytes(bool(fault)), fault)
+        return ProbeResult(bytes(bool(fault)), fault)
 
     return run
 
 
-def offered(limits: Limits, memory_bytes: int, side: int) -> dict[str, Callable[[Device], Probe]]:
-    """By name, what prepares each test that suits such a device. `side` is a power of two."""
+def probes_for(
+    limits: Limits, memory_bytes: int, side: int
+) -> dict[str, Callable[[Device], Probe]]:
+    """List by name what prepares each test that suits the device. `side` is a power of two."""
     square, oblong = (side, side), (side // 2, 3 * side // 2)
     probes: dict[str, Callable[[Device], Probe]] = {
         "memory": partial(memory, nbytes=memory_bytes),
+        "self-test": first_use,
         "ones in place": partial(transform, lengths=square, in_place=True, ones=True),
         "noise in place": partial(transform, lengths=square, in_place=True, ones=False),
         "noise into poison": partial(transform, lengths=oblong, in_place=False, ones=False),

@@ -13,7 +13,7 @@ from fusefft.runtime.device import BrokenDriverError, Device
 
 
 @dataclass(frozen=True)
-class Patient:
+class DeviceDescription:
     """A device's description. `facts` are its driver and its compiler, for people to read."""
 
     name: str
@@ -24,9 +24,9 @@ class Patient:
 
 @dataclass
 class Survey:
-    """`absent` gives the reason by back end; `broken` has a line for each driver that fails."""
+    """The devices found, why each `absent` back end has none, and the drivers that are `broken`."""
 
-    patients: list[Patient] = field(default_factory=list)
+    devices: list[DeviceDescription] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)
     broken: list[str] = field(default_factory=list)
 
@@ -38,15 +38,15 @@ def _facts(device: Device) -> dict[str, str]:
         return {"compiler": str(error)}
 
 
-def _patient(device: Device) -> Patient:
-    return Patient(str(device), device.model, _facts(device), device.limits)
+def _describe(device: Device) -> DeviceDescription:
+    return DeviceDescription(str(device), device.model, _facts(device), device.limits)
 
 
 def _of_back_end(back_end: str, host: Device) -> Survey:
     survey = Survey()
     try:
         found = discovery.devices_of(back_end)
-        survey.patients = [_patient(each) for each in found if not discovery.is_simulator(each)]
+        survey.devices = [_describe(each) for each in found if not discovery.is_simulator(each)]
     except BrokenDriverError as error:
         survey.broken.append(f"{back_end}: {error}")
     except DeviceError as error:
@@ -58,7 +58,7 @@ def _of_back_end(back_end: str, host: Device) -> Survey:
 
 def _of_name(name: str, host: Device) -> Survey:
     try:
-        return Survey([_patient(discovery.find(name))])
+        return Survey([_describe(discovery.find(name))])
     except DeviceError as error:
         back_end = name.partition(":")[0]
         broken = _of_back_end(back_end, host).broken if back_end in discovery.BACK_ENDS else []
@@ -66,13 +66,13 @@ def _of_name(name: str, host: Device) -> Survey:
 
 
 def take(name: str | None, workers: int, timeout: float) -> Survey:
-    """Of the device with this name, or of them all."""
+    """Describe the device with this name, or with None every device."""
     ask, questions = (_of_back_end, discovery.BACK_ENDS) if name is None else (_of_name, (name,))
     whole = Survey()
     for question, part in processes.run_each(ask, questions, "cpu", workers, timeout=timeout):
         if isinstance(part, processes.Failure):
             part = Survey(broken=[f"{question}: {part.message}"])
-        whole.patients += part.patients
+        whole.devices += part.devices
         whole.absent |= part.absent
         whole.broken += part.broken
     if name is not None and whole.absent:

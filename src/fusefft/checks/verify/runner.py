@@ -35,8 +35,8 @@ class Outcome:
     peer_errors: dict[str, float] = field(default_factory=dict)
 
 
-def _needs(transform: TransformSpec, device: Device) -> tuple[int, int, int]:
-    """Bytes on the host, on the device, and in the largest buffer."""
+def _bytes_needed(transform: TransformSpec, device: Device) -> tuple[int, int, int]:
+    """Estimate the bytes on the host, on the device, and in the largest buffer."""
     buffers = [storage.nbytes for side in (False, True) for storage in storages(transform, side)]
     length, total = math.prod(transform.lengths), sum(buffers)
     on_host = 3 * total  # images of the buffers before and after, and the flags that compare them
@@ -51,8 +51,10 @@ def _needs(transform: TransformSpec, device: Device) -> tuple[int, int, int]:
     return on_host, total, max(buffers)
 
 
-def _obstacle(transform: TransformSpec, device: Device, host_free: int, device_free: int) -> str:
-    on_host, on_device, largest = _needs(transform, device)
+def _reason_to_skip(
+    transform: TransformSpec, device: Device, host_free: int, device_free: int
+) -> str:
+    on_host, on_device, largest = _bytes_needed(transform, device)
     if transform.precision is Precision.DOUBLE and not device.limits.fp64:
         return f"{device} has no double precision"
     if largest > device.limits.largest_buffer:
@@ -74,31 +76,36 @@ def _outcome(transform: TransformSpec, result: trial.Findings | processes.Failur
 
 
 def run(
-    transforms: Sequence[TransformSpec], device: Device, options: trial.Options, workers: int | None
+    transforms: Sequence[TransformSpec],
+    device: Device,
+    options: trial.VerifyOptions,
+    workers: int | None,
 ) -> Iterator[Outcome]:
-    """With `workers` None, as many processes as fit share the work; with 0, this one does it."""
+    """Check each transform, in `workers` processes: with None as many as fit, with 0 this one."""
     if workers is None:
         workers = processes.affordable_workers(device, _SHARING_BYTES)
     free = discovery.find("cpu").free_bytes(), device.free_bytes()
     small: list[TransformSpec] = []
     large: list[TransformSpec] = []
     for transform in transforms:
-        if obstacle := _obstacle(transform, device, *free):
-            yield Outcome(transform, SKIPPED, obstacle)
+        if reason := _reason_to_skip(transform, device, *free):
+            yield Outcome(transform, SKIPPED, reason)
         else:
-            (large if _needs(transform, device)[0] > _SHARING_BYTES else small).append(transform)
+            (large if _bytes_needed(transform, device)[0] > _SHARING_BYTES else small).append(
+                transform
+            )
     for cases, count in ((small, workers), (large, min(workers, 1))):
         for case, result in processes.run_each(partial(trial.check, options), cases, device, count):
             yield _outcome(case, result)
 
 
 def _finite(figure: float | None) -> float | None:
-    """JSON has no infinity."""
+    """Replace an infinity, which JSON lacks, by None."""
     return figure if figure is None or math.isfinite(figure) else None
 
 
 def _comparisons(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
-    """By precision and peer, both libraries' errors over the cases that both ran."""
+    """Sum up, by precision and peer, both libraries' errors over the cases that both ran."""
     groups = defaultdict(list)
     for each in outcomes:
         for peer, error in each.peer_errors.items():
@@ -119,7 +126,7 @@ def _comparisons(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
 
 
 def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str, Any]:
-    """What `--json` prints."""
+    """Make the document that `--json` prints."""
     counts = {s: sum(each.status == s for each in outcomes) for s in (PASSED, SKIPPED, FAILED)}
     precisions = {}
     for precision in Precision:
@@ -157,7 +164,7 @@ def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str,
 
 
 def draw(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
-    """Error against length, with the gates, for each precision."""
+    """Plot error against length, with the gates, for each precision."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 3.8), layout="constrained")

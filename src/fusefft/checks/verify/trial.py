@@ -33,7 +33,7 @@ Image = NDArray[np.unsignedinteger[Any]]
 
 
 @dataclass(frozen=True)
-class Options:
+class VerifyOptions:
     seed: int = 0
     reference: str = "numpy"
     compare: bool = False
@@ -41,7 +41,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Findings:
-    """`faults` is empty if the transform passed. `peer_errors` is by library."""
+    """One transform's errors, and its peers' by library. `faults` is empty if it passed."""
 
     error: float
     linf_epsilon: float | None
@@ -55,7 +55,7 @@ def is_sampled(transform: TransformSpec) -> bool:
 
 
 def _poison(dtype: np.dtype[Any], payload: int) -> Any:
-    """The bits of a NaN that no arithmetic on numbers gives."""
+    """Return the bits of a NaN that no arithmetic on numbers gives."""
     return np.array(np.nan, dtype).view(f"u{dtype.itemsize}") | payload
 
 
@@ -74,7 +74,7 @@ def _fetch(pieces: Sequence[StoredBrick]) -> list[Image]:
 def _whole(
     shape: Sequence[int], pieces: Sequence[StoredBrick], images: Sequence[Image]
 ) -> list[NDArray[Any]]:
-    """The real and the imaginary part of the array that the pieces make up."""
+    """Assemble the real and the imaginary part of the array that the pieces make up."""
     dtype = pieces[0].storage.dtype
     boxes = [p.storage.parts(image.view(dtype)) for p, image in zip(pieces, images, strict=True)]
     if len(boxes) == 1:
@@ -114,7 +114,7 @@ class Trial:
         return _fetch(self.operands.targets)
 
     def memory_faults(self, outputs: Sequence[Image]) -> list[str]:
-        """Call it straight after the run that gave `outputs`."""
+        """List what was written wrongly or not at all. Call it straight after the run."""
         unwritten: Any = 0
         stray: Any = 0
         changed: Any = 0
@@ -163,17 +163,17 @@ def library_call(
 
 
 def noise(transform: TransformSpec, seed: int) -> Callable[[tuple[int, ...]], Any]:
-    """Uniform between -0.5 and 0.5, times the transform's amplitude."""
+    """Make a source of numbers uniform between -0.5 and 0.5, times the transform's amplitude."""
     generator, drawn = np.random.default_rng(seed), transform.precision.computed
     return lambda shape: (generator.random(shape, drawn) - 0.5) * transform.amplitude
 
 
 def _repeats(transform: TransformSpec) -> range:
-    """A small transform runs on fresh input until the gate has enough values to judge."""
+    """Count the runs on fresh input that give the gate enough values to judge."""
     return range(-(-reference.FEWEST_VALUES // math.prod(transform.shape(True))))
 
 
-def check(options: Options, transform: TransformSpec, device: Device) -> Findings:
+def check(options: VerifyOptions, transform: TransformSpec, device: Device) -> Findings:
     fft, operands = import_module(REFERENCES[options.reference]), Operands(transform, device)
     work, fill = library_call(transform, operands, device), noise(transform, options.seed)
     deviation = reference.Deviation()
@@ -195,9 +195,9 @@ def check(options: Options, transform: TransformSpec, device: Device) -> Finding
 
 
 def _peer_errors(
-    options: Options, transform: TransformSpec, device: Device, fft: Any
+    options: VerifyOptions, transform: TransformSpec, device: Device, fft: Any
 ) -> dict[str, float]:
-    """Of the first installed peer that has this transform."""
+    """Measure the error of the first installed peer that has this transform."""
     # Not complex-to-real, for random input is not Hermitian, as the peers need.
     if transform.kind not in (
         TransformKind.FORWARD,
