@@ -2,18 +2,18 @@
 
 import importlib.util
 
-import absent
 import pytest
+from support import absent_device
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("target", ["sm_75", "sm_90"])
 def test_nvrtc(target, need):
     need("nvrtc", importlib.util.find_spec("cuda"))
-    text = "".join(absent.compile_spread(target))
+    text = "".join(absent_device.compile_every_kind(target))
     assert ("__cluster_dims__" in text) == (target == "sm_90")
     assert "await_count" in text
 
 
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100"])
 def test_hiprtc(target, rocm, python):
-    python(absent.__file__, target, LD_LIBRARY_PATH=rocm)
+    python("-m", "support.absent_device", target, LD_LIBRARY_PATH=rocm)

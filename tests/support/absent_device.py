@@ -1,6 +1,6 @@
 """A named target as a device that compiles for real and runs nothing.
 
-As a program, it compiles the spread for the target that it is given.
+As a program, it compiles every kind of kernel for the target that it is given.
 """
 
 import importlib
@@ -8,14 +8,13 @@ import sys
 from types import SimpleNamespace
 from unittest import mock
 
-from spread import LARGE, SMALL
-
 from fusefft.engine import compiling, self_test
 from fusefft.engine.extremes import value_range
 from fusefft.ir.names import SOURCE
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.runtime.targets import TARGETS
+from support.kernel_kinds import LARGE, SMALL
 
 
 class AbsentDevice:
@@ -55,7 +54,7 @@ class AbsentDevice:
         array.fill(0)
 
 
-def compile_spread(target):
+def compile_every_kind(target):
     """One call of every five is compiled in the safe form."""
     device, sources = AbsentDevice(target), []
     for number, call in enumerate((SMALL | LARGE).values()):
@@ -74,4 +73,4 @@ def compile_spread(target):
 
 
 if __name__ == "__main__":
-    compile_spread(sys.argv[1])
+    compile_every_kind(sys.argv[1])

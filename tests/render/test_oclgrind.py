@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-SPREAD = """
-import numpy as np, fusefft, spread
+EVERY_KIND = """
+import numpy as np, fusefft
+from support.kernel_kinds import SMALL
 from fusefft.checks.device_buffers import to_device
 from fusefft.runtime import discovery
 device = discovery.find("opencl:oclgrind")
@@ -19,7 +20,7 @@ device.zero = lambda at, nbytes, stream: device.upload(at, np.zeros(nbytes, np.u
 allocate, kept = device.allocate, []
 device.allocate = lambda *request: kept.append(allocate(*request)) or kept[-1]
 {prelude}
-for name, call in spread.SMALL.items():
+for name, call in SMALL.items():
     if {wanted}:
         print(name, flush=True)
         call.check(device)
@@ -37,14 +38,14 @@ import contextlib, re
 compile_ = device.compile
 device.compile = lambda source: compile_(re.sub(r"barrier\\(CLK.*;", "", source))
 with contextlib.suppress(fusefft.DeviceError):
-    fusefft.fft(spread.SMALL["rows"].x, device=device)
+    fusefft.fft(SMALL["rows"].x, device=device)
 raise SystemExit
 """
 
 
 @pytest.fixture
 def oclgrind(need, python, tmp_path):
-    """Runs the spread, and returns the log."""
+    """Run every kind of kernel, and return the log."""
     folder = Path(os.environ.get("FUSEFFT_TEST_OCLGRIND", tmp_path))
     libraries = list(folder.resolve().rglob("liboclgrind-rt-icd*"))
     need("oclgrind", libraries)
@@ -54,8 +55,7 @@ def oclgrind(need, python, tmp_path):
     def run(prelude="", wanted="True", **options):
         python(
             "-c",
-            SPREAD.format(prelude=prelude, wanted=wanted),
-            PYTHONPATH=os.pathsep.join([str(Path(__file__).parent), os.getenv("PYTHONPATH", "")]),
+            EVERY_KIND.format(prelude=prelude, wanted=wanted),
             OCL_ICD_VENDORS=tmp_path,
             OCLGRIND_LOG=log,
             OCLGRIND_DATA_RACES=1,
