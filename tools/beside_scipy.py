@@ -25,7 +25,7 @@ MOST_ELEMENTS = 1_500_000
 
 
 def random_call(rng):
-    """A function's name, the input's shape and dtype, and keywords."""
+    """Return a function's name, the input's shape and dtype, and keywords."""
 
     def near(lowest, highest):
         return round(math.exp(rng.uniform(math.log(lowest), math.log(highest))))

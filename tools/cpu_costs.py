@@ -87,7 +87,7 @@ def seconds_of(run):
 
 
 def share_a_cache(pool, halves):
-    """Whether two threads can trade data for little more than it costs each to keep its own."""
+    """Return whether two threads can trade data for little more than keeping their own costs."""
 
     def negate(order):
         for own in order:
@@ -101,7 +101,10 @@ def share_a_cache(pool, halves):
 
 
 def threads():
-    """A virtual machine's cores move about the host, so each sample is filed by where they lay."""
+    """Time the transforms on several threads.
+
+    A virtual machine's cores move about the host, so each sample is filed by where they lay.
+    """
     cases, ratios = {}, defaultdict(list)
     for function, shape, dtype in THREADED:
         x = np.ones(shape, dtype)

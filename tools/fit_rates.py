@@ -36,6 +36,8 @@ PULL = 0.25
 
 
 class Sample:
+    """Holds one timed kernel, and compares it with the model's prediction."""
+
     def __init__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         pass_, schedule = self.pass_, self.schedule
@@ -58,7 +60,10 @@ class Sample:
         return np.log(cycles / CYCLES_A_SECOND / self.seconds)
 
     def register_error(self, guess: Rates) -> Any:
-        """A spill says how many were needed; its absence, only how many were enough."""
+        """Return the error of the predicted registers.
+
+        A spill says how many were needed; its absence, only how many were enough.
+        """
         needed = reduce(np.maximum, (registers_needed(grid, guess) for grid in self.grids))
         cap = register_cap(self.grids[0].threads, self.grids[0].blocks, self.limits)
         if self.spilled_bytes > 16:
@@ -74,7 +79,7 @@ def read(path: str) -> Iterator[Sample]:
 
 
 def fit(start: Rates, names: Sequence[str], errors: Callable[[Rates], list[Any]]) -> Rates:
-    """Least squares in the rates' logarithms. The model takes arrays: one call has slopes."""
+    """Fit by least squares in the rates' logarithms. One call on arrays gives all slopes."""
     origin, nudge = np.log([getattr(start, name) for name in names]), 1e-4
     nudges = nudge * np.eye(len(names), len(names) + 1, 1)
     last: dict[bytes, Any] = {}
@@ -100,7 +105,7 @@ def fit(start: Rates, names: Sequence[str], errors: Callable[[Rates], list[Any]]
 
 
 def time_errors(passes: Sequence[Sequence[Sample]], guess: Rates) -> list[Any]:
-    """Choosing well needs the order within a pass more than the level, so that counts twice."""
+    """Return errors in which the order within a pass counts twice, as choosing depends on it."""
     found = []
     for samples in passes:
         errors = [sample.time_error(guess) for sample in samples]

@@ -1,4 +1,4 @@
-"""Problems for the tuning tools: contiguous batches, named by a kind, a precision and lengths."""
+"""Makes contiguous batched problems for the tuning tools, from a kind, precision and lengths."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ SCALARS = {"half": Scalar.FLOAT16, "single": Scalar.FLOAT32, "double": Scalar.FL
 
 
 def batched(kind: str, precision: str, lengths: tuple[int, ...], nbytes: int = 2**29) -> Problem:
-    """About `nbytes` of c2c, r2c, c2r, dct2, filter, or column (c2c along the first axis only)."""
+    """Return about `nbytes` of c2c, r2c, c2r, dct2, filter, or column (first axis only)."""
     scalar = SCALARS[precision]
     work = Scalar.FLOAT32 if precision == "half" else scalar
     is_real = kind in ("r2c", "c2r", "dct2")
@@ -56,7 +56,7 @@ def batched(kind: str, precision: str, lengths: tuple[int, ...], nbytes: int = 2
 
 
 def random_sizes(seed: int, count: int) -> list[Sizes]:
-    """Half of them powers of two, since users' sizes are, and the rest smooth or prime."""
+    """Pick sizes, half of them powers of two, as users' are, and the rest smooth or prime."""
     rng = random.Random(seed)
     smooth = smooth_numbers(6, 1 << 23, (2, 3, 5, 7))
 

@@ -42,6 +42,8 @@ BUFFER_BYTES = 6 << 30
 
 @dataclass
 class Sample:
+    """Holds one scheduled pass, and what was measured of it."""
+
     sizes: Sizes
     pass_: Pass
     schedule: Schedule | Queue
@@ -78,7 +80,7 @@ def candidates(task: tuple[Sizes, Limits, int]) -> list[Sample]:
 
 
 def nudged(pass_: Pass, schedule: Schedule | Queue, rng: random.Random) -> Schedule | Queue:
-    """With another lag, or other threads or blocks, than the model would ever choose."""
+    """Return a schedule with a lag, threads or blocks that the model would never choose."""
     if isinstance(schedule, Queue):
         lag = max(1, round(schedule.lag * rng.choice([0.5, 0.7, 1.5, 2])))
         parts, schedules = zip(*schedule.parts, strict=True)
@@ -106,7 +108,7 @@ def prepared(task: tuple[Sample, str]) -> tuple[Sample, gpu.Blueprint, Binary]:
 
 
 class Bench:
-    """Buffers that every sample shares."""
+    """Times kernels on buffers that every sample shares."""
 
     def __init__(self, device: Any) -> None:
         import cupy

@@ -1,1 +1,1 @@
-"""One identity a file, as operations. Which identity to use when is for the planner to say."""
+"""Expresses each FFT algorithm as operations, one to a file. The planner chooses among them."""

@@ -1,9 +1,9 @@
-"""Any length as a convolution. With the chirp c[j] = exp(-i pi j^2 / n),
+"""Computes any length as a convolution (Bluestein). With the chirp c[j] = exp(-i pi j^2 / n),
 
     X[k] = c[k] * sum over j of (x[j] c[j]) * conj c[k - j].
 
 The convolution is a filter of any convenient length from 2n - 2 up: c is even, so the taps
-n - 1 and 1 - n may share a place.
+n - 1 and 1 - n may share a position.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from fusefft.model.operations import Dim, Environment, Index, Operation
 
 
 def shortest_convolution(length: int) -> int:
+    """Return the least length to which the convolution for `length` may be padded."""
     return 2 * length - 2
 
 
@@ -42,7 +43,7 @@ def wide_spectrum(taps: Array, precision: Scalar) -> Array:
 
 
 def _chirp(length: int, precision: Scalar) -> Array:
-    """As complex128, exact to `precision`. The second half mirrors the first."""
+    """Return the chirp as complex128, exact to `precision`. Its second half mirrors the first."""
     position = np.arange(length // 2 + 1, dtype=np.int64)
     high, low = np.divmod(position, 1 << 16)  # the square itself could overflow
     squares = (position * high % (2 * length) << 16) + position * low
@@ -52,7 +53,7 @@ def _chirp(length: int, precision: Scalar) -> Array:
 
 @dataclass(frozen=True)
 class Chirp(ComplexMap):
-    """Both the Map and its table."""
+    """Multiplies by the chirp, and is also the table that holds it."""
 
     dim: Dim
     length: int
@@ -70,7 +71,10 @@ class Chirp(ComplexMap):
 
 @dataclass(frozen=True)
 class ChirpResponse(ComplexMap):
-    """The filter's spectrum. The table has `rows` rows by low digit, as a four-step's tiles do."""
+    """Multiplies by the spectrum of the chirp filter, and is also the table that holds it.
+
+    The table has `rows` rows by low digit, as a four-step's tiles do.
+    """
 
     dim: Dim
     length: int
@@ -99,7 +103,7 @@ class ChirpResponse(ComplexMap):
 def bluestein(
     dim: Dim, length: int, padded: int, dft: Sequence[Operation], dft_back: Sequence[Operation]
 ) -> list[Operation]:
-    """`dft` and `dft_back` are both forward DFTs of length `padded`."""
+    """Return the chain for `length`, from two forward DFTs of length `padded`."""
     rows = dft[-1].base if isinstance(dft[-1], Merge) else 1
     return [
         Chirp(dim, length),

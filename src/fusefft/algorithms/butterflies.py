@@ -1,4 +1,4 @@
-"""The DFT of a short list, as straight-line arithmetic for any length.
+"""Computes the DFT of a short list of any length, as straight-line arithmetic.
 
 A butterfly only adds pairs and multiplies them by floats, so it runs on expressions in both
 generators and on NumPy arrays in tests.
@@ -16,7 +16,7 @@ from fusefft.ir.pair import Complex
 
 
 def butterfly(values: Sequence[Complex]) -> list[Complex]:
-    """Forward and unscaled, in natural order."""
+    """Return the forward, unscaled DFT of `values`, in natural order."""
     length = len(values)
     if length == 1:
         return list(values)
@@ -32,7 +32,7 @@ def butterfly(values: Sequence[Complex]) -> list[Complex]:
 
 
 def rotate(value: Complex, exponent: int, order: int) -> Complex:
-    """`value` times a root of unity.
+    """Multiply `value` by a root of unity.
 
     As cos * (1 + i tan), the last multiplication fuses with the addition that follows it. Whole
     quarter turns come out first, which keeps the tangent small.
@@ -48,7 +48,10 @@ def rotate(value: Complex, exponent: int, order: int) -> Complex:
 
 
 def _odd_prime(values: Sequence[Complex]) -> list[Complex]:
-    """Bins k and n - k share the cosine sum of x[j] + x[n-j] and the sine sum of x[j] - x[n-j]."""
+    """Return the DFT of an odd prime length.
+
+    Bins k and n - k share the cosine sum of x[j] + x[n-j] and the sine sum of x[j] - x[n-j].
+    """
     length = len(values)
     half = range(1, length // 2 + 1)
     sums = [values[j] + values[-j] for j in half]
@@ -63,7 +66,7 @@ def _odd_prime(values: Sequence[Complex]) -> list[Complex]:
 
 
 def _coprime(values: Sequence[Complex], first: int) -> list[Complex]:
-    """Good and Thomas: for coprime factors, the right index maps leave no twiddles."""
+    """Return the DFT by Good and Thomas's index maps, which need no twiddles."""
     length = len(values)
     second = length // first
     rows = [

@@ -1,4 +1,4 @@
-"""Maps that many recipes share. An inverse DFT is Swap, DFT, Swap."""
+"""Defines the Maps that many algorithms share. An inverse DFT is Swap, Dft, Swap."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fusefft.model.operations import Dim, Environment, Index, Map, Operation, Si
 
 @dataclass(frozen=True)
 class ComplexMap(Map):
-    """A Map whose result is complex whatever it is given."""
+    """Is the base of the Maps whose result is complex whatever they are given."""
 
     def after(self, signal: Signal) -> Signal:
         return Signal(signal.shape, True)
@@ -30,12 +30,16 @@ class Swap(ComplexMap):
 
 @dataclass(frozen=True)
 class Conjugate(Map):
+    """Negates the imaginary part."""
+
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         return value.conjugate()
 
 
 @dataclass(frozen=True)
 class RealPart(Map):
+    """Drops the imaginary part."""
+
     def after(self, signal: Signal) -> Signal:
         return Signal(signal.shape, False)
 
@@ -45,13 +49,15 @@ class RealPart(Map):
 
 @dataclass(frozen=True)
 class Scale(Map):
+    """Multiplies by the scale that each run passes."""
+
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         return value * real_variable(SCALE)
 
 
 @dataclass(frozen=True)
 class Invoke(Map):
-    """A user's callback. `axes` has the dimension that stands for each axis of the user's array."""
+    """Applies a user's callback. `axes` has the dimension for each axis of the user's array."""
 
     role: str
     callback: Callback
@@ -68,5 +74,5 @@ class Invoke(Map):
 
 
 def inverted(transform: Sequence[Operation]) -> list[Operation]:
-    """The same with the opposite sign in the exponent."""
+    """Return `transform` with the opposite sign in the exponent."""
     return [Swap(), *transform, Swap()]

@@ -1,4 +1,4 @@
-"""The little number theory that the identities need."""
+"""Factors integers, and lists divisors and smooth numbers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from functools import lru_cache
 
 @lru_cache(maxsize=1024)
 def prime_factors(number: int) -> tuple[int, ...]:
-    """In rising order, with repeats."""
+    """Return the prime factors in rising order, with repeats."""
     factors = []
     candidate = 2
     while candidate * candidate <= number:
@@ -24,7 +24,7 @@ def largest_prime_factor(number: int) -> int:
 
 @lru_cache(maxsize=1024)
 def divisors(number: int) -> tuple[int, ...]:
-    """In rising order, from 1 to `number`."""
+    """Return the divisors in rising order, from 1 to `number`."""
     found = {1}
     for prime in prime_factors(number):
         found |= {divisor * prime for divisor in found}
@@ -32,7 +32,7 @@ def divisors(number: int) -> tuple[int, ...]:
 
 
 def smooth_numbers(low: int, high: int, primes: tuple[int, ...]) -> list[int]:
-    """The numbers from `low` to `high` that have no other prime factors, in rising order."""
+    """Return, in rising order, the numbers from `low` to `high` made of `primes` alone."""
     products = [1]
     for prime in primes:
         for product in products:  # grows as it is walked

@@ -1,4 +1,4 @@
-"""A transform, Maps and the inverse transform, without putting the spectrum in order.
+"""Joins a transform, Maps and the inverse transform, without putting the spectrum in order.
 
 A Map can work out an element's frequency from its digits. So where the transform ends by merging
 digits and the inverse begins by parting them again, both drop out, and the two DFTs that then
@@ -18,6 +18,7 @@ from fusefft.model.operations import Map, Operation
 def filtered(
     forward: Sequence[Operation], maps: Sequence[Map], backward: Sequence[Operation]
 ) -> list[Operation]:
+    """Chain the three parts, dropping the reorderings that cancel round `maps`."""
     forward, backward = list(forward), list(backward)
     while forward and backward:
         last, first = forward[-1], backward[0]

@@ -1,4 +1,4 @@
-"""A long DFT from two short ones. With j = j1 n2 + j2 and k = k1 + n1 k2,
+"""Computes a long DFT from two short ones. With j = j1 n2 + j2 and k = k1 + n1 k2,
 
     X[k] = sum over j2 of w(n2)^(j2 k2) * w(n)^(j2 k1) * (sum over j1 of w(n1)^(j1 k1) x[j]).
 
@@ -68,6 +68,8 @@ class Digits(AlongOne):
 
 @dataclass(frozen=True)
 class Split(Digits, Gather):
+    """Turns `dim` into its two digits, without moving data."""
+
     def after(self, signal: Signal) -> Signal:
         return self.parted_signal(signal, signal.shape[self.dim] // self.base, self.base)
 
@@ -83,6 +85,8 @@ class Split(Digits, Gather):
 
 @dataclass(frozen=True)
 class Merge(Digits, Scatter):
+    """Turns two digits into `dim`, without moving data."""
+
     def after(self, signal: Signal) -> Signal:
         return self.joined_signal(signal, signal.shape[self.high] * self.base)
 
@@ -110,7 +114,7 @@ class Twiddle(ComplexMap):
 
 @dataclass(frozen=True)
 class LeadingTwiddle(Twiddle):
-    """For when `first` is what the next Dft runs along, not the last."""
+    """Is a Twiddle whose `first` is what the next Dft runs along, so that it rides on that one."""
 
     leads = True
 
@@ -120,7 +124,7 @@ class LeadingTwiddle(Twiddle):
 
 @dataclass(frozen=True)
 class Unmerged(Map):
-    """Maps that were meant for after `merge`, applied before it."""
+    """Applies, before `merge`, the Maps that were meant for after it."""
 
     merge: Merge
     maps: tuple[Map, ...]
@@ -138,7 +142,7 @@ class Unmerged(Map):
 
 
 def natural_order(strides: Strides, operations: Sequence[Operation]) -> Strides:
-    """Strides in the order that the result of `operations` takes if nothing is transposed."""
+    """Return strides in the order that the result of `operations` has if nothing is transposed."""
     for operation in operations:
         if isinstance(operation, Gather) and isinstance(operation, Digits):
             strides = operation.strides_after(strides)
@@ -149,6 +153,7 @@ def natural_order(strides: Strides, operations: Sequence[Operation]) -> Strides:
 
 
 def digit_names(dim: Dim) -> tuple[Dim, Dim]:
+    """Return the names of the two digits into which `dim` is split."""
     return f"{dim}a", f"{dim}b"
 
 
@@ -158,7 +163,7 @@ def four_step(
     lengths: tuple[int, int],
     transforms: tuple[Sequence[Operation], Sequence[Operation]],
 ) -> list[Operation]:
-    """The DFT along `dim`, from those along its first and second digit."""
+    """Return the DFT along `dim`, from those along its first and second digit."""
     first, second = digits
     return [
         Split(dim, first, second, lengths[1]),

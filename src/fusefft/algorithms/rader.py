@@ -1,9 +1,9 @@
-"""A prime length p as a cyclic convolution of length p - 1. With g a generator modulo p,
+"""Computes a prime length p as a convolution of length p - 1. With g a generator modulo p,
 
     X[g^-k] = x[0] + sum over j of x[g^j] * w(p)^(g^(j-k)),        X[0] = x[0] + sum of x[g^j].
 
 That is half of Bluestein's arithmetic, for two permutations. x[0] and X[0] are no part of the
-convolution, so they are set aside on chip, and the whole recipe must stay in one pass.
+convolution, so they are saved on chip, and the whole algorithm must stay in one pass.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ _FAR = 2**40
 
 @dataclass(frozen=True)
 class Powers:
-    """The table of g^(sign * k) modulo the prime."""
+    """Tabulates g^(sign * k) modulo the prime."""
 
     prime: int
     sign: int
@@ -61,6 +61,8 @@ class Powers:
 
 @dataclass(frozen=True)
 class RaderIn(Gather):
+    """Reads the samples in the order of the generator's powers, and saves x[0]."""
+
     prime: int
 
     def after(self, signal: Signal) -> Signal:
@@ -77,7 +79,10 @@ class RaderIn(Gather):
 
 @dataclass(frozen=True)
 class RaderResponse(ComplexMap):
-    """Both the Map and its table. Adding x[0] to bin zero adds it to every result."""
+    """Multiplies by the filter's spectrum, and is also the table that holds it.
+
+    Adding x[0] to bin zero adds it to every result.
+    """
 
     dim: Dim
     prime: int
@@ -101,6 +106,8 @@ class RaderResponse(ComplexMap):
 
 @dataclass(frozen=True)
 class RaderOut(Scatter):
+    """Writes the bins in natural order, with the saved X[0]."""
+
     prime: int
 
     def after(self, signal: Signal) -> Signal:
@@ -120,6 +127,7 @@ class RaderOut(Scatter):
 
 
 def rader(dim: Dim, prime: int) -> list[Operation]:
+    """Return the chain for a prime length, by Rader's algorithm."""
     dft = Dft(dim, prime - 1)
     return [
         RaderIn(dim, prime),
@@ -131,6 +139,6 @@ def rader(dim: Dim, prime: int) -> list[Operation]:
 
 
 def keeps_rader_whole(operations: Sequence[Operation]) -> bool:
-    """Whether a run of operations neither begins nor ends inside this recipe."""
+    """Return whether a run of operations neither begins nor ends inside Rader's algorithm."""
     marks = [type(op) for op in operations if isinstance(op, RaderIn | RaderOut)]
     return marks == [RaderIn, RaderOut] * (len(marks) // 2)

@@ -1,4 +1,4 @@
-"""Real data for half the work, since X[n - k] is the conjugate of X[k].
+"""Transforms real data with half the work, since X[n - k] is the conjugate of X[k].
 
 Even n = 2m: pack z[j] = x[2j] + i x[2j+1], take Z, its DFT of length m, and untangle:
 
@@ -49,6 +49,8 @@ Chain = Sequence[Operation]
 
 @dataclass(frozen=True)
 class Pack(Gather):
+    """Reads two neighbouring real samples as one complex number."""
+
     def after(self, signal: Signal) -> Signal:
         return self.resized(signal, signal.shape[self.dim] // 2, True)
 
@@ -62,6 +64,8 @@ class Pack(Gather):
 
 @dataclass(frozen=True)
 class Unpack(Scatter):
+    """Writes one complex number as two neighbouring real samples."""
+
     def after(self, signal: Signal) -> Signal:
         return self.resized(signal, signal.shape[self.dim] * 2, False)
 
@@ -91,6 +95,8 @@ class _Mirrored(Mix):
 
 @dataclass(frozen=True)
 class Untangle(_Mirrored):
+    """Turns the DFT of packed pairs into the lower half of the real signal's spectrum."""
+
     def after(self, signal: Signal) -> Signal:
         return self.resized(signal, self.half + 1, True)
 
@@ -108,7 +114,7 @@ class Untangle(_Mirrored):
 
 @dataclass(frozen=True)
 class Tangle(_Mirrored):
-    """The inverse of Untangle, times two."""
+    """Computes the inverse of Untangle, times two."""
 
     def after(self, signal: Signal) -> Signal:
         return self.resized(signal, self.half, True)
@@ -129,7 +135,7 @@ class Tangle(_Mirrored):
 
 
 def _across(value: Complex, frequency: Int, length: int) -> Complex:
-    """Between bin `frequency` of the whole spectrum and its place in the lower half."""
+    """Convert between bin `frequency` of the whole spectrum and its image in the lower half."""
     is_real = frequency.equals(0)
     if length % 2 == 0:
         is_real |= frequency.equals(length // 2)
@@ -139,6 +145,8 @@ def _across(value: Complex, frequency: Int, length: int) -> Complex:
 
 @dataclass(frozen=True)
 class Halve(Scatter):
+    """Keeps the lower half of a spectrum."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -152,6 +160,8 @@ class Halve(Scatter):
 
 @dataclass(frozen=True)
 class Mirror(Gather):
+    """Completes a spectrum from its lower half."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -165,6 +175,8 @@ class Mirror(Gather):
 
 @dataclass(frozen=True)
 class ToHartley(Mirror):
+    """Reads half a spectrum as the real signal Re X - Im X."""
+
     def after(self, signal: Signal) -> Signal:
         return self.resized(signal, self.length, False)
 
@@ -175,6 +187,8 @@ class ToHartley(Mirror):
 
 @dataclass(frozen=True)
 class FromHartley(Scatter):
+    """Writes the real samples that the DFT of ToHartley's signal stands for."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -191,7 +205,7 @@ class FromHartley(Scatter):
 
 @dataclass(frozen=True)
 class Fold(Digits, Scatter):
-    """A Merge whose low digit stops at base // 2, into the lower half of the spectrum."""
+    """Merges two digits into the lower half of a spectrum. The low digit stops at base // 2."""
 
     length: int
 
@@ -216,6 +230,8 @@ class Fold(Digits, Scatter):
 
 @dataclass(frozen=True)
 class Unfold(Digits, Gather):
+    """Splits the lower half of a spectrum into two digits, which undoes Fold."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -230,7 +246,7 @@ class Unfold(Digits, Gather):
 
 @dataclass(frozen=True)
 class Unfolded(Map):
-    """Maps that were meant for between `fold` and its Unfold, applied without either."""
+    """Applies the Maps that were meant for between `fold` and its Unfold, without either."""
 
     fold: Fold
     maps: tuple[Map, ...]
@@ -247,31 +263,40 @@ class Unfolded(Map):
 
 
 def packed(dim: Dim, length: int, half_dft: Chain) -> list[Operation]:
+    """Return the real DFT of an even length, from the complex DFT of half of it."""
     return [Pack(dim), *half_dft, Untangle(dim, length // 2)]
 
 
 def packed_inverse(dim: Dim, length: int, half_dft: Chain) -> list[Operation]:
+    """Return the inverse of `packed`."""
     return [Tangle(dim, length // 2), *inverted(half_dft), Unpack(dim)]
 
 
 def promoted(dim: Dim, length: int, dft: Chain) -> list[Operation]:
+    """Return the real DFT as a complex one whose upper half is dropped."""
     return [*dft, Halve(dim, length)]
 
 
 def promoted_inverse(dim: Dim, length: int, dft: Chain) -> list[Operation]:
+    """Return the inverse of `promoted`."""
     return [Mirror(dim, length), *inverted(dft), RealPart()]
 
 
 def halved(dim: Dim, length: int) -> list[Operation]:
+    """Return the real DFT of an odd length by a RealDft."""
     return [RealDft(dim, length), Halve(dim, length)]
 
 
 def halved_inverse(dim: Dim, length: int) -> list[Operation]:
+    """Return the inverse of `halved`."""
     return [ToHartley(dim, length), RealDft(dim, length), FromHartley(dim, length)]
 
 
 def folded(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[Operation]:
-    """`real` is the real transform along the first of `digit_names`, `dft` along the second."""
+    """Return the real DFT by the four-step identity.
+
+    `real` is the real transform along the first of `digit_names`, `dft` along the second.
+    """
     (first, second), length = digit_names(dim), lengths[0] * lengths[1]
     return [
         Split(dim, first, second, lengths[1]),
@@ -283,6 +308,7 @@ def folded(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[
 
 
 def folded_inverse(dim: Dim, lengths: tuple[int, int], real: Chain, dft: Chain) -> list[Operation]:
+    """Return the inverse of `folded`."""
     (first, second), length = digit_names(dim), lengths[0] * lengths[1]
     return [
         Unfold(dim, second, first, lengths[0], length),

@@ -1,4 +1,4 @@
-"""Roots of unity, exp(-2 pi i k / n), rounded once.
+"""Computes roots of unity, exp(-2 pi i k / n), rounded once.
 
 A root computed as `exp` of a rounded angle is off by an ulp or more, and a transform multiplies
 by hundreds of them. So a few roots are computed in 128-bit fixed point, and the rest as their
@@ -33,23 +33,25 @@ _CHUNK = 1 << 14  # elements at a time, so that the temporaries stay in cache
 
 @lru_cache(maxsize=4096)
 def unit_root(exponent: int, order: int) -> complex:
+    """Return one root, correctly rounded to double precision."""
     real, imag = _fixed_root(exponent % order, order)
     return complex(_split(real)[0], _split(imag)[0])
 
 
 def unit_roots(exponents: Array, order: int, precision: Scalar = Scalar.FLOAT64) -> Array:
-    """The roots for a flat array of integers, as complex numbers of `precision`."""
+    """Return the roots for a flat array of integers, as complex numbers of `precision`."""
     return as_table(double_roots(exponents, order, precision), precision)
 
 
 def as_table(numbers: Array, precision: Scalar) -> Array:
+    """Round complex numbers to `precision`."""
     return numbers.astype(
         np.complex64 if precision is Scalar.FLOAT32 else np.complex128, copy=False
     )
 
 
 def double_roots(exponents: Array, order: int, precision: Scalar) -> Array:
-    """As complex128, but only as exact as `precision` needs."""
+    """Return the roots as complex128, but only as exact as `precision` needs."""
     exponents = np.asarray(exponents, np.int64) % order
     if precision is Scalar.FLOAT32:
         roots: Array = np.exp(exponents * (-2j * math.pi / order))
@@ -62,7 +64,7 @@ def double_roots(exponents: Array, order: int, precision: Scalar) -> Array:
 
 @dataclass(frozen=True)
 class Roots:
-    """The table of the roots with exponents `start + step * k`, for k below `count`."""
+    """Tabulates the roots with exponents `start + step * k`, for k below `count`."""
 
     order: int
     count: int
@@ -80,7 +82,7 @@ class Roots:
 
 
 def _fixed_root(exponent: int, order: int) -> tuple[int, int]:
-    """By the power series."""
+    """Return a root's two parts in fixed point, by the power series."""
     angle = _TWO_PI * exponent // order
     sums, term, power = [0, 0, 0, 0], 1 << _BITS, 0
     while term:
@@ -99,7 +101,7 @@ def _split(fixed: int) -> tuple[float, float]:
 
 @lru_cache(maxsize=64)
 def _powers(step: int, count: int, order: int) -> Array:
-    """Rows of the real part's two halves and the imaginary part's, for exponents `step * k`."""
+    """Return rows of both parts' high and low halves, for the exponents `step * k`."""
     cos, sin = _fixed_root(step % order, order)
     real, imag, rows = 1 << _BITS, 0, []
     for _ in range(count):
@@ -109,7 +111,7 @@ def _powers(step: int, count: int, order: int) -> Array:
 
 
 def _products(exponents: Array, order: int) -> Array:
-    """Each root as the product of one table entry for each digit of its exponent."""
+    """Return each root as the product of one table entry for each digit of its exponent."""
     base = min(math.isqrt(order) + 1, 1024)
     digit = _powers(1, base, order)[:, exponents % base]
     real, imag = (digit[0], digit[1]), (digit[2], digit[3])
@@ -125,7 +127,7 @@ def _products(exponents: Array, order: int) -> Array:
 
 
 def _dot(a: Wide, b: Wide, c: Wide, d: Wide) -> Wide:
-    """a * b + c * d."""
+    """Return a * b + c * d."""
     (first, first_error), (second, second_error) = _multiply(a, b), _multiply(c, d)
     total = first + second
     rounded_second = total - first
@@ -136,7 +138,7 @@ def _dot(a: Wide, b: Wide, c: Wide, d: Wide) -> Wide:
 
 
 def _multiply(a: Wide, b: Wide) -> Wide:
-    """Dekker's product: halves of 26 bits multiply exactly."""
+    """Multiply by Dekker's method, in which halves of 26 bits multiply exactly."""
     (a_top, a_rest), (b_top, b_rest) = _halves(a[0]), _halves(b[0])
     product = a[0] * b[0]
     error = ((a_top * b_top - product) + a_top * b_rest + a_rest * b_top) + a_rest * b_rest

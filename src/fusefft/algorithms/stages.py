@@ -1,9 +1,9 @@
-"""A pass as steps, in each of which a thread works on a few values in its registers.
+"""Cuts a pass into steps, in each of which a thread works on a few values in its registers.
 
 A Dft becomes butterflies by the four-step identity, applied on chip. Like Stockham's, the result
-needs no reordering pass: the last step deals its butterflies to the threads in the order of the
-output. Unlike Stockham's, a butterfly writes back to the places it read, so an exchange takes one
-barrier, not two, and a thread need not hold all its butterflies at once.
+needs no reordering pass: the last step assigns its butterflies to the threads in the order of the
+output. Unlike Stockham's, a butterfly writes back to the positions it read, so an exchange takes
+one barrier, not two, and a thread need not hold all its butterflies at once.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class CopyStep(Operation):
 
 @dataclass(frozen=True)
 class Step:
-    """Pull values through `loading`, run `core` on them, and push them through `storing`.
+    """Pulls values through `loading`, runs `core` on them, and pushes them through `storing`.
 
     Attributes:
         core: Anchors that work on the same values, with Maps between; empty for a copy.
@@ -78,7 +78,7 @@ class Step:
 
 
 def stays_in_place(previous: Step, step: Step, following: Step) -> bool:
-    """Whether a step between two others writes back in place, or lays the tile out anew."""
+    """Return whether a step between two others writes back to the positions that it read."""
     return (
         isinstance(step.anchor, Dft)
         and isinstance(following.anchor, Dft)
@@ -88,7 +88,10 @@ def stays_in_place(previous: Step, step: Step, following: Step) -> bool:
 
 
 def butterflies(dim: Dim, radices: Sequence[int], backwards: bool = False) -> list[Operation]:
-    """Decimation in time; `backwards`, its transpose, which starts where the other ends."""
+    """Return a DFT as butterflies, by decimation in time.
+
+    With `backwards` it is the transpose, which starts where the other ends.
+    """
     *earlier, last = radices
     if not earlier:
         return [Dft(dim, last)]
@@ -103,11 +106,15 @@ def butterflies(dim: Dim, radices: Sequence[int], backwards: bool = False) -> li
 
 
 def distinct_dfts(core: Sequence[Operation]) -> list[Dft]:
-    """The Dfts that need radices. One that comes again is a filter's way back, and mirrors them."""
+    """Return the Dfts that need radices.
+
+    One that comes again is a filter's inverse, and mirrors the radices of the first.
+    """
     return list(dict.fromkeys(operation for operation in core if isinstance(operation, Dft)))
 
 
 def steps_of(pass_: Pass, staging: Staging) -> list[Step]:
+    """Cut a pass into steps, with the radices and copies of `staging`."""
     span = pass_.span
     radices = dict(zip(distinct_dfts(span.core), staging.radices, strict=True))
     chain: list[Operation] = (
@@ -129,13 +136,13 @@ def steps_of(pass_: Pass, staging: Staging) -> list[Step]:
 
 
 def tiled_lines(pass_: Pass, staging: Staging) -> Shape:
-    """The dimensions that tiles may cut. If nothing is exchanged, that is all of them."""
+    """Return the dimensions that tiles may cut. If nothing is exchanged, that is all of them."""
     steps = steps_of(pass_, staging)
     return steps[0].domain if len(steps) == 1 else pass_.span.lines
 
 
 def _with_copy(edge: Sequence[Operation], lines: Shape) -> list[Operation]:
-    """Puts a copy as near to memory, where `edge` starts, as the tile and wide accesses allow."""
+    """Put a copy as near to memory, where `edge` starts, as the tile and wide accesses allow."""
     position = max((at + 1 for at, op in enumerate(edge) if set(op.dims) & set(lines)), default=0)
     while position < len(edge) and isinstance(edge[position], Map | Pack | Unpack):
         position += 1
@@ -179,9 +186,11 @@ def _shares_values(run: Sequence[Operation]) -> bool:
 
 
 def follow_cluster_digit(steps: Sequence[Step], spread: int) -> list[tuple[Dim, Dim]] | None:
-    """For a cluster that divides the digit of step `spread`: the dimension that has that digit as
-    its lowest, at each step's core and in each step's result. None if it ever is anywhere else,
-    as only then can the other steps keep to their own block's memory.
+    """Follow the digit that a cluster divides, which is that of step `spread`, through all steps.
+
+    Returns the dimension that has it as its lowest digit, at each step's core and in each step's
+    result. Returns None if it is ever anywhere else, since the other steps could then not keep to
+    their own block's memory.
     """
     anchor = steps[spread].anchor
     if not isinstance(anchor, Dft) or len(steps) == 1:
@@ -213,7 +222,7 @@ def follow_cluster_digit(steps: Sequence[Step], spread: int) -> list[tuple[Dim, 
 
 
 def is_remote(step: Step, cluster_dim: Dim) -> bool:
-    """Whether a step's butterflies reach across the blocks of a cluster."""
+    """Return whether a step's butterflies reach across the blocks of a cluster."""
     return step.anchor is not None and step.anchor.dim == cluster_dim
 
 

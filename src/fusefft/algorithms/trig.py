@@ -1,4 +1,4 @@
-"""Cosine and sine transforms, as SciPy defines them, from a real or a half-length complex DFT.
+"""Computes SciPy's cosine and sine transforms from a real or a half-length complex DFT.
 
 Type I: the real DFT of the even or odd extension.
 DCT-II (Makhoul): put the even samples first and the odd ones after them backwards, take the real
@@ -39,7 +39,7 @@ from fusefft.model.operations import (
 
 
 class Dfts(Protocol):
-    """The transforms that these recipes stand on."""
+    """Supplies the DFTs on which the cosine and sine transforms are built."""
 
     def complex(self, dim: Dim, length: int) -> list[Operation]: ...
 
@@ -50,6 +50,8 @@ class Dfts(Protocol):
 
 @dataclass(frozen=True)
 class Weigh(Map):
+    """Multiplies the element at `position` by `weight`."""
+
     dim: Dim
     position: int
     weight: float
@@ -60,6 +62,8 @@ class Weigh(Map):
 
 @dataclass(frozen=True)
 class Alternate(Map):
+    """Negates every odd element."""
+
     dim: Dim
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
@@ -68,12 +72,16 @@ class Alternate(Map):
 
 @dataclass(frozen=True)
 class ImagPart(RealPart):
+    """Keeps only the imaginary part, as a real number."""
+
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         return Complex(value.imag)
 
 
 @dataclass(frozen=True)
 class ReadBackwards(Gather):
+    """Reverses a line as it is loaded."""
+
     length: int
 
     def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
@@ -82,6 +90,8 @@ class ReadBackwards(Gather):
 
 @dataclass(frozen=True)
 class WriteBackwards(Scatter):
+    """Reverses a line as it is stored."""
+
     length: int
 
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
@@ -90,6 +100,8 @@ class WriteBackwards(Scatter):
 
 @dataclass(frozen=True)
 class ExtendEven(Gather):
+    """Reads x, and then x backwards without its ends."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -103,7 +115,7 @@ class ExtendEven(Gather):
 
 @dataclass(frozen=True)
 class ExtendOdd(Gather):
-    """0, -x, 0, x backwards: this sign makes the DST the imaginary part."""
+    """Reads 0, -x, 0, x backwards. This sign makes the DST the imaginary part."""
 
     length: int
 
@@ -119,12 +131,14 @@ class ExtendOdd(Gather):
 
 
 def _makhoul(position: Int, length: int) -> Int:
-    """The sample that stands at `position` once the even ones come first."""
+    """Return the sample that stands at `position` once the even ones come first."""
     return (position * 2).reflect(2 * length - 1)
 
 
 @dataclass(frozen=True)
 class EvensFirst(Gather):
+    """Reads the even samples, and then the odd ones backwards."""
+
     length: int
 
     def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
@@ -133,6 +147,8 @@ class EvensFirst(Gather):
 
 @dataclass(frozen=True)
 class Interleave(Scatter):
+    """Puts the samples back in order, which undoes EvensFirst."""
+
     length: int
 
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
@@ -141,6 +157,8 @@ class Interleave(Scatter):
 
 @dataclass(frozen=True)
 class ToCosines(Scatter):
+    """Rotates half a spectrum into the DCT-II's coefficients."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -158,6 +176,8 @@ class ToCosines(Scatter):
 
 @dataclass(frozen=True)
 class FromCosines(Gather):
+    """Rotates the DCT-III's coefficients into half a spectrum."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -172,6 +192,8 @@ class FromCosines(Gather):
 
 @dataclass(frozen=True)
 class PairEnds(Gather):
+    """Pairs samples from both ends of a line into rotated complex numbers, for the DCT-IV."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -185,6 +207,8 @@ class PairEnds(Gather):
 
 @dataclass(frozen=True)
 class UnpairEnds(Scatter):
+    """Rotates each bin into a coefficient at either end of the DCT-IV's result."""
+
     length: int
 
     def after(self, signal: Signal) -> Signal:
@@ -201,7 +225,7 @@ class UnpairEnds(Scatter):
 
 @dataclass(frozen=True)
 class EveryFourth(Gather):
-    """Of x, -x backwards, -x, x backwards."""
+    """Reads every fourth sample of x, -x backwards, -x, x backwards."""
 
     length: int
 
@@ -213,7 +237,7 @@ class EveryFourth(Gather):
 
 @dataclass(frozen=True)
 class FromOddBins(Scatter):
-    """An even bin stands for its mirror image, which is odd."""
+    """Rotates the odd bins into the DCT-IV. An even bin stands for its odd mirror image."""
 
     length: int
 
@@ -245,6 +269,8 @@ class SeparateParts(Gather):
 
 @dataclass(frozen=True)
 class JoinParts(Mix):
+    """Makes two real lines one complex line, which undoes SeparateParts."""
+
     @property
     def groups(self) -> int:
         return 1
@@ -262,6 +288,8 @@ class JoinParts(Mix):
 
 
 def cosine(dim: Dim, length: int, kind: int, orthogonalize: bool, dfts: Dfts) -> list[Operation]:
+    """Return the chain for the DCT of type `kind`."""
+
     def weigh(weight: float, *positions: int) -> list[Operation]:
         return [Weigh(dim, position, weight) for position in positions if orthogonalize]
 
@@ -281,6 +309,7 @@ def cosine(dim: Dim, length: int, kind: int, orthogonalize: bool, dfts: Dfts) ->
 
 
 def sine(dim: Dim, length: int, kind: int, orthogonalize: bool, dfts: Dfts) -> list[Operation]:
+    """Return the chain for the DST of type `kind`."""
     if kind == 1:
         spectrum = dfts.real(dim, 2 * length + 2)
         return [ExtendOdd(dim, length), *spectrum, ImagPart(), Crop(dim, length, 1)]

@@ -1,4 +1,4 @@
-"""Padding, cropping and rotation: changes of index that store no zero and copy nothing."""
+"""Pads, crops and rotates lines by changes of index, which store no zero and copy nothing."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from fusefft.model.operations import Element, Environment, Gather, Index, Reader
 
 @dataclass(frozen=True)
 class Resize(Gather):
-    """`length` elements from `start` on, of a line of `extent` that is zero beyond both ends."""
+    """Reads `length` elements from `start` on, of a line of `extent` with zeros beyond its ends."""
 
     extent: int
     length: int
@@ -49,7 +49,7 @@ class Crop(Scatter):
 
 @dataclass(frozen=True)
 class Uncenter(Gather):
-    """`ifftshift`."""
+    """Moves a line's middle element to its start, as `ifftshift` does."""
 
     length: int
 
@@ -59,7 +59,7 @@ class Uncenter(Gather):
 
 @dataclass(frozen=True)
 class Center(Scatter):
-    """`fftshift`."""
+    """Moves a line's first element to its middle, as `fftshift` does."""
 
     length: int
 

@@ -1,1 +1,1 @@
-"""Proof on the user's own machine: the accuracy suite, the device doctor and the benchmark."""
+"""Checks the library on the user's machine: its accuracy, its devices and its speed."""

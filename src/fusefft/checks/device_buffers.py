@@ -1,4 +1,4 @@
-"""Raw memory on any device, seen as the arrays that a user of that device would have."""
+"""Allocates memory on any device, and views it as the arrays that its users would have."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fusefft.runtime.device import Device
 
 
 def array_library(device: Device) -> Any:
-    """NumPy or CuPy, whichever computes on the device; None if neither does."""
+    """Return NumPy or CuPy, whichever computes on the device, or None if neither does."""
     if device.limits.is_cpu:
         return np
     if device.dialect == "opencl" or not is_installed("cupy"):
@@ -33,13 +33,15 @@ def device_ordinal(device: Any) -> int:
 
 @dataclass(frozen=True)
 class _CudaView:
+    """Exposes device memory through the CUDA array interface."""
+
     __cuda_array_interface__: dict[str, Any]
     owner: object
 
 
 @dataclass(frozen=True)
 class _HipView:
-    """`array` lies over the device's addresses. NumPy only describes it, and never reads it."""
+    """Exposes HIP memory through DLPack. NumPy only describes `array`, and never reads it."""
 
     array: NDArray[Any]
     ordinal: int
@@ -54,7 +56,7 @@ class _HipView:
 
 
 class DeviceBuffer:
-    """One allocation. Its contents are undefined until they are written."""
+    """Owns one allocation, whose contents are undefined until they are written."""
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self.device: Any = device
@@ -78,7 +80,7 @@ class DeviceBuffer:
     def view(
         self, shape: Sequence[int], dtype: DTypeLike, strides: Sequence[int], offset: int = 0
     ) -> Any:
-        """Strides and offset are in bytes."""
+        """Return an array over the buffer. Strides and offset are in bytes."""
         shape, dtype, strides = tuple(shape), np.dtype(dtype), tuple(strides)
         library = array_library(self.device)
         if library is np:
@@ -102,12 +104,12 @@ class DeviceBuffer:
 
 
 def scratch(device: Device, nbytes: int) -> Any:
-    """An array to pass as a plan's `workspace`."""
+    """Return an array to pass as a plan's `workspace`."""
     return DeviceBuffer(device, nbytes).view([nbytes], np.uint8, [1]) if nbytes else None
 
 
 def to_device(array: NDArray[Any], device: Device) -> Any:
-    """A copy of a C-contiguous array."""
+    """Copy a C-contiguous array to the device."""
     buffer = DeviceBuffer(device, array.nbytes)
     buffer.write(array)
     return buffer.view(array.shape, array.dtype, array.strides)

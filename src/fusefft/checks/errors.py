@@ -1,5 +1,5 @@
-"""The one exception by which the checks and the commands refuse what they are asked."""
+"""Defines the exception by which the checks and the commands refuse what they are asked."""
 
 
 class WrongCallError(ValueError):
-    """The user's flags, token or file are at fault. Any other ValueError is this library's."""
+    """Says that the user's flags, token or file are wrong. Any other ValueError is our fault."""

@@ -1,4 +1,4 @@
-"""Which packages are installed, asked without importing them."""
+"""Tells which packages are installed, without importing them."""
 
 from __future__ import annotations
 

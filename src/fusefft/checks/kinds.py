@@ -1,4 +1,4 @@
-"""Every kind of transform that is checked or timed, and the public call that computes it."""
+"""Lists the kinds of transform that are checked or timed, with the public call for each."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class PublicFunction:
-    """A public function, with the keywords that leave it unscaled.
+    """Names a public function, with the keywords that leave it unscaled.
 
     Attributes:
         sides: A letter for the input and one for the output, as in rocFFT's array types: "C" is
@@ -23,7 +23,7 @@ class PublicFunction:
 
 
 class TransformKind(StrEnum):
-    """The values are the names in the benchmark's files. Only a filter's inverse is scaled."""
+    """Names a transform as the benchmark's files do. Only a filter's inverse is scaled."""
 
     FORWARD = "c2c"
     INVERSE = "c2c-inverse"

@@ -1,4 +1,4 @@
-"""A transform's input and output, laid out in memory with guard zones round them."""
+"""Lays a transform's input and output out in memory, with guard zones round them."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 
 def element_strides(transform: TransformSpec, output: bool) -> tuple[int, ...]:
-    """The distance between transforms, then each axis's stride."""
+    """Return the distance between transforms, then each axis's stride."""
     side = transform.target if output else transform.source
     _, *extents = transform.shape(output)
     if transform.in_place and transform.is_halved and not transform.is_complex(output):
@@ -38,7 +38,7 @@ def element_strides(transform: TransformSpec, output: bool) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class BrickStorage:
-    """Where one box of an array lies in a flat buffer of real scalars.
+    """Says where one brick of an array lies in a flat buffer of real scalars.
 
     Attributes:
         strides: In scalars.
@@ -70,7 +70,7 @@ class BrickStorage:
         return self.scalars * self.dtype.itemsize
 
     def parts(self, image: NDArray[Any]) -> list[NDArray[Any]]:
-        """The real and the imaginary parts, as views of a host image of the buffer."""
+        """Return the real and the imaginary parts, as views of a host image of the buffer."""
         size = self.dtype.itemsize
         return [
             np.ndarray(self.shape, image.dtype, image, start * size, self.byte_strides)
@@ -78,7 +78,7 @@ class BrickStorage:
         ]
 
     def array(self, buffer: DeviceBuffer) -> Any:
-        """What the library is given."""
+        """Return the array that the library is given."""
         shape, strides, size = self.shape, self.byte_strides, self.dtype.itemsize
         first = self.starts[0] * size
         if self.planar:
@@ -94,7 +94,7 @@ class BrickStorage:
 
 
 def _reach(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """The distance from the first element to just past the last."""
+    """Return the distance from the first element to just past the last."""
     return 1 + sum(max(0, extent - 1) * step for extent, step in zip(shape, strides, strict=True))
 
 
@@ -118,6 +118,7 @@ def _boxes(transform: TransformSpec, output: bool) -> list[BrickSpec]:
 
 
 def storages(transform: TransformSpec, output: bool) -> list[BrickStorage]:
+    """Return the storage of each brick of the input or the output."""
     side, result = transform.target if output else transform.source, []
     width = 2 if transform.is_complex(output) and not side.planar else 1
     for box in _boxes(transform, output):
@@ -136,11 +137,13 @@ def storages(transform: TransformSpec, output: bool) -> list[BrickStorage]:
 
 @dataclass(frozen=True)
 class StoredBrick:
+    """Pairs a brick's storage with the buffer that holds it."""
+
     storage: BrickStorage
     buffer: DeviceBuffer
 
     def read_row(self, row: int) -> list[NDArray[Any]]:
-        """The parts of one transform of the batch, without fetching the others."""
+        """Download the parts of one transform of the batch, without the others."""
         storage, parts = self.storage, []
         shape, strides = (1, *storage.shape[1:]), storage.byte_strides
         for start in storage.starts:
@@ -151,7 +154,7 @@ class StoredBrick:
 
 
 class Operands:
-    """In place, `sources` and `targets` have the same blocks.
+    """Allocates a transform's arrays. In place, `sources` and `targets` share their buffers.
 
     Attributes:
         source, target: The arrays for the library; distributed ones if the transform is.
@@ -192,5 +195,5 @@ def _array(transform: TransformSpec, output: bool, bricks: Sequence[StoredBrick]
 
 
 def bare(array: Any) -> Any:
-    """An operand as other libraries take it: half-precision pairs lose their wrapper."""
+    """Return an operand as other libraries take it: half-precision pairs lose their wrapper."""
     return array.array if isinstance(array, fusefft.Pairs) else array

@@ -1,4 +1,4 @@
-"""A transform as the engine's problem, so that it can be planned with no arrays and no device."""
+"""Turns a TransformSpec into a Problem, which can be planned with no arrays and no device."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def check_layouts(transform: TransformSpec) -> None:
 
 
 def problem_of(transform: TransformSpec) -> Problem:
-    """For rocFFT's four kinds, on one device."""
+    """Return the problem for one of rocFFT's four kinds, on one device."""
     (source,), (target,) = storages(transform, False), storages(transform, True)
     stored = Scalar(target.dtype.name)
     precision = Scalar.FLOAT32 if stored.is_narrow else stored

@@ -38,6 +38,7 @@ class Failure:
 
 
 def affordable_workers(device: Device, case_bytes: int) -> int:
+    """Return how many workers fit the cores, and the memory of the host and the device."""
     host = discovery.find("cpu")
     room = min(host.free_bytes(), device.free_bytes()) // (case_bytes + _WORKER_BYTES)
     return max(1, min(host.limits.cores, MOST_WORKERS, room))
@@ -65,7 +66,7 @@ def run_each(
     environment: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> Generator[tuple[Case, Result | Failure]]:
-    """Each case with its result, as they finish. With no workers they run in this process.
+    """Yield each case with its result as it finishes. With no workers, run them here.
 
     Args:
         device: Given its name, this process need not start its driver.
@@ -96,7 +97,7 @@ def run_each(
 
 @dataclass(frozen=True)
 class _WorkerPool:
-    """What the threads that supervise the workers share."""
+    """Holds what the threads that supervise the workers share."""
 
     function: Callable[..., Any]
     device: str
@@ -127,7 +128,7 @@ class _WorkerPool:
 
 
 class _Worker:
-    """A process, as its parent sees it."""
+    """Starts a worker process, and talks to it from the parent."""
 
     def __init__(self, pool: _WorkerPool) -> None:
         context = multiprocessing.get_context("spawn")
@@ -139,7 +140,7 @@ class _Worker:
             self._process.start()
 
     def ask(self, case: object) -> tuple[object, bool]:
-        """The case's result, and whether the worker can take another."""
+        """Return the case's result, and whether the worker can take another."""
         try:
             self._pipe.send(case)
             while (answer := self._receive()) is None:

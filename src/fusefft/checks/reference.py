@@ -1,4 +1,4 @@
-"""The right answer, one precision up, and how far from it a result may be."""
+"""Computes the right answer one precision up, and how far from it a result may be."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _SLAB = 1 << 21
 
 
 def wide_type(precision: Precision) -> np.dtype[Any]:
+    """Return the real type in which the reference is computed."""
     return np.dtype(np.longdouble if precision is Precision.DOUBLE else np.float64)
 
 
@@ -34,7 +35,7 @@ def _is_smooth(length: int) -> bool:
 
 
 def gate(transform: TransformSpec) -> float:
-    """The largest relative L2 error that passes."""
+    """Return the largest relative L2 error that passes."""
     if transform.precision is Precision.HALF:
         return HALF_GATE
     unit = float(np.finfo(transform.precision.dtype).eps) / 2
@@ -53,7 +54,7 @@ def gate(transform: TransformSpec) -> float:
 
 
 def joined(parts: Sequence[NDArray[Any]], real_type: np.dtype[Any]) -> NDArray[Any]:
-    """Real numbers from one part, and complex ones from two."""
+    """Make real numbers of one part, and complex ones of two."""
     if len(parts) == 1:
         return parts[0].astype(real_type)
     values = np.empty(parts[0].shape, np.promote_types(real_type, np.complex64))
@@ -75,7 +76,9 @@ _SHIFTS = {
 
 
 def _trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: Any) -> NDArray[Any]:
-    """y[k] is the sum of 2 x[j] cos or sin(pi (j + a) (k + b) / m), which an FFT of 2 m gives.
+    """Return a DCT or DST along one axis.
+
+    y[k] is the sum of 2 x[j] cos or sin(pi (j + a) (k + b) / m), which an FFT of 2 m gives.
 
     A point on a mirror, where j + a is 0 or m, counts once and not twice.
     """
@@ -92,7 +95,7 @@ def _trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: An
 
 
 def _convolved(values: NDArray[Any], taps: NDArray[Any], fft: Any) -> NDArray[Any]:
-    """The middle of the linear convolution along all axes but the batch's."""
+    """Return the middle of the linear convolution along all axes but the batch's."""
     pairs = list(zip(values.shape[1:], taps.shape[1:], strict=True))
     full, axes = [n + m - 1 for n, m in pairs], range(1, values.ndim)
     product = fft.fftn(values, full, axes) * fft.fftn(taps.astype(values.dtype), full, axes)
@@ -119,7 +122,7 @@ def _stored(transform: TransformSpec, values: NDArray[Any], index: Sequence[Any]
 def expected(
     transform: TransformSpec, parts: Sequence[NDArray[Any]], first_row: int, fft: Any = np.fft
 ) -> NDArray[Any]:
-    """The output for some consecutive rows of the batch. `fft` is a module like `numpy.fft`."""
+    """Return the output for consecutive rows of the batch. `fft` is like `numpy.fft`."""
     values = _loaded(transform, joined(parts, wide_type(transform.precision)))
     axes = transform.axes
     match transform.kind:
@@ -155,7 +158,7 @@ def expected(
 def expected_at(
     transform: TransformSpec, parts: Sequence[NDArray[Any]], row: int, bins: Sequence[NDArray[Any]]
 ) -> NDArray[Any]:
-    """Some outputs of one row, as the sums that define them, for rocFFT's four kinds.
+    """Return some outputs of one row, as the sums that define them, for rocFFT's four kinds.
 
     Args:
         bins: An array of positions for each axis.
@@ -184,7 +187,7 @@ def expected_at(
 
 
 def ratio(error: float, size: float) -> float:
-    """Infinite for a NaN, and for any error in what should be all zeros."""
+    """Return error / size, which is infinite for a NaN or for any error in all zeros."""
     if error == 0:
         return 0.0
     return math.inf if size == 0 or math.isnan(error / size) else error / size
@@ -216,7 +219,7 @@ class Deviation:
         return math.sqrt(ratio(self.squared_error, self.squared_reference))
 
     def linf_epsilon(self, length: int) -> float | None:
-        """rocFFT's figure, which is undefined for a length of 1."""
+        """Return rocFFT's measure of the error, which is undefined for a length of 1."""
         if length == 1:
             return None
         return ratio(self.largest_error, self.largest_reference) / math.log(length)

@@ -1,4 +1,4 @@
-"""rocFFT's tokens: a whole transform as one word, which bug reports quote.
+"""Reads and writes rocFFT's tokens, which give a whole transform as one word.
 
 A kind of transform that rocFFT lacks takes the place of its first two words.
 """
@@ -23,12 +23,14 @@ ARRAY_TYPES = ("CI", "CP", "R", "HI", "HP")
 
 
 def array_type(transform: TransformSpec, output: bool) -> str:
+    """Return rocFFT's name for the type of the input or the output."""
     side = transform.target if output else transform.source
     letter = transform.kind.form.sides[output]
     return letter if letter == "R" else letter + ("P" if side.planar else "I")
 
 
 def check_array_type(transform: TransformSpec, output: bool, named: str | None) -> None:
+    """Refuse a named array type that does not suit the kind of transform."""
     expected = array_type(transform, output)
     if named is not None and named[0] != expected[0]:
         fitting = "R" if expected == "R" else f"{expected[0]}I"
@@ -39,6 +41,8 @@ def check_array_type(transform: TransformSpec, output: bool, named: str | None) 
 
 
 class _Words:
+    """Reads the words of a token from left to right."""
+
     def __init__(self, token: str) -> None:
         self.left = deque(token.split("_"))
 
@@ -85,7 +89,7 @@ class _Words:
 
 
 def offset_pair(numbers: Iterable[int]) -> tuple[int, int]:
-    """For the two planes; one number serves both."""
+    """Return the offsets of the two planes. One number serves both."""
     offsets = tuple(numbers)
     if len(offsets) > 2:
         raise WrongCallError(f"a side has at most two offsets, not {len(offsets)}")
@@ -104,6 +108,7 @@ def _boxes(words: _Words) -> tuple[BrickSpec, ...]:
 
 
 def parse(token: str) -> TransformSpec:
+    """Return the transform that a token describes."""
     words = _Words(token)
     kind = words.kind()
     lengths = words.after("len")
@@ -143,7 +148,7 @@ def parse(token: str) -> TransformSpec:
 
 
 def spell(transform: TransformSpec) -> str:
-    """Any scale is spelt `scale`; `repeating_command` gives its value too."""
+    """Return a transform's token. It says only that there is a scale, not which."""
     words: list[object] = [
         transform.kind.spelling,
         *["len", *transform.lengths, transform.precision, "ip" if transform.in_place else "op"],
@@ -174,6 +179,7 @@ def spell(transform: TransformSpec) -> str:
 
 
 def repeating_command(transform: TransformSpec, device: str, seed: int) -> str:
+    """Return the command that verifies this transform again, with the same input."""
     words = ["fusefft", "verify", "--device", device, "--seed", str(seed)]
     words += ["--token", spell(transform)]
     if transform.scale not in (1, TOKEN_SCALE):

@@ -1,4 +1,4 @@
-"""One transform to check or to time, in the terms of rocFFT's and cuFFT's plans."""
+"""Describes one transform to check or to time, in the terms of rocFFT's and cuFFT's plans."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ MOST_DEVICES = 1024
 
 
 class Precision(StrEnum):
+    """Names the type in which a transform's arrays are stored."""
+
     HALF = "half"
     SINGLE = "single"
     DOUBLE = "double"
@@ -48,7 +50,7 @@ _SCALES = {
 
 @dataclass(frozen=True)
 class BrickSpec:
-    """A part of an array on one device. Its vectors start with the batch."""
+    """Describes the part of an array that lies on one device. Its vectors start with the batch."""
 
     lower: tuple[int, ...]
     upper: tuple[int, ...]
@@ -58,7 +60,7 @@ class BrickSpec:
 
 @dataclass(frozen=True)
 class LayoutSpec:
-    """The layout of the input or the output, in its own elements. What is left out is packed."""
+    """Describes the input's or output's layout, in its own elements. The default is packed."""
 
     strides: tuple[int, ...] = ()
     distance: int | None = None
@@ -81,7 +83,7 @@ def _filtered(value: Any, response: Any) -> Any:
 
 @dataclass(frozen=True)
 class TransformSpec:
-    """Arrays have the batch as their first axis, then `lengths`.
+    """Describes one transform. Its arrays have the batch as their first axis, then `lengths`.
 
     Attributes:
         callbacks: Whether test callbacks run on load and store; a convolution has only the store.
@@ -204,7 +206,7 @@ class TransformSpec:
         return 2.0 ** min(max(0, -6 - bits), 12 - bits, 16)
 
     def call(self) -> tuple[Callable[..., Any], dict[str, Any]]:
-        """The public function and its keywords, but for the input, `out` and `params`."""
+        """Return the public function and its keywords, but for the input, `out` and `params`."""
         form = self.kind.form
         options: dict[str, Any] = {"axes": self.axes, **form.keywords}
         if form.sides == "HR":
@@ -224,7 +226,7 @@ class TransformSpec:
         return getattr(fusefft, form.function), options
 
     def parameters(self) -> dict[str, NDArray[Any]]:
-        """The host arrays that the callbacks take."""
+        """Return the host arrays that the callbacks take."""
         arrays: dict[str, NDArray[Any]] = {}
         if self.callbacks and self.kind not in CONVOLUTIONS:
             weights = np.array([1, -0.5, 0.5, -1, 1], self.precision.computed)
@@ -236,7 +238,7 @@ class TransformSpec:
         return arrays
 
     def _noise(self, shape: list[int]) -> NDArray[Any]:
-        """A filter's response or a convolution's taps, the same in every process."""
+        """Return a filter's response or a convolution's taps, the same in every process."""
         computed = self.precision.computed
         parts = np.random.default_rng(0).random((*shape, 2), computed) - 0.5
         if self.kind is not TransformKind.REAL_CONVOLUTION:

@@ -1,1 +1,1 @@
-"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`."""
+"""Implements the command line. A command's module has `add_arguments` and `run`."""

@@ -1,4 +1,4 @@
-"""What several commands share: the choice of device, kinds of argument, and output."""
+"""Holds what several commands share: the choice of device, kinds of argument, and output."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from fusefft.runtime.device import Device
 
 
 def chosen_device(arguments: argparse.Namespace) -> Device:
-    """`--device`, or else $FUSEFFT_DEVICE, or else the first GPU, or else the CPU."""
+    """Return the device of `--device` or $FUSEFFT_DEVICE, or the first GPU, or the CPU."""
     if arguments.device is not None:
         return named_device(arguments.device)
     name = os.environ.get("FUSEFFT_DEVICE")
@@ -38,6 +38,7 @@ def named_device(name: str) -> Device:
 
 
 def need_double(limits: Limits, where: object) -> None:
+    """Refuse a device that has no double precision."""
     if not limits.fp64:
         raise WrongCallError(f"{where} has no double precision: use single, or another device")
 
@@ -50,6 +51,8 @@ def refuse_beside(arguments: argparse.Namespace, flags: Mapping[str, object], ot
 
 
 def integer_from(lowest: int, highest: int = 2**63 - 1) -> Callable[[str], int]:
+    """Return an argparse type for the integers from `lowest` to `highest`."""
+
     def integer(text: str) -> int:
         if int(text) < lowest:
             raise argparse.ArgumentTypeError(f"must be at least {lowest}, not {text}")
@@ -61,7 +64,7 @@ def integer_from(lowest: int, highest: int = 2**63 - 1) -> Callable[[str], int]:
 
 
 def output_path(text: str) -> Path:
-    """Refuses at once, rather than after the work, a place where no file can be written."""
+    """Refuse at once, rather than after the work, a path at which no file can be written."""
     path = Path(text)
     try:
         if path.is_dir():
@@ -77,6 +80,7 @@ def output_path(text: str) -> Path:
 
 
 def chart_path(text: str) -> Path:
+    """Refuse at once a path at which no chart can be saved."""
     if not is_installed("matplotlib"):
         raise argparse.ArgumentTypeError("a chart needs Matplotlib; install fusefft[plot]")
     if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
@@ -101,7 +105,7 @@ def print_json(document: Any) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first row is the header, which is not printed alone."""
+    """Print rows under the first one, which is the header and is never printed alone."""
     if len(rows) == 1:
         return
     table = Table(*rows[0], box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

@@ -45,7 +45,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def simulate() -> NDArray[np.int16]:
-    """Chirps by samples by (I, Q). An echo's pitch gives its range, and its drift its speed."""
+    """Return a radar frame, as chirps by samples by (I, Q).
+
+    An echo's pitch gives its range, and its drift its speed.
+    """
     chirp, sample = np.ogrid[:CHIRPS, :SAMPLES]
     frame = np.random.default_rng(0).normal(0, NOISE, (CHIRPS, SAMPLES, 2))
     for metres, speed, amplitude in TARGETS:
@@ -66,7 +69,7 @@ def _with_numpy(frame: NDArray[Any], windows: dict[str, Any], real_type: Any) ->
 def _with_fusefft(
     frame: NDArray[Any], windows: dict[str, Any], device: Device
 ) -> tuple[NDArray[Any], float, int, float]:
-    """The float16 pairs, the factor that they carry, the passes, and the seconds on the device."""
+    """Return the float16 pairs, their factor, the passes, and the seconds on the device."""
     spectrum = np.empty(frame.shape, np.float16)
     buffer = DeviceBuffer(device, spectrum.nbytes)
     samples = fusefft.Pairs(to_device(frame, device))
@@ -82,7 +85,7 @@ def _with_fusefft(
 
 
 def detect(decibels: NDArray[Any]) -> list[tuple[int, int]]:
-    """The cells that stand out from the noise and top their neighbourhood, nearest first."""
+    """Return the cells that stand out from the noise and top their neighbourhood, nearest first."""
     rows, columns = np.nonzero(decibels > THRESHOLD_DB)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(decibels, 4, "wrap"), (9, 9))
     peaks = decibels[rows, columns] == around[rows, columns].max(axis=(1, 2))
@@ -102,7 +105,7 @@ def _picture(decibels: NDArray[Any], cells: list[tuple[int, int]]) -> NDArray[np
 
 
 def _write_png(path: Path, pixels: NDArray[np.uint8]) -> None:
-    """By hand, so that the demo runs with the required packages alone."""
+    """Write a PNG file without Matplotlib, so that the demo needs no optional package."""
     height, width, _ = pixels.shape
     lines = np.pad(pixels.reshape(height, -1), [(0, 0), (1, 0)])  # each opens with "no filter"
     header = struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0)

@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _for_target(transform: TransformSpec, target: str) -> tuple[str, str, list[str]]:
-    """The place, the explanation and the sources."""
+    """Return the target's name, the explanation and the sources."""
     dialect, limits = TARGETS[target]
     if transform.precision is Precision.DOUBLE:
         common.need_double(limits, target)
@@ -32,7 +32,7 @@ def _for_target(transform: TransformSpec, target: str) -> tuple[str, str, list[s
 
 def _for_device(transform: TransformSpec, device: Device) -> tuple[str, str, list[str]]:
     def admit(workspace_bytes: int) -> None:
-        """A real plan makes its tables, which can be as large as one transform of the batch."""
+        """Refuse a size whose tables, as large as one transform of the batch, may not fit."""
         one = dataclasses.replace(transform.packed, batch=1)
         needed = workspace_bytes // transform.batch + one.nbytes(False) + one.nbytes(True)
         if needed > (free := device.free_bytes()):

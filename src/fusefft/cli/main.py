@@ -24,6 +24,8 @@ BROKEN_PIPE = 141
 
 
 class _Parser(argparse.ArgumentParser):
+    """Reports a wrong call in one line."""
+
     def error(self, message: str) -> NoReturn:
         self.exit(WRONG_CALL, f"{self.prog}: {' '.join(message.split())}\n")
 
@@ -44,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """0 if all is well, 1 if a check or a device failed, and 2 for a wrong call."""
+    """Run a command, and return 0 on success, 1 if a check failed, or 2 for a wrong call."""
     arguments = parser().parse_args(words)
     try:
         status: int = arguments.run(arguments)

@@ -1,4 +1,4 @@
-"""One transform, described by rocfft-bench's flags or by a token."""
+"""Reads one transform from rocfft-bench's flags or from a token."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SHAPING_FLAGS = ["length", "transformType", "precision", "notInPlace", "batchSi
 
 
 def _named(names: Mapping[Choice, str], numbered: Sequence[Choice]) -> Callable[[str], Choice]:
-    """Takes a choice as it is, by its name, or by its place among the `numbered`."""
+    """Return an argparse type that takes a choice, its name, or its index in `numbered`."""
 
     def plain(text: str) -> str:
         return text.lower().replace("-", "_")
@@ -54,7 +54,7 @@ def _listed(names: Mapping[Choice, str], numbered: Sequence[Choice]) -> str:
 def add_arguments(
     parser: argparse.ArgumentParser, kinds: Sequence[TransformKind], takes_bricks: bool = False
 ) -> None:
-    """The command takes transforms of these kinds, and on several devices if `takes_bricks`."""
+    """Add the flags for transforms of `kinds`, on several devices if `takes_bricks`."""
     parser.set_defaults(kinds=kinds, takes_bricks=takes_bricks)
     spellings = {kind: kind.spelling for kind in kinds}
     add = parser.add_argument_group("one transform, as rocfft-bench describes it").add_argument
@@ -119,7 +119,7 @@ def _from_flags(flags: dict[str, Any]) -> TransformSpec:
 
 
 def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> TransformSpec | None:
-    """None if no transform is described. Then only the flags in `filters` may be given."""
+    """Return the transform described, or None, in which case only `filters` may be given."""
     flags = vars(arguments)
     given = [name for name in _SHAPING_FLAGS if flags[name] is not None]
     if arguments.token is not None:

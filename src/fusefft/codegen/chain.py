@@ -19,7 +19,7 @@ from fusefft.model.operations import (
 
 
 def pull(operations: Sequence[Operation], read: Reader, index: Index, env: Environment) -> Complex:
-    """The element at `index` after Maps and Gathers, of the signal that `read` gives."""
+    """Return the element at `index` after Maps and Gathers, of the signal that `read` gives."""
     if not operations:
         return read(index)
     *earlier, last = operations
@@ -32,7 +32,7 @@ def pull(operations: Sequence[Operation], read: Reader, index: Index, env: Envir
 def push(
     operations: Sequence[Operation], elements: Iterable[Element], env: Environment
 ) -> list[Element]:
-    """What becomes of `elements` after Maps and Scatters, less those sure to be dropped."""
+    """Return what becomes of `elements` after Maps and Scatters, less those sure to be dropped."""
     elements = list(elements)
     for operation in operations:
         if isinstance(operation, Map):

@@ -1,4 +1,4 @@
-"""Gives each block of scratch a place, so that blocks that are never alive together share memory.
+"""Gives each scratch buffer an offset, so that those never alive together share memory.
 
 All of a device's scratch is then one allocation, which can fail only before any rank has begun.
 """
@@ -15,7 +15,7 @@ _ALIGNMENT = 64
 
 
 class Arena(NamedTuple):
-    """One device's blocks with their offsets, in the workspace or in the memory that was lent."""
+    """Holds the offsets of one device's buffers, in the workspace or in memory that was lent."""
 
     nbytes: int
     own: dict[ScratchBuffer, int]
@@ -23,12 +23,15 @@ class Arena(NamedTuple):
 
 
 class _Lifetime(NamedTuple):
+    """Holds the first and the last command that use a buffer, and its size."""
+
     first: int
     last: int
     nbytes: int
 
 
 def arena(commands: Sequence[Command], device: int, lent_bytes: int) -> Arena:
+    """Place one device's scratch buffers, as many as possible in `lent_bytes` of the output."""
     lives: dict[ScratchBuffer, _Lifetime] = {}
     for number, command in enumerate(commands):
         for scratch_buffer in buffers_of(command):
@@ -61,7 +64,10 @@ def _alive(lives: dict[ScratchBuffer, _Lifetime], moment: int) -> int:
 
 
 def _placed(lives: dict[ScratchBuffer, _Lifetime], room: int) -> dict[ScratchBuffer, int]:
-    """Those that fit. Each leans on the neighbour that lasts longer, so free space stays joined."""
+    """Return the offsets of the buffers that fit.
+
+    Each lies against the neighbour that lasts longer, so that free space stays joined.
+    """
     offsets: dict[ScratchBuffer, int] = {}
     forever = max((life.last for life in lives.values()), default=0) + 1
     taken = [(0, 0, forever), (room, room, forever)]

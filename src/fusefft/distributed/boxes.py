@@ -1,4 +1,4 @@
-"""Boxes of indices, and distributions: lists of boxes that tile an array, each in its place."""
+"""Defines boxes of indices, and distributions: boxes that tile an array, each with an owner."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 
 class Box(NamedTuple):
-    """The indices from `lower` up to, but not including, `upper`."""
+    """Covers the indices from `lower` up to, but not including, `upper`."""
 
     lower: Shape
     upper: Shape
@@ -34,12 +34,12 @@ class Box(NamedTuple):
         return math.prod(self.shape)
 
     def slices(self, within: Box | None = None) -> tuple[slice, ...]:
-        """Its place in the whole array, or in an array that holds `within`."""
+        """Return its slices of the whole array, or of an array that holds `within`."""
         origin = within.lower if within else (0,) * len(self.lower)
         return tuple(map(slice, map(sub, self.lower, origin), map(sub, self.upper, origin)))
 
     def meet(self, other: Box) -> Box | None:
-        """The indices that both have, if there are any."""
+        """Return the indices that both have, if there are any."""
         lower = tuple(map(max, self.lower, other.lower))
         upper = tuple(map(min, self.upper, other.upper))
         return Box(lower, upper) if all(map(lt, lower, upper)) else None
@@ -48,30 +48,31 @@ class Box(NamedTuple):
         return all(map(le, self.lower, other.lower)) and all(map(le, other.upper, self.upper))
 
     def along(self, axis: int, lower: int, upper: int) -> Box:
-        """The same but for its range along one axis."""
+        """Return the same box with another range along one axis."""
         return Box(replaced(self.lower, axis, lower), replaced(self.upper, axis, upper))
 
 
 class Site(NamedTuple):
-    """A rank, and the number by which that rank knows one of its devices."""
+    """Names one device of one rank, by the number under which that rank knows it."""
 
     rank: int
     device: int
 
 
 def replaced(values: Shape, axis: int, *new: int) -> Shape:
+    """Return `values` with the entry at `axis` replaced by `new`."""
     return (*values[:axis], *new, *values[axis + 1 :])
 
 
 def even_edges(extent: int, count: int) -> Shape:
-    """Where `count` parts begin and end, the longer ones first."""
+    """Return where `count` parts begin and end, the longer ones first."""
     short, longer = divmod(extent, count)
     return tuple(part * short + min(part, longer) for part in range(count + 1))
 
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """Every rank has the whole list, so that each can work out its own part alone.
+    """Lists every rank's boxes, so that each rank can work out its own part alone.
 
     Attributes:
         owners: One for each box. Boxes may be empty.
@@ -115,7 +116,7 @@ class Distribution:
         return frozenset(np.flatnonzero((upper - lower == self.shape).all(axis=0)).tolist())
 
     def meeting(self, box: Box) -> list[int]:
-        """The numbers of the boxes that share an index with `box`."""
+        """Return the numbers of the boxes that share an index with `box`."""
         lower, upper = self.corners
         meets = np.maximum(lower, box.lower) < np.minimum(upper, box.upper)
         numbers: list[int] = np.flatnonzero(meets.all(axis=1)).tolist()
@@ -125,12 +126,12 @@ class Distribution:
         return [number for number, owner in enumerate(self.owners) if owner.rank == rank]
 
     def matches(self, other: Distribution) -> bool:
-        """Whether the same boxes lie in the same places, in whatever order."""
+        """Return whether the same boxes have the same owners, in whatever order."""
         ours, theirs = ({(d.boxes[n], d.owners[n]) for n in d.filled} for d in (self, other))
         return ours == theirs
 
     def resized(self, shape: Shape) -> Distribution:
-        """For other extents. Even cuts stay even, and others keep their proportions."""
+        """Return it for other extents. Even cuts stay even, and others keep their proportions."""
 
         def new_edges(edges: Shape, old: int, new: int) -> Shape:
             if edges == even_edges(old, len(edges) - 1):
@@ -140,7 +141,7 @@ class Distribution:
         return self._with_edges(shape, new_edges)
 
     def clipped(self, shape: Shape) -> Distribution:
-        """Without the indices beyond `shape`."""
+        """Return it without the indices beyond `shape`."""
         return self._with_edges(shape, lambda edges, _, new: tuple(min(e, new) for e in edges))
 
     def _with_edges(
@@ -159,7 +160,7 @@ class Distribution:
 
 
 def check_tiling(distribution: Distribution, name: Callable[[int], str]) -> None:
-    """That each index is in just one box. `name` tells the user which box a number means."""
+    """Raise ValueError unless each index is in just one box. `name` names a box for the user."""
     shape, boxes = distribution.shape, distribution.boxes
     for number, box in enumerate(boxes):
         if not Box.whole(shape).contains(box):
@@ -181,7 +182,7 @@ def check_tiling(distribution: Distribution, name: Callable[[int], str]) -> None
 
 
 def _overlapping(distribution: Distribution) -> Sequence[int]:
-    """By a sweep along the axis on which the boxes begin at the most different places."""
+    """Find two boxes that overlap, by a sweep along the axis with the most distinct starts."""
     numbers = np.array(distribution.filled, np.int64)
     lower, upper = (corner[numbers] for corner in distribution.corners)
     axis = max(range(lower.shape[1]), key=lambda axis: len(np.unique(lower[:, axis])))
@@ -195,7 +196,7 @@ def _overlapping(distribution: Distribution) -> Sequence[int]:
 
 
 def _uncovered(boxes: Sequence[Box], shape: Shape) -> Shape:
-    """An index in a gap between disjoint boxes, by halving."""
+    """Find an index in a gap between disjoint boxes, by bisection."""
     suspect = Box.whole(shape)
     for axis in range(len(shape)):
         while suspect.shape[axis] > 1:

@@ -1,4 +1,4 @@
-"""What one rank does, in order. A step begins on a device once the earlier ones are done there."""
+"""Defines the commands of one rank. Each begins on a device once the earlier ones end there."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fusefft.model.problem import Problem
 
 @dataclass(eq=False)
 class ScratchBuffer:
-    """Scratch that lives from the first step that uses it to the last.
+    """Is scratch that lives from the first command that uses it to the last.
 
     Attributes:
         may_borrow: Whether it is done with before the output is written, and so may lie there.
@@ -26,11 +26,13 @@ class ScratchBuffer:
 
 
 class Zero(NamedTuple):
+    """Fills a region with zeros."""
+
     target: Region
 
 
 class Copy(NamedTuple):
-    """Within one device, between any two layouts of one shape."""
+    """Copies within one device, between any two layouts of one shape."""
 
     source: Region
     target: Region
@@ -38,7 +40,7 @@ class Copy(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class LocalTransform:
-    """A transform, with its arrays and its own numbers under the names that kernels know."""
+    """Runs a transform, with its arrays and numbers under the names that kernels know."""
 
     stage: Stage
     problem: Problem
@@ -48,7 +50,7 @@ class LocalTransform:
 
 
 class Message(NamedTuple):
-    """Contiguous bytes. Of `source` and `target`, one is None if its end is on another rank."""
+    """Carries contiguous bytes. `source` or `target` is None if that end is on another rank."""
 
     sender: Site
     receiver: Site
@@ -59,18 +61,20 @@ class Message(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class StartMessages:
-    """Sets messages off. Their memory is not to be touched until they are finished."""
+    """Starts messages, whose memory must not be touched until they have been waited for."""
 
     stage: Stage
     messages: list[Message] = field(default_factory=list)
 
 
 class WaitMessages(NamedTuple):
+    """Waits for the messages of `start`."""
+
     start: StartMessages
 
 
 class ReducePeak(NamedTuple):
-    """The ranks agree on the peak of a 16-bit result. `reruns` then store it, rescaled."""
+    """Finds the peak of a narrow result over all ranks. `reruns` then store it, rescaled."""
 
     problem: Problem
     reruns: tuple[LocalTransform, ...]
@@ -80,7 +84,7 @@ Command = Zero | Copy | LocalTransform | StartMessages | WaitMessages | ReducePe
 
 
 def buffers_of(command: Command) -> Iterator[object]:
-    """The memory that a step uses."""
+    """Yield the buffers that a command uses."""
     match command:
         case Zero() | Copy():
             yield from (region.buffer for region in command)
@@ -96,12 +100,14 @@ def buffers_of(command: Command) -> Iterator[object]:
 
 
 class Traffic(NamedTuple):
+    """Counts messages and their bytes."""
+
     messages: int
     nbytes: int
 
 
 def traffic(commands: Iterable[Command], rank: int, stage: Stage | None = None) -> Traffic:
-    """What leaves the devices of a rank, on the way to one stage or to all."""
+    """Count what leaves the devices of a rank, on the way to one stage or to all."""
     sizes = [
         message.nbytes
         for command in commands

@@ -1,4 +1,4 @@
-"""One rank's steps, compiled for its devices."""
+"""Compiles one rank's commands for its devices, and runs them."""
 
 from __future__ import annotations
 
@@ -36,17 +36,17 @@ from fusefft.model.problem import Kind, Overflow, Problem
 from fusefft.runtime.device import Address, Device, Memory
 
 Addresses = dict[Hashable, Sequence[Address]]
-"""By holder, the address of each plane."""
+"""By buffer, the address of each plane."""
 
 _MOST_COMPILERS = 8
 
 
 class Execution:
-    """Immutable, and free of user arrays and scratch.
+    """Holds one rank's compiled commands. It is immutable, and has no user arrays or scratch.
 
     Attributes:
         workspace_bytes: For each device.
-        executables: Those of the steps that launch a kernel.
+        executables: Those of the commands that launch a kernel.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class Execution:
         spare: Sequence[Region],
         build: Callable[[Problem, Device], Executable],
     ) -> None:
-        """`spare` is memory that nothing uses before the last stage."""
+        """Compile the commands. `spare` is memory that nothing uses before the last stage."""
         self.commands, self.devices = commands, devices
         wanted = {
             number: (problem, devices[device])
@@ -92,7 +92,7 @@ class Execution:
                 device.upload(memory.address, values)
 
     def staging(self, group: ProcessGroup) -> np.ndarray[Any, Any] | None:
-        """The host memory that a run needs."""
+        """Return the host memory that a run needs."""
         if group.size == 1 or all(map(group.can_send_from, self.devices.values())):
             return None
         device, nbytes = staging_need(self.commands, self.devices, group)
@@ -108,7 +108,7 @@ class Execution:
         numbers: Mapping[str, Any],
         workers: int,
     ) -> float:
-        """Collective. Returns the factor that Overflow.RESCALE applied, or else 1."""
+        """Run on all ranks together. Return the factor that Overflow.RESCALE applied, or 1."""
         addresses: Addresses = {**arrays, **{k: [m.address] for k, m in self._tables.items()}}
         for device, (_, own, borrowed) in self._arenas.items():
             addresses.update(
@@ -144,7 +144,7 @@ def _is_one_block(command: Copy) -> bool:
 
 
 def _squeezed(layout: Layout) -> Layout:
-    """Without the axes of length 1, whose strides would only tell equal problems apart."""
+    """Drop the axes of length 1, whose strides would only tell equal problems apart."""
     axes = [axis for axis, extent in enumerate(layout.shape) if extent > 1] or [0]
 
     def picked(values: tuple[int, ...]) -> tuple[int, ...]:
@@ -159,7 +159,7 @@ def _squeezed(layout: Layout) -> Layout:
 
 
 class _RunState:
-    """The state of one run."""
+    """Carries out the commands of one run."""
 
     def __init__(
         self,

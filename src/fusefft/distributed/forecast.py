@@ -1,4 +1,4 @@
-"""What one rank would send and hold, from its real schedule, with no array, device or MPI."""
+"""Counts what one rank would send and hold, from its real schedule, with no device or MPI."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from fusefft.model.problem import Problem
 
 
 class Forecast(NamedTuple):
-    """`buffer_bytes` leaves out the local transforms' own scratch, which depends on the device."""
+    """Holds the counts. `buffer_bytes` leaves out the local transforms' own scratch."""
 
     exchanges: int
     partners: int
@@ -28,7 +28,7 @@ class Forecast(NamedTuple):
 def forecast(
     problem: Problem, source: Distribution, target: Distribution | None = None, rank: int = 0
 ) -> Forecast:
-    """For a rank with one C-contiguous brick, on device 0, and no array parameters."""
+    """Count for a rank with one C-contiguous brick, on device 0, and no array parameters."""
     stages = route(problem, source, target)
     result = stages[-1].results
     inputs = dense_regions("input", source, problem.source, rank)

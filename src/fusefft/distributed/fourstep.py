@@ -1,4 +1,4 @@
-"""One long axis over many sites, as two short ones.
+"""Transforms one long axis over many sites, as two short ones.
 
 With n = rows * columns and w(n) = exp(-2 pi i / n),
 
@@ -29,13 +29,13 @@ from fusefft.model.problem import Kind, Problem
 
 
 def factors(length: int) -> tuple[int, int]:
-    """The rows and the columns, as near each other as can be."""
+    """Return the rows and the columns, as near each other as can be."""
     rows = max(divisor for divisor in divisors(length) if divisor * divisor <= length)
     return rows, length // rows
 
 
 def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exchange]:
-    """The two stages of a transform along one axis, and the exchange that must follow them."""
+    """Return the two stages of a transform along one axis, and the exchange that follows."""
     (axis,), (length,), kind = problem.axes, problem.lengths, problem.kind
     rows, columns = factors(length)
     kept_rows = rows // 2 + 1 if kind is Kind.REAL else rows
@@ -96,20 +96,20 @@ def _source_windows(problem: Problem) -> tuple[Window, ...]:
 
 
 def _rotated(length: int, first: int, center: bool) -> tuple[Window, ...]:
-    """`length` elements from `first` on; if centred, the middle one comes first."""
+    """Return windows on `length` elements from `first` on. If centred, the middle is first."""
     half = length // 2 if center else 0
     return Window(0, length - half, first + half), Window(length - half, half, first)
 
 
 def _real_ends(axis: int, length: int, columns: int) -> Callback:
-    """Replaces the imaginary parts at zero and Nyquist frequency, which are never to be used."""
+    """Return a load that zeroes the imaginary parts at zero and Nyquist frequency."""
     position = coordinate(axis) * columns + coordinate(axis + 1)
     is_end = position.equals(0) | (2 * position).equals(length)
     return Callback(ELEMENT.real, select_real(is_end, 0.0, ELEMENT.imag))
 
 
 class RootTables:
-    """Any root of one order as the product of the entries of two short tables."""
+    """Gives any root of one order as the product of the entries of two short tables."""
 
     def __init__(self, order: int, first_slot: int) -> None:
         self._base, self._slot = 1 << (order.bit_length() // 2), first_slot
@@ -119,7 +119,7 @@ class RootTables:
         }
 
     def root(self, exponent: Int) -> Complex:
-        """For an exponent from zero up to the order."""
+        """Return the root for an exponent from zero up to the order."""
         coarse, fine = (
             Complex(parameter_real(slot, [at]), parameter_real(slot, [at], imag=True))
             for slot, at in zip(self.tables, divmod(exponent, self._base), strict=True)

@@ -1,4 +1,4 @@
-"""Distributions that cut each axis on its own: slabs, pencils, and what exchanges make of them."""
+"""Builds distributions that cut each axis on its own, such as slabs and pencils."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from fusefft.distributed.boxes import Box, Distribution, Shape, Site, even_edges
 
 @dataclass(frozen=True)
 class Grid:
-    """A box for each site.
+    """Cuts each axis into parts, and gives each site one cell of the result.
 
     Attributes:
         edges: For each axis, where its parts begin and end.
-        cells: For each place, which part of each axis it has.
+        cells: For each owner, which part of each axis it has.
     """
 
     edges: tuple[Shape, ...]
@@ -25,13 +25,13 @@ class Grid:
 
     @classmethod
     def even(cls, shape: Shape, counts: Shape, owners: tuple[Site, ...]) -> Grid:
-        """The first places have a cell each, in C order."""
+        """Return an even grid, in which the first owners have a cell each, in C order."""
         cells = tuple(_digits(number, counts) for number in range(math.prod(counts)))
         return cls(tuple(map(even_edges, shape, counts)), cells, owners[: len(cells)])
 
     @classmethod
     def of(cls, distribution: Distribution) -> Grid | None:
-        """None unless the boxes form a grid that leaves no site idle."""
+        """Return the grid that the boxes form, or None unless it is one with no site idle."""
         boxes = [distribution.boxes[number] for number in distribution.filled]
         owners = tuple(distribution.owners[number] for number in distribution.filled)
         starts = [sorted(set(column)) for column in zip(*(b.lower for b in boxes), strict=True)]
@@ -49,7 +49,7 @@ class Grid:
         return tuple(len(edges) - 1 for edges in self.edges)
 
     def freed(self, axis: int, counts: Shape, shape: Shape) -> Grid:
-        """With `axis` whole. Only the sites that shared its lines trade with each other."""
+        """Return the grid with `axis` whole. Only sites that shared its lines exchange data."""
         finer = tuple(new // old or 1 for new, old in zip(counts, self.counts, strict=True))
         cells = []
         for cell in self.cells:
@@ -82,17 +82,19 @@ def _digits(number: int, counts: Shape) -> Shape:
 
 
 def slabs(shape: Shape, axis: int, sites: tuple[Site, ...]) -> Distribution:
+    """Cut an array evenly along one axis, into a box for each site."""
     counts = replaced((1,) * len(shape), axis, len(sites))
     return Grid.even(shape, counts, sites).distribution(sites)
 
 
 def check_layout(layout: object) -> None:
+    """Raise ValueError unless `layout` is "slab" or "pencil"."""
     if layout not in ("slab", "pencil"):
         raise ValueError(f'layout must be "slab" or "pencil", not {layout!r}')
 
 
 def named_layout(layout: str, shape: Shape, sites: tuple[Site, ...]) -> Distribution:
-    """Pencils take the squarest grid among those with the fewest empty boxes."""
+    """Return slabs, or pencils in the squarest grid among those with the fewest empty boxes."""
     if layout == "slab" or len(shape) == 1:
         return slabs(shape, 0, sites)
     pairs = [(count, len(sites) // count) for count in reversed(divisors(len(sites)))]
@@ -101,11 +103,12 @@ def named_layout(layout: str, shape: Shape, sites: tuple[Site, ...]) -> Distribu
 
 
 def largest_box(shape: Shape, counts: Shape) -> int:
+    """Return the elements of the largest box of an even grid."""
     return math.prod(-(-extent // count) for extent, count in zip(shape, counts, strict=True))
 
 
 def spread(counts: Shape, factor: int, axes: Sequence[int], shape: Shape) -> Shape:
-    """`factor` times as many boxes, by cutting `axes` so that the largest box stays small."""
+    """Return counts for `factor` times as many boxes, cutting `axes` to keep them small."""
     for prime in reversed(prime_factors(factor)):
         options = [replaced(counts, axis, counts[axis] * prime) for axis in axes]
         counts = min(options, key=lambda option: (largest_box(shape, option), max(option)))

@@ -1,4 +1,4 @@
-"""The processes that share an array, and how they come to fail together or not at all."""
+"""Defines the group of processes that share an array, and makes them fail together."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _SHARED_ERRORS = (
 
 
 class ProcessGroup:
-    """One process alone. `mpi.MpiGroup` is several."""
+    """Is a group of one process. `mpi.MpiGroup` is one of several."""
 
     rank = 0
     size = 1
@@ -38,25 +38,25 @@ class ProcessGroup:
         return 0
 
     def share_of_cores(self, cores: int) -> int:
-        """How many threads to use by default, where a process alone would use `cores`."""
+        """Return how many threads to use by default, where a process alone would use `cores`."""
         return cores
 
     def allgather(self, value: Any) -> list[Any]:
         return [value]
 
     def is_unanimous(self, terms: Terms | None) -> bool:
-        """Whether all ranks have the same terms. None, for a failure, is like no other."""
+        """Return whether all ranks have the same terms. None, for a failure, is like no other."""
         return terms is not None
 
     def can_send_from(self, device: Device) -> bool:
         return device.limits.is_cpu
 
     def staging(self, device: Accelerator, nbytes: int) -> np.ndarray[Any, Any]:
-        """Page-locked memory for the messages of the call that is under way."""
+        """Return page-locked memory for the messages of the call that is under way."""
         raise NotImplementedError
 
     def send(self, address: int, nbytes: int, rank: int) -> list[Any]:
-        """Returns requests. Messages between two ranks arrive in the order in which they left."""
+        """Start a send, and return its requests. Messages between two ranks keep their order."""
         raise NotImplementedError
 
     def receive(self, address: int, nbytes: int, rank: int) -> list[Any]:
@@ -67,7 +67,10 @@ class ProcessGroup:
 
     @contextmanager
     def agreement(self, call: str) -> Iterator[Terms]:
-        """Round all that may fail on one rank alone. The body adds the terms to agree on."""
+        """Make all ranks raise if the body fails on any, or if their terms differ.
+
+        The body adds the terms to agree on.
+        """
         terms = {"the call": call}
         failure = None
         try:
@@ -85,7 +88,7 @@ class ProcessGroup:
 
 
 def _report(error: Exception) -> tuple[type[Exception], str]:
-    """A user's own class of error may not exist on other ranks, so it goes by name."""
+    """Return an error's class and text. A user's own class goes by name, as others may lack it."""
     for kind in _SHARED_ERRORS:
         if isinstance(error, kind):
             return kind, str(error)

@@ -1,4 +1,4 @@
-"""The transform of one piece of a stage, as a local problem whose callbacks see global indices."""
+"""Makes one chunk of a stage a local problem, whose callbacks see global indices."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from fusefft.model.problem import Aliasing
 
 
 class ParameterRegion(NamedTuple):
-    """An array parameter of `shape`, and a region of it that has all that some box needs."""
+    """Holds an array parameter's `shape`, and a region of it with all that some box needs."""
 
     shape: Shape
     is_table: bool
@@ -35,7 +35,10 @@ def local_transform(
     workspace: ScratchBuffer,
     aliasing: Aliasing = Aliasing.NONE,
 ) -> LocalTransform:
-    """A piece's corner is an argument, so that all pieces of one shape share their kernels."""
+    """Return the command that transforms one chunk.
+
+    The chunk's corner is an argument, so that all chunks of one shape share their kernels.
+    """
     whole, box = stage.problem, source.box
     arrays = {SOURCE: source, TARGET: target}
     first_corner_slot = len(whole.parameters) + len(stage.tables)
@@ -81,7 +84,10 @@ def _table(stage: Stage, slot: int, device: int) -> ParameterRegion:
 def _shifted(
     callback: Callback, shifts: tuple[tuple[int, str, int], ...], broadcast: frozenset[int]
 ) -> Callback:
-    """A broadcast parameter keeps the local index, as its address is that of the piece's corner."""
+    """Add the chunk's corner to a callback's indices.
+
+    A broadcast parameter keeps the local index, as its address is that of the corner.
+    """
     moved: dict[Expr, Expr] = {
         coordinate(axis): coordinate(axis) + int_variable(name, 0, extent - 1)
         for axis, name, extent in shifts

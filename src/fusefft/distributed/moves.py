@@ -1,6 +1,6 @@
-"""Who sends what to whom in an exchange, and in which round. Each rank works out only its own part.
+"""Works out who sends what to whom in an exchange, and in which round, for one rank alone.
 
-A stage's boxes are cut into pieces of whole lines. Round r brings every box its piece r, which is
+A stage's boxes are cut into chunks of whole lines. Round r brings every box its chunk r, which is
 then transformed while the next round is under way.
 """
 
@@ -22,7 +22,7 @@ MOST_MESSAGES = 4096
 
 
 class Move(NamedTuple):
-    """Elements go from box `sender` of one distribution to box `receiver` of the next.
+    """Takes elements from box `sender` of one distribution to box `receiver` of the next.
 
     Attributes:
         given, taken: The same box of the exchange's space, as the sender and the receiver see it.
@@ -36,7 +36,10 @@ class Move(NamedTuple):
 
 
 def worthwhile_rounds(previous: Distribution, stage: Stage) -> int:
-    """Never only a few: the two under way would then take more memory than a single one."""
+    """Return the rounds of an exchange, which are one or many.
+
+    With only a few, the two under way would take more memory than a single one.
+    """
     distribution, exchange = stage.distribution, stage.exchange
     assert exchange is not None
     largest = max(distribution.boxes, key=lambda box: box.size)
@@ -51,7 +54,7 @@ def worthwhile_rounds(previous: Distribution, stage: Stage) -> int:
 
 
 def chunks(stage: Stage, box: Box, rounds: int) -> list[Box]:
-    """At most `rounds` of them, all alike but the last, cut along the slowest axis that will do."""
+    """Cut a box into at most `rounds` chunks, along the slowest axis that will do."""
     assert stage.exchange is not None
     order = range(len(box.lower)) if stage.exchange.taken else stage.exchange.order
     lines = [axis for axis in order if axis not in stage.problem.axes]
@@ -64,7 +67,7 @@ def chunks(stage: Stage, box: Box, rounds: int) -> list[Box]:
 
 
 def moves(previous: Distribution, stage: Stage, rounds: int, rank: int) -> list[Move]:
-    """Those that start or end on `rank`. Two ranks list the moves between them in one order."""
+    """Return the moves that start or end on `rank`. Two ranks list theirs in the same order."""
     distribution, exchange = stage.distribution, stage.exchange
     assert exchange is not None
     is_plain = exchange.given is None and exchange.taken is None

@@ -1,4 +1,4 @@
-"""A team of MPI ranks, through mpi4py.
+"""Implements the process group for MPI ranks, through mpi4py.
 
 It talks on one duplicate of the user's communicator, so that no message of theirs can be taken for
 one of ours. That is kept as an attribute of the original: all arrays and plans share it, and MPI
@@ -31,7 +31,7 @@ _SUPPORT_QUERIES = {
 
 
 def group_of(comm: Any) -> MpiGroup:
-    """Collective, the first time."""
+    """Return a communicator's group. The first call must be made on all its ranks."""
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"comm must be an mpi4py intracommunicator, not {type(comm).__name__}")
     group: MpiGroup | None = comm.Get_attr(_attribute_key())  # type: ignore[assignment]
@@ -54,6 +54,8 @@ def _claims_support(dialect: str) -> bool:
 
 
 class MpiGroup(ProcessGroup):
+    """Is the group of a communicator's ranks."""
+
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._open_comm: MPI.Intracomm | None = comm
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
@@ -84,7 +86,7 @@ class MpiGroup(ProcessGroup):
         return self._local_rank
 
     def share_of_cores(self, cores: int) -> int:
-        """Ranks that may run on the same cores share them out."""
+        """Return this rank's share of the cores that several ranks may run on."""
         return max(1, min(cores, self._cores))
 
     def allgather(self, value: Any) -> list[Any]:
@@ -104,7 +106,10 @@ class MpiGroup(ProcessGroup):
         return told != "0" if told else _claims_support(device.dialect)
 
     def staging(self, device: Accelerator, nbytes: int) -> np.ndarray[Any, Any]:
-        """Locking pages is slow, so the largest is kept. Calls on one communicator take turns."""
+        """Return page-locked memory, of which the largest is kept, since locking is slow.
+
+        Calls on one communicator take turns.
+        """
         if len(self._staging) < nbytes:
             self._staging = np.empty(0, np.uint8)
             self._staging = device.allocate_host(nbytes)

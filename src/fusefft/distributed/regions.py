@@ -1,4 +1,4 @@
-"""Where a box's elements lie, relative to memory that gets its address only when a call runs."""
+"""Says where a box's elements lie, in memory that gets its address only when a call runs."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from fusefft.model.layout import Layout
 
 
 class Region(NamedTuple):
-    """A box in memory.
+    """Places a box in a buffer.
 
     Attributes:
-        buffer: The name of a user's array, of a table or of a block of scratch.
-        offsets: For each plane, the bytes from the holder's address to the element at `box.lower`.
+        buffer: The name of a user's array, of a table or of a scratch buffer.
+        offsets: For each plane, the bytes from the buffer's address to the element at `box.lower`.
     """
 
     box: Box
@@ -28,14 +28,14 @@ class Region(NamedTuple):
 
     @classmethod
     def of(cls, box: Box, layout: Layout, device: int, buffer: Hashable) -> Region:
-        """A whole array."""
+        """Return the region of a whole array."""
         return cls(box, layout, device, buffer, (0, 0) if layout.is_planar else (0,))
 
     def within(self, box: Box) -> Region:
         return self if box == self.box else self.through(BoxView.plain(box))
 
     def through(self, view: BoxView) -> Region:
-        """The elements that a view shows, in the view's own order."""
+        """Return the elements that a view shows, in the view's own order."""
         old, size = self.layout, self.layout.scalar.size
         planes = [old.strides] if old.imag_strides is None else [old.strides, old.imag_strides]
         corner = tuple(map(sub, view.origin, self.box.lower))
@@ -56,7 +56,7 @@ class Region(NamedTuple):
 
 
 def packed(shape: Shape, order: Sequence[int], like: Layout) -> Layout:
-    """Without gaps, with the axes in `order`, slowest first, and with elements as in `like`."""
+    """Return a layout without gaps, with axes in `order`, slowest first, and `like`'s elements."""
     strides, step = [0] * len(shape), 2 if like.is_complex else 1
     for axis in reversed(order):
         strides[axis] = step
@@ -67,7 +67,7 @@ def packed(shape: Shape, order: Sequence[int], like: Layout) -> Layout:
 def dense_regions(
     role: str, distribution: Distribution, like: Layout, rank: int
 ) -> dict[int, Region]:
-    """A rank's boxes, each in a C-contiguous array of its own with elements as in `like`."""
+    """Return a rank's boxes, each in a C-contiguous array of its own with `like`'s elements."""
     return {
         number: Region.of(
             box,
@@ -81,7 +81,7 @@ def dense_regions(
 
 
 def same_elements(first: Layout, second: Layout) -> bool:
-    """Whether an element's bytes mean the same in both, and lie next to each other."""
+    """Return whether an element's bytes mean the same in both, and lie next to each other."""
     ours, theirs = (
         (layout.scalar, layout.imag_offset, layout.conjugated, layout.negated)
         for layout in (first, second)
@@ -91,7 +91,7 @@ def same_elements(first: Layout, second: Layout) -> bool:
 
 
 def same_bytes(first: Layout, second: Layout) -> bool:
-    """Whether two layouts of one shape store the same values in the same way."""
+    """Return whether two layouts of one shape store the same values in the same way."""
     axes = zip(first.shape, first.strides, second.strides, strict=True)
     return all(n == 1 or ours == theirs for n, ours, theirs in axes) and same_elements(
         first, second
@@ -99,6 +99,6 @@ def same_bytes(first: Layout, second: Layout) -> bool:
 
 
 def is_contiguous(layout: Layout) -> bool:
-    """Whether it fills the bytes from its first element on, and no others."""
+    """Return whether it fills the bytes from its first element on, and no others."""
     order = sorted(range(len(layout.shape)), key=lambda axis: -layout.strides[axis])
     return same_bytes(layout, packed(layout.shape, order, layout))

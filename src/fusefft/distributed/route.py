@@ -1,4 +1,4 @@
-"""From a transform and the distributions of its input and output to its stages."""
+"""Cuts a transform into stages, given the distributions of its input and output."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SHORTEST_LONG = 64
 
 
 def route(problem: Problem, source: Distribution, target: Distribution | None) -> list[Stage]:
-    """The first stage lies where the input does, and the last one's results are the output.
+    """Return the stages. The first lies where the input does, and the last gives the output.
 
     Args:
         problem: The whole transform. Of its layouts only shapes and types count.
@@ -65,12 +65,12 @@ def _choices(
 
 
 def _is_complex(problem: Problem) -> bool:
-    """Whether the input is, after any `load`."""
+    """Return whether the input is complex after any `load`."""
     return problem.source.is_complex if problem.load is None else problem.load.imag is not None
 
 
 def _long_axis(problem: Problem, source: Distribution, target: Distribution | None) -> int | None:
-    """The axis, if any, with so few lines that half the sites would get none of them."""
+    """Return the axis, if any, with so few lines that half the sites would get none of them."""
     if not problem.axes or (problem.kind in _TRIGONOMETRIC and _is_complex(problem)):
         return None
     length, axis = max(zip(problem.lengths, problem.axes, strict=True))
@@ -94,7 +94,7 @@ def _shape_after(problem: Problem, kind: Kind, shape: Shape, groups: Sequence[Ax
 def _add_filter(
     builder: _Builder, problem: Problem, source: Distribution, target: Distribution | None
 ) -> None:
-    """A filter retraces its steps, and transforms both ways in the distribution where it turns."""
+    """Add a filter's stages, which go out, turn in one distribution, and retrace their path."""
     there, back, kept = _FORWARD[problem.kind], _BACKWARD[problem.kind], problem.target.shape
     *outward, middle = _choices(problem, there, source, None)
     shapes = []
@@ -198,7 +198,7 @@ class _Builder:
         self._previous = self._stages[-1].results
 
     def finished(self, target: Distribution | None) -> list[Stage]:
-        """With the move to the target, and with the scale and each callback in just one stage."""
+        """Return the stages, ending in the target, with the scale and each callback in just one."""
         whole, stages = self._whole, self._stages
         target = target or self._previous.clipped(whole.target.shape)
         if self._previous.shape == target.shape and self._previous.matches(target):
@@ -221,7 +221,9 @@ class _Builder:
 
 
 def _message_order(previous: Distribution, distribution: Distribution) -> Shape:
-    """With the axis that becomes whole slowest, messages land side by side and need no unpacking.
+    """Return the order of the axes in a message.
+
+    With the axis that becomes whole slowest, messages land side by side and need no unpacking.
 
     If that is the last axis, which should stay the fastest, the one that is cut goes first
     instead, and they need no packing.

@@ -1,8 +1,8 @@
-"""From the stages to the steps of one rank. It is the same for peer copies and for MPI.
+"""Turns the stages into the commands of one rank, alike for peer copies and for MPI.
 
-Between two stages the results rest in one buffer, from which the next stage pulls a piece a round.
+Between two stages the results rest in one buffer, from which the next stage pulls a chunk a round.
 In one round that takes two buffers at any time: results and outbox, outbox and inbox, inbox and
-source, source and next results. In many it takes the two stages' results and a few pieces. Those
+source, source and next results. In many it takes the two stages' results and a few chunks. Those
 lie in the output while it is still unused, and the last stage's results are the output.
 """
 
@@ -41,13 +41,13 @@ _CHUNKS_ALIVE = 5
 
 @dataclass(frozen=True)
 class RankArrays:
-    """A rank's arrays.
+    """Says where a rank's input, output and parameters lie.
 
     Attributes:
         parameters: By the numbers of a stage and of a box in it, what that reads in each slot.
         aliasing: How the output's memory relates to the input's. SAME_START if each brick shares
             memory only with the one of the same number, and starts where that does.
-        may_lend: Whether the output's bricks are blocks without gaps, on all ranks.
+        may_lend: Whether the output's bricks are contiguous, on all ranks.
     """
 
     rank: int
@@ -62,11 +62,12 @@ class RankArrays:
 
 
 def schedule(stages: Sequence[Stage], arrays: RankArrays) -> list[Command]:
+    """Return the commands that one rank runs for these stages."""
     return _Scheduler(stages, arrays).commands
 
 
 class _ScratchGroup:
-    """Buffers that live and die together: one block on each device."""
+    """Packs regions that live and die together into one buffer on each device."""
 
     def __init__(self, may_borrow: bool = False) -> None:
         self._may_borrow = may_borrow
@@ -82,11 +83,15 @@ class _ScratchGroup:
 
 
 class _RoundCommands(NamedTuple):
+    """Holds the commands that send a round, and those that receive and transform it."""
+
     sending: list[Command]
     receiving: list[Command]
 
 
 class _Scheduler:
+    """Walks the stages, and collects one rank's commands."""
+
     def __init__(self, stages: Sequence[Stage], arrays: RankArrays) -> None:
         self._stages, self._arrays = stages, arrays
         self.commands: list[Command] = []
@@ -114,7 +119,7 @@ class _Scheduler:
                 self.commands.append(ReducePeak(stage.problem, runs if is_rerun else ()))
 
     def _must_copy_input(self) -> bool:
-        """Whether the output, or scratch within it, could be written before the input is read."""
+        """Return whether the output's memory could be written before the input is read."""
         first, arrays = self._stages[0], self._arrays
         if len(self._stages) > 1 or first.exchange:
             return arrays.aliasing is not Aliasing.NONE and first.is_idle
@@ -135,7 +140,10 @@ class _Scheduler:
         self._regions = copies
 
     def _own(self, distribution: Distribution) -> dict[int, Box]:
-        """The host's come last: it works as it is told, so the others should be told first."""
+        """Return this rank's boxes.
+
+        The host's come last, as its work blocks and the others' not.
+        """
         numbers = sorted(
             distribution.on_rank(self._arrays.rank),
             key=lambda n: not distribution.owners[n].device,
@@ -147,7 +155,7 @@ class _Scheduler:
         }
 
     def _results(self, stage: Stage, following: Stage) -> Regions:
-        """In the order of the messages that they will be cut into."""
+        """Allocate a stage's results, in the order of the messages that they will be cut into."""
         exchange, scratch, found = following.exchange, _ScratchGroup(), {}
         order = _order(stage.distribution.shape, exchange)
         for number, box in self._own(stage.results).items():
@@ -205,7 +213,10 @@ class _Scheduler:
             self.commands += following.sending + current.receiving
 
     def _round_count(self, stage: Stage, is_last: bool) -> int:
-        """Alike on all ranks. Many, if there is room for their pieces."""
+        """Return the rounds, alike on all ranks.
+
+        They are many if there is room for their chunks.
+        """
         count = worthwhile_rounds(self._previous, stage)
         if is_last:  # a result that is rescaled is stored twice from the same source
             return 1 if stage.problem.overflow is Overflow.RESCALE else count
@@ -215,7 +226,9 @@ class _Scheduler:
     def _round(
         self, stage: Stage, moved: list[Move], sources: Regions, is_only: bool, may_borrow: bool
     ) -> _RoundCommands:
-        """Messages leave from the results and land in the sources, if they are contiguous there.
+        """Return the commands of one round.
+
+        Messages leave from the results and land in the sources, if they are contiguous there.
 
         On each side that holds for all or for none, or a third buffer would be alive. For the same
         reason a single round sends even what stays on a device as a message, if anything leaves.
@@ -271,6 +284,6 @@ class _Scheduler:
 
 
 def _order(shape: Shape, exchange: Exchange | None) -> Shape:
-    """That of the exchange's messages, if they have the same axes."""
+    """Return the order of the exchange's messages if they have the same axes, or else C's."""
     is_alike = exchange is not None and len(exchange.order) == len(shape)
     return exchange.order if exchange and is_alike else tuple(range(len(shape)))

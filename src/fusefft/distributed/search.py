@@ -25,7 +25,7 @@ _NEGLIGIBLE = 4096
 
 @dataclass(frozen=True)
 class AxisOrder:
-    """The axes to transform, in phases that must follow each other, and the extents they change."""
+    """Lists the axes to transform, in phases that must follow each other, with their extents."""
 
     phases: tuple[Axes, ...]
     before: Shape
@@ -39,7 +39,7 @@ class AxisOrder:
         return next((phase - done for phase in self.phases if phase - done), frozenset())
 
     def advanced(self, done: Axes, whole: Axes) -> Axes:
-        """What is done after a stay in a distribution that has these axes whole."""
+        """Return the axes that are done after a stage in which the axes `whole` are whole."""
         while now := self.ready(done) & whole:
             done |= now
         return done
@@ -49,14 +49,14 @@ class AxisOrder:
 
 
 class StageChoice(NamedTuple):
-    """The axes to transform in one distribution; with None, one axis by four-step."""
+    """Names the axes to transform in one distribution, or, with None, one axis by four-step."""
 
     distribution: Distribution | None
     axes: Axes
 
 
 class _Cost(NamedTuple):
-    """In order of weight. The last two make the choice among equals the customary one."""
+    """Ranks a route, weightiest field first. The last two break ties in the customary way."""
 
     gross_overload: float = 0
     exchanges: float = 0
@@ -67,7 +67,7 @@ class _Cost(NamedTuple):
 
 
 class _Redistribution(NamedTuple):
-    """To a new grid, by making the axis `freed` whole, or else from scratch; or to the target."""
+    """Leads to a new grid, by making the axis `freed` whole or from scratch, or to the target."""
 
     counts: Shape | None
     freed: int | None = None
@@ -76,7 +76,7 @@ class _Redistribution(NamedTuple):
 def choose_stages(
     order: AxisOrder, source: Distribution, target: Distribution | None
 ) -> list[StageChoice]:
-    """The first is in `source`. The last is in `target` only if that saves an exchange."""
+    """Choose stages from `source` on. The last is in `target` only if that saves an exchange."""
     done = order.advanced(frozenset(), source.whole_axes)
     found = [StageChoice(source, done)]
     if done == order.axes:

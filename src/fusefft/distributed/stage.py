@@ -1,4 +1,4 @@
-"""A stage: data arrives in a distribution, and every box of it undergoes the same transform."""
+"""Defines a stage, in which data arrives in a distribution and every box is transformed alike."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from fusefft.model.problem import Overflow, Problem
 
 @dataclass(frozen=True)
 class Exchange:
-    """How a stage gets its data from the results of the one before.
+    """Says how a stage gets its data from the results of the one before.
 
     Attributes:
         order: The axes of the exchange's space as they lie in a message, slowest first.
@@ -31,12 +31,12 @@ class Exchange:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """The same on every rank.
+    """Describes one exchange and the local transforms after it, alike on every rank.
 
     Attributes:
         problem: The transform of the whole array. Of its layouts only shapes and types count.
         distribution: The boxes of its source. Each has all the problem's axes whole.
-        exchange: None if each box lies within one result of the stage before, in its own place.
+        exchange: None if each box lies within one result of the stage before, on the same site.
         tables: By slot, the constant parameters of callbacks that are not the user's.
     """
 
@@ -69,7 +69,7 @@ class Stage:
         return frozenset(node.data[0] for node in walk(roots) if node.op == "parameter")
 
     def needs(self, box: Box, shape: Shape, is_table: bool) -> Box:
-        """The elements that the transform of `box` reads of a parameter."""
+        """Return the elements that the transform of `box` reads of a parameter."""
         needed = Box.whole(shape)
         for own, axis in enumerate(range(len(box.lower) - len(shape), len(box.lower))):
             if not is_table and shape[own] > 1 and axis not in self.problem.axes:

@@ -1,4 +1,4 @@
-"""Moves contiguous bytes: between the devices of a process, and through the team between ranks.
+"""Moves contiguous bytes between the devices of a process, and between ranks.
 
 Devices that reach each other copy on a stream of their own, held and awaited by events, so the
 host never waits for them. All else passes through the host's memory.
@@ -20,7 +20,7 @@ from fusefft.runtime.device import Accelerator, Address, Device, Event, Stream
 
 
 class DeviceStream(NamedTuple):
-    """A device, and the stream on which a call works there."""
+    """Pairs a device with the stream on which a call works there."""
 
     device: Device
     stream: Stream
@@ -33,7 +33,7 @@ class DeviceStream(NamedTuple):
 def host_array(
     address: int, shape: Iterable[int], strides: Iterable[int], itemsize: int
 ) -> np.ndarray[Any, Any]:
-    """Opaque elements in memory that somebody else keeps alive. The strides are in bytes."""
+    """View memory that somebody else keeps alive as opaque elements. Strides are in bytes."""
     interface = {
         "version": 3,
         "data": (address, False),
@@ -51,7 +51,7 @@ def _host_bytes(address: int, nbytes: int) -> np.ndarray[Any, Any]:
 def copy_bytes(
     to: DeviceStream, target: Address, origin: DeviceStream, source: Address, nbytes: int
 ) -> None:
-    """In the order of both lanes, of which one is the host's or both are one."""
+    """Copy in the order of both streams, through the host if they are on two accelerators."""
     if origin.device.limits.is_cpu:
         to.device.upload(target, _host_bytes(source, nbytes), to.stream)
     elif to.device.limits.is_cpu:
@@ -70,14 +70,14 @@ def _copy_stream(device: Accelerator) -> Stream:
 
 
 def _own_end(message: Message) -> Region | None:
-    """That of a message between two ranks."""
+    """Return this rank's end of a message between two ranks, or None for a local message."""
     return None if message.source and message.target else message.source or message.target
 
 
 def staging_need(
     commands: Iterable[Command], devices: Mapping[int, Device], group: ProcessGroup
 ) -> tuple[Accelerator | None, int]:
-    """A device whose memory MPI cannot reach, and the most bytes that are ever staged at once."""
+    """Return a device that MPI cannot reach, and the most bytes that are staged at once."""
     staged, now, most = None, 0, 0
     for command in commands:
         if isinstance(command, StartMessages | WaitMessages):
@@ -93,7 +93,7 @@ def staging_need(
 
 
 class Transport:
-    """For one call. At most two rounds are under way, and they use the two ends of `staging`."""
+    """Carries one call's messages. The two rounds under way use the two ends of `staging`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""A long real DCT or DST as the real part of a four-step DFT, with w(n) = exp(-2 pi i / n).
+"""Computes a long real DCT or DST from a four-step DFT, with w(n) = exp(-2 pi i / n).
 
 Let v be the even elements of x followed by the odd ones backwards.
 
@@ -31,14 +31,14 @@ Windows = tuple[Window, ...]
 
 
 def period(problem: Problem, length: int) -> int:
-    """The length of the DFT behind a transform of any kind."""
+    """Return the length of the DFT behind a transform of any kind."""
     if problem.trig_type != 1:
         return length
     return 2 * (length - 1 if problem.kind is Kind.COSINE else length + 1)
 
 
 def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exchange]:
-    """As `fourstep.stages`."""
+    """Return the two stages of a DCT or DST, and the exchange that must follow them."""
     (axis,), (length,), precision = problem.axes, problem.lengths, problem.precision
     size = period(problem, length)
     spectrum = Layout.contiguous(problem.target.shape, precision, is_complex=True)
@@ -77,7 +77,7 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
 
 
 def _windows(problem: Problem) -> tuple[Windows, Windows]:
-    """Where the input's elements lie before the DFT, and the output's after it."""
+    """Return where the input's elements lie before the DFT, and the output's after it."""
     (n,), is_sine, trig_type = problem.lengths, problem.kind is Kind.SINE, problem.trig_type
     if trig_type == 1 and is_sine:
         return (Window(1, n, 0), Window(n + 2, n, n - 1, -1, negated=True)), (Window(1, n, 0),)
@@ -91,7 +91,7 @@ def _windows(problem: Problem) -> tuple[Windows, Windows]:
 
 
 def _is_end(problem: Problem, position: Int) -> Bool:
-    """Whether `orthogonalize` gives the element a weight."""
+    """Return whether `orthogonalize` gives the element a weight."""
     if not problem.orthogonalize:
         return FALSE
     is_last = position.equals(problem.lengths[0] - 1) if problem.trig_type == 1 else FALSE

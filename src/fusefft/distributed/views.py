@@ -1,4 +1,4 @@
-"""Other ways to number a box's elements, so that an exchange can also reshape, rotate and mirror.
+"""Renumbers a box's elements, so that an exchange can also reshape, rotate and mirror.
 
 An exchange has an index space of its own. Each box on either side shows up there as a few views,
 and data moves wherever two views meet. Most exchanges see every box just as it is.
@@ -14,7 +14,7 @@ from fusefft.distributed.boxes import Box, Shape, replaced
 
 
 class BoxView(NamedTuple):
-    """A box of the exchange's space, and which of an array's own elements lie there.
+    """Maps a box of the exchange's space to an array's own elements.
 
     Attributes:
         origin: The array's own index of the element at `box.lower`.
@@ -32,7 +32,7 @@ class BoxView(NamedTuple):
         return cls(box, box.lower, tuple((axis, 1) for axis in range(len(box.lower))))
 
     def cut(self, box: Box) -> BoxView:
-        """The part of it that lies in the smaller `box`."""
+        """Return the part of it that lies in the smaller `box`."""
         origin = list(self.origin)
         for (axis, step), new, old in zip(self.steps, box.lower, self.box.lower, strict=True):
             origin[axis] += step * (new - old)
@@ -40,6 +40,8 @@ class BoxView(NamedTuple):
 
 
 class Numbering(Protocol):
+    """Maps a box of an array to its views in the exchange's space."""
+
     def views(self, box: Box) -> list[BoxView]: ...
 
 
@@ -48,7 +50,7 @@ def views_of(box: Box, numbering: Numbering | None) -> list[BoxView]:
 
 
 class Window(NamedTuple):
-    """The `count` positions from `start` on show a line's elements from `first` on, by `step`."""
+    """Shows a line's elements from `first` on, by `step`, at `count` positions from `start` on."""
 
     start: int
     count: int  # type: ignore[assignment]
@@ -58,7 +60,7 @@ class Window(NamedTuple):
     negated: bool = False
 
     def showing(self, lower: int, upper: int) -> range:
-        """The positions that show the line's elements from `lower` up to `upper`."""
+        """Return the positions that show the line's elements from `lower` up to `upper`."""
         near, far = (lower, upper - 1) if self.step > 0 else (upper - 1, lower)
         begin, end = -((self.first - near) // self.step), (far - self.first) // self.step + 1
         return range(self.start + max(0, begin), self.start + min(self.count, end))
@@ -92,7 +94,7 @@ class DigitNumbering:
 
 
 def _blocks(positions: range, base: int) -> Iterator[Box]:
-    """A range as the end of one row of `base`, whole rows, and the start of another."""
+    """Cut a range into the end of one row of `base`, whole rows, and the start of another."""
     at = positions.start
     while at < positions.stop:
         row, column = divmod(at, base)

@@ -1,1 +1,1 @@
-"""What is asked for, what hardware offers, and the operations and passes in between."""
+"""Defines what is asked for, what hardware offers, and the operations and passes between."""

@@ -1,4 +1,4 @@
-"""Where an array's elements lie in memory, relative to its first one."""
+"""Describes where an array's elements lie in memory, relative to its first one."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ WIDEST_ACCESS = 16
 
 @dataclass(frozen=True)
 class Layout:
-    """One description for every view: any order, gaps, reversals, broadcasts and overlaps.
+    """Describes any strided view, with its gaps, reversals, broadcasts and overlaps.
 
     Attributes:
         strides: Signed, and counted in scalars: neighbouring complex numbers are 2 apart.
@@ -36,7 +36,7 @@ class Layout:
 
     @classmethod
     def contiguous(cls, shape: Sequence[int], scalar: Scalar, is_complex: bool) -> Layout:
-        """C order, aligned, and interleaved if complex."""
+        """Return a layout in C order that is aligned, and interleaved if complex."""
         parts = 2 if is_complex else 1
         strides = tuple(parts * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(tuple(shape), strides, scalar, imag_offset=1 if is_complex else None)
@@ -76,6 +76,7 @@ class Layout:
 
 
 def alignment_of(address: int) -> int:
+    """Return the bytes, at most WIDEST_ACCESS, to which an address is aligned."""
     return math.gcd(address, WIDEST_ACCESS)
 
 

@@ -1,4 +1,4 @@
-"""Hardware as numbers, so that any device's plan can be made and tested anywhere."""
+"""Describes hardware as numbers, so that any device's plan can be made and tested anywhere."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Limits:
-    """What the planner and the generators may assume.
+    """Says what the planner and the generators may assume of a device.
 
     Attributes:
         tile_bytes: The on-chip memory one block may use; on a CPU, the cache one thread may fill.

@@ -1,4 +1,4 @@
-"""The operations from which every transform is chained together.
+"""Defines the operations from which every transform is chained together.
 
 A signal has named dimensions. Two kinds of operation need several elements at hand at once, and
 anchor a pass:
@@ -37,7 +37,7 @@ Reader = Callable[[Index], Complex]
 
 
 class Element(NamedTuple):
-    """A value on its way to a store, which happens only where `guard` holds."""
+    """Holds a value on its way to a store, which happens only where `guard` holds."""
 
     at: Index
     value: Complex
@@ -45,22 +45,22 @@ class Element(NamedTuple):
 
 
 class Signal(NamedTuple):
-    """The data between two operations."""
+    """Describes the data between two operations."""
 
     shape: Shape
     is_complex: bool
 
 
 class Environment(Protocol):
-    """What an operation may ask of the kernel that it is compiled into."""
+    """Gives an operation what it needs from the kernel that it is compiled into."""
 
     def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
-        """exp(-2 pi i * first * second / order), for factors that are not negative."""
+        """Return exp(-2 pi i * first * second / order), for factors that are not negative."""
 
     def lookup(self, table: ConstantTable, position: Int) -> Complex: ...
 
     def position(self, table: ConstantTable, position: Int, extent: int) -> Int:
-        """An entry of a table of positions below `extent`."""
+        """Return an entry of a table of positions below `extent`."""
 
     def save_value(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
         """Keep a value of the line at `index` for a later step of this pass. On a GPU only."""
@@ -72,6 +72,8 @@ class Environment(Protocol):
 
 @dataclass(frozen=True)
 class Operation:
+    """Is one link of a chain, which turns a signal into another."""
+
     @property
     def dims(self) -> tuple[Dim, ...]:
         """The dimensions along which it moves data, under their names before and after."""
@@ -91,13 +93,15 @@ class Operation:
 
 @dataclass(frozen=True)
 class Map(Operation):
+    """Computes a new value from a value and its index."""
+
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class AlongOne(Operation):
-    """An operation that moves data along `dim` alone."""
+    """Is the base of the operations that move data along `dim` alone."""
 
     dim: Dim
 
@@ -112,50 +116,62 @@ class AlongOne(Operation):
 
 @dataclass(frozen=True)
 class Gather(AlongOne):
+    """Says where each new element comes from."""
+
     def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
-        """The new element at `index`, from the old ones that `read` gives."""
+        """Return the new element at `index`, from the old ones that `read` gives."""
         raise NotImplementedError
 
     def strides_after(self, strides: Strides) -> Strides:
-        """Roughly how far apart in memory the new neighbours are, given that of the old."""
+        """Estimate how far apart in memory the new neighbours are, given that of the old."""
         return strides
 
 
 @dataclass(frozen=True)
 class Scatter(AlongOne):
+    """Says where each old element goes."""
+
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
-        """The new elements that the old one at `index` gives. Together they cover the shape."""
+        """Return the new elements that the old one at `index` gives.
+
+        Together they cover the shape.
+        """
         raise NotImplementedError
 
     def strides_before(self, strides: Strides) -> Strides:
-        """Roughly how far apart in memory the old neighbours go, given that of the new."""
+        """Estimate how far apart in memory the old neighbours go, given that of the new."""
         return strides
 
 
 @dataclass(frozen=True)
 class Mix(AlongOne):
+    """Computes a small group of elements from another small group."""
+
     @property
     def groups(self) -> int:
         raise NotImplementedError
 
     def sources(self, group: Int) -> list[Int]:
-        """The positions along `dim` that a group reads."""
+        """Return the positions along `dim` that a group reads."""
         raise NotImplementedError
 
     def follows(self, earlier: Mix) -> bool:
-        """Whether each group reads just what the same group of `earlier` writes, in that order."""
+        """Return whether each group reads just what its twin in `earlier` writes, in order."""
         return False
 
     def combine(
         self, values: Sequence[Complex], group: Int, env: Environment
     ) -> list[tuple[Int, Complex]]:
-        """The positions it writes, with their values. If two coincide, the later one counts."""
+        """Return the positions it writes, with their values. Of two alike, the later counts."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Dft(AlongOne):
-    """Its length has only prime factors that a butterfly can take. It may be 1."""
+    """Computes the forward, complex, unscaled DFT along `dim`.
+
+    Its length has only prime factors that a butterfly can take. It may be 1.
+    """
 
     length: int
 
@@ -168,7 +184,7 @@ class Dft(AlongOne):
 
 @dataclass(frozen=True)
 class RealDft(Dft):
-    """The lower half of the spectrum of a real signal of odd length, for half the work.
+    """Computes the lower half of the spectrum of a real signal of odd length, for half the work.
 
     On a CPU only: a GPU waits for memory, not for arithmetic.
     """
@@ -181,11 +197,12 @@ class RealDft(Dft):
 
 
 def is_anchor(operation: Operation) -> bool:
+    """Return whether an operation needs several elements at hand at once."""
     return isinstance(operation, Dft | Mix)
 
 
 def signals(signal: Signal, operations: Sequence[Operation]) -> list[Signal]:
-    """The signal before each operation, and after the last."""
+    """Return the signal before each operation, and after the last."""
     result = [signal]
     for operation in operations:
         result.append(operation.after(result[-1]))
@@ -193,7 +210,7 @@ def signals(signal: Signal, operations: Sequence[Operation]) -> list[Signal]:
 
 
 def strides_after(operations: Sequence[Operation], source: Strides) -> Strides:
-    """Roughly how far apart neighbours lie in a source of these strides, after Gathers and Maps."""
+    """Estimate how far apart neighbours lie in a source, after Gathers and Maps."""
     for operation in operations:
         if isinstance(operation, Gather):
             source = operation.strides_after(source)
@@ -201,7 +218,7 @@ def strides_after(operations: Sequence[Operation], source: Strides) -> Strides:
 
 
 def strides_before(operations: Sequence[Operation], target: Strides) -> Strides:
-    """The same for a target, before Scatters and Maps."""
+    """Estimate how far apart neighbours lie in a target, before Scatters and Maps."""
     for operation in reversed(operations):
         if isinstance(operation, Scatter):
             target = operation.strides_before(target)

@@ -1,4 +1,4 @@
-"""A pass: one trip through memory, cut into tiles that are transformed on chip."""
+"""Defines a pass: one trip through memory, cut into tiles that are transformed on chip."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from fusefft.model.problem import Overflow
 
 @dataclass(frozen=True)
 class Port:
-    """A signal in memory, at the address that a run passes as `name`.
+    """Places a signal in memory, at the address that a run passes as `name`.
 
     Attributes:
         is_ring: Whether it is a queue's ring buffer, which holds only a few items at a time.
@@ -47,7 +47,7 @@ class Port:
 
 
 class Span:
-    """A run of operations with at least one anchor, seen as tiles.
+    """Divides a run of operations, with at least one anchor, into its loads, core and stores.
 
     Attributes:
         loading, core, storing: The operations before the first anchor, from there to the last
@@ -76,7 +76,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Pass:
-    """Load tiles from `source`, run `operations` on them, and store them to `target`.
+    """Loads tiles from `source`, runs `operations` on them, and stores them to `target`.
 
     The two may share memory. The planner then guarantees that no line's target overlaps another
     line's source, and the generators that a line is loaded whole before any of it is stored.
@@ -103,7 +103,7 @@ class Pass:
 
     @cached_property
     def load_strides(self) -> Strides:
-        """In bytes."""
+        """The bytes between neighbours in the source, as the first anchor sees them."""
         return strides_after(self.span.loading, self.source.byte_strides)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A transform with every argument settled. It holds no address, and is the plan cache's key."""
+"""Defines a problem: one transform with every argument resolved, and with no address."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Kind(StrEnum):
-    """What happens along the axes. Nothing here is normalised: that is all in the scale."""
+    """Says what happens along the axes. Nothing here is normalised: that is all in the scale."""
 
     COMPLEX = "complex"
     """A DFT along each axis. The source may be real. With no axes, it is a converting copy."""
@@ -32,7 +32,7 @@ class Kind(StrEnum):
 
 
 class Aliasing(StrEnum):
-    """How the target's memory relates to the source's."""
+    """Says how the target's memory relates to the source's."""
 
     NONE = "none"
     SAME_START = "same start"
@@ -42,7 +42,7 @@ class Aliasing(StrEnum):
 
 
 class Overflow(StrEnum):
-    """What is done about values too large for a target of 16-bit floats or float32."""
+    """Says what is done about values too large for a target of 16-bit floats or float32."""
 
     IGNORE = "ignore"
     RAISE = "raise"
@@ -51,7 +51,7 @@ class Overflow(StrEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    """target = store(scale * transform(pad_or_crop(load(source)))). No extent is zero.
+    """Asks for target = store(scale * transform(pad_or_crop(load(source)))). No extent is zero.
 
     Attributes:
         precision: FLOAT32 or FLOAT64, for arithmetic and scratch.

@@ -1,4 +1,4 @@
-"""How a GPU runs a pass. Each field earns its place by a measured gain."""
+"""Describes how a GPU runs a pass. Each field is there for a measured gain."""
 
 from __future__ import annotations
 
@@ -24,26 +24,26 @@ RESERVED_BYTES = 1024
 
 
 def tile_budget(limits: Limits, blocks: int) -> int:
-    """The on-chip bytes of each block, if `blocks` are to fit on one core."""
+    """Return the on-chip bytes of each block, if `blocks` are to fit on one core."""
     if blocks == 1:
         return limits.tile_bytes
     return min(limits.tile_bytes, (limits.core_tile_bytes // blocks - RESERVED_BYTES) // 128 * 128)
 
 
 class LineGroup(NamedTuple):
-    """Dimensions of lines, fastest first, numbered as one. A tile takes `width` in a row."""
+    """Numbers dimensions of lines, fastest first, as one. A tile takes `width` lines in a row."""
 
     dims: tuple[Dim, ...]
     width: int
 
     def one_tile_of(self, lines: Shape) -> Shape:
-        """`lines` with only one tile's worth of this group, all along its first dimension."""
+        """Return `lines` with one tile's worth of this group, all along its first dimension."""
         return {**lines, **dict.fromkeys(self.dims, 1), self.dims[0]: self.width}
 
 
 @dataclass(frozen=True)
 class Staging:
-    """How a pass's work on chip is cut into steps.
+    """Says how a pass's work on chip is cut into steps.
 
     Attributes:
         radices: For each Dft of the pass, the butterflies' lengths.
@@ -58,7 +58,7 @@ class Staging:
 
 @dataclass(frozen=True)
 class Schedule:
-    """A pass's tile, and the threads that work on it.
+    """Chooses a pass's tile, and the threads that work on it.
 
     Attributes:
         groups: All the lines. The last group's last dimension is the outermost.
@@ -79,7 +79,7 @@ class Schedule:
 
 @dataclass(frozen=True)
 class Queue:
-    """Passes in one launch, each close enough behind the last to find its data in the cache.
+    """Runs passes in one launch, each close enough behind the last to find its data in the cache.
 
     The lines that all the passes share are cut into items. Blocks take tickets; a round of
     tickets holds every tile of pass p for item `round - p * lag`. A tile waits only for earlier
@@ -95,7 +95,7 @@ class Queue:
     slots: int
 
     def regions(self, whole: Pass) -> dict[str, int]:
-        """The bytes of the workspace that it needs to run `whole`, by name."""
+        """Return the bytes of the workspace that it needs to run `whole`, by name."""
         items = -(-whole.span.line_count // self.items.width)
         rings = [pass_.source for pass_, _ in self.parts if pass_.source.is_ring]
         counters = {COUNTERS: 4 * (1 + items * len(self.parts))}

@@ -1,1 +1,1 @@
-"""From a problem and a device's limits to passes, buffers and schedules. All pure."""
+"""Turns a problem and a device's limits into passes, buffers and schedules, with no device."""

@@ -13,7 +13,7 @@ from fusefft.model.problem import Aliasing, Problem
 
 
 def may_run_in_place(pass_: Pass) -> bool:
-    """Whether, with source and target at one address, no line's stores reach another's loads."""
+    """Return whether, at one address, no line's stores reach another line's loads."""
     source, target = pass_.source, pass_.target
     if source.layout.is_planar != target.layout.is_planar:
         return False
@@ -45,13 +45,13 @@ def _lines_are_disjoint(pass_: Pass, source: Port, target: Port) -> bool:
 
 
 def _reach(port: Port, without: set[Dim]) -> range:
-    """The bytes covered if the dimensions `without` stay at zero."""
+    """Return the bytes covered if the dimensions `without` stay at zero."""
     shape = tuple(1 if dim in without else extent for dim, extent in port.signal.shape.items())
     return replace(port.layout, shape=shape).reach
 
 
 def source_within_target(pass_: Pass) -> Port | None:
-    """A layout of the pass's source in which each line lies where it will be stored."""
+    """Return a layout of the pass's source in which each line lies where it will be stored."""
     signal, layout, span = pass_.source.signal, pass_.target.layout, pass_.span
     if layout.scalar is not pass_.precision or signal.is_complex != layout.is_complex:
         return None
@@ -82,7 +82,7 @@ def source_within_target(pass_: Pass) -> Port | None:
 
 
 def needs_final_copy(problem: Problem, passes: Sequence[Pass]) -> bool:
-    """Whether the last pass would overwrite what it has yet to read."""
+    """Return whether the last pass would overwrite what it has yet to read."""
     if _may_overlap_a_parameter(problem):
         return True
     return len(passes) == 1 and not _may_store_at_once(problem, passes[0])
@@ -99,7 +99,7 @@ def _may_store_at_once(problem: Problem, first: Pass) -> bool:
 
 
 def assign(problem: Problem, passes: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
-    """The passes with their ports settled, and the bytes of each scratch region by name."""
+    """Return the passes with their final ports, and each scratch region's bytes by name."""
     bound = [*passes[:-1], replace(passes[-1], overflow=problem.overflow)]
     regions: dict[str, int] = {}
     is_target_free = not _may_overlap_a_parameter(problem)

@@ -1,4 +1,4 @@
-"""A problem as one chain of operations between two ports."""
+"""Turns a problem into one chain of operations between two ports."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _ENDS_IN_REAL_AXIS = (Kind.REAL, Kind.HERMITIAN, Kind.REAL_FILTER)
 
 @dataclass(frozen=True)
 class Axis:
-    """A transformed axis: its extent in the source and the target, and the length between."""
+    """Describes a transformed axis: its extent in source and target, and the length between."""
 
     dim: Dim
     extent: int
@@ -41,7 +41,7 @@ class Axis:
 
 
 class ProblemAxes:
-    """A problem's ports and axes, with the batch axes merged where the strides allow.
+    """Names and orders a problem's axes, merges its batch axes, and builds its chain.
 
     Args:
         rotation: The axes are taken from the nearest in memory to the farthest, but for the last
@@ -112,7 +112,7 @@ class ProblemAxes:
         return Resize(axis.dim, axis.extent, self._needed(axis), start)
 
     def _crops(self) -> list[Operation]:
-        """Crops come first and pads last, so that no line is transformed in vain."""
+        """Return the crops. They come first and pads last, so no line is transformed in vain."""
         axes = [*self.axes, self.real_axis] if self.real_axis else self.axes
         return [self._resize(axis) for axis in axes if axis.extent > self._needed(axis)]
 
@@ -145,11 +145,11 @@ class ProblemAxes:
 
     def _trig(self, builder: ChainBuilder, is_complex: bool) -> list[Operation]:
         problem = self.problem
-        recipe = trig.cosine if problem.kind is Kind.COSINE else trig.sine
+        algorithm = trig.cosine if problem.kind is Kind.COSINE else trig.sine
         chain: list[Operation] = []
         for axis in self.axes:
             chain += self._pad(axis)
-            chain += recipe(
+            chain += algorithm(
                 axis.dim, axis.length, problem.trig_type, problem.orthogonalize, builder
             )
         return [trig.SeparateParts(UNIT), *chain, trig.JoinParts(UNIT)] if is_complex else chain
@@ -170,7 +170,7 @@ class ProblemAxes:
 
 
 def _merged_batch(problem: Problem) -> dict[int, int | None]:
-    """The axes that remain: a batch axis with its merged extent, a transformed one with None."""
+    """Return the axes that remain: batch axes with their merged extents, the others with None."""
     source, target = problem.source, problem.target
     callbacks = (problem.load, problem.spectral, problem.store)
     named = {axis for callback in callbacks if callback for axis in callback.axes}
@@ -203,7 +203,7 @@ def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
 
 
 def _spacings(port: Port) -> dict[Dim, int]:
-    """See Subproblem."""
+    """Return each dimension's spacing, as Subproblem defines it."""
     shape, size = port.signal.shape, port.layout.element_bytes
     steps = {dim: abs(step) for dim, step in port.byte_strides.items() if shape[dim] > 1 and step}
     least = min(steps.values(), default=0)

@@ -1,4 +1,4 @@
-"""A plan's choices as plain data, and the way back: the body of a tuning record.
+"""Converts a plan's choices to and from plain data, which is the body of a tuning record.
 
 The data names only what the planner chose. Ports, buffers and kernels are derived again, and all
 of it is checked, so a record that was edited or has gone stale cannot give a wrong result.
@@ -31,6 +31,7 @@ Data = Mapping[str, Any]
 
 
 def encode_choices(plan: PlannedProblem) -> Data:
+    """Return what the planner chose, as data for JSON."""
     methods = [
         {"dim": q.dim, "length": q.length, "real": q.is_real, "method": m.name, "size": m.size}
         for q, m in plan.decisions.items()
@@ -65,7 +66,7 @@ def _encode_schedule(pass_: Pass, schedule: Schedule | Queue | None) -> Data:
 
 
 def decode_choices(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
-    """The plan that `data` describes. Raises ValueError if it cannot serve the problem."""
+    """Return the plan that `data` describes, or raise ValueError if it does not suit."""
     try:
         return _decode(problem, limits, data)
     except (LookupError, TypeError, ArithmeticError, RecursionError) as error:
@@ -89,7 +90,7 @@ def _decode(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
     whole = whole_pass(problem_axes, builder)
     counts = [entry["anchors"] for entry in data["passes"]]
     if sum(counts) > sum(map(is_anchor, whole.operations)):
-        counts.pop()  # the final copy, which settling adds again
+        counts.pop()  # the final copy, which with_buffers adds again
     passes, scratch = with_buffers(problem, _cut_at(whole, counts))
     scheduled = [
         ScheduledPass(

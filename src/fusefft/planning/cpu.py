@@ -1,4 +1,4 @@
-"""The planner's choices for a CPU: a line stays in cache, and all that is done to it is fused."""
+"""Makes the planner's choices for a CPU, where a line stays in cache for all its operations."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _WHOLE_VECTORS = 16  # lengths that are multiples of this leave no lane idle, at
 
 @dataclass(frozen=True)
 class CpuPolicy:
+    """Chooses methods, and prices passes by the bytes that they move, for a CPU."""
+
     limits: Limits
     precision: Scalar
 
@@ -36,7 +38,7 @@ class CpuPolicy:
         return self.limits.vector_bytes // self.precision.size
 
     def capacity(self, strided: bool = False) -> int:
-        """The complex elements of the longest line. A strided one shares its tile with others."""
+        """Return the longest line's complex elements. A strided one shares its tile with others."""
         alone = self.limits.tile_bytes // (2 * self.precision.size)
         return max(alone // (2 * self.lanes), min(alone, _TINY)) if strided else alone
 
@@ -60,13 +62,13 @@ class CpuPolicy:
         return self.capacity(strided=True) * (2 if spacing <= _SOME_CHANNELS else 1)
 
     def _is_rough(self, length: int) -> bool:
-        """Whether a convolution is quicker than a stage for the largest prime factor."""
+        """Return whether a convolution is quicker than a stage for the largest prime factor."""
         prime = largest_prime_factor(length)
         fills_lanes = length >= prime * self.lanes
         return prime > LARGEST_PRIME or (not fills_lanes and length * prime > _IDLE_PRODUCTS)
 
     def _is_convolved_apart(self, length: int, prime: int) -> bool:
-        """Whether short convolutions for the prime alone beat one that outgrows the near caches."""
+        """Return whether short convolutions of the prime beat one that outgrows the caches."""
         fits = 4 * prime <= self.capacity(strided=True)
         return fits and length >= max(2 * self.lanes * prime, self.capacity() // 16)
 

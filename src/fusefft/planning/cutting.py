@@ -22,12 +22,12 @@ from fusefft.model.passes import Pass, Port
 ScheduleT = TypeVar("ScheduleT")
 
 MOST_ANCHORS = 12
-"""In one piece. It keeps kernels quick to compile, and the search linear in the chain."""
+"""In one pass. It keeps kernels quick to compile, and the search linear in the chain."""
 
 
 @dataclass(frozen=True)
 class ScheduledPass(Generic[ScheduleT]):
-    """A trial pass, with a way to run it and what that would cost."""
+    """Holds a pass, its schedule, and its predicted cost. On a CPU the schedule is None."""
 
     pass_: Pass
     schedule: ScheduleT
@@ -35,14 +35,14 @@ class ScheduledPass(Generic[ScheduleT]):
 
 
 def packed_port(name: str, signal: Signal, order: Strides, precision: Scalar) -> Port:
-    """Scratch without gaps, whose dimensions lie in the same order as the strides of `order`."""
+    """Return scratch without gaps, whose dimensions lie in the order of the strides `order`."""
     dims = tuple(sorted(signal.shape, key=lambda dim: -abs(order[dim]) or -math.inf))
     shape = [signal.shape[dim] for dim in dims]
     return Port(name, dims, Layout.contiguous(shape, precision, signal.is_complex))
 
 
 class CutPoints:
-    """The places at which a pass may be cut, numbered from 0, its start, to `end`.
+    """Numbers the points at which a pass may be cut, from 0 at its start to `end`.
 
     Between two anchors that is before the first operation that rides on the second. The signal
     there is taken to lie in scratch of its own.
@@ -72,11 +72,11 @@ def cut(
     lower_bound: Callable[[Pass], float],
     bound: float = math.inf,
 ) -> list[ScheduledPass[ScheduleT]]:
-    """The cheapest cut of `whole`, a pass that need not fit; empty if none is under `bound`.
+    """Return the cheapest cut of `whole`, which need not fit, or [] if none is under `bound`.
 
     Args:
-        candidates: How a trial pass could run, cheapest first; empty if it does not fit.
-        lower_bound: Quickly, a cost that none of those ways is under.
+        candidates: Gives the schedules of a pass, cheapest first; empty if it does not fit.
+        lower_bound: Gives, quickly, a cost that none of those is under.
     """
     cuts = CutPoints(whole)
     end = cuts.end
@@ -84,7 +84,7 @@ def cut(
     best: list[ScheduledPass[ScheduleT]] = []
 
     def extend(first: int, scheduled: list[ScheduledPass[ScheduleT]], cost: float) -> None:
-        """Longest passes first: they tend to win, and then bound the rest away unpriced."""
+        """Try the longest passes first, which tend to win and so rule out the rest unpriced."""
         for last in range(min(end, first + MOST_ANCHORS), first, -1):
             pass_, rest = (
                 cuts.between(first, last),

@@ -1,4 +1,4 @@
-"""One-dimensional transforms as chains, with a policy to say which identity to use when."""
+"""Builds one-dimensional transforms as chains, by the methods that a policy offers."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fusefft.model.operations import Dft, Dim, Operation
 
 
 class Subproblem(NamedTuple):
-    """A transform that a recipe needs.
+    """Describes a one-dimensional DFT for which a method must be chosen.
 
     Attributes:
         spacing: One if its elements are the closest in memory; else how many elements apart.
@@ -34,7 +34,7 @@ class Subproblem(NamedTuple):
 
 
 class Method(NamedTuple):
-    """An answer.
+    """Names the algorithm for a subproblem.
 
     "direct": one Dft; for real data, of the packed pairs if the length is even.
     "split": four-step, with `size` as the second and last of the two lengths.
@@ -46,7 +46,7 @@ class Method(NamedTuple):
     size: int = 0
 
     def solves(self, subproblem: Subproblem) -> bool:
-        """Whether the identity holds for that transform."""
+        """Return whether the algorithm applies to that subproblem."""
         if self.name == "split":
             return self.size in divisors(subproblem.length)[1:-1]
         if self.name == "bluestein":
@@ -60,11 +60,13 @@ DIRECT = Method("direct")
 
 
 class MethodPolicy(Protocol):
+    """Offers the methods that suit a device."""
+
     @property
     def limits(self) -> Limits: ...
 
     def methods(self, subproblem: Subproblem) -> list[Method]:
-        """The answers worth weighing, the likeliest first."""
+        """Return the methods worth weighing, the likeliest first."""
 
 
 @dataclass
@@ -81,7 +83,7 @@ class ChainBuilder:
     options: dict[Subproblem, list[Method]] = field(default_factory=dict)
 
     def complex(self, dim: Dim, length: int, backwards: bool = False) -> list[Operation]:
-        """The forward DFT. `backwards` takes its steps in the order that ends a filter."""
+        """Return the forward DFT. `backwards` orders its parts as the end of a filter needs."""
         method = self._method(dim, length, False)
         if method.name == "split":
             order = -1 if backwards else 1
@@ -95,7 +97,7 @@ class ChainBuilder:
         return rader(dim, length) if method.name == "rader" else [Dft(dim, length)]
 
     def real(self, dim: Dim, length: int) -> list[Operation]:
-        """Real data to its first length // 2 + 1 bins."""
+        """Return the chain from real data to its first length // 2 + 1 bins."""
         method = self._method(dim, length, True)
         if method.name == "split":
             (first, second), n1, n2 = digit_names(dim), length // method.size, method.size
@@ -107,7 +109,7 @@ class ChainBuilder:
         return real.promoted(dim, length, self.complex(dim, length))
 
     def hermitian(self, dim: Dim, length: int) -> list[Operation]:
-        """The inverse of `real`, times `length`."""
+        """Return the inverse of `real`, times `length`."""
         method = self._method(dim, length, True)
         if method.name == "split":
             (first, second), n1, n2 = digit_names(dim), length // method.size, method.size

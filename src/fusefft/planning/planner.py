@@ -1,4 +1,4 @@
-"""Puts the planner's parts together: chain, cut and buffers."""
+"""Plans a problem: builds its chain, cuts that into passes, and gives them buffers."""
 
 from __future__ import annotations
 
@@ -23,24 +23,26 @@ _PRICE_OF_SCRATCH = 0.05
 """The share of time that it is worth to do without scratch as large as the result."""
 
 _MOST_DECISIONS = 4
-"""The decisions that are weighed, outermost first. The rest take their likeliest answers."""
+"""The decisions that are weighed, outermost first. The rest take their likeliest methods."""
 
 
 class Policy(MethodPolicy, Protocol):
+    """Offers the methods and the schedules that suit a device, with their costs."""
+
     def candidates(self, pass_: Pass) -> list[ScheduledPass[Any]]:
-        """How a trial pass could run, cheapest first; empty if it does not fit."""
+        """Return the schedules of a pass, cheapest first, or [] if it does not fit."""
 
     def lower_bound(self, pass_: Pass) -> float:
-        """Quickly, a cost that none of its ways is under."""
+        """Return, quickly, a cost that none of the pass's candidates is under."""
 
 
 @dataclass(frozen=True)
 class PlannedProblem:
-    """A plan before anything is compiled.
+    """Holds all that the planner chose for a problem, before anything is compiled.
 
     Attributes:
         rotation: The order of the axes: see ProblemAxes.
-        scheduled: The passes in order, with their ports settled.
+        scheduled: The passes in order, with their final ports.
         scratch: The bytes of each part of the workspace that lies between passes.
     """
 
@@ -72,6 +74,7 @@ class PlannedProblem:
 
 
 def policy_for(problem: Problem, limits: Limits) -> Policy:
+    """Return a new policy for the kind of device that has these limits."""
     if limits.is_cpu:
         return CpuPolicy(limits, problem.precision)
     from fusefft.planning.gpu.policy import GpuPolicy  # a first CPU call need not wait for it
@@ -80,11 +83,12 @@ def policy_for(problem: Problem, limits: Limits) -> Policy:
 
 
 def plan_problem(problem: Problem, limits: Limits) -> PlannedProblem:
+    """Return the cheapest plan that the search finds."""
     return candidate_plans(problem, policy_for(problem, limits))[0]
 
 
 def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> list[PlannedProblem]:
-    """The plans met while improving one decision at a time, cheapest first.
+    """Return the plans met while improving one decision at a time, cheapest first.
 
     Args:
         slack: Plans that cost this many times the best so far may be left out.
@@ -121,7 +125,7 @@ def _undecided(builder: ChainBuilder) -> list[Subproblem]:
 
 
 def whole_pass(problem_axes: ProblemAxes, builder: ChainBuilder) -> Pass:
-    """The problem as one pass, which need not fit anywhere."""
+    """Return the problem as one pass, which need not fit anywhere."""
     problem, chain = problem_axes.problem, tuple(problem_axes.chain(builder))
     ends = problem_axes.source, chain, problem_axes.target
     return Pass(*ends, problem.precision, problem.parameters, batch=problem_axes.batch)
@@ -130,6 +134,7 @@ def whole_pass(problem_axes: ProblemAxes, builder: ChainBuilder) -> Pass:
 def plan_with(
     problem_axes: ProblemAxes, builder: ChainBuilder, policy: Policy, bound: float
 ) -> PlannedProblem | None:
+    """Return the cheapest plan with the builder's methods, or None if none is under `bound`."""
     scheduled = cut(whole_pass(problem_axes, builder), policy.candidates, policy.lower_bound, bound)
     if not scheduled:
         return None
@@ -148,7 +153,7 @@ def plan_with(
 
 
 def with_buffers(problem: Problem, passes: Sequence[Pass]) -> tuple[list[Pass], dict[str, int]]:
-    """Trial passes with their buffers, and the bytes of the scratch that those need."""
+    """Give passes their final ports, and return the bytes of their scratch by name too."""
     passes = list(passes)
     if buffers.needs_final_copy(problem, passes):
         target = passes[-1].target

@@ -1,4 +1,4 @@
-"""What the benchmark measures: the listed suites, and sizes drawn at random."""
+"""Lists what the benchmark measures: the stored suites, and sizes chosen at random."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ BATCH_BYTES = 1 << 29
 
 @dataclass(frozen=True)
 class Case:
+    """Names one transform or job to time, and the family under which it is reported."""
+
     family: str
     work: TransformSpec | Job
     vkfft_h100_copies: float | None = None
@@ -35,7 +37,7 @@ def suite_names() -> list[str]:
 
 
 def suite(name: str, count: int = 50, seed: int = 0, nbytes: int | None = None) -> list[Case]:
-    """`nbytes`, if given, replaces each batch by as many transforms as fit so much input."""
+    """Return a suite's cases. With `nbytes`, each batch is resized to so much input."""
     if name == "jobs":
         return [Case("job", job) for job in JOBS]
     if name == "calls":
@@ -46,7 +48,7 @@ def suite(name: str, count: int = 50, seed: int = 0, nbytes: int | None = None) 
 
 
 def read(path: Path, nbytes: int | None = None) -> list[Case]:
-    """`nbytes` is as for `suite`."""
+    """Read cases from a CSV file. `nbytes` is as for `suite`."""
     columns = "family", "kind", "precision", "lengths", "batch"
     cases = csv_files.read(path, "a list of cases", columns, _case)
     return [_filling(case, nbytes) for case in cases] if nbytes else cases
@@ -75,7 +77,7 @@ def _is_prime(number: int) -> bool:
 
 
 def _near(generator: random.Random, lowest: int, highest: int) -> int:
-    """Evenly spread on a logarithmic scale."""
+    """Pick a number, evenly spread on a logarithmic scale."""
     return round(math.exp(generator.uniform(math.log(lowest), math.log(highest))))
 
 
@@ -117,7 +119,7 @@ _FAMILIES: dict[str, Callable[[random.Random], tuple[int, ...]]] = {
 
 
 def random_cases(count: int, seed: int, nbytes: int) -> list[Case]:
-    """From the batched suite's families and ranges, in its proportions, but never its sizes."""
+    """Pick cases like the batched suite's, in its proportions, but never of its sizes."""
     listed = [case for case in suite("batched") if case.family in _FAMILIES]
     taken = {case.work.lengths for case in listed}
     generator = random.Random(seed)

@@ -16,7 +16,7 @@ Ratios = Mapping[tuple[str, str], Sequence[float]]
 
 
 def _panels(rows: Sequence[Measurement]) -> dict[str, Ratios]:
-    """By title, one for each setting that has a peer. Of two efforts, it shows "measure"."""
+    """Group the ratios by title, a panel for each setting. Of two efforts, show "measure"."""
     panels: dict[str, Ratios] = {}
     for setting, own_rows in report.by_setting(rows).items():
         pairs = report.copies_in_pairs(own_rows)
@@ -49,6 +49,7 @@ def _draw_panel(axes: Any, title: str, panel: Ratios) -> None:
 
 
 def draw(rows: Sequence[Measurement], path: Path) -> None:
+    """Save the chart of `rows` to `path`."""
     from matplotlib.figure import Figure
 
     panels = _panels(rows)

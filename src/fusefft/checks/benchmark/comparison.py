@@ -1,4 +1,4 @@
-"""A contest: several libraries do the same work, in turns, so that drift hits all alike."""
+"""Times several libraries at the same work, in turns, so that drift hits all alike."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ OURS = "fusefft"
 
 @dataclass(frozen=True)
 class TimingSettings:
-    """How to measure.
+    """Says what to time, and for how long.
 
     Attributes:
-        efforts: Each gives a contender of ours. "estimate" comes first.
+        efforts: Each gives an implementation of ours. "estimate" comes first.
         compare: Whether the installed peers take part.
-        seconds: Roughly the time to spend on timing one case, all contenders together.
-        trials: The timed samples of each contender, of which the median counts.
+        seconds: Roughly the time to spend on timing one case, all libraries together.
+        trials: The timed samples of each implementation, of which the median counts.
         threads: For every library on the CPU.
     """
 
@@ -41,7 +41,10 @@ class TimingSettings:
 
 @dataclass
 class Implementation:
-    """`run` queues the work once, and returns the array that will hold the result."""
+    """Holds one library's plan for the work, and what was measured of it.
+
+    `run` queues the work once, and returns the array that will hold the result.
+    """
 
     library: str
     run: Callable[[], Any]
@@ -56,7 +59,7 @@ class Implementation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Our contenders by effort, the peers, and a copy of as many bytes as each of them moves."""
+    """Holds our implementations by effort, the peers', and a copy of as many bytes."""
 
     ours: dict[str, Implementation]
     peers: list[Implementation]
@@ -65,7 +68,7 @@ class Comparison:
 
 @contextmanager
 def _without_records() -> Iterator[None]:
-    """Any plan would use a tuning record, and the default effort is what a user has without one."""
+    """Hide the tuning records, since the default effort is what a user has without one."""
     variable = "FUSEFFT_TUNING_DIR"
     before = os.environ.get(variable, "")
     os.environ[variable] = os.devnull
@@ -83,7 +86,7 @@ def planned(
     effort: str,
     **options: Any,
 ) -> Implementation:
-    """Our contender: a plan bound to its arrays, with a workspace where no pool gives one."""
+    """Return our plan bound to its arrays, with a workspace where no pool gives one."""
     if device.limits.is_cpu:
         options["workers"] = threads
     start = time.perf_counter()
@@ -105,7 +108,7 @@ def _repeat(run: Callable[[], object], count: int) -> None:
 def interleaved_seconds(
     runs: Sequence[Callable[[], object]], device: Device, settings: TimingSettings
 ) -> list[float]:
-    """For each run, the median time of one call."""
+    """Return the median time of one call of each run."""
 
     def sample(run: Callable[[], object], count: int) -> float:
         if not device.limits.is_cpu or count > 1:

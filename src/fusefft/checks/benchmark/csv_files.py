@@ -15,7 +15,7 @@ Row = TypeVar("Row")
 def read(
     path: Path, what: str, columns: Sequence[str], convert: Callable[[dict[str, str]], Row]
 ) -> list[Row]:
-    """At least one row. Lines that open with # are comments.
+    """Return the converted rows, of which there is at least one. Lines after # are comments.
 
     Args:
         what: What the file should be, for the refusal.

@@ -1,4 +1,4 @@
-"""The memory that a contender takes beyond its operands."""
+"""Measures the memory that an implementation takes beyond its operands."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from fusefft.runtime.device import Device
 
 
 def settled_free_bytes(device: Device) -> int:
-    """With CuPy's pools emptied, whatever they hold afterwards is a peak."""
+    """Empty CuPy's pool, so that all it holds later is a peak, and return the free bytes."""
     if not device.limits.is_cpu and (cupy := array_library(device)):
         cupy.get_default_memory_pool().free_all_blocks()
     return device.free_bytes()

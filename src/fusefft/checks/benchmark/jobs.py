@@ -1,4 +1,4 @@
-"""Whole jobs from the field, and the cost of one small call, beside CuPy, PyTorch or NumPy.
+"""Times whole jobs, and the cost of one small call, beside CuPy, PyTorch or NumPy.
 
 Each is written as its library's users would write it, with constants prepared ahead and products
 taken in place. Both sides allocate their result.
@@ -30,7 +30,7 @@ from fusefft.runtime.device import Device
 
 @dataclass(frozen=True)
 class Job:
-    """One of WORK, on input of the shape (batch, *lengths)."""
+    """Names one of WORK, on input of the shape (batch, *lengths)."""
 
     kind: str
     lengths: tuple[int, ...]
@@ -48,7 +48,7 @@ class Job:
 
 @dataclass(frozen=True)
 class _JobContext:
-    """Where a job runs. `library` is NumPy, CuPy or PyTorch."""
+    """Makes a job's arrays and plans. `library` is NumPy, CuPy or PyTorch."""
 
     library: Any
     device: Device
@@ -77,11 +77,11 @@ class _JobContext:
 
 
 JobSetup = tuple[Any, Callable[..., Implementation], Implementation]
-"""The input, what makes our contender of an `effort`, and the peer."""
+"""The input, what makes our implementation of an `effort`, and the peer."""
 
 
 def _radar(job: Job, context: _JobContext) -> JobSetup:
-    """Frames, chirps, antennas and samples as int16 pairs, to range-Doppler spectra."""
+    """Turn frames, chirps, antennas and samples of int16 pairs into range-Doppler spectra."""
     library, (chirps, _, samples) = context.library, job.lengths
     pairs = (context.noise(*job.shape, 2) * 4096).astype(np.int16)
     windows = {"slow": context.window(chirps)[:, None, None], "fast": context.window(samples)}
@@ -101,7 +101,7 @@ def _radar(job: Job, context: _JobContext) -> JobSetup:
 
 
 def _ptychography(job: Job, context: _JobContext) -> JobSetup:
-    """Patches times a probe, transformed, times a propagator."""
+    """Multiply patches by a probe, transform them, and multiply by a propagator."""
     patches = context.complex_noise(*job.shape)
     probe, propagator = context.complex_noise(2, *job.lengths)
 
@@ -119,7 +119,7 @@ def _ptychography(job: Job, context: _JobContext) -> JobSetup:
 
 
 def _mri(job: Job, context: _JobContext) -> JobSetup:
-    """Each coil's k-space to an image, with the origin at the centre of both."""
+    """Turn each coil's k-space into an image, with the origin at the centre of both."""
     coils, fft = context.complex_noise(*job.shape), context.library.fft
 
     def theirs() -> Any:
@@ -130,7 +130,7 @@ def _mri(job: Job, context: _JobContext) -> JobSetup:
 
 
 def _spectrogram(job: Job, context: _JobContext) -> JobSetup:
-    """The power in windowed frames of 400 samples, 160 apart."""
+    """Compute the power in windowed frames of 400 samples, 160 apart."""
     library, sound, window = context.library, context.noise(*job.shape), context.window(400)
     shape = (job.batch, (job.lengths[0] - 400) // 160 + 1, 400)
     frames = library.lib.stride_tricks.as_strided(sound, shape, (sound.strides[0], 160 * 4, 4))
@@ -149,7 +149,7 @@ def _spectrogram(job: Job, context: _JobContext) -> JobSetup:
 
 
 def _convolution(job: Job, context: _JobContext) -> JobSetup:
-    """A causal convolution of bfloat16 sequences, with one long filter a channel."""
+    """Convolve bfloat16 sequences causally, with one long filter a channel."""
     torch, length = context.library, job.lengths[-1]
     sequences = context.noise(*job.shape).to(torch.bfloat16)
     response = torch.fft.rfft(context.noise(*job.lengths), 2 * length)
@@ -175,7 +175,7 @@ def _convolution(job: Job, context: _JobContext) -> JobSetup:
 
 
 def _call(job: Job, context: _JobContext) -> JobSetup:
-    """A plain call on one short row, beside the library's own; on the CPU, beside SciPy's."""
+    """Call `fft` on one short row, beside the array library's own or, on the CPU, SciPy's."""
     x = context.complex_noise(*job.lengths)
     peer = context.peer(partial(context.library.fft.fft, x))
     if context.library is np and is_installed("scipy"):
@@ -191,7 +191,7 @@ def _call(job: Job, context: _JobContext) -> JobSetup:
 
 
 def _planned_call(job: Job, context: _JobContext) -> JobSetup:
-    """A plan with `out=`, beside cuda.core's launch of a kernel that copies one number."""
+    """Run a plan with `out=`, beside cuda.core's launch of a kernel that copies one number."""
     from cuda import core
 
     x = context.complex_noise(*job.lengths)
@@ -233,6 +233,7 @@ AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
 
 
 def can_run(job: Job, device: Device) -> bool:
+    """Return whether the packages that a job needs on this device are installed."""
     if array_library(device) is None or (job.uses_torch and not is_installed("torch")):
         return False
     return job.kind != "planned-call" or (device.dialect == "cuda" and is_installed("cuda.core"))
@@ -250,11 +251,13 @@ def _set_up(job: Job, device: Device, threads: int) -> tuple[Any, JobSetup]:
 
 
 def ours(job: Job, device: Device, threads: int, effort: str) -> Implementation:
+    """Plan our side of a job."""
     _, (_, make, _) = _set_up(job, device, threads)
     return make(effort=effort)
 
 
 def comparison(job: Job, device: Device, settings: TimingSettings) -> Comparison:
+    """Plan and run both sides of a job, and check that their results agree."""
     library, (source, make, peer) = _set_up(job, device, settings.threads)
     wanted = footprint.first_run(peer, device, footprint.settled_free_bytes(device))
     if wanted is None:  # a bare launch computes nothing

@@ -20,7 +20,7 @@ _MPICH = ("-launcher", "fork", "-hosts", "127.0.0.1", "-localhost", "127.0.0.1")
 
 
 def local_launch(ranks: int, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The command and its environment. An exception on one rank ends them all."""
+    """Return the command and its environment. An exception on one rank ends them all."""
     search = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     mpiexec = shutil.which("mpiexec", path=search)
     if mpiexec is None:

@@ -1,4 +1,4 @@
-"""The other FFT libraries, each driven in the fastest way that it offers from Python.
+"""Drives the other FFT libraries, each in the fastest way that it offers from Python.
 
 A peer takes a packed, out-of-place transform of one of the `kinds.TIMED`, with its input and output
 arrays, and returns None if it has no such transform.
@@ -25,6 +25,7 @@ Peer = Callable[[TransformSpec, Any, Any, int], Implementation | None]
 
 
 def installed(device: Device) -> dict[str, Peer]:
+    """Return, by name, the installed peers that run on the device."""
     if device.limits.is_cpu:
         peers: dict[str, Peer] = {"scipy": _scipy, "pyfftw": _pyfftw, "ducc0": _ducc}
         return {name: peer for name, peer in peers.items() if is_installed(name)}
@@ -36,13 +37,13 @@ def installed(device: Device) -> dict[str, Peer]:
 
 
 def deliver(result: Any, y: Any) -> None:
-    """Some peers allocate their result, rather than write it to `y`."""
+    """Copy a result to `y`, if the peer allocated it elsewhere."""
     if result is not y:
         y[...] = result
 
 
 def _unit_response(transform: TransformSpec) -> Any:
-    """With the inverse's scaling folded in, which saves a peer one multiplication."""
+    """Return the response with the inverse's scaling folded in, which saves a multiplication."""
     return transform.parameters()["response"] / math.prod(transform.lengths)
 
 
@@ -120,7 +121,7 @@ def _cupy(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementat
 def _cupy_beside_cufft(
     transform: TransformSpec, x: Any, y: Any, threads: int
 ) -> Implementation | None:
-    """Only for what a bare cuFFT plan cannot do."""
+    """Use CuPy only for what a bare cuFFT plan cannot do."""
     wanted = transform.kind in (TransformKind.DCT2, TransformKind.FIRST_AXIS)
     return _cupy(transform, x, y, threads) if wanted else None
 
@@ -154,7 +155,7 @@ def _pyfftw(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implement
 
 
 def _fftw_version(pyfftw: Any) -> str:
-    """FFTW's speed depends on its own release, which older pyFFTW does not tell."""
+    """Name FFTW's own release too, on which its speed depends, if pyFFTW tells it."""
     return f"{pyfftw.__version__} (FFTW {getattr(pyfftw, 'fftw_version', '') or 'unknown'})"
 
 

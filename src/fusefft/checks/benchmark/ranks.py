@@ -1,4 +1,4 @@
-"""A real 3-D transform in double precision on MPI ranks, and its inverse, beside mpi4py-fft's.
+"""Times a real 3-D transform and its inverse on MPI ranks, in double, beside mpi4py-fft's.
 
 Both start from slabs, leave the spectrum transposed, scale nothing, use one thread a rank, and work
 between arrays that exist already. They take turns, and a sample is the slowest rank's time.
@@ -39,7 +39,7 @@ POINTS = (128, 256)
 
 
 def measure(ranks: int, points: Sequence[int], trials: int) -> list[list[Measurement]]:
-    """For each size and direction, our row and then the peer's, if that is installed."""
+    """Return, for each size and direction, our row and then the peer's, if it is installed."""
     if not is_installed("mpi4py"):
         raise WrongCallError("a benchmark on ranks needs mpi4py; install fusefft[mpi]")
     arguments = ["-m", __name__, *map(str, (trials, *points))]
@@ -54,7 +54,7 @@ def measure(ranks: int, points: Sequence[int], trials: int) -> list[list[Measure
 
 
 class _RankImplementation(NamedTuple):
-    """A forward and an inverse transform between this rank's `field` and `spectrum`."""
+    """Holds a forward and an inverse transform between this rank's `field` and `spectrum`."""
 
     library: str
     version: str
@@ -84,7 +84,7 @@ def _ours(shape: tuple[int, ...], comm: Any) -> _RankImplementation:
 
 
 def _peers(shape: tuple[int, ...], comm: Any) -> Iterator[_RankImplementation]:
-    """With and without one FFTW plan for both whole axes. It works in its own arrays."""
+    """Yield the peer with and without one FFTW plan for both whole axes, in its own arrays."""
     if not is_installed("mpi4py_fft"):
         return
     from mpi4py_fft import PFFT
@@ -105,7 +105,10 @@ def _product(lines: Any, slices: Sequence[slice]) -> Any:
 def _errors(
     implementation: _RankImplementation, lines: np.ndarray[Any, Any], comm: Any
 ) -> list[float]:
-    """The field is a product of three random lines, so its spectrum is known in long double."""
+    """Return the error of each direction.
+
+    The field is a product of three random lines, so its spectrum is known in long double.
+    """
 
     def error(actual: Any, expected: Any) -> float:
         sums = np.array([np.sum(abs(actual - expected) ** 2), np.sum(abs(expected) ** 2)], float)

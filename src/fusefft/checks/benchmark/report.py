@@ -1,4 +1,4 @@
-"""Summaries and tables of measurements."""
+"""Turns measurements into summaries and tables."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ Table = list[list[str]]
 
 @dataclass(frozen=True)
 class Summary:
-    """One family against one peer, over the cases that both ran. Means are geometric."""
+    """Compares one family with one peer, over the cases that both ran. Means are geometric."""
 
     device: str
     threads: int | None
@@ -37,7 +37,7 @@ class Summary:
 
 
 def by_setting(rows: Iterable[Measurement]) -> dict[str, list[Measurement]]:
-    """The rows of each device and count of threads. Each table takes those of one."""
+    """Group the rows by device and count of threads. Each table takes one group."""
     settings = defaultdict(list)
     for row in rows:
         settings[row.setting].append(row)
@@ -45,7 +45,10 @@ def by_setting(rows: Iterable[Measurement]) -> dict[str, list[Measurement]]:
 
 
 def _by_case(rows: Iterable[Measurement]) -> list[dict[str, Measurement]]:
-    """By library. Our row opens a case, so a later run replaces an earlier one with its peers."""
+    """Group the rows by case, and within a case by library.
+
+    Our row opens a case, so a later run replaces an earlier one with its peers.
+    """
     cases: dict[object, dict[str, Measurement]] = defaultdict(dict)
     for row in rows:
         case = cases[row.case, row.effort]
@@ -58,7 +61,7 @@ def _by_case(rows: Iterable[Measurement]) -> list[dict[str, Measurement]]:
 def copies_in_pairs(
     rows: Iterable[Measurement],
 ) -> dict[tuple[str, str, str], list[tuple[float, float]]]:
-    """By effort, family and peer, our copies and the peer's in each case that both got right."""
+    """Pair our copies with the peer's where both were right, by effort, family and peer."""
     pairs = defaultdict(list)
     for case in sorted(_by_case(rows), key=lambda case: case[OURS].effort):
         ours = case.pop(OURS)
@@ -70,6 +73,7 @@ def copies_in_pairs(
 
 
 def summarise(rows: Sequence[Measurement]) -> list[Summary]:
+    """Return a summary for each effort, family and peer."""
     pairs = copies_in_pairs(rows)
     plain = [key for key in pairs if key[1] not in _NOT_PLAIN and key[2] != VKFFT]
     if len({family for _, family, _ in plain}) > 1:
@@ -119,7 +123,7 @@ def case_table(rows: Sequence[Measurement]) -> Table:
 
 
 def library_table(rows: Sequence[Measurement]) -> Table:
-    """One case, a line a library."""
+    """Tabulate one case, with a line for each library."""
     columns = {
         "µs": ("seconds", ".1f", 1e-6),
         "GFLOP/s": ("gflops", ".1f", 1),
@@ -145,7 +149,7 @@ def _label(row: Measurement) -> str:
 
 
 def cost_table(rows: Sequence[Measurement]) -> Table:
-    """What each library spends before its first call, and holds during it."""
+    """Tabulate what each library spends before its first call, and holds during it."""
     table = [["library", "figure", "cases", "median", "mean", "worst"]]
     columns = {
         "first_plan_seconds": ("first plan, ms", 1e-3),
@@ -165,7 +169,7 @@ def cost_table(rows: Sequence[Measurement]) -> Table:
 
 
 def line(rows: Sequence[Measurement]) -> str:
-    """One case, as it finishes."""
+    """Format one case as the line that is printed when it finishes."""
     ours, *peers = rows
     text = "{:9} {:6} {:6} {:>11} x {:<8} {:8}".format(*ours.case, ours.effort)
     if ours.failure:

@@ -1,4 +1,4 @@
-"""A result file: CSV, with one row for each library in each case, written as the run goes."""
+"""Writes and reads result files: CSV, with one row for each library in each case."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fusefft.checks.benchmark import csv_files
 
 @dataclass(frozen=True)
 class Measurement:
-    """A figure that was not measured is None.
+    """Holds one library's figures for one case. A figure that was not measured is None.
 
     Attributes:
         copies: The time as a multiple of a copy's that moves the input's and the output's bytes.

@@ -37,7 +37,7 @@ def _start_case(device: Device) -> None:
 
 
 def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[str, float | None]:
-    """The seconds that each effort's plan took."""
+    """Return the seconds that each effort's plan took."""
     _start_case(device)
     if isinstance(case.work, TransformSpec):
         make = partial(transforms.ours, case.work, Operands(case.work, device))
@@ -55,7 +55,7 @@ def _blank(settings: TimingSettings, case: Case, device: Device, effort: str) ->
 
 
 def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[Measurement]]:
-    """For each effort, our row and then the peers'. The peers are timed once for all efforts."""
+    """Return our row and then the peers', for each effort. The peers are timed only once."""
     _start_case(device)
     work = case.work
     if isinstance(work, TransformSpec):
@@ -90,7 +90,7 @@ def run(
     workers: int | None,
     cold: bool = False,
 ) -> Iterator[list[Measurement]]:
-    """The rows of each case and effort, ours first. A failed case does not end the run.
+    """Yield the rows of each case and effort, ours first. A failed case does not end the run.
 
     Args:
         workers: The processes that plan ahead: with None as many as fit, and with 0 all the work

@@ -1,4 +1,4 @@
-"""The contest over one transform: every contender gets its own copy of the same random input."""
+"""Compares the libraries on one transform. Each gets its own copy of the same random input."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ def _fill_with_noise(buffer: DeviceBuffer, precision: Precision, amplitude: floa
 
 
 def _fill(transform: TransformSpec, operands: Operands, device: Device) -> None:
-    """Noise in, and zeros out, so that a block that is never written cannot pass."""
+    """Fill the input with noise, and zero the output, so that an unwritten part cannot pass."""
     for brick in operands.targets:
         device.zero(brick.buffer.address, brick.buffer.nbytes // 4 * 4)
     for brick in operands.sources:
@@ -71,6 +71,7 @@ def _fill(transform: TransformSpec, operands: Operands, device: Device) -> None:
 def ours(
     transform: TransformSpec, operands: Operands, device: Device, threads: int, effort: str
 ) -> Implementation:
+    """Plan our side of a transform, through the public call."""
     function, options = transform.call()
     if arrays := transform.parameters():
         options["params"] = {name: to_device(array, device) for name, array in arrays.items()}
@@ -82,7 +83,7 @@ def ours(
 
 
 def _rows(transform: TransformSpec) -> list[int]:
-    """Rows from the first to the last, with enough values between them for the gate to apply."""
+    """Pick rows from the first to the last, with enough values for the gate to apply."""
     wanted = -(-reference.FEWEST_VALUES // math.prod(transform.lengths))
     count = min(transform.batch, max(wanted, 2))
     return sorted({(transform.batch - 1) * step // max(1, count - 1) for step in range(count)})
@@ -99,7 +100,7 @@ def _error(
 
 
 def disagreement(library: Any, result: Any, other: Any) -> float:
-    """The largest difference anywhere, as a share of the peak; infinite for a NaN."""
+    """Return the largest difference anywhere, as a share of the peak; infinite for a NaN."""
     largest, peak = library.abs(result - other).max(), library.abs(other).max()
     return reference.ratio(float(largest), float(peak))
 
@@ -134,14 +135,15 @@ def _plan_and_check(
 
 
 def _check_room(transform: TransformSpec, device: Device, implementations: int) -> None:
-    """A GPU refuses what it lacks, but a host promises it and then kills the process."""
+    """Refuse arrays too large for the host, which would promise them and then kill us."""
     each = sum(storage.nbytes for side in (False, True) for storage in storages(transform, side))
     needed, free = (implementations + 1) * each, discovery.find("cpu").free_bytes()
     if not discovery.is_gpu(device) and needed > free:
-        raise MemoryError(f"the contenders' arrays need {needed} bytes; {free} are free")
+        raise MemoryError(f"the libraries' arrays need {needed} bytes; {free} are free")
 
 
 def comparison(transform: TransformSpec, device: Device, settings: TimingSettings) -> Comparison:
+    """Plan, run and check every library's side of a transform."""
     installed = peers.installed(device) if settings.compare else {}
     _check_room(transform, device, len(installed) + len(settings.efforts))
     packed, others, own = transform.packed, [], {}
@@ -175,7 +177,7 @@ def comparison(transform: TransformSpec, device: Device, settings: TimingSetting
 
 
 def copier(device: Device, nbytes: int) -> Callable[[], object]:
-    """A copy that moves `nbytes`, read and written together."""
+    """Return a copy that moves `nbytes`, read and written together."""
     size = -(-nbytes // 32) * 16
     source, target = DeviceBuffer(device, size), DeviceBuffer(device, size)
     _fill_with_noise(source, Precision.SINGLE)

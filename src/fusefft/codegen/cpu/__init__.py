@@ -1,1 +1,1 @@
-"""A pass as a program for a CPU: routines of vector loops, called in turn for each tile."""
+"""Generates a CPU kernel: routines of vector loops, which are called in turn for each tile."""

@@ -1,4 +1,4 @@
-"""Lanes across lines: each lane is a line of its own. This takes any pass.
+"""Vectorises a pass across lines, so that each lane has a line of its own. It takes any pass.
 
 Every position is a scalar, so Mixes and reorderings cost nothing extra. Rows are transposed as they
 are loaded and stored.
@@ -47,6 +47,8 @@ _LANE_LOAD_BYTES = 16  # what one lane loads at a time from a row
 
 
 class AcrossLines:
+    """Generates the kernel of a pass whose lanes lie across lines."""
+
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
         self.pass_, self.transfers, self.lanes = pass_, transfers, lanes
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
@@ -94,7 +96,7 @@ class AcrossLines:
         return [call for start in starts for call in stages.calls(vectors // length, start)]
 
     def _order(self, transfer: Transfer) -> Shape:
-        """The dimensions of the tile that a transfer writes, slowest first."""
+        """Return the dimensions of the tile that a transfer writes, slowest first."""
         shape, last = transfer.result.shape, transfer.dft.dim if transfer.dft else None
         dims = sorted((dim for dim in shape if dim not in self.lines), key=lambda dim: dim == last)
         return {dim: shape[dim] for dim in dims}
@@ -166,7 +168,7 @@ class AcrossLines:
         return RoutineCall(routine, bindings, rounds)
 
     def _index(self, transfer: Transfer, sweeps: Mapping[Dim, Sweep]) -> dict[Dim, Int]:
-        """Where the loops stand, but for the lane's own dimension."""
+        """Return the index at which the loops stand, but for the lane's own dimension."""
         index = dict.fromkeys(transfer.domain, as_int(0))
         index.update({dim: sweep.start for dim, sweep in sweeps.items()})
         return index | self.tile.coordinates()
@@ -174,7 +176,7 @@ class AcrossLines:
     def _body(
         self, transfer: Transfer, read: Reader, write: Writer, sweeps: Mapping[Dim, Sweep]
     ) -> list[Statement]:
-        """For one group of lines, and one step of the first sweep."""
+        """Return the statements for one group of lines, and one step of the first sweep."""
         index = self._index(transfer, sweeps)
         wide = next((dim for dim, sweep in sweeps.items() if sweep.step > 1), None)
 
@@ -194,7 +196,7 @@ class AcrossLines:
     def _loops(
         self, body: list[Statement], sweeps: Sequence[Sweep], has_columns: bool
     ) -> tuple[list[Statement], int]:
-        """In the order of memory. Also returns the count of the rounds that fetch."""
+        """Nest `body` in loops in the order of memory, and count the rounds that prefetch."""
         rounds, round_number = int(self.ahead is not None and not self.is_scalar), as_int(0)
         if rounds:
             counters = [sweep.counter for sweep in sweeps]

@@ -1,4 +1,4 @@
-"""Lanes along a line: a tile is one line, which is long, or has no neighbours to fill the lanes.
+"""Vectorises a pass along a line that is long, or has no neighbours to fill the lanes.
 
 Between routines the line lies in the scratch in natural order, as a plane of real parts and one
 of imaginary parts. Where a transfer would only copy plain pairs, the Dft reads or writes the
@@ -50,6 +50,8 @@ _VALUE = Complex(real_variable("real"), real_variable("imag"))
 
 
 class AlongLine:
+    """Generates the kernel of a pass whose tile is one line."""
+
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> None:
         self.pass_, self.transfers, self.lanes, self.dim = pass_, transfers, lanes, dim
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
@@ -61,7 +63,10 @@ class AlongLine:
         self.plane = self.plane_bytes // pass_.precision.size
 
     def kernel(self) -> CpuKernel:
-        """The scratch has two halves. A Dft's tile takes the one that its line is not in."""
+        """Return the kernel.
+
+        The scratch has two halves. A Dft's tile takes the one that its line is not in.
+        """
         transfers, last = self.transfers, len(self.transfers) - 1
         precision, lanes = self.pass_.precision, self.lanes
         dfts = {n: LineDft(precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
@@ -156,7 +161,7 @@ class AlongLine:
     def _packed(
         self, parts: Sequence[Write], position: Int, is_target: bool, gain: Relative | None = None
     ) -> Line | None:
-        """The line, if the accesses to an element's parts show it to lie without gaps."""
+        """Return the line, if the accesses to an element's parts show it to lie without gaps."""
         port, precision = (
             self.pass_.target if is_target else self.pass_.source,
             self.pass_.precision,

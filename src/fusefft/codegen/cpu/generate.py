@@ -1,4 +1,4 @@
-"""Chooses where a pass's lanes lie."""
+"""Generates a pass's CPU kernel, after choosing whether its lanes lie along or across lines."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ _MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
 
 
 def generate(pass_: Pass, limits: Limits) -> CpuKernel:
+    """Return the kernel that runs a pass on a CPU with these limits."""
     pass_ = with_merged_lines(pass_)
     lanes, span = limits.vector_bytes // pass_.precision.size, pass_.span
     transfers = transfers_of(pass_.source.signal, pass_.operations)
@@ -46,7 +47,7 @@ def generate(pass_: Pass, limits: Limits) -> CpuKernel:
 def _lane_dimension(
     pass_: Pass, transfers: Sequence[Transfer], lanes: int, limits: Limits
 ) -> Dim | None:
-    """The dimension of a line that is best done alone, if it can be."""
+    """Return the dimension of a line that is best done alone, if it can be."""
     span = pass_.span
     moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
     if len(moved) != 1:
@@ -62,7 +63,7 @@ def _lane_dimension(
 
 
 def _cost_along(pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> float:
-    """Roughly a line's nanoseconds; infinite if it cannot fill the lanes."""
+    """Estimate a line's nanoseconds, which are infinite if it cannot fill the lanes."""
     total = 0.0
     for transfer in transfers:
         if transfer.domain.get(dim, 0) < lanes:
@@ -79,7 +80,7 @@ def _cost_along(pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim
 
 
 def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> float:
-    """Roughly a line's nanoseconds."""
+    """Estimate a line's nanoseconds."""
     span = pass_.span
     doublings = max(0, math.log2(group_bytes(pass_, lanes) / NEAR_BYTES))
     moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
@@ -91,7 +92,7 @@ def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> floa
 
 
 def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
-    """A lone Mix that is too long for a tile goes straight from source to target.
+    """Return the kernel of a lone Mix too long for a tile, which goes from source to target.
 
     It may be in place group by group. So no vector steps back: spare lanes repeat the last group.
     """

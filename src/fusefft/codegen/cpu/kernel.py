@@ -1,4 +1,4 @@
-"""What the CPU generator hands to the engine."""
+"""Defines the CPU kernel that the generator hands to the engine."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ NEXT_SOURCE, NEXT_TARGET = "next_source", "next_target"
 
 
 class Template(Protocol):
-    """A small hashable description of a routine that no length or stride affects."""
+    """Describes, in a small hashable value, a routine that no length or stride affects."""
 
     def __hash__(self) -> int: ...
 
@@ -26,7 +26,7 @@ class Template(Protocol):
 
 
 class Relative(NamedTuple):
-    """A value that is known when the tile runs, plus a number (of bytes, for an address)."""
+    """Names a value that is known when the tile runs, plus a number (of bytes, for an address)."""
 
     name: str
     addend: int = 0
@@ -37,7 +37,7 @@ Binding = int | Relative | ConstantTable
 
 @dataclass(frozen=True)
 class RoutineCall:
-    """An input with no binding is the value of its own name.
+    """Calls a routine. An input with no binding gets the value of its own name.
 
     Attributes:
         rounds: Of its innermost loop in all, if that loop can fetch the next tile.
@@ -49,7 +49,7 @@ class RoutineCall:
 
 
 class GridAxis(NamedTuple):
-    """One dimension of the grid of tiles. Its strides, in bytes, lead to a tile's addresses."""
+    """Describes one axis of the grid of tiles. Its strides, in bytes, lead to a tile's data."""
 
     extent: int
     source_stride: int = 0
@@ -58,7 +58,8 @@ class GridAxis(NamedTuple):
 
 @dataclass(frozen=True)
 class CpuKernel:
-    """
+    """Lists the calls that transform one tile, and the grid of tiles to repeat them over.
+
     Attributes:
         grid: Fastest first, and never empty.
         tile_work: Roughly the nanoseconds that a tile takes.
@@ -80,4 +81,5 @@ def coordinate_name(axis: int) -> str:
 
 
 def coordinate(axis: int, extent: int) -> Int:
+    """Return the variable that holds the running tile's position along an axis of the grid."""
     return variable(coordinate_name(axis), 0, extent - 1)

@@ -1,4 +1,4 @@
-"""The calls that transform one line, with its own elements in the lanes: see `stages`."""
+"""Lists the calls that transform one line with its own elements in the lanes. See `stages`."""
 
 from __future__ import annotations
 
@@ -32,12 +32,12 @@ from fusefft.model.operations import Dft, RealDft
 
 _LARGEST_STORE_RADIX = 10
 _FEWEST_STRIPS = 4  # at once: a walk down one strip finds each cache line in another page
-_CONFLICT_BYTES = 2048  # places a multiple of this apart crowd into a few sets of the cache
+_CONFLICT_BYTES = 2048  # addresses a multiple of this apart crowd into a few cache sets
 
 
 @dataclass(frozen=True)
 class StripTwiddles:
-    """For each strip and each row of `kept`, a vector of w^(row * column)."""
+    """Tabulates a vector of w^(row * column) for each strip and each row of `kept`."""
 
     rows: int
     columns: int
@@ -57,7 +57,7 @@ class StripTwiddles:
 
 @dataclass(frozen=True)
 class Line:
-    """Where a Dft finds or leaves its line. `plane` is the scalars from real to imaginary part."""
+    """Says where a Dft finds or leaves its line. `plane` is the scalars between its two parts."""
 
     form: LineFormat
     data: Relative
@@ -66,9 +66,10 @@ class Line:
 
 
 class LineDft:
-    """
+    """Transforms one line as rows times columns, so that its own elements fill the lanes.
+
     Attributes:
-        tile_bytes, strip_bytes: The two pieces of scratch that it needs.
+        tile_bytes, strip_bytes: The two parts of scratch that it needs.
     """
 
     def __init__(self, precision: Scalar, lanes: int, dft: Dft) -> None:
@@ -93,7 +94,10 @@ class LineDft:
         return f"radices {', turn, '.join(factors)}"
 
     def calls(self, source: Line, target: Line, tile: int, strips: int) -> list[RoutineCall]:
-        """`tile` and `strips` are offsets in the scratch. The two lines may be one."""
+        """Return the calls that transform `source` into `target`, which may be the same line.
+
+        `tile` and `strips` are offsets in the scratch.
+        """
         blocks, pitch_bytes = self.groups * self.last, self.pitch * self.vector_bytes
         runs = [(blocks, tile)]
         if self.pitch > self.span:
@@ -152,7 +156,7 @@ class LineDft:
             "pitch": self.pitch,
             "gain": line.gain or 0,
         }
-        # Groups share the line's cache lines, so they take turns at a few places each.
+        # Groups share the line's cache lines, so they take turns at a few points each.
         at_once = max(1, NEAR_BYTES // (self.groups * self.last * self.vector_bytes))
         at_once = self.span if self.groups == 1 else at_once
         calls = []

@@ -1,4 +1,4 @@
-"""Which lines of a pass lie together in memory."""
+"""Finds which lines of a pass lie together in memory."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ from fusefft.model.passes import Pass, Port
 
 
 def distance(strides: Strides, dim: Dim) -> float:
-    """Between neighbours; infinite along a dimension that is not in memory, or is broadcast."""
+    """Return the bytes between neighbours, or infinity if `dim` is broadcast or not in memory."""
     return strides.get(dim) or math.inf
 
 
 def by_closeness(pass_: Pass, dims: Sequence[Dim]) -> list[Dim]:
+    """Sort dimensions by how near their neighbours lie in memory, nearest first."""
     sides = pass_.load_strides, pass_.store_strides
     return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
 
 
 def with_merged_lines(pass_: Pass) -> Pass:
-    """Lanes run along one dimension, so two that follow each other in memory are better one."""
+    """Merge dimensions of lines that follow each other in memory, as lanes run along one."""
     named = set(_named(pass_.operations))
     free = [dim for dim, extent in pass_.span.lines.items() if extent > 1 and dim not in named]
     for inner, outer in permutations(free, 2):
@@ -33,7 +34,7 @@ def with_merged_lines(pass_: Pass) -> Pass:
 
 
 def _named(part: object) -> Iterator[Dim]:
-    """An operation can tell apart only the lines along a dimension whose name it holds."""
+    """Yield the names that operations hold. They can tell lines apart only along those."""
     if isinstance(part, str):
         yield part
     elif isinstance(part, Operation):

@@ -23,7 +23,10 @@ _MOST_WRAPS = 2
 
 
 def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> Cases | None:
-    """`general` is `build(pivot)`, for a variable that advances by `step`."""
+    """Specialise a loop's body for each interval on which its addresses are straight.
+
+    `general` is `build(pivot)`, for a variable that advances by `step`.
+    """
     bends = _bends(general, pivot)
     if not bends:
         return None
@@ -43,7 +46,7 @@ def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> C
 
 
 def _pieces(value: Int, bends: list[Interval], step: int) -> list[Interval]:
-    """What lies between the zones, where that is at least a step long."""
+    """Return the intervals between the bends, where they are at least a step long."""
     low, pieces = value.low, []
     for last, first in sorted(bends):
         pieces.append((low, last))
@@ -52,7 +55,7 @@ def _pieces(value: Int, bends: list[Interval], step: int) -> list[Interval]:
 
 
 def _bends(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Interval]]:
-    """The open conditions on `pivot + rest`, by `rest`."""
+    """Return, by `rest`, the intervals in which a condition on `pivot + rest` is open."""
     found = defaultdict(list)
     for number, below, above in _conditions(body):
         weights = dict(number.terms)
@@ -70,7 +73,7 @@ def _bends(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Interval]]:
 
 
 def _conditions(body: Sequence[Statement]) -> Iterator[tuple[Int, int, int]]:
-    """Numbers on which an expression bends, each with the zone where it does."""
+    """Yield the numbers on which an expression bends, each with the interval where it does."""
     for node in walk(_roots(body)):
         if node.op == "negative":
             yield node.args[0], -1, 0

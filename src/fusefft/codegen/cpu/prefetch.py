@@ -40,7 +40,7 @@ Footprint = tuple[tuple[int, int], ...]
 
 
 class PortPattern(NamedTuple):
-    """Roughly how the source or the target lies, by the dimensions that tiles cut."""
+    """Says roughly how the source or the target lies, by the dimensions that tiles cut."""
 
     shape: Shape
     strides: Strides
@@ -52,6 +52,7 @@ class PortPattern(NamedTuple):
 
 
 def sides_of(pass_: Pass) -> tuple[PortPattern, PortPattern]:
+    """Return the patterns of a pass's source and target."""
     span = pass_.span
     source, target = (
         PortPattern(p.signal.shape, p.byte_strides) for p in (pass_.source, pass_.target)
@@ -64,7 +65,7 @@ def sides_of(pass_: Pass) -> tuple[PortPattern, PortPattern]:
 
 
 def _cache_lines(box: Footprint) -> tuple[range, Footprint]:
-    """The byte offsets that touch each cache line of a contiguous run, and the box of the runs."""
+    """Return an offset in each cache line of a contiguous run, and the footprint of the runs."""
     low, high, rest = 0, 0, list(box)
     while rest and abs(rest[0][1]) <= high - low + _CACHE_LINE:
         extent, stride = rest.pop(0)
@@ -79,7 +80,7 @@ def _line_count(box: Footprint) -> int:
 
 @dataclass(frozen=True)
 class PrefetchOffsets:
-    """Offsets in 8 bytes, of the source and the target in turn, spread evenly over `turns`."""
+    """Tabulates what to prefetch in each of `turns`: a source and a target offset, in 8 bytes."""
 
     boxes: tuple[Footprint, Footprint]
     turns: int
@@ -101,13 +102,14 @@ class PrefetchOffsets:
 
 
 def is_cached(pass_: Pass) -> bool:
+    """Return whether a pass is so small that its data is in the cache anyway."""
     return pass_.source.layout.nbytes + pass_.target.layout.nbytes <= _CACHED_BYTES
 
 
 def prefetch_point(
     pass_: Pass, transfer: Transfer, point: Index, is_source: bool, env: Environment
 ) -> list[Statement]:
-    """Asks for what a transfer will read of the source at `point`, or write of the target."""
+    """Prefetch what a transfer will read of the source at `point`, or write of the target."""
     read: list[Index] = []
 
     def note(index: Index) -> Complex:
@@ -125,7 +127,7 @@ def prefetch_point(
 
 
 def prefetch_boxes(pass_: Pass, tile: Mapping[Dim, int]) -> tuple[Footprint, Footprint] | None:
-    """What to fetch for a tile of so many lines; None if fetching would not pay."""
+    """Return what to prefetch for a tile of so many lines, or None if that would not pay."""
     if is_cached(pass_):
         return None
     source, target = (side.box(pass_.span.lines, tile) for side in sides_of(pass_))
@@ -139,7 +141,7 @@ def with_prefetch(
     boxes: tuple[Footprint, Footprint] | None,
     shift: Sequence[int] = (0, 0),
 ) -> Sequence[RoutineCall]:
-    """The same calls, fetching `boxes`. `shift` is from a tile's place to its first bytes."""
+    """Make the calls prefetch `boxes`. `shift` leads from a tile's address to its first bytes."""
     if boxes is None:
         return calls
     turns = [
@@ -148,7 +150,7 @@ def with_prefetch(
         for call in calls
     ]
     shared: dict[str, Binding] = {
-        "itinerary": PrefetchOffsets(boxes, sum(turns)),
+        "offsets": PrefetchOffsets(boxes, sum(turns)),
         NEXT_SOURCE: Relative(NEXT_SOURCE, shift[0]),
         NEXT_TARGET: Relative(NEXT_TARGET, shift[1]),
     }

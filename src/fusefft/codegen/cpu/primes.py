@@ -1,4 +1,4 @@
-"""One stage routine for every large prime radix.
+"""Generates the one stage routine that serves every large prime radix.
 
 Bins k and p - k share the cosine sum of x[j] + x[p-j] and the sine sum of x[j] - x[p-j]. Written
 out, that takes long to compile and spills its registers. As a loop it is a small matrix product,
@@ -29,7 +29,7 @@ _BLOCK, _POINT, _PAIR, _TERM, _ROUND, _BIN = map(
 
 @dataclass(frozen=True)
 class PrimeRoots:
-    """For each round and each term j, w^(jk) for the round's bins k. The last round steps back."""
+    """Tabulates w^(jk) for each round, term j and bin k of the round. The last round steps back."""
 
     prime: int
     bins: int
@@ -64,7 +64,7 @@ def _carrying(total: Complex, start: Complex, addend: Complex) -> list[Carried]:
 
 @dataclass(frozen=True)
 class PrimeStage(Butterflies):
-    """A Stage of radix 2 * half + 1. It counts each pair of its inputs as one butterfly."""
+    """Runs a stage of radix 2 * half + 1. It counts each pair of its inputs as one butterfly."""
 
     radix: int = 2
     is_first: bool = False
@@ -111,7 +111,7 @@ class PrimeStage(Butterflies):
         return [start + SPAN * j, start + SPAN * (_HALF * 2 + 1) - SPAN * j]
 
     def _folding(self, start: Int) -> Statement:
-        """Leaves each pair's sum and difference in the work area."""
+        """Return the loop that leaves each pair's sum and difference in the work area."""
         is_real = self._has_real_inputs
         low, high = (self.vector("tile", at, is_real) for at in self._pair(start, _PAIR + 1))
         if not self.is_first:

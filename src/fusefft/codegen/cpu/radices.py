@@ -1,4 +1,4 @@
-"""Which stages make up a length, their tables, and the order in which they are called."""
+"""Chooses the stages that make up a length, their tables, and the order of their calls."""
 
 from __future__ import annotations
 
@@ -42,12 +42,13 @@ _NANOSECONDS = {
 
 
 def stage_cost(radices: Sequence[int]) -> float:
+    """Estimate the nanoseconds that stages of these radices spend on a complex vector."""
     return sum(_NANOSECONDS.get(radix, 2 + 0.18 * radix) for radix in radices)
 
 
 @lru_cache(maxsize=4096)
 def radices_of(length: int) -> tuple[int, ...]:
-    """The largest comes first, where it needs no twiddles."""
+    """Return the cheapest radices, with the largest first, where it needs no twiddles."""
     if length == 1:
         return ()
     largest = prime_factors(length)[-1]
@@ -57,21 +58,22 @@ def radices_of(length: int) -> tuple[int, ...]:
 
 
 def fits_one_butterfly(rows: int, lanes: int) -> bool:
+    """Return whether a line's rows are few enough for a LoadStage."""
     return rows == lanes or rows == 8
 
 
 def kept_of(length: int, is_real: bool) -> int:
-    """How many bins of a transform are computed."""
+    """Return how many bins of a transform are computed."""
     return length // 2 + 1 if is_real else length
 
 
 def lane_waste(count: int, lanes: int) -> float:
-    """The lanes of the vectors that hold `count`, for each that is used."""
+    """Return the ratio of all lanes to used ones, in the vectors that hold `count` elements."""
     return -(-count // lanes) * lanes / count
 
 
 def line_cost(rows: int, columns: int, lanes: int, is_real: bool) -> float:
-    """What `stage_cost` is for stages alone, for a line that fills the lanes, moves and all."""
+    """Estimate the nanoseconds for a vector of a line that fills the lanes, moves included."""
     kept = kept_of(rows, is_real)
     moving = 2.2 if fits_one_butterfly(rows, lanes) else 3.6
     entering = (moving + stage_cost(radices_of(rows))) * lane_waste(columns, lanes)
@@ -81,14 +83,14 @@ def line_cost(rows: int, columns: int, lanes: int, is_real: bool) -> float:
 
 @lru_cache(maxsize=1024)
 def rows_of(length: int, lanes: int, is_real: bool) -> int | None:
-    """The best way to cut a line so that both factors fill the lanes, if there is one."""
+    """Return the best count of rows with which both factors fill the lanes, if there is one."""
     options = [n for n in divisors(length) if min(kept_of(n, is_real), length // n) >= lanes]
     return min(options, key=lambda n: line_cost(n, length // n, lanes, is_real), default=None)
 
 
 @dataclass(frozen=True)
 class Slots:
-    """Where each element goes before the stages: its digits, reversed.
+    """Tabulates where each element goes before the stages, which is at its digits reversed.
 
     Attributes:
         padding: Slots left empty after each of the last stage's inputs.
@@ -109,7 +111,7 @@ class Slots:
 
 @dataclass(frozen=True)
 class Twiddles:
-    """For each place in the span, the factors of a butterfly's inputs after the first."""
+    """Tabulates the factors of a butterfly's inputs after the first, for each point of the span."""
 
     radix: int
     span: int
@@ -125,7 +127,7 @@ class Twiddles:
 
 @dataclass(frozen=True)
 class Stages:
-    """The stages of one Dft."""
+    """Lists the calls to the stages of one Dft."""
 
     precision: Scalar
     lanes: int
@@ -133,7 +135,7 @@ class Stages:
     is_real: bool = False
 
     def calls(self, blocks: int, offset: int) -> list[RoutineCall]:
-        """For `blocks` blocks at `offset` in the scratch, finishing each while it is near."""
+        """Return the calls for `blocks` blocks at `offset`, finishing each while it is cached."""
         if len(self.radices) < 2:
             return [self._last(blocks, offset)] if self.radices else []
         earlier = replace(self, radices=self.radices[:-1])

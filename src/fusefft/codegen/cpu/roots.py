@@ -1,4 +1,4 @@
-"""Roots of unity for all lanes at once, without a gather.
+"""Supplies roots of unity for all lanes at once, without a gather.
 
 Where an exponent is a + b * lane, the root is w^a, which the lanes share, times a row of a table
 that holds w^(b * lane) for each b.
@@ -24,7 +24,7 @@ _MOST_ROWS = 1 << 16
 
 @dataclass(frozen=True)
 class LaneRoots:
-    """For each row, the real parts of w^(row * step * lane), then the imaginary parts."""
+    """Tabulates, for each row, the real parts of w^(row * step * lane), then the imaginary ones."""
 
     order: int
     rows: int
@@ -42,7 +42,7 @@ class LaneRoots:
 
 @dataclass(frozen=True)
 class Planes:
-    """Another table's real parts, then its imaginary parts, so that lanes read it unshuffled."""
+    """Stores another table's real parts and then its imaginary ones, which needs no shuffle."""
 
     table: ConstantTable
 
@@ -57,13 +57,15 @@ class Planes:
 
 
 def in_vectors(exponents: Array, order: int, precision: Scalar) -> Array:
-    """The roots of each row of `exponents` as a vector of real parts and one of imaginary parts."""
+    """Return each row's roots as a vector of real parts and a vector of imaginary parts."""
     roots = unit_roots(exponents.ravel(), order, precision).reshape(exponents.shape)
     return np.stack([roots.real, roots.imag], axis=-2).ravel().view(roots.dtype)
 
 
 @dataclass
 class VectorEnvironment(TableEnvironment):
+    """Gives operations their roots and tables in a form that vector loads can read."""
+
     lanes: int = 1
 
     def root(self, order: int, first: Int, second: Int | None = None) -> Complex:

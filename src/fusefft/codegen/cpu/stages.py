@@ -1,15 +1,15 @@
-"""The routines that do a Dft's arithmetic. Each is compiled once for a radix and a precision.
+"""Generates the routines of a Dft, each of which is compiled once for a radix and precision.
 
 A tile is an array of complex vectors, each a vector of real parts and one of imaginary parts,
 whose lanes are separate transforms. Stages work in place by decimation in time, so whoever fills
 the tile puts each element in its digit-reversed slot, and the result is in natural order.
 
 One line fills the lanes by the four-step identity, with n = rows * columns. It is read with
-neighbouring columns in the lanes, transformed along the rows' digit, twiddled, and turned so that
-the lanes hold neighbouring rows. The last stage then has neighbouring results in its lanes.
+neighbouring columns in the lanes, transformed along the rows' digit, twiddled, and transposed so
+that the lanes hold neighbouring rows. The last stage then has neighbouring results in its lanes.
 
 The transforms of real data are symmetric, so their stages keep only the lower half of each. They
-run half of the butterflies, and mirror the upper results into the places of those left out.
+run half of the butterflies, and mirror the upper results into the slots of those left out.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from fusefft.ir.scalar import Scalar
 
 
 class LineFormat(StrEnum):
-    """How a line lies in memory."""
+    """Says how a line lies in memory."""
 
     REALS = "reals"
     PLANES = "planes"
@@ -40,6 +40,7 @@ class LineFormat(StrEnum):
 
 
 def number(name: str) -> Int:
+    """Return an integer variable for a count or a position."""
     return variable(name, 0, 1 << 40)
 
 
@@ -53,7 +54,7 @@ GROUPS, GROUP_PITCH = number("groups"), number("group_pitch")  # a group is a ve
 FIRST_STRIP, STRIPS = number("first_strip"), number("strip_count")  # and a strip, of columns
 FIRST_POINT, POINTS = number("first_point"), number("points")  # in the span
 PLANE = number("plane")  # scalars from a real part to its imaginary part
-FIRST_TURN = number("first_turn")  # in the itinerary
+FIRST_TURN = number("first_turn")  # in the table of offsets to prefetch
 GAIN = real_variable("gain")
 SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
 
@@ -63,6 +64,8 @@ _ROW, _COLUMN = map(number, ("row", "column"))
 
 @dataclass(frozen=True)
 class _Template:
+    """Holds what all stage routines share: how they address vectors, tables and lines."""
+
     precision: Scalar
     lanes: int
 
@@ -86,7 +89,7 @@ class _Template:
         ]
 
     def twiddled(self, values: Sequence[Complex], point: Int) -> list[Complex]:
-        """The table has a row for each place in the span."""
+        """Multiply all values but the first by the twiddles of `point`."""
         row = point * (len(values) - 1)
         return [
             values[0],
@@ -94,7 +97,7 @@ class _Template:
         ]
 
     def parts(self, form: LineFormat, position: Int) -> list[Int]:
-        """Where the real and the imaginary part of a line's element lie."""
+        """Return where the real and the imaginary part of a line's element lie."""
         if form is LineFormat.REALS:
             return [position]
         if form is LineFormat.PLANES:
@@ -111,12 +114,12 @@ class _Template:
         return [Write(self.buffer("data"), *part) for part in parts]
 
     def transposed(self, group: Int, rows: Sequence[Complex]) -> Stores:
-        """Makes `rows` the lanes of a group, and the present lanes its elements."""
+        """Store `rows` as the lanes of a group, and the present lanes as its elements."""
         point = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
         return stores([self.put("tile", point, row, as_int(r)) for r, row in enumerate(rows)])
 
     def first_of(self, count: Int, extent: Int) -> Int:
-        """The first of a vector's rows or columns. The last vector steps back to fit."""
+        """Return the first of a vector's rows or columns. The last vector steps back to fit."""
         return Int.make("min", (count * self.lanes, extent - self.lanes))
 
     def finish(self, loop: Loop) -> Routine:
@@ -126,7 +129,7 @@ class _Template:
 def placed_results(
     results: Sequence[Complex], point: Int, span: Int, is_real: bool
 ) -> list[tuple[Int, Complex]]:
-    """The results of the butterfly at `point`, each with its bin in the longer transform."""
+    """Return the results of the butterfly at `point`, each with its bin in the longer transform."""
     radix = len(results)
     lower = radix // 2 + 1 if is_real else radix
     placed = [(span * r + point, results[r]) for r in range(lower)]
@@ -138,13 +141,13 @@ def placed_results(
 
 
 def prefetch_count(radix: int) -> int:
-    """The cache lines that a butterfly asks for, of the next source and of the next target."""
+    """Return how many cache lines a butterfly prefetches, of the next source and target each."""
     return -(-radix // 2)
 
 
 def prefetching(round_number: Int, turns: int) -> list[Statement]:
-    """For a loop that takes so many turns of the itinerary in each round: see `lookahead`."""
-    offsets, start = Buffer("itinerary", Scalar.INT32, 4), (FIRST_TURN + round_number * turns) * 2
+    """Return the prefetches of a loop that takes `turns` offsets a round. See `prefetch`."""
+    offsets, start = Buffer("offsets", Scalar.INT32, 4), (FIRST_TURN + round_number * turns) * 2
     return [
         Prefetch(Buffer(name, Scalar.INT64, 1), load_int(offsets, start + entry))
         for entry, name in enumerate([NEXT_SOURCE, NEXT_TARGET] * turns)
@@ -153,6 +156,8 @@ def prefetching(round_number: Int, turns: int) -> list[Statement]:
 
 @dataclass(frozen=True)
 class Butterflies(_Template):
+    """Is the base of the routines that run butterflies, and so can prefetch."""
+
     radix: int
     is_real: bool = field(default=False, kw_only=True)
     prefetches: bool = field(default=False, kw_only=True)
@@ -166,7 +171,7 @@ class Butterflies(_Template):
 
 @dataclass(frozen=True)
 class RadixStage(Butterflies):
-    """In each of BLOCKS blocks, joins `radix` transforms of length SPAN (one, if it is first)."""
+    """Joins `radix` transforms of length SPAN (one, if it is first), in each of BLOCKS blocks."""
 
     is_first: bool
 
@@ -186,7 +191,7 @@ class RadixStage(Butterflies):
 
 @dataclass(frozen=True)
 class LoadStage(Butterflies):
-    """From a line to its tile in one go, where the rows are few enough for one butterfly."""
+    """Takes a line to its tile in one go, where the rows are few enough for one butterfly."""
 
     form: LineFormat
 
@@ -221,7 +226,7 @@ class CopyStrips(_Template):
 
 @dataclass(frozen=True)
 class TransposeStrips(_Template):
-    """Twiddles transformed strips, and turns them into the tile."""
+    """Twiddles transformed strips, and transposes them into the tile."""
 
     def routine(self) -> Routine:
         strip = FIRST_STRIP + _STRIP
@@ -238,7 +243,7 @@ class TransposeStrips(_Template):
 
 @dataclass(frozen=True)
 class StoreStage(Butterflies):
-    """Some places of the last stage, from the tile to the line. With radix one it is a copy.
+    """Runs some points of the last stage, from the tile to the line. Radix one is a copy.
 
     For real data the line must be in the scratch, as some results land past its middle.
     """
@@ -264,4 +269,5 @@ class StoreStage(Butterflies):
 
 
 def stores(writes: Sequence[Sequence[Write]]) -> Stores:
+    """Join lists of writes into one unguarded statement."""
     return Stores([(write, TRUE) for each in writes for write in each])

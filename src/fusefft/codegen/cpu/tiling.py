@@ -22,11 +22,13 @@ _PADDED_BYTES = 4096  # groups this long could all fall into the same sets of th
 
 
 def group_bytes(pass_: Pass, lanes: int) -> int:
+    """Return the scratch that one vector of lines takes."""
     return pass_.span.line_elements * 2 * lanes * pass_.precision.size
 
 
 class LineTiling:
-    """
+    """Chooses the dimension that holds the lanes, and how many lines a tile has.
+
     Attributes:
         dim, extent: Along which the lanes lie.
         groups, lines, nbytes: Of a whole tile.
@@ -60,7 +62,7 @@ class LineTiling:
         self.group_count = end - self.first_group
 
     def _wanted_groups(self, pitches: Sequence[float]) -> int:
-        """`pitches` are the bytes from lane to lane, on each side that has columns."""
+        """Choose a tile's groups. `pitches` are the bytes between lanes, on sides with columns."""
         nbytes = group_bytes(self._pass, self._lanes)
         wanted = NEAR_BYTES // nbytes
         if pitches:
@@ -72,12 +74,12 @@ class LineTiling:
         return max(wanted, 2 if self.extent % self._lanes else 1)
 
     def are_columns(self, strides: Strides) -> bool:
-        """Whether lanes are closer in memory than a line's own elements."""
+        """Return whether lanes are closer in memory than a line's own elements."""
         own = [distance(strides, dim) for dim in strides if dim not in self._pass.span.lines]
         return distance(strides, self.dim) < min(own, default=math.inf)
 
     def coordinates(self) -> dict[Dim, Int]:
-        """Of the tile that is running, along the dimensions that do not hold the lanes."""
+        """Return the running tile's index along the dimensions that do not hold the lanes."""
         lines, numbered = self._pass.span.lines, enumerate(self._dims)
         return {dim: coordinate(axis, lines[dim]) for axis, dim in numbered if dim != self.dim}
 
@@ -91,7 +93,7 @@ class LineTiling:
         ]
 
     def shift(self) -> list[int]:
-        """From a tile's place in the grid to its first bytes, in the source and the target."""
+        """Return the bytes from a tile's address in the grid to its data, in source and target."""
         return self._bytes_across(-self._missing_groups)
 
     def _bytes_across(self, groups: int) -> list[int]:

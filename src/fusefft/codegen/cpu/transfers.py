@@ -1,4 +1,4 @@
-"""A pass as transfers with Dfts between them.
+"""Cuts a pass into transfers, with Dfts between them.
 
 A transfer is one loop that reads the source or a tile, pulls through Maps and Gathers, perhaps
 mixes, pushes through Maps and Scatters, and writes another tile or the target. It never writes
@@ -42,7 +42,7 @@ Writer = Callable[[list[Element]], list[Statement]]
 
 @dataclass(frozen=True)
 class Transfer:
-    """`given` is the signal that it reads, and `dft` what is then done to the one it writes."""
+    """Describes one loop. It reads the signal `given`, and `dft` is then run on what it writes."""
 
     given: Signal
     pulls: tuple[Operation, ...]
@@ -78,7 +78,7 @@ class Transfer:
         return stages / 2 if self.has_real_dft else stages
 
     def outputs(self, read: Reader, index: Index, env: Environment) -> list[list[Element]]:
-        """What one point of the domain writes, in turns: a later turn overrides an earlier."""
+        """Return what one point writes, in turns. A later turn overrides an earlier one."""
         if self.mix is None:
             elements = [Element(index, pull(self.pulls, read, index, env))]
         else:
@@ -92,12 +92,13 @@ class Transfer:
     def body(
         self, read: Reader, write: Writer, points: Sequence[Index], env: Environment
     ) -> list[Statement]:
-        """For several points at once, so that their accesses can be joined."""
+        """Return the statements for several points, so that their accesses can be joined."""
         turns = zip(*(self.outputs(read, index, env) for index in points), strict=True)
         return [line for turn in turns for line in write([e for each in turn for e in each])]
 
 
 def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transfer]:
+    """Cut a run of operations into transfers."""
     found: list[Transfer] = []
     pulls: list[Operation] = []
     pushes: list[Operation] = []
@@ -127,7 +128,7 @@ def transfers_of(signal: Signal, operations: Sequence[Operation]) -> list[Transf
 
 
 def work_of(transfers: Sequence[Transfer]) -> int:
-    """Roughly the nanoseconds that a complex vector takes."""
+    """Estimate the nanoseconds that a complex vector takes."""
     return round(sum(2 + transfer.stage_cost for transfer in transfers))
 
 
@@ -136,6 +137,8 @@ def source_reader(pass_: Pass) -> Reader:
 
 
 def target_writer(pass_: Pass) -> Writer:
+    """Return what writes elements to the target, and tracks their peak if that is wanted."""
+
     def write(elements: list[Element]) -> list[Statement]:
         writes = [(w, e.guard) for e in elements for w in memory.write(pass_.target, e.at, e.value)]
         if pass_.overflow is Overflow.IGNORE:
@@ -151,12 +154,12 @@ def target_writer(pass_: Pass) -> Writer:
 
 
 def stepped(counter: Int, step: int, extent: int) -> Int:
-    """Where a run of `step` elements starts, the last one stepping back to end at `extent`."""
+    """Return where a run of `step` elements starts. The last steps back to end at `extent`."""
     return Int.make("min", (counter * step, as_int(extent - step)))
 
 
 class Sweep:
-    """A loop over `extent` elements in runs of `step`. The variable `start` is a run's first."""
+    """Loops over `extent` elements in runs of `step`. The variable `start` is a run's first."""
 
     def __init__(self, name: str, step: int, extent: int) -> None:
         self.step, self.extent = step, extent

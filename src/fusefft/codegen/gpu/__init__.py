@@ -1,1 +1,1 @@
-"""The generator for devices that run blocks of threads with memory on chip."""
+"""Generates kernels for devices that run blocks of threads with memory on chip."""

@@ -20,7 +20,7 @@ _PRICE_OF_MEMORY = 0.5
 def padded_strides(
     extents: Sequence[int], accesses: Sequence[Array], element_bytes: int, most_elements: int
 ) -> list[int]:
-    """Strides for dimensions given fastest first, and as a last entry the elements in all.
+    """Return strides for dimensions given fastest first, followed by the elements in all.
 
     Args:
         accesses: For each access, the threads' coordinates as an array (dimension, thread).
@@ -44,7 +44,7 @@ def padded_strides(
 
 
 def _rows(access: Array, lanes: int) -> Array:
-    """The threads that are served together, as (dimension, row, lane)."""
+    """Return the threads that are served together, as (dimension, row, lane)."""
     threads = np.arange(_SAMPLED_ROWS * lanes) % access.shape[1]
     return access[:, threads].reshape(len(access), -1, lanes)
 
@@ -57,7 +57,7 @@ def _strides(extents: Sequence[int], pads: Array) -> Array:
 
 
 def _cost(extents: Sequence[int], pads: Array, rows: Array, most_elements: int) -> Array:
-    """For each row of `pads`: the mean cycles of an access, and a price for the padding."""
+    """Price each row of `pads`, by the mean cycles of an access and by the memory it adds."""
     strides = _strides(extents, pads)
     _, row_count, lanes = rows.shape
     banks = np.tensordot(strides[:, :-1], rows, 1) % lanes

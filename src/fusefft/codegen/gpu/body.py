@@ -1,4 +1,4 @@
-"""The one skeleton of every kernel: steps, with the tile and barriers between them."""
+"""Generates the body of every kernel: steps, with the tile and barriers between them."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ from fusefft.model.schedule import EARLY_LOAD_BYTES, Schedule
 
 @dataclass(frozen=True)
 class _Phase:
-    """A step with its threads' points, and the tile before and after it; None is memory."""
+    """Holds a step, its threads' points, and the tile before and after it. None is memory."""
 
     number: int
     step: Step
@@ -64,7 +64,7 @@ class _Phase:
 
 
 class _RoundCode(NamedTuple):
-    """What a thread does for one point, or for a few neighbouring ones."""
+    """Holds what a thread does for one point, or for a few neighbouring ones."""
 
     is_active: Bool
     loads: list[Expr]
@@ -72,7 +72,7 @@ class _RoundCode(NamedTuple):
 
 
 class Body:
-    """The statements for one tile of one pass.
+    """Generates the statements for one tile of one pass.
 
     Args:
         tile_bytes: What the tile may grow to by padding.
@@ -142,12 +142,12 @@ class Body:
         return phases
 
     def _can_interleave(self, number: int) -> bool:
-        """Whether a thread may finish one point of a step before it loads the next."""
+        """Return whether a thread may finish one point of a step before it loads the next."""
         is_last = 0 < number == len(self.steps) - 1
         return number in self.in_place or (is_last and number not in self.remote)
 
     def _natural_strides(self, number: int) -> Strides:
-        """The source's order, carried along to the core of a step."""
+        """Return the source's order, carried along to the core of a step."""
         earlier = [op for step in self.steps[:number] for op in step.loading + step.storing]
         order = self.pass_.source.byte_strides
         for operation in [*earlier, *self.steps[number].loading]:
@@ -158,7 +158,7 @@ class Body:
         return order
 
     def _thread_order(self, number: int) -> Strides:
-        """The strides by which a step's points are dealt: those of what it touches in memory."""
+        """Return the strides that order a step's threads: those of what it touches in memory."""
         step = self.steps[number]
         if number == 0:
             return strides_after(step.loading, self.pass_.source.byte_strides)
@@ -167,7 +167,7 @@ class Body:
         return parameter_strides(step, self.pass_) or self._natural_strides(number)
 
     def _new_layout(self, number: int) -> TileView:
-        """A new layout for a step's result, with a stride for each of the next one's digits."""
+        """Lay out a step's result anew, with a stride for each of the next step's digits."""
         step, following = self.steps[number : number + 2]
         moves = [op for op in following.loading if not isinstance(op, Map)]
         splits = [op for op in moves if isinstance(op, Split)]
@@ -190,7 +190,10 @@ class Body:
         return TileView(storage).after([split.undone() for split in reversed(splits)])
 
     def _layout_order(self, reader: int) -> Strides:
-        """Another block's memory is fast only in runs, so a step that reads it sets the order."""
+        """Return the order of the layout that step `reader` reads.
+
+        Another block's memory is fast only in runs, so a step that reads it sets the order.
+        """
         last = reader
         while last in self.in_place and last not in self.remote:
             last += 1
@@ -250,7 +253,7 @@ class Body:
         return statements
 
     def _exchange(self, phase: _Phase) -> list[Statement]:
-        """What stands between the last step's stores and this one's loads."""
+        """Return what stands between the last step's stores and this one's loads."""
         if self.remote & {phase.number - 1, phase.number}:
             return [Barrier("arrive"), Barrier("wait")]
         return [Barrier()]
@@ -311,6 +314,6 @@ def _store_on_chip(view: TileView, elements: Sequence[Element]) -> list[Statemen
 
 
 def _needed(loaded: Sequence[Expr], elements: Sequence[Element]) -> list[Expr]:
-    """The loads behind `loaded` that the elements depend on: padding is asked for, but not used."""
+    """Return the loads that the elements depend on. Padding is asked for, but not used."""
     used = set(walk(part for e in elements for part in (e.value.real, e.value.imag)))
     return [node for node in walk(loaded) if node.op == "load" and node in used]

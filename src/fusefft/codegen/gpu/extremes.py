@@ -1,4 +1,4 @@
-"""Kernels that find maxima over an array: for `value_range`, and to compare two results."""
+"""Generates kernels that find maxima, for `value_range` and to compare two results."""
 
 from __future__ import annotations
 
@@ -33,14 +33,14 @@ Terms = Callable[[Layout, Sequence[Int]], list[list[Real]]]
 
 
 def range_terms(layout: Layout, index: Sequence[Int]) -> list[list[Real]]:
-    """Minus the least number, the greatest, and one if there is a NaN."""
+    """Return terms for minus the least number, for the greatest, and for any NaN."""
     value = memory.read_element(SOURCE, layout, index)
     parts = [value.real, value.imag][: 1 + layout.is_complex]
     return [[-p for p in parts], parts, [select_real(p.equals(p), 0.0, 1.0) for p in parts]]
 
 
 def difference_terms(layout: Layout, index: Sequence[Int]) -> list[list[Real]]:
-    """Of two real arrays, the largest difference and the largest finite expected magnitude."""
+    """Return terms for two real arrays' difference, and for the finite expected magnitude."""
     ours, theirs = (memory.read_element(name, layout, index).real for name in (SOURCE, EXPECTED))
     one_is_nan = [~a.equals(a) & b.equals(b) for a, b in ((ours, theirs), (theirs, ours))]
     size = call("fabs", theirs)
@@ -53,7 +53,7 @@ def difference_terms(layout: Layout, index: Sequence[Int]) -> list[list[Real]]:
 def maxima_kernel(
     terms: Terms, layout: Layout, precision: Scalar, limits: Limits
 ) -> tuple[Kernel, tuple[int, int]]:
-    """The kernel, and the shape of what each block stores: a row of maxima for each subgroup."""
+    """Return the kernel, and the shape that a block stores: a row of maxima for each subgroup."""
     threads = min(256, limits.block_threads)
     thread = int_variable(THREAD, 0, threads - 1)
     most = 2**30 if math.prod(layout.shape) < 2**30 else 2**60

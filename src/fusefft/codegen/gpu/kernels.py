@@ -1,4 +1,4 @@
-"""Whole kernels: one pass, or a queue of them."""
+"""Generates whole kernels, for one pass or for a queue of them."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ _ITEMS = "items"
 
 @dataclass(frozen=True)
 class GpuKernel:
-    """A kernel, the tiles to launch it for, and the arguments that the plan alone decides."""
+    """Holds a kernel, its count of tiles, and the arguments that the plan alone decides."""
 
     kernel: Kernel
     tiles: int
@@ -46,6 +46,7 @@ class GpuKernel:
 
 
 def generate(pass_: Pass, schedule: Schedule | Queue, limits: Limits) -> GpuKernel:
+    """Return the kernel that runs a pass with this schedule."""
     return (
         _queue(pass_, schedule, limits)
         if isinstance(schedule, Queue)
@@ -134,7 +135,7 @@ def _queue(pass_: Pass, queue: Queue, limits: Limits) -> GpuKernel:
 
 @dataclass(frozen=True)
 class _Tickets:
-    """Which tile of which item a ticket stands for, and what that tile must wait for."""
+    """Works out which tile of which item a ticket stands for, and what that must wait for."""
 
     queue: Queue
     items: Tiling
@@ -148,7 +149,7 @@ class _Tickets:
         return (self.items.tiles + self.queue.lag * (len(self.tiles) - 1)) * sum(self.tiles)
 
     def decode(self, ticket: Int, part: int) -> tuple[Bool, Int, Int]:
-        """Whether the ticket is for pass number `part`, and if so its item and its tile."""
+        """Return whether the ticket is for pass number `part`, and if so its item and its tile."""
         round_number, in_round = divmod(ticket, sum(self.tiles))
         item, tile = round_number - part * self.queue.lag, in_round - sum(self.tiles[:part])
         is_mine = (tile >= 0) & (tile < self.tiles[part])
@@ -159,7 +160,7 @@ class _Tickets:
         return self.counters, item * len(self.tiles) + part + 1
 
     def input_ready(self, ticket: Int) -> list[Statement]:
-        """Waits for the item's previous pass."""
+        """Wait for the item's previous pass."""
         statements: list[Statement] = []
         for part in range(1, len(self.tiles)):
             is_mine, item, _ = self.decode(ticket, part)
@@ -168,7 +169,7 @@ class _Tickets:
         return statements
 
     def slot_freed(self, item: Int, part: int) -> list[Statement]:
-        """Waits for the last reader of the ring's slot that this part is about to fill."""
+        """Wait for the last reader of the ring's slot that this part is about to fill."""
         earlier = item - self.queue.slots
         wait = AwaitCount(*self.counter(earlier, part + 1), self.tiles[part + 1])
         return guarded(earlier >= 0, [wait])

@@ -1,4 +1,4 @@
-"""Maxima across threads.
+"""Reduces values to their maximum across threads.
 
 Values are widened before they get here, every thread takes part, if only with the neutral
 element, and the subgroup's width comes from the limits: no lane is ever read that did not write.

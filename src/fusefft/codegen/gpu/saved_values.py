@@ -1,4 +1,4 @@
-"""On-chip room for the few values of a line that sit out some steps."""
+"""Keeps on chip the few values of a line that skip some steps, as in Rader's algorithm."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _SLOT = "slot"
 
 @dataclass
 class SavedValues:
-    """One round's use of the room. What it sets aside can be read from the next step on."""
+    """Collects what one round saves, which can be read from the next step on."""
 
     storage: TileStorage
     epoch: int
@@ -36,7 +36,7 @@ class SavedValues:
 def saved_storages(
     steps: Sequence[Step], precision: Scalar, in_tile: Callable[[Shape], dict[Dim, int]]
 ) -> tuple[list[TileStorage | None], int]:
-    """For each step the room that it uses, and the scalars that all of them take."""
+    """Return each step's storage for saved values, and the scalars that all of them take."""
     storages: list[TileStorage | None] = []
     storage, end = None, 0
     for step in steps:

@@ -1,4 +1,4 @@
-"""A signal in on-chip memory, which may be spread over the blocks of a cluster."""
+"""Lays a signal out in on-chip memory, which may be spread over the blocks of a cluster."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from fusefft.model.operations import Dim, Index, Operation, Shape
 
 @dataclass(frozen=True)
 class ClusterSplit:
-    """Block `rank` of `blocks` owns a run of the values of a digit of `radix`."""
+    """Divides a digit of `radix` among a cluster: block `rank` of `blocks` owns one run of it."""
 
     radix: int
     blocks: int
@@ -35,12 +35,12 @@ class ClusterSplit:
         return self.radix // self.blocks
 
     def own(self, local: Int) -> Int:
-        """The block's `local`-th position along a dimension whose lowest digit this is."""
+        """Return the block's `local`-th position along a dimension whose lowest digit this is."""
         rest, digit = divmod(local, self.share)
         return rest * self.radix + self.rank * self.share + digit
 
     def locate(self, position: Int) -> tuple[Int, Int]:
-        """The owner of a position, and its number there."""
+        """Return the owner of a position, and its number there."""
         rest, digit = divmod(position, self.radix)
         owner, digit = divmod(digit, self.share)
         return owner, rest * self.share + digit
@@ -48,7 +48,7 @@ class ClusterSplit:
 
 @dataclass
 class TileStorage:
-    """One layout of the tile. Accesses are noted first, and then `pad` settles the strides.
+    """Holds one layout of the tile. Accesses are noted first, and then `pad` sets the strides.
 
     Attributes:
         shape: Fastest first. Of `cluster_dim`, a block has only its share.
@@ -74,7 +74,7 @@ class TileStorage:
         return (self.start + self.strides[-1] * self.parts) * self.precision.size
 
     def locate(self, index: Index) -> tuple[int | None, list[Int]]:
-        """The rank of another block that has the element, if one does, and its coordinates."""
+        """Return the rank of any other block that has the element, and its coordinates."""
         if self.cluster is None:
             return None, [index[dim] for dim in self.shape]
         owner, local = self.cluster.locate(index[self.cluster_dim])
@@ -114,7 +114,7 @@ class TileStorage:
 
 @dataclass(frozen=True)
 class TileView:
-    """A storage, seen after digits have been split and merged in place."""
+    """Shows a TileStorage after digits have been split and merged in place."""
 
     storage: TileStorage
     renamings: tuple[Operation, ...] = ()

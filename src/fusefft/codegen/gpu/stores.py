@@ -1,4 +1,4 @@
-"""A pass's stores to memory, with the watch that narrow targets need. See model.peak."""
+"""Generates a pass's stores, and tracks their peak for narrow targets. See model.peak."""
 
 from __future__ import annotations
 
@@ -33,11 +33,12 @@ _LARGEST = "largest"
 
 
 def distinct(writes: Sequence[Write]) -> list[Write]:
-    """Of writes to one place, the last."""
+    """Keep only the last of the writes to each address."""
     return list({(write.buffer, write.position): write for write in writes}.values())
 
 
 def store_elements(pass_: Pass, tile: Tile, elements: Sequence[Element]) -> list[Statement]:
+    """Return the statements that store elements to the pass's target."""
     port, statements = pass_.target, []
     for guard, run in groupby(elements, lambda element: element.guard):
         writes = [
@@ -64,7 +65,7 @@ def _checked_stores(writes: list[Write], overflow: Overflow) -> list[Statement]:
 def with_peak(
     body: list[Statement], pass_: Pass, thread: Int, tile: Int, limits: Limits
 ) -> tuple[list[Statement], int]:
-    """`body`, and then its peak's report if one is wanted; and the on-chip bytes for that."""
+    """Add the peak's report to `body` if one is wanted, and return its on-chip bytes too."""
     if pass_.overflow is Overflow.IGNORE:
         return body, 0
     accumulators = (each.variable for each in flattened(body) if isinstance(each, Accumulate))

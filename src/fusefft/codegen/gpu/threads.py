@@ -1,4 +1,4 @@
-"""Deals a step's butterflies to the threads.
+"""Maps a step's butterflies to the threads.
 
 Row, column and transposing kernels differ only here: in which dimension runs fastest across the
 threads when they load, and when they store.
@@ -40,7 +40,7 @@ from fusefft.model.passes import Pass
 
 
 class Point(NamedTuple):
-    """One thread's share in one round. An idle thread repeats the last point, unstored."""
+    """Is one thread's work in one round. An idle thread repeats the last point, unstored."""
 
     at: Index
     is_active: Bool
@@ -48,7 +48,7 @@ class Point(NamedTuple):
 
 
 def fastest_first(shape: Shape, strides: Strides, tile: Tile) -> dict[Dim, int]:
-    """The tile's part of `shape`, with the lines of each group as one dimension."""
+    """Return the tile's part of `shape`, with the lines of each group as one dimension."""
     lines = tile.tiling.lines.keys() | (tile.item.tiling.lines.keys() if tile.item else ())
     steps = {dim: strides[dim] for dim in shape if dim not in lines}
     for number, group in enumerate(tile.tiling.groups):
@@ -59,12 +59,14 @@ def fastest_first(shape: Shape, strides: Strides, tile: Tile) -> dict[Dim, int]:
 
 @dataclass(frozen=True)
 class ThreadMapping:
+    """Assigns the points of a step to the threads of a block or a cluster."""
+
     tile: Tile
     thread: Int
     cluster: ClusterSplit | None
 
     def rounds(self, domain: Shape, cluster_dim: Dim | None, width: int) -> list[list[Point]]:
-        """Each thread's points of `domain`, `width` at a time. The first dimension runs fastest.
+        """Return each thread's points, `width` at a time. The first dimension runs fastest.
 
         In a cluster a block takes its own part of `cluster_dim`; without one, any even share.
         Rounds are unrolled: as a loop they compile faster, but ran up to 15% slower on an H100.
@@ -93,7 +95,7 @@ class ThreadMapping:
 
 
 def sources(step: Step, at: Index) -> list[Index]:
-    """The elements that the core of `step` takes at one point."""
+    """Return the elements that the core of `step` takes at one point."""
     anchor = step.anchor
     if anchor is None:
         return [at]
@@ -105,7 +107,7 @@ def sources(step: Step, at: Index) -> list[Index]:
 def compute(
     step: Step, at: Index, read: Reader, pass_: Pass, use: str, saved: SavedValues | None = None
 ) -> list[Element]:
-    """What one point stores."""
+    """Return what one point stores."""
 
     def environment(part: int | str) -> PowerEnvironment:
         return PowerEnvironment(pass_.precision, pass_.parameters, f"{use}.{part}", saved)
@@ -131,7 +133,7 @@ def compute(
 
 
 def parameter_strides(step: Step, pass_: Pass) -> Strides | None:
-    """How far apart a step's points read the first array parameter, if they read one."""
+    """Return how far apart a step's points read the first array parameter, if they read one."""
     if not any(pass_.parameters):
         return None
     at = {dim: int_variable(dim, 0, 2**20) for dim in step.domain}

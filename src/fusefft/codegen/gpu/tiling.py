@@ -1,4 +1,4 @@
-"""Which lines a tile has."""
+"""Works out which lines a tile has."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MOST_LINES = 2**44
 
 
 def local_dim(group: int) -> Dim:
-    """The dimension that numbers a group's lines within the tile."""
+    """Return the dimension that numbers a group's lines within the tile."""
     return f"local{group}"
 
 
@@ -68,7 +68,10 @@ class Tiling:
         return {local_dim(number): group.width for number, group in enumerate(self.groups)}
 
     def line_at(self, tile: Int, local: Index) -> tuple[dict[Dim, Int], Bool]:
-        """The index of a tile's line, and whether there is one. Past the end it is the last."""
+        """Return the index of a tile's line, and whether there is one.
+
+        Past the end it is the last.
+        """
         index, exists = dict.fromkeys(self.lines, as_int(0)), TRUE
         along = digits(tile, self.tiles_along)
         for number, (group, count) in enumerate(zip(self.groups, self.counts, strict=True)):
@@ -87,7 +90,7 @@ class Tiling:
 
 @dataclass(frozen=True)
 class Item:
-    """In a queue, the lines that one block's pass works on: number `number` of `tiling`."""
+    """Names the lines that a block's pass works on in a queue: tile `number` of `tiling`."""
 
     tiling: Tiling
     number: Int
@@ -96,7 +99,7 @@ class Item:
 
 @dataclass(frozen=True)
 class Tile:
-    """The tile of the running block.
+    """Names the tile of the running block.
 
     Attributes:
         load_cache, store_cache: The hints for its accesses to memory.
@@ -119,7 +122,7 @@ class Tile:
         return {**index, **outer, _RING_SLOT: slot}, exists & in_item
 
     def within(self, port: Port, index: Index) -> Index:
-        """Where `port` keeps the element, which for a ring is in the item's slot."""
+        """Return where `port` keeps the element, which for a ring is in the item's slot."""
         if self.item is None or not port.is_ring:
             return index
         first, *others = self.item.tiling.groups[0].dims

@@ -1,4 +1,4 @@
-"""Twiddles for a butterfly's values, from a few table entries and their products.
+"""Computes a butterfly's twiddles from a few table entries and their products.
 
 The values of one butterfly need w^(a b), w^((a + s) b), w^((a + 2s) b) and so on. Looking up
 w^(s b), w^(2s b), w^(4s b), ... and multiplying for the rest takes a fraction of the loads, and
@@ -20,13 +20,15 @@ from fusefft.model.operations import Index
 
 @dataclass
 class _Progression:
+    """Notes the first exponent that was asked for, and the step to the next."""
+
     start: int
     step: int = 0
 
 
 @dataclass
 class PowerEnvironment(TableEnvironment):
-    """For one point of one step, whose values must come in rising order.
+    """Supplies the roots for one point of one step, whose values must come in rising order.
 
     Attributes:
         saved: None where only the indices matter.

@@ -1,1 +1,1 @@
-"""The planner's choices for devices that run blocks of threads."""
+"""Makes the planner's choices for devices that run blocks of threads."""

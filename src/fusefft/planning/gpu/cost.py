@@ -31,7 +31,7 @@ _MOST_VALUES = 64
 
 
 class Demand(NamedTuple):
-    """The cycles for which a whole pass needs each resource."""
+    """Holds the cycles for which a whole pass needs each resource."""
 
     loads: Array
     stores: Array
@@ -46,19 +46,21 @@ class Demand(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """Holds each schedule's demand, its blocks on a core, and whether it fits."""
+
     demand: Demand
     blocks: Array
     fits: Array
 
 
 def least_time(pass_: Pass, limits: Limits, rates: Rates) -> float:
-    """What no schedule beats: the time to move the source and the target."""
+    """Return the time to move the source and the target, which no schedule beats."""
     moved = pass_.source.layout.nbytes + pass_.target.layout.nbytes
     return moved / limits.cores / rates.memory_bytes + rates.launch
 
 
 def registers_needed(grid: ScheduleGrid, rates: Rates) -> Array:
-    """The fewest with which the compiler is expected not to spill."""
+    """Estimate the fewest registers with which the compiler does not spill."""
     words, needed = grid.work.value_bytes / 4, 0.0
     for number, (step, rounds) in enumerate(zip(grid.work.steps, grid.rounds, strict=True)):
         together = grid.width if number in (0, len(grid.rounds) - 1) else 1
@@ -76,6 +78,7 @@ def registers_needed(grid: ScheduleGrid, rates: Rates) -> Array:
 
 
 def register_cap(threads: Array, blocks: Array, limits: Limits) -> Array:
+    """Return the registers that a thread may use if so many blocks share a core."""
     subgroups = np.ceil(threads * blocks / (_SCHEDULERS * limits.subgroup))
     share = limits.core_registers // (subgroups * _SCHEDULERS * limits.subgroup)
     return np.minimum(share // 8 * 8, _MOST_REGISTERS)
@@ -90,7 +93,7 @@ def _blocks_that_fit(threads: Array, registers: Array, shared: Array, limits: Li
 
 
 def _computing(grid: ScheduleGrid, limits: Limits, rates: Rates) -> tuple[Array, Array, Array]:
-    """One block's cycles of instruction issue, of on-chip memory, and of both if it were alone."""
+    """Return a block's cycles of instruction issue, of on-chip memory, and of both if alone."""
     work, lanes = grid.work, limits.subgroup
     words, last = work.value_bytes / 4, len(work.steps) - 1
     issue = on_chip = alone = longest = code = 0.0
@@ -116,7 +119,7 @@ def _computing(grid: ScheduleGrid, limits: Limits, rates: Rates) -> tuple[Array,
 
 
 def _remote(grid: ScheduleGrid, rates: Rates) -> Array:
-    """The cycles in which a block's data crosses to and from the rest of its cluster."""
+    """Return the cycles in which a block's data crosses to and from the rest of its cluster."""
     if grid.cluster_option is None:
         return 0.0
     crossing = grid.work.tile_bytes * grid.share * (1 - 1 / grid.cluster)
@@ -127,7 +130,10 @@ def _remote(grid: ScheduleGrid, rates: Rates) -> Array:
 
 
 def _in_memory(runs: ContiguousRuns, half_speed: float, ragged: float, rates: Rates) -> Array:
-    """Even a plain copy nearly saturates the cache, so a sector asked for twice costs time."""
+    """Return how much short or ragged runs slow main memory down.
+
+    Even a plain copy nearly saturates the cache, so a sector asked for twice costs time.
+    """
     short = rates.short_run + rates.split_sector * runs.splits_sectors
     repeated = ragged * runs.splits_sectors / np.maximum(runs.lanes, CACHE_LINE)
     return 1 + (half_speed / runs.tile) ** 2 + short / runs.tile + repeated
@@ -139,6 +145,7 @@ def _in_cache(runs: ContiguousRuns, run: float, split: float, rates: Rates) -> A
 
 
 def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
+    """Predict what each schedule of a grid demands of the device."""
     work, threads, is_queued = grid.work, grid.threads, grid.items is not None
     load, store = grid.load_runs, grid.store_runs
     loaded, stored = work.load.line_bytes * grid.share, work.store.line_bytes * grid.share

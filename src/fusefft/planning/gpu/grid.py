@@ -1,4 +1,4 @@
-"""Many schedules at once, as arrays, and how contiguous their accesses to memory are."""
+"""Holds many schedules as arrays, and works out how contiguous their accesses to memory are."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ CACHE_LINE = 128
 
 
 class ContiguousRuns(NamedTuple):
-    """Contiguous bytes, across the threads and in a whole tile; and whether they start mid-way."""
+    """Holds the contiguous bytes across threads and in a tile, and whether they start mid-way."""
 
     lanes: Array
     tile: Array
@@ -32,7 +32,7 @@ class ContiguousRuns(NamedTuple):
 
 @dataclass(frozen=True)
 class ScheduleGrid:
-    """Schedules that share a staging, and all but the last group's width.
+    """Holds, as arrays, schedules that share a staging and all but the last group's width.
 
     Attributes:
         lines: The extents that `groups` cut; for a pass in a queue, those of one item.

@@ -1,4 +1,4 @@
-"""Which identities are worth weighing on a GPU, and the ways in which a trial pass could run."""
+"""Lists the methods worth weighing on a GPU, and the schedules with which a pass could run."""
 
 from __future__ import annotations
 
@@ -28,17 +28,17 @@ LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
 """Beyond this a butterfly's values outgrow a thread's registers."""
 
 _SMALLEST_RADER = 41
-"""From here the convolution takes several steps, with barriers for what is set aside."""
+"""From here the convolution takes several steps, with barriers for the saved values."""
 
 AnySchedule = Schedule | Queue
 
 
 @dataclass
 class GpuPolicy:
-    """Remembers the passes it has priced, so one is made for each plan.
+    """Chooses methods and prices passes for a GPU. It caches prices, so each plan makes its own.
 
     Attributes:
-        breadth: How many tiles of each trial `candidates` offers. More than one is for measuring.
+        breadth: How many tiles of each grid `candidates` offers. More than one is for measuring.
     """
 
     limits: Limits
@@ -61,7 +61,7 @@ class GpuPolicy:
         )
 
     def _comfortable(self, subproblem: Subproblem) -> int:
-        """The longest line that one block takes well: a strided one needs its neighbours too."""
+        """Return the longest line that a block takes well. A strided one needs its neighbours."""
         neighbours = 32 // (2 * self.precision.size) if subproblem.strided else 1
         return self.capacity // neighbours
 
@@ -110,7 +110,7 @@ class GpuPolicy:
         return [DIRECT, *(Method("split", length // first) for first in firsts[::-1][:2])]
 
     def _splits(self, length: int, first_multiple: int = 1) -> list[Method]:
-        """The evenest splits for the fewest passes, and for one more if those tiles are large."""
+        """Return the evenest splits for the fewest passes, and for one more if tiles are large."""
         seconds = [n for n in divisors(length)[1:-1] if length // n % first_multiple == 0]
         line = max(2, self.capacity // 16)
         passes = max(2, math.ceil(math.log(length, line)))

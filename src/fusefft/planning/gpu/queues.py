@@ -1,4 +1,4 @@
-"""Lists the ways to run several passes in one launch, with the cache between them."""
+"""Lists the queues that run several passes in one launch, with the cache between them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _LEADS = np.array([0.4, 0.7, 1.1])[:, None, None]
 
 
 def item_group(whole: Pass) -> LineGroup | None:
-    """The lines that all the passes share, with as many to an item as keep accesses wide."""
+    """Group the lines that all passes share, with as many to an item as keep accesses wide."""
     lines = whole.span.lines
     strides = [whole.load_strides, whole.store_strides]
     nearest = {d: min(s[d] or math.inf for s in strides) for d, n in lines.items() if n > 1}
@@ -48,6 +48,7 @@ def item_bytes(whole: Pass, items: LineGroup) -> int:
 
 
 def is_worth_queueing(whole: Pass, limits: Limits) -> bool:
+    """Return whether an item is large for a tile but fits the cache, which the whole does not."""
     items = item_group(whole)
     if not limits.blocks_can_wait or items is None:
         return False
@@ -57,7 +58,7 @@ def is_worth_queueing(whole: Pass, limits: Limits) -> bool:
 
 
 def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) -> list[Pass]:
-    """The parts with their ports settled: between two of them the target, or else a ring."""
+    """Return the parts with their final ports: between two of them the target, or a ring."""
     bound = [replace(part, overflow=Overflow.IGNORE) for part in parts]
     bound[0] = replace(bound[0], source=whole.source)
     bound[-1] = replace(bound[-1], target=whole.target, overflow=whole.overflow)
@@ -80,13 +81,13 @@ def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) 
 
 
 def unwound(whole: Pass, parts: Sequence[Pass], items: LineGroup) -> list[Pass]:
-    """The parts as the cost model must see them: with rings that are as long as the data."""
+    """Return the parts as the cost model must see them, with rings as long as the data."""
     return connected(whole, parts, items, item_count(whole, items))
 
 
 @dataclass
 class _Best:
-    """For each count of threads and of blocks, a part's cheapest schedule so far."""
+    """Holds a part's cheapest schedule so far, for each count of threads and of blocks."""
 
     cost: Array
     demand: Array
@@ -134,7 +135,9 @@ def queue_time(
     limits: Limits,
     rates: Rates,
 ) -> Array:
-    """Only the ends reach main memory, and as much of the middle as the cache cannot keep.
+    """Predict a queue's cycles.
+
+    Only the ends reach main memory, and as much of the middle as the cache cannot keep.
 
     Args:
         lead: The tiles of `lag` rounds, as a share of the blocks that run at once.
@@ -161,7 +164,7 @@ def queue_time(
 def ranked(
     whole: Pass, parts: Sequence[Pass], limits: Limits, rates: Rates
 ) -> list[tuple[float, Queue]]:
-    """Queues of `parts`, a cut of `whole`, cheapest first. All parts share threads and blocks."""
+    """Return queues of `parts`, a cut of `whole`, cheapest first. Parts share a launch shape."""
     items = item_group(whole)
     assert items is not None
     count, sketch = item_count(whole, items), unwound(whole, parts, items)
@@ -180,13 +183,17 @@ def ranked(
 
 
 def slots_for(lag: Array) -> Array:
-    """A slot is free `lag + 1` rounds on. Its next writer waits late, so less slack will do."""
+    """Return how many items a ring holds.
+
+    A slot is free `lag + 1` rounds on. Its next writer waits late, so less slack will do.
+    """
     return lag + 1 + lag // 2
 
 
 def queue_of(
     whole: Pass, parts: Sequence[Pass], schedules: Sequence[Schedule], lag: int, slots: int = 0
 ) -> Queue:
+    """Return the queue that runs `parts` with these schedules."""
     items, slots = item_group(whole), slots or slots_for(lag)
     assert items is not None
     passes = connected(whole, parts, items, slots)

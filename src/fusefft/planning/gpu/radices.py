@@ -1,4 +1,4 @@
-"""Ways to make a Dft of butterflies, and what a butterfly costs."""
+"""Factors a Dft into butterflies, and counts a butterfly's instructions."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _STEP_INSTRUCTIONS = 14
 
 @lru_cache(maxsize=256)
 def butterfly_instructions(radix: int) -> float:
-    """With fused multiply-adds. It follows the cases of algorithms.butterflies."""
+    """Count fused multiply-adds and other instructions, case by case as in `butterflies`."""
     primes = prime_factors(radix)
     if len(primes) <= 1:
         return 4 if radix == 2 else (radix - 1) * (radix + 4)
@@ -27,7 +27,7 @@ def butterfly_instructions(radix: int) -> float:
 
 @lru_cache(maxsize=1024)
 def factorings(length: int, largest: int) -> tuple[tuple[int, ...], ...]:
-    """Falling radices, cheapest first: the evenest with the fewest steps, and with one more."""
+    """List falling radices, cheapest first: the evenest with the fewest steps, or one more."""
     found = _factorings(length, length, largest) if length > 1 else [(1,)]
     fewest = min(map(len, found))
 
@@ -42,7 +42,10 @@ def factorings(length: int, largest: int) -> tuple[tuple[int, ...], ...]:
 
 
 def _is_offered(radix: int, largest: int) -> bool:
-    """A prime's square may be a little larger, as nothing lies between it and the prime."""
+    """Return whether a butterfly of this radix may be used.
+
+    A prime's square may be a little larger, as nothing lies between it and the prime.
+    """
     primes = prime_factors(radix)
     is_square = len(primes) == 2 and primes[0] == primes[1]
     return len(primes) == 1 or radix <= largest * (1.4 if is_square else 1)

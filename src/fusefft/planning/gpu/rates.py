@@ -1,4 +1,4 @@
-"""The cost model's constants. tools/fit_rates.py fits them to timings on an H100."""
+"""Holds the cost model's constants, which tools/fit_rates.py fits to timings on an H100."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from importlib.resources import files
 
 @dataclass(frozen=True)
 class Rates:
-    """Cycles and bytes a cycle are for one core. A `*_run` is in bytes: shorter runs cost more."""
+    """Holds the constants of the cost model.
+
+    Cycles and bytes a cycle are for one core. A `*_run` is in bytes: shorter runs cost more.
+    """
 
     # Main memory and the cache
     memory_bytes: float

@@ -29,6 +29,7 @@ _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13))
 
 
 def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
+    """Yield the radices and copies worth weighing for a pass, each with its workload."""
     largest = _LARGEST_RADIX[pass_.precision]
     options = [
         list(enumerate(factorings(d.length, largest))) for d in distinct_dfts(pass_.span.core)
@@ -49,7 +50,7 @@ def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
 
 
 def _copies(access: Access, work: Workload) -> Sequence[bool]:
-    """A copy is worth weighing if the threads' accesses scatter, or break off at the digit."""
+    """Offer a copy step too if the threads' accesses scatter, or break off at the digit."""
     if access.digit is None:
         return (False,)
     step = access.strides[access.digit]
@@ -60,7 +61,7 @@ def _copies(access: Access, work: Workload) -> Sequence[bool]:
 
 
 def _fast_lines(access: Access, lines: Shape) -> list[str]:
-    """The dimensions of lines whose neighbours are nearer than any within a line."""
+    """Return the dimensions of lines whose neighbours are nearer than any within a line."""
     within = (
         s for d, s in access.strides.items() if d not in lines and access.extents[d] > 1 and s
     )
@@ -74,7 +75,7 @@ def _fast_lines(access: Access, lines: Shape) -> list[str]:
 
 
 def groupings(work: Workload, lines: Shape) -> Iterator[tuple[LineGroup, ...]]:
-    """Ways to group the lines. The last group's width is yet to be chosen."""
+    """Yield the groupings of the lines. The last group's width is yet to be chosen."""
     loads, stores = _fast_lines(work.load, lines), _fast_lines(work.store, lines)
     guide, fast = (work.load, loads) if loads or not stores else (work.store, stores)
     dims = [dim for dim, extent in lines.items() if extent > 1]
@@ -92,7 +93,7 @@ def groupings(work: Workload, lines: Shape) -> Iterator[tuple[LineGroup, ...]]:
 def grids(
     work: Workload, lines: Shape, thread_counts: Array, limits: Limits, clusters: bool
 ) -> Iterator[ScheduleGrid]:
-    """Grids of the last group's width and the cluster, down the rows, by threads."""
+    """Yield grids with a row for each width and cluster, and a column for each thread count."""
     is_narrow = min(work.load.element_bytes, work.store.element_bytes) < 8
     for groups in groupings(work, lines):
         count = math.prod(lines[dim] for dim in groups[-1].dims)
@@ -125,6 +126,7 @@ def grids(
 def schedule_at(
     staging: Staging, grid: ScheduleGrid, blocks: Array, cell: tuple[int, ...]
 ) -> Schedule:
+    """Return the schedule in one cell of a grid."""
     arrays = np.broadcast_arrays(grid.last_width, grid.threads, blocks, grid.cluster)
     last_width, threads, blocks, cluster = (int(array[cell]) for array in arrays)
     groups = (*grid.groups[:-1], grid.groups[-1]._replace(width=last_width))
@@ -135,7 +137,7 @@ def schedule_at(
 def grid_of(
     pass_: Pass, schedule: Schedule, items: LineGroup | None = None, count: int = 0
 ) -> ScheduleGrid:
-    """The trial of just this schedule; with `items`, as a part of a queue of `count` of them."""
+    """Return the grid of just this schedule; with `items`, in a queue of `count` of them."""
     work = workload(pass_, steps_of(pass_, schedule.staging))
     cluster_options = {
         cluster_option.step: cluster_option for cluster_option in work.cluster_options
@@ -155,6 +157,7 @@ def grid_of(
 
 
 def thread_counts(limits: Limits) -> Array:
+    """Return the sizes of block worth weighing."""
     step = min(limits.subgroup, limits.block_threads)
     counts = np.arange(step, limits.block_threads + 1, step)
     return counts[(counts <= 384) | (counts % 64 == 0)]
@@ -163,7 +166,7 @@ def thread_counts(limits: Limits) -> Array:
 def ranked(
     pass_: Pass, limits: Limits, rates: Rates, each: int = 1
 ) -> list[tuple[float, Schedule]]:
-    """The schedules that fit, cheapest first: the best `each` tiles of every trial."""
+    """Return the schedules that fit, cheapest first: the best `each` tiles of every grid."""
     line_bytes = pass_.span.line_elements * pass_.precision.size * 2
     if line_bytes > limits.tile_bytes * limits.cluster and len(pass_.span.core) > 1:
         return []

@@ -1,4 +1,4 @@
-"""What one line of a staged pass asks of the hardware, before a tile or threads are chosen."""
+"""Counts what one line of a staged pass asks of the hardware, before its tile is chosen."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _NEAR_BYTES = 48 << 10
 
 @dataclass(frozen=True)
 class StepWork:
-    """The counts are for one point.
+    """Counts the work of one step, for one point.
 
     Attributes:
         points: In one line.
@@ -46,7 +46,7 @@ class StepWork:
 
 @dataclass(frozen=True)
 class Access:
-    """How the first step loads, or the last one stores.
+    """Says how the first step loads, or the last one stores.
 
     Attributes:
         line_bytes: What one line moves.
@@ -63,7 +63,7 @@ class Access:
 
 @dataclass(frozen=True)
 class ClusterOption:
-    """A step whose digit a cluster could divide, and where that digit is at both ends.
+    """Names a step whose digit a cluster could divide, and where that digit is at both ends.
 
     None is for an end whose own butterflies run along the digit.
     """
@@ -76,7 +76,7 @@ class ClusterOption:
 
 @dataclass(frozen=True)
 class Workload:
-    """The bytes are for one line.
+    """Counts the work and the bytes of a staged pass, for one line.
 
     Attributes:
         table_bytes: Of tables and parameters that are too large to stay near the core.
@@ -93,6 +93,7 @@ class Workload:
 
 
 def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
+    """Count what one line of these steps asks of the hardware."""
     first, last = steps[0], steps[-1]
     lines = first.domain if len(steps) == 1 else pass_.span.lines
     count, size = math.prod(lines.values()), pass_.precision.size
