@@ -72,7 +72,7 @@ def in_rounds():
     cache.CALLS.drop()
 
 
-class ThreadTeam(ProcessGroup):
+class ThreadGroup(ProcessGroup):
     """As lazy as MPI may be: a message is read and delivered only when its receiver waits.
 
     It is also its own communicator.
@@ -89,8 +89,6 @@ class ThreadTeam(ProcessGroup):
         values = list(self._values)
         self._barrier.wait(PATIENCE)
         return values
-
-    allgather = allgather
 
     def is_unanimous(self, terms):
         return all([terms is not None, *(other == terms for other in self.allgather(terms))])
@@ -125,7 +123,7 @@ def on_threads(size, scenario, devices=("cpu",)):
 
     def rank_main(rank):
         try:
-            return scenario(World(devices, ThreadTeam(rank, size, shared)))
+            return scenario(World(devices, ThreadGroup(rank, size, shared)))
         except BaseException as error:
             failures.append(error)
             shared[0].abort()

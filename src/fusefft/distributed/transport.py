@@ -7,6 +7,7 @@ host never waits for them. All else passes through the host's memory.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
@@ -146,25 +147,38 @@ class Transport:
         group, room = self._group, self._staging
         requests: list[Any] = []
         uploads: list[Callable[[], None]] = []
-        idle: set[DeviceStream] = set()
+        direct: list[DeviceStream] = []
         for message in sorted(messages, key=lambda message: message.target is None):
             end, nbytes = _own_end(message), message.nbytes
             assert end
-            (device, stream), address = self._streams[end.device], self._locate(end)
+            queue, address = self._streams[end.device], self._locate(end)
+            device, stream = queue
             if not group.can_send_from(device):
                 assert room is not None
                 at = nbytes if self._is_odd else len(room) - nbytes
-                previous, room = (room[:at], room[at:]) if self._is_odd else (room[at:], room[:at])
+                staged, room = (room[:at], room[at:]) if self._is_odd else (room[at:], room[:at])
                 if message.source:
-                    device.download(previous, address, stream)
+                    device.download(staged, address, stream)
                 else:
-                    uploads.append(partial(device.upload, address, previous, stream))
-                address = previous.ctypes.data
-            elif DeviceStream(device, stream) not in idle:  # MPI knows nothing of streams
-                device.synchronize(stream)
-                idle.add(DeviceStream(device, stream))
-            if message.source:
-                requests += group.send(address, nbytes, message.receiver.rank)
+                    uploads.append(partial(device.upload, address, staged, stream))
+                requests += self._post(message, staged.ctypes.data)
+            elif device.limits.is_cpu:
+                requests += self._post(message, address)
             else:
-                requests += group.receive(address, nbytes, message.sender.rank)
-        return [partial(group.wait, requests), *uploads]
+                if queue not in direct:  # MPI knows nothing of streams
+                    device.synchronize(stream)
+                    direct.append(queue)
+                with queue.accelerator.current():  # MPI asks the driver about the address
+                    requests += self._post(message, address)
+
+        def wait() -> None:
+            # MPI may copy only now. One device can be current, and most ranks have just one.
+            with direct[0].accelerator.current() if direct else nullcontext():
+                group.wait(requests)
+
+        return [wait, *uploads]
+
+    def _post(self, message: Message, address: int) -> list[Any]:
+        if message.source:
+            return self._group.send(address, message.nbytes, message.receiver.rank)
+        return self._group.receive(address, message.nbytes, message.sender.rank)
