@@ -37,6 +37,17 @@ def test_any_length_fits_a_small_device(seed):
         assert kernel.cluster == 1 and not isinstance(candidate.schedule, Queue)
 
 
+@pytest.mark.parametrize("kibibytes", [16, 32])
+def test_one_short_transform_fits_a_core_with_little_memory(kibibytes):
+    """A tile so small that many blocks share a core must not be given more than fit."""
+    limits = dataclasses.replace(SMALL, tile_bytes=kibibytes << 10, core_tile_bytes=kibibytes << 10)
+    for length in (14, 22, 36, 100, 136, 272):
+        for kind in (Kind.COMPLEX, Kind.REAL):
+            for scheduled in plan_problem(batch_of((length,), kind, elements=1), limits).scheduled:
+                kernel = generate(scheduled.pass_, scheduled.schedule, limits).kernel
+                assert kernel.shared_bytes * kernel.blocks <= limits.core_tile_bytes
+
+
 @pytest.mark.parametrize(
     ("lengths", "kind", "passes"),
     [

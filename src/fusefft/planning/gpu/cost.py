@@ -20,6 +20,9 @@ from fusefft.planning.gpu.rates import Rates
 
 _MOST_REGISTERS = 255
 _MOST_BLOCKS = 16
+_ROUNDING_BYTES = 128
+"""A block's on-chip memory is rounded up by at most so much."""
+
 _ADDRESS_REGISTERS = 6
 """What a point keeps from its loads to its stores, if no barrier parts them."""
 
@@ -87,7 +90,8 @@ def register_cap(threads: Array, blocks: Array, limits: Limits) -> Array:
 def _blocks_that_fit(threads: Array, registers: Array, shared: Array, limits: Limits) -> Array:
     row = _SCHEDULERS * limits.subgroup
     by_registers = limits.core_registers // (np.ceil(registers / 8) * 8 * row) * row // threads
-    by_memory = limits.core_tile_bytes // (shared * 1.03 + RESERVED_BYTES)
+    padded = np.maximum(shared * 1.03, shared + _ROUNDING_BYTES)
+    by_memory = limits.core_tile_bytes // (padded + RESERVED_BYTES)
     by_threads = np.minimum(limits.core_threads // threads, _MOST_BLOCKS)
     return np.maximum(np.minimum(np.minimum(by_registers, by_threads), by_memory), 1)
 
@@ -155,7 +159,7 @@ def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
     blocks = grid.blocks
     if blocks is None:
         blocks = _blocks_that_fit(threads, registers, shared, limits)
-    is_crowded = (shared + RESERVED_BYTES + 128) * blocks > limits.core_tile_bytes
+    is_crowded = (shared + RESERVED_BYTES + _ROUNDING_BYTES) * blocks > limits.core_tile_bytes
     is_crowded = is_crowded | (threads * blocks > limits.core_threads)
     fits = (shared <= limits.tile_bytes) & ((blocks == 1) | np.logical_not(is_crowded))
 
