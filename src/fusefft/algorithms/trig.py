@@ -287,6 +287,10 @@ class JoinParts(Mix):
         return [(group, Complex(values[0].real, values[1].real))]
 
 
+ROTATIONS = (ToCosines, FromCosines, PairEnds, UnpairEnds, FromOddBins)
+"""The operations that multiply each element by a root of unity."""
+
+
 def cosine(dim: Dim, length: int, kind: int, orthogonalize: bool, dfts: Dfts) -> list[Operation]:
     """Return the chain for the DCT of type `kind`."""
 

@@ -84,13 +84,12 @@ _LIGHT = (
     *(trig.ExtendEven, trig.ExtendOdd, trig.EvensFirst, trig.Interleave, trig.EveryFourth),
 )
 _TABLE_PRODUCTS = (bluestein.Chirp, bluestein.ChirpResponse, rader.RaderResponse)
-_ROTATIONS = (trig.ToCosines, trig.FromCosines, trig.PairEnds, trig.UnpairEnds, trig.FromOddBins)
 
 RULES: dict[type[Operation], Rule] = {
     **dict.fromkeys(_FREE, _per_value(0, 0, 0)),
     **dict.fromkeys(_LIGHT, _per_value(1, 3, 0)),
     **dict.fromkeys(_TABLE_PRODUCTS, _per_value(4, 0, 1)),
-    **dict.fromkeys(_ROTATIONS, _per_value(6, 6, 2)),
+    **dict.fromkeys(trig.ROTATIONS, _per_value(6, 6, 2)),
     # With the bank conflicts of a permutation.
     **dict.fromkeys((rader.RaderIn, rader.RaderOut), _per_value(0, 2, 0.5)),
     **dict.fromkeys((real.Tangle, real.Untangle, trig.JoinParts), _pair),
