@@ -40,7 +40,8 @@ def test_clusters_and_queues(name, shape, axes):
 
 
 def test_the_planner_offers_clusters_and_both_kinds_of_queue():
-    kinds = check_one_of_each_kind(make_case("fft", (9, 768), [1]))
+    case = make_case("fft", (9, 768), [1])  # which test_clusters_and_queues simulates
+    kinds = {kind_of(schedule) for schedule, _ in variants(case, TINY_GPU)}
     assert {("queue", False)} <= kinds
     assert {(True, False), (True, True)} <= {kind[:2] for kind in kinds}
     assert ("queue", True) in check_one_of_each_kind(make_case("fft", (9, 331), [1]))

@@ -5,13 +5,16 @@ bounds, an integer outside its proven bounds, a race on chip, and a wait that a 
 have to end. Memory starts out as NaN, and arithmetic is double precision.
 """
 
+import functools
+
 import numpy as np
 
 from fusefft.codegen.gpu.kernels import FIRST_TILE, generate
 from fusefft.ir import statements as ir
-from fusefft.ir.evaluate import evaluate
+from fusefft.ir.evaluate import evaluate_node
 from fusefft.ir.integer import Int
 from fusefft.ir.memory import Space
+from fusefft.ir.node import walk
 from fusefft.ir.scalar import Scalar
 from fusefft.model.schedule import COUNTERS
 
@@ -94,8 +97,10 @@ class _Cluster:
     def _evaluate(self, roots, active):
         defined = [root for root in roots if root.op == "var" and _name(root) not in self.values]
         self.values.update({_name(root): root.low for root in defined})
-        found = evaluate(roots, lambda node, args: self._leaf(node, args, active))
-        found = [np.broadcast_to(each, active.shape) for each in found]
+        leaf, known = functools.partial(self._leaf, active=active), {}
+        for node in _in_order(tuple(roots)):
+            known[node] = evaluate_node(node, [known[arg] for arg in node.args], leaf)
+        found = [_by_thread(known[root], active) for root in roots]
         for root, each in zip(roots, found, strict=True):
             if isinstance(root, Int):
                 assert root.low <= each[active].min() and each[active].max() <= root.high
@@ -114,7 +119,7 @@ class _Cluster:
         return value
 
     def _locate(self, buffer, where, active, is_write):
-        where = np.broadcast_to(where, active.shape)
+        where = _by_thread(where, active)
         assert where[active].min() >= 0
         if buffer.table is not None:
             if buffer.table not in self.tables:
@@ -136,6 +141,17 @@ class _Cluster:
         assert not (is_write and len(shared)), "a race"
         record[shared] = SEVERAL
         return self.tile, where
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_order(roots):
+    """Every tile runs the same statements, so their expressions are walked once."""
+    return list(walk(roots))
+
+
+def _by_thread(value, active):
+    is_whole = getattr(value, "shape", ()) == active.shape
+    return value if is_whole else np.broadcast_to(value, active.shape)
 
 
 def _name(variable):
