@@ -1,4 +1,4 @@
-"""The one place that turns an index into addresses: strides, pairs, planes and stored types."""
+"""Turns an index into addresses, by a layout's strides, pairs, planes and stored type."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Place(NamedTuple):
 
 
 def places(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> list[Place]:
-    """Where an element's real part lies, and its imaginary part if it has one."""
+    """Locate an element's real part, and its imaginary part if it has one."""
     buffer = Buffer(name, layout.scalar, layout.alignment, cache=cache)
     found = [Place(buffer, weighted(zip(index, layout.strides, strict=True)))]
     if layout.imag_offset is not None:
@@ -61,7 +61,7 @@ def write(port: Port, index: Index, value: Complex, cache: str = "") -> list[Wri
 
 
 def _exact_integer(value: Real, scalar: Scalar) -> Int:
-    """Recovers the integer that `value` was converted from, so that no float rounds it."""
+    """Recover the integer that `value` was converted from, so that no float rounds it."""
     while value.op == "cast":
         value = value.args[0]
     if value.op not in ("convert", "const"):

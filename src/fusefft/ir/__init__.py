@@ -1,1 +1,1 @@
-"""The language kernels are written in: scalar expressions, complex pairs and statements."""
+"""Defines the language of kernels: scalar expressions, complex pairs and statements."""

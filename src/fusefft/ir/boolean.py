@@ -1,4 +1,4 @@
-"""Truth values.
+"""Builds and simplifies expressions that are true or false.
 
 Operations: `const`, `and`, `or`, `not`; `negative` and `zero` of one integer; `lt`, `le` and `eq`
 of two reals (false on NaN); `ilt` and `ieq` of two integers whose difference could overflow.

@@ -1,4 +1,4 @@
-"""A user's function of one element, after tracing: an expression over placeholders."""
+"""Holds a traced function of one element as an expression, and applies it inside a kernel."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _RESULT = "result"
 
 
 def coordinate(axis: int) -> Int:
-    """The element's position along `axis` of the user's array."""
+    """Make the variable for the element's position along `axis` of the user's array."""
     return int_variable(f"index{axis}", 0, HIGHEST // 4)
 
 
@@ -30,18 +30,18 @@ AXIS_OF: dict[Expr, int] = {coordinate(axis): axis for axis in range(64)}
 
 
 def parameter_real(slot: int, index: Sequence[Int], imag: bool = False) -> Real:
-    """One part of an array parameter's element. `index` has a valid position for each axis."""
+    """Read one part of an array parameter's element. `index` must be inside its shape."""
     return Real.make("parameter", tuple(index), (slot, imag))
 
 
 def parameter_int(slot: int, index: Sequence[Int]) -> Int:
-    """An element of an array parameter of integers or truth values."""
+    """Read an element of an array parameter of integers or truth values."""
     return Int.make("parameter", tuple(index), (slot, False))
 
 
 @dataclass(frozen=True)
 class Callback:
-    """The result in terms of ELEMENT, coordinates and parameters; `imag` is None if it is real."""
+    """A result in terms of ELEMENT, coordinates and parameters. `imag` is None if it is real."""
 
     real: Real
     imag: Real | None
@@ -75,7 +75,7 @@ class Callback:
         fetch: Callable[[Expr, tuple[Int, ...]], Any],
         precision: Scalar,
     ) -> Complex:
-        """Gives the result for one element, in the kernel's `precision`.
+        """Give the result for one element, in the kernel's `precision`.
 
         `fetch(node, index)` loads for a `parameter` node, in that precision too.
         """
@@ -104,6 +104,6 @@ def _in_kernel_precision(result: Real) -> Real:
 
 
 def as_computed(value: Real) -> Real:
-    """Undoes `Callback.apply`'s narrowing of a result, so that a store can round it just once."""
+    """Undo `Callback.apply`'s narrowing of a result, so that a store can round it just once."""
     computed: Real = value.args[0] if value.op == "cast" and value.data == _RESULT else value
     return computed

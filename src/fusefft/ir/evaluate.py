@@ -1,4 +1,4 @@
-"""Evaluates expressions on NumPy arrays, which is how a generator tries out an address pattern."""
+"""Evaluates expressions on NumPy arrays, to try out an address pattern or check a kernel."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _UFUNCS: dict[str, Callable[..., Any]] = {
 
 
 def evaluate(roots: Iterable[Expr], leaf: Callable[[Expr, list[Any]], Any]) -> list[Any]:
-    """The values of `roots`. `leaf(node, arguments)` gives those of variables, loads and calls."""
+    """Compute `roots`. `leaf(node, arguments)` gives the values of variables, loads and calls."""
     roots = list(roots)
     values: dict[Expr, Any] = {}
     for node in walk(roots):
@@ -48,7 +48,7 @@ def evaluate(roots: Iterable[Expr], leaf: Callable[[Expr, list[Any]], Any]) -> l
 
 
 def evaluate_node(node: Expr, args: list[Any], leaf: Callable[[Expr, list[Any]], Any]) -> Any:
-    """The value of one node, given those of its arguments."""
+    """Compute one node from the values of its arguments."""
     if node.op == "const":
         return node.value if isinstance(node, Real) else np.asarray(node.data)
     if node.op == "sum":

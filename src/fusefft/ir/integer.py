@@ -1,4 +1,4 @@
-"""Integers, kept as sums of multiples of atoms, each with proven bounds.
+"""Builds integer expressions as sums of multiples of atoms, each with proven bounds.
 
 The bounds do three jobs. They fold away guards and divisions, so that a butterfly's addresses
 differ by constants. They prove alignment. And they let a printer use 32 bits exactly where 32
@@ -140,13 +140,13 @@ class Int(Expr):
         return Int.make("max", (self, other))
 
     def reflect(self, total: int) -> Int:
-        """The smaller of this and `total` minus this."""
+        """Take the smaller of this and `total` minus this."""
         if self.high * 2 <= total or self.low * 2 >= total:
             return self if self.high * 2 <= total else total - self
         return Int.make("min", (self, total - self))
 
     def clamp(self, count: int) -> Int:
-        """The nearest valid index into `count` elements."""
+        """Move to the nearest valid index into `count` elements."""
         return self.at_least(0).at_most(count - 1)
 
     def with_args(self, args: tuple[Any, ...]) -> Expr:
@@ -176,7 +176,7 @@ def as_int(value: Int | int) -> Int:
 
 
 def int_variable(name: str, low: int = LOWEST, high: int = HIGHEST) -> Int:
-    """A value between `low` and `high`, both included, that is known only when the kernel runs."""
+    """Make a run-time value that lies between `low` and `high`, both included."""
     return as_int(low) if low == high else Int.make("var", data=(name, low, high))
 
 
@@ -188,7 +188,7 @@ def select_int(condition: Bool, then: Int | int, otherwise: Int | int) -> Int:
 
 
 def weighted(parts: Iterable[tuple[Int, int]], constant: int = 0) -> Int:
-    """The sum of `value * weight` over `parts`, plus `constant`."""
+    """Sum `value * weight` over `parts`, plus `constant`."""
     weights: dict[Int, int] = {}
     for value, weight in parts:
         constant += value.offset * weight
@@ -206,7 +206,7 @@ def weighted(parts: Iterable[tuple[Int, int]], constant: int = 0) -> Int:
 
 
 def linear(terms: Terms, constant: int = 0) -> Int:
-    """The node for terms that are distinct atoms in canonical order already."""
+    """Build the sum of terms that are distinct atoms in canonical order already."""
     if not terms:
         return as_int(constant)
     if len(terms) == 1 and terms[0][1] == 1 and constant == 0:
@@ -216,7 +216,7 @@ def linear(terms: Terms, constant: int = 0) -> Int:
 
 
 def digits(value: Int, extents: Iterable[int]) -> list[Int]:
-    """`value` in mixed radix, fastest digit first. The last digit takes all that remains."""
+    """Split `value` in mixed radix, fastest digit first. The last digit takes all that remains."""
     result = []
     for extent in list(extents)[:-1]:
         value, digit = divmod(value, extent)
@@ -225,7 +225,7 @@ def digits(value: Int, extents: Iterable[int]) -> list[Int]:
 
 
 def _divide(value: Int, divisor: int) -> tuple[Int, Int]:
-    """Quotient and remainder, with all that is provably a multiple taken out first."""
+    """Find quotient and remainder, taking out first all that is provably a multiple."""
     rest = linear([term for term in value.terms if term[1] % divisor], value.offset)
     carried = rest.low // divisor
     rest -= carried * divisor

@@ -1,4 +1,4 @@
-"""The statements of a CPU routine: loops round stores, each of which runs on every vector lane.
+"""Defines a CPU routine's statements: loops round stores, which run on every vector lane.
 
 An expression is written for one lane. It may depend on `lane(width)`, and on nothing else that
 differs between lanes, so a printer can read an address's stride across the lanes off its terms.
@@ -20,7 +20,7 @@ LANE = "lane"
 
 
 def variable(name: str, low: int, high: int) -> Int:
-    """It stays a variable even if it has one value, so that the code is alike for all extents."""
+    """Make a variable, even for one value, so that the code is alike for all extents."""
     return Int.make("var", data=(name, low, high))
 
 
@@ -38,7 +38,7 @@ class Carried(NamedTuple):
 
 @dataclass(frozen=True)
 class Loop:
-    """`counter` runs from zero to below `count`, which is at least one."""
+    """Repeats `body` while `counter` runs from zero to below `count`, which is at least one."""
 
     counter: Int
     count: Int
@@ -92,7 +92,7 @@ Statement = Loop | Let | Cases | Stores | Peak | Prefetch
 
 @dataclass(frozen=True)
 class Routine:
-    """Its buffers, and the variables that no statement sets, are its arguments.
+    """A CPU function, whose arguments are its buffers and the variables that nothing sets.
 
     Attributes:
         lifts_constants: Whether lengths, strides and offsets become arguments too, so that one

@@ -1,4 +1,4 @@
-"""Buffers of scalars, and loads from them."""
+"""Describes buffers of scalars, and the loads and stores that reach them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class ConstantTable(Protocol):
     def count(self) -> int: ...
 
     def values(self, precision: Scalar) -> np.ndarray[Any, Any]:
-        """A flat array: complex of that precision, or int32."""
+        """Compute a flat array: complex of that precision, or int32."""
 
 
 class Space(Enum):
@@ -61,7 +61,7 @@ class Write(NamedTuple):
 
 
 def load_real(buffer: Buffer, index: Int, epoch: int = 0) -> Real:
-    """The scalar at `index`, converted. Loads of one `epoch` see the same contents."""
+    """Load the scalar at `index` as a real. Loads of one `epoch` see the same contents."""
     return Real.make("load", (index,), (buffer, epoch))
 
 

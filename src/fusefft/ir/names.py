@@ -1,4 +1,4 @@
-"""The names under which a run's addresses and numbers reach its kernels."""
+"""Names the addresses and numbers that a run passes to its kernels."""
 
 SOURCE = "source"
 TARGET = "target"
@@ -6,12 +6,12 @@ SCALE = "scale"
 
 
 def imag_name(name: str) -> str:
-    """Of the second plane of planar data."""
+    """Name the second plane of planar data."""
     return f"{name}_imag"
 
 
 def parameter_name(slot: int, imag: bool = False) -> str:
-    """Of a callback's parameter. A user's own name never reaches a kernel.
+    """Name a callback's parameter. A user's own name never reaches a kernel.
 
     A scalar parameter is a `real_variable` or an `int_variable` of this name.
     """

@@ -1,4 +1,4 @@
-"""Expression nodes: immutable, and unique for their structure.
+"""Defines expression nodes, which are immutable and unique for their structure.
 
 Two nodes that compute the same thing in the same way are one object. That makes `is` a test of
 structural equality, shares common subexpressions, and lets a traced callback be a cache key.
@@ -39,7 +39,7 @@ class Expr:
 
     @classmethod
     def make(cls, op: str, args: tuple[Expr, ...] = (), data: Any = None) -> Self:
-        """The node exactly as described, with no simplification."""
+        """Build the node exactly as described, with no simplification."""
         key = (cls, op, args, data)
         node: Self | None = _nodes.get(key)
         if node is not None:
@@ -55,7 +55,7 @@ class Expr:
         """Derive whatever a subclass keeps beside the structure."""
 
     def with_args(self, args: tuple[Any, ...]) -> Expr:
-        """The same operation on other arguments."""
+        """Build the same operation on other arguments."""
         return self.make(self.op, args, self.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,7 +74,7 @@ def _checksum(op: str, data: Any) -> int:
 
 
 def walk(roots: Iterable[Expr], known: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
-    """Every node under `roots` once, arguments first, leaving out what is `known` already."""
+    """Yield each node under `roots` once, arguments first, leaving out what is `known` already."""
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:

@@ -1,4 +1,4 @@
-"""Complex numbers as pairs of reals. A real signal is a pair whose imaginary part is ZERO."""
+"""Computes with complex numbers as pairs of reals. A real one has the imaginary part ZERO."""
 
 from __future__ import annotations
 

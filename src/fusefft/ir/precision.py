@@ -15,7 +15,7 @@ EXPLICIT: dict[Scalar, type[Real]] = {Scalar.FLOAT32: Single, Scalar.FLOAT64: Do
 
 
 def widened(value: Real, elements: Container[Expr]) -> Real:
-    """Converts to double precision, with no detour through the kernel's own.
+    """Convert to double precision, with no detour through the kernel's own.
 
     Variables and parameters are read whole, and arithmetic on scalars and integers alone is done
     again in double. Arithmetic on array values stays as it is. `elements` are the variables that
@@ -48,7 +48,7 @@ def _is_explicit(node: Expr) -> bool:
 
 
 def rounded(value: Real, dtype: np.dtype[Any]) -> Real:
-    """Rounds to float16 or bfloat16. The result has single precision."""
+    """Round to float16 or bfloat16. The result has single precision."""
     if value.op == "const":
         with np.errstate(over="ignore"):
             return Single.make("const", data=float(np.array(value.value).astype(dtype)).hex())
@@ -59,7 +59,7 @@ def rounded(value: Real, dtype: np.dtype[Any]) -> Real:
 
 
 def settled(roots: Iterable[Expr], precision: Scalar) -> list[Any]:
-    """Rewrites `roots` for a kernel of `precision`, where a cast to that does nothing."""
+    """Rewrite `roots` for a kernel of `precision`, where a cast to that does nothing."""
     own = EXPLICIT[precision]
 
     def replace(node: Expr, args: tuple[Any, ...]) -> Expr | None:
@@ -74,7 +74,7 @@ def settled(roots: Iterable[Expr], precision: Scalar) -> list[Any]:
 
 
 def loaded_whole(value: Real) -> Real:
-    """Converts to double precision, loading again whatever single precision would have rounded."""
+    """Convert to double precision, loading again whatever single precision would have rounded."""
     if value.op == "neg":
         return -loaded_whole(value.args[0])
     if value.op == "load":

@@ -1,4 +1,4 @@
-"""Floating-point values.
+"""Builds and simplifies floating-point expressions.
 
 A `Real` has the precision of its kernel. A `Single` and a `Double` have their own, in any kernel.
 The operands of an operation have its class, except those of `cast` and `round`.
@@ -108,7 +108,7 @@ class Double(Real):
 
 
 def converted(value: Real, kind: type[Real]) -> Real:
-    """Converts to the precision of `kind`, leaving out the casts that change nothing."""
+    """Convert to the precision of `kind`, leaving out the casts that change nothing."""
     if type(value) is kind:
         return value
     if value.op == "cast" and (type(value) is Double or type(value.args[0]) is Single):
@@ -123,7 +123,7 @@ def converted(value: Real, kind: type[Real]) -> Real:
 
 
 def promoted(*values: Real) -> tuple[Real, ...]:
-    """Converts the values to the widest of their precisions. A plain constant has none."""
+    """Convert the values to the widest of their precisions. A plain constant has none."""
     kinds = set(map(type, values))
     if len(kinds) == 1:
         return values
@@ -133,7 +133,7 @@ def promoted(*values: Real) -> tuple[Real, ...]:
 
 
 def operation(op: str, *args: Real, data: Any = None) -> Real:
-    """Builds the node with no simplification, in the widest precision of `args`."""
+    """Build the node with no simplification, in the widest precision of `args`."""
     args = promoted(*args)
     return args[0].make(op, args, data)
 
@@ -147,7 +147,7 @@ def as_real(value: Real | Int | float) -> Real:
 
 
 def _signed(value: Real | float) -> Real:
-    """A constant with its sign pulled out, so that `c * x` and `-c * x` share one product."""
+    """Pull the sign out of a constant, so that `c * x` and `-c * x` share one product."""
     if isinstance(value, Real):
         return value
     return -as_real(-value) if value < 0 else as_real(abs(value))
@@ -165,7 +165,7 @@ def select_real(condition: Bool, then: Real | float, otherwise: Real | float) ->
 
 
 def call(function: str, *args: Real) -> Real:
-    """One of FUNCTIONS."""
+    """Call one of FUNCTIONS."""
     if FUNCTIONS[function] != len(args):
         raise TypeError(f"{function} takes {FUNCTIONS[function]} arguments")
     return operation("call", *args, data=function)

@@ -1,4 +1,4 @@
-"""The types in which numbers are stored."""
+"""Lists the types in which numbers are stored."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class Scalar(StrEnum):
 
     @property
     def size(self) -> int:
-        """Bytes."""
+        """The bytes that one number takes."""
         return _SIZES[self]
 
     @property

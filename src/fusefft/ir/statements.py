@@ -1,4 +1,4 @@
-"""What a kernel of blocks and threads does, in order.
+"""Defines the statements of a GPU kernel, which has blocks and threads.
 
 Expressions are evaluated where a statement first needs them, and only once. Every thread of a
 block must reach each Barrier and Shuffle, so an If round one must be alike for all of them.
@@ -39,7 +39,7 @@ class Evaluate(Statement):
 
 @dataclass(frozen=True)
 class Store(Statement):
-    """The writes go to distinct places, so they may be merged and reordered."""
+    """Writes to distinct places, which may be merged and reordered."""
 
     writes: Sequence[Write]
 
@@ -64,7 +64,7 @@ class Loop(Statement):
 
 @dataclass(frozen=True)
 class Barrier(Statement):
-    """Of the block; or one half of the cluster's, where each "arrive" needs its "wait".
+    """Synchronises the block, or the cluster in two halves: each "arrive" needs its "wait".
 
     "start" is an "arrive" that orders no memory: it only says that the block is running.
     """
@@ -140,7 +140,7 @@ class StoreWord(Statement):
 
 @dataclass(frozen=True)
 class Kernel:
-    """Its arguments are its global buffers and the variables that nothing in it defines.
+    """A GPU function, whose arguments are its global buffers and the variables it leaves free.
 
     Attributes:
         blocks: How many blocks should fit on one core, which caps the registers.

@@ -1,4 +1,4 @@
-"""NumPy's functions of complex numbers, built from the real ones.
+"""Builds NumPy's functions of complex numbers from the real ones.
 
 Branch cuts and the signs of zero are C's. A real factor or divisor acts on each part alone.
 """
@@ -54,7 +54,7 @@ def _times(a: Complex, b: Complex) -> Complex:
 
 
 def _over(a: Complex, b: Complex) -> Complex:
-    """Smith's division, in which no square can overflow."""
+    """Divide by Smith's method, in which no square can overflow."""
     is_flat = apply("fabs", b.imag) <= apply("fabs", b.real)
     a, b = (select(is_flat, z, Complex(z.imag, negative(z.real))) for z in (a, b))
     ratio = select_real(b.real.equals(0.0), 0.0, divide(b.imag, b.real))
@@ -127,7 +127,7 @@ def _cosh(z: Complex) -> Complex:
 
 
 def _tanh(z: Complex) -> Complex:
-    """By the addition theorem, whose terms stay finite far from the imaginary axis."""
+    """Use the addition theorem, whose terms stay finite far from the imaginary axis."""
     along, across, cosh = apply("tanh", z.real), apply("tan", z.imag), apply("cosh", z.real)
     both = multiply(along, across)
     numerator = Complex(
@@ -137,7 +137,7 @@ def _tanh(z: Complex) -> Complex:
 
 
 def _roots_about(z: Complex) -> tuple[Complex, Complex]:
-    """sqrt(1 - z) and sqrt(1 + z), from which Kahan gets the inverse functions on every branch."""
+    """Compute sqrt(1 - z) and sqrt(1 + z), for Kahan's inverse functions on every branch."""
     below = _sqrt(Complex(subtract(1.0, z.real), negative(z.imag)))
     return below, _sqrt(Complex(add(1.0, z.real), z.imag))
 
@@ -164,7 +164,7 @@ def _arctanh(z: Complex) -> Complex:
 
 
 def _mirrored(function: Callable[[Complex], Complex]) -> Callable[[Complex], Complex]:
-    """The odd function that is to the imaginary axis what `function` is to the real one."""
+    """Make the odd function that is to the imaginary axis what `function` is to the real one."""
 
     def mirrored(z: Complex) -> Complex:
         value = function(Complex(z.imag, z.real))

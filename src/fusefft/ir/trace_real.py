@@ -1,4 +1,4 @@
-"""NumPy's functions of real numbers, integers and truth values, as expressions.
+"""Builds NumPy's functions of real numbers, integers and truth values as expressions.
 
 Nothing is simplified here, so a callback treats zeros, infinities and NaN as NumPy does.
 """
@@ -64,7 +64,7 @@ def _power(base: Real, exponent: Real) -> Real:
 
 
 def repeated(times: Callable[[Any, Any], Any], base: Any, count: int) -> Any:
-    """The product of `count` factors, at least one, by squaring."""
+    """Multiply `count` equal factors, at least one, by squaring."""
     if count == 1:
         return base
     square = repeated(times, times(base, base), count // 2)
@@ -155,7 +155,7 @@ _TRUNCATED = {
 
 
 def truncate(x: Real) -> Int:
-    """Kept in range first, NaN included: the result may index a table, so it must be defined."""
+    """Round toward zero, clamped first, NaN included, because the result may index a table."""
     low, high = _TRUNCATED[x.precision]
     return Int.make("truncate", (apply("fmin", apply("fmax", x, low), high),))
 
@@ -173,7 +173,7 @@ def _shift_right(a: Int, count: Int) -> Int:
 
 
 def _integer_power(base: Int, exponent: Int) -> Int | Real:
-    """A real, as in Python, if the exponent might be negative."""
+    """Raise to a power. As in Python, the result is real if the exponent might be negative."""
     if base is as_int(-1):
         return 1 - exponent % 2 * 2
     if exponent.low < 0:

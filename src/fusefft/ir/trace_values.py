@@ -1,4 +1,4 @@
-"""The four kinds of value in a callback, and NumPy's rules for mixing them.
+"""Applies ufuncs and casts to expressions, by NumPy's rules for mixing types.
 
 A truth value widens to an integer, that to a real, and that to a complex number. Integers have 64
 bits. A real has the kernel's precision until `cast` gives it one, and an operation takes the widest
@@ -49,7 +49,7 @@ def constant(number: Any) -> Value:
 
 
 def as_kind(value: Any, kind: type) -> Any:
-    """Widened to `kind`, or left as it is if it is wider."""
+    """Widen to `kind`. A wider value stays as it is."""
     if isinstance(value, Bool) and kind is not Bool:
         if kind is not Int:
             return as_kind(select_real(value, 1.0, 0.0), kind)
@@ -66,7 +66,7 @@ def truth(value: Value) -> Bool:
 
 
 def rank(*values: Value) -> int:
-    """Numbers the widest kind among the values, from 0 for truth values to 3 for complex."""
+    """Number the widest kind among the values, from 0 for truth values to 3 for complex."""
     return max(n for value in values for n, kind in enumerate(_KINDS) if isinstance(value, kind))
 
 
@@ -86,7 +86,7 @@ def _is_weak(value: Real | Int) -> bool:
 
 
 def common_precision(*values: Value) -> type[Real]:
-    """Finds the class of real in which an operation on the values is done."""
+    """Find the class of real in which an operation on the values is done."""
     parts = [part for value in values for part in parts_of(value) if not isinstance(part, Bool)]
     kinds = set(map(type, parts))
     if Double in kinds:
@@ -96,7 +96,7 @@ def common_precision(*values: Value) -> type[Real]:
 
 
 def in_precision(value: Value, precision: type[Real]) -> Any:
-    """Converts to a real of that class, or to a complex number with such parts."""
+    """Convert to a real of that class, or to a complex number with such parts."""
     if isinstance(value, Complex):
         return Complex(*(in_precision(part, precision) for part in parts_of(value)))
     real = as_kind(value, Real)
@@ -108,7 +108,7 @@ def in_precision(value: Value, precision: type[Real]) -> Any:
 
 
 def _operands(kind: type, values: Sequence[Value]) -> list[Any]:
-    """Converts the values to at least `kind`, and to one precision if that kind has any."""
+    """Convert the values to at least `kind`, and to one precision if that kind has any."""
     operands = [as_kind(value, kind) for value in values]
     if kind in (Bool, Int):
         return operands
@@ -117,7 +117,7 @@ def _operands(kind: type, values: Sequence[Value]) -> list[Any]:
 
 
 def apply_ufunc(name: str, *values: Value) -> Value:
-    """Applies a ufunc, in the narrowest kind that has it and holds the arguments."""
+    """Apply a ufunc, in the narrowest kind that has it and holds the arguments."""
     if name in trace_real.LOGICAL:
         truth_value: Bool = trace_real.LOGICAL[name](*map(truth, values))
         return truth_value
@@ -158,7 +158,7 @@ def imaginary_part(value: Value) -> Value:
 
 
 def filled(like: Value, value: Value) -> Value:
-    """Converts `value` to the type of `like`, as `np.full_like` does."""
+    """Convert `value` to the type of `like`, as `np.full_like` does."""
     if isinstance(like, Bool | Int):
         return cast(value, np.dtype(bool if isinstance(like, Bool) else np.int64))
     result: Value = as_kind(value, _KINDS[rank(like)])
@@ -166,7 +166,7 @@ def filled(like: Value, value: Value) -> Value:
 
 
 def cast(value: Value, dtype: np.dtype[Any]) -> Value:
-    """Converts as `astype` does. A 16-bit float is then held in single precision."""
+    """Convert as `astype` does. A 16-bit float is then held in single precision."""
     if dtype.kind == "b":
         return truth(value)
     if isinstance(value, Complex) and dtype.kind != "c":

@@ -56,7 +56,7 @@ class Trace:
         return item.value
 
     def run(self, function: Callable[..., Value], *items: Any) -> Traced:
-        """Applies a function of values to stand-ins and numbers, as a NumPy function would."""
+        """Apply a function of values to stand-ins and numbers, as a NumPy function would."""
         self._operations += 1
         check_size(self._operations)
         values = [self.value_of(item) for item in items]
@@ -91,7 +91,7 @@ class Traced(NDArrayOperatorsMixin):
         return self._value
 
     def assign(self, value: Value) -> None:
-        """Overwrites it, for every name that it has. It keeps its type."""
+        """Overwrite it, for every name that it has. It keeps its type."""
         self._value = trace_values.filled(self.value, value)
 
     def __repr__(self) -> str:
@@ -242,7 +242,7 @@ class TracedPart(Traced):
 
 
 def _operator(name: str, is_arithmetic: bool) -> Callable[..., Any]:
-    """Makes an operator that follows Python's rules among Python's numbers, and else NumPy's."""
+    """Make an operator that follows Python's rules among Python's numbers, and else NumPy's."""
     numpys = getattr(NDArrayOperatorsMixin, name)
 
     def operator(self: Traced, *others: Any) -> Any:
@@ -262,7 +262,7 @@ def _operator(name: str, is_arithmetic: bool) -> Callable[..., Any]:
 
 
 def _in_place_operator(name: str) -> Callable[..., Any]:
-    """Makes an operator that updates an array. For a scalar Python then makes a new one."""
+    """Make an operator that updates an array. For a scalar Python then makes a new one."""
     numpys = getattr(NDArrayOperatorsMixin, name)
     return lambda self, other: (
         numpys(self, other) if self.origin is Origin.ARRAY else NotImplemented

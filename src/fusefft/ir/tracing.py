@@ -89,7 +89,7 @@ class Tracer:
         return tuple(bindings)
 
     def trace(self, role: str, function: Any, shape: Shape, is_complex: bool) -> Callback:
-        """`function` of the elements of an array of `shape`; `role` names it in errors."""
+        """Trace `function` of the elements of an array of `shape`; `role` names it in errors."""
         if not callable(function):
             raise TypeError(f"{role} must be a function, not {type(function).__name__}")
         trace = Trace(self._precision)
@@ -206,7 +206,7 @@ def _element(slot: int, kind: ParameterType, index: Sequence[Int]) -> Value:
 
 
 class Coordinates(tuple[Traced, ...]):
-    """`index`. A plain tuple would pass for a number in `index == 0` or `2 * index`, silently."""
+    """The argument `index`. A plain tuple would pass for a number in `2 * index`, silently."""
 
     __array_ufunc__ = None
 
@@ -253,7 +253,7 @@ _arguments_by_code: WeakKeyDictionary[CodeType, list[inspect.Parameter]] = WeakK
 
 
 def _later_arguments(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """Those after the element. A lambda made anew for each call is inspected only once."""
+    """List the arguments after the element. A lambda made anew is inspected only once."""
     is_plain = isinstance(function, FunctionType) and not (
         function.__dict__ or function.__defaults__ or function.__kwdefaults__
     )

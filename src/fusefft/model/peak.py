@@ -34,7 +34,7 @@ OVERFLOWS_AT = {
 
 
 def watched_value(write: Write) -> Real:
-    """Gives a value whose key reaches OVERFLOWS_AT exactly if the write overflows."""
+    """Give a value whose key reaches OVERFLOWS_AT exactly if the write overflows."""
     assert isinstance(write.value, Real)
     if write.buffer.scalar is not Scalar.FLOAT32:
         return write.value
@@ -44,21 +44,21 @@ def watched_value(write: Write) -> Real:
 
 
 def times_gain(write: Write) -> tuple[Write, Real]:
-    """Gives the write multiplied by GAIN, and that argument, in the precision of its value."""
+    """Give the write multiplied by GAIN, and that argument, in the precision of its value."""
     assert isinstance(write.value, Real)
     gain = write.value.make("var", data=GAIN)
     return write._replace(value=write.value * gain), gain
 
 
 def peak_of(key: int, precision: Scalar) -> float:
-    """Reads the key of a pass of that precision."""
+    """Read the key of a pass of that precision."""
     if precision is Scalar.FLOAT32 and key < DOUBLE_KEY:
         return float(struct.unpack("<f", struct.pack("<I", key))[0])
     return float(struct.unpack("<d", struct.pack("<Q", key % DOUBLE_KEY << 32))[0])
 
 
 def fitting_factor(peak: float, stored: Scalar, precision: Scalar) -> float:
-    """Finds the power of two that takes `peak` to where `stored` keeps the most of what is below.
+    """Find the power of two that takes `peak` to where `stored` keeps the most of what is below.
 
     For float16 that is between 2^14 and 2^15. bfloat16 and float32 have a wide range, so their
     values are moved only when they are near either end of it.

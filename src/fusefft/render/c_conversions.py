@@ -1,4 +1,4 @@
-"""C functions that convert between floating types on the bits, alike in every dialect."""
+"""Provides C functions that convert between floating types on the bits, alike in every dialect."""
 
 CONVERSIONS = {
     # The float that rounds to 16 bits just as the double would. Rounding twice to nearest may not.

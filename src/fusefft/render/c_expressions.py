@@ -1,4 +1,4 @@
-"""Expressions and memory accesses as C, each node once, in the scope that first needs it."""
+"""Prints expressions and memory accesses as C, each node once, in the scope that first needs it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import SupportsFloat
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from fusefft.ir.real import Double, Real, Single
 from fusefft.ir.scalar import Scalar
 from fusefft.model.peak import DOUBLE_KEY
 from fusefft.render.dialects import Dialect
-from fusefft.render.wide import VECTOR_TYPES, widest_run
+from fusefft.render.vector_access import VECTOR_TYPES, widest_run
 
 TABLES = "tables"
 """The one argument that holds all of a kernel's tables."""
@@ -50,14 +51,14 @@ _INT = {
 }
 
 
-def is_narrow(node: Int) -> bool:
+def fits_int32(node: Int) -> bool:
     """Whether 32 bits provably hold the value."""
     return node.low >= -_INT_LIMIT and node.high <= _INT_LIMIT
 
 
 def type_of(node: Expr) -> str:
     if isinstance(node, Int):
-        return "int" if is_narrow(node) else "wide"
+        return "int" if fits_int32(node) else "wide"
     return {Bool: "bool", Real: "real", Single: "float", Double: "double"}[type(node)]
 
 
@@ -102,11 +103,11 @@ class ExpressionPrinter:
         return (node.precision or self.precision) is Scalar.FLOAT32
 
     def function(self, name: str, node: Real) -> str:
-        """Spells one of the C library's functions in the precision of `node`."""
+        """Spell one of the C library's functions in the precision of `node`."""
         return name + self.dialect.single_suffix * self.is_single(node)
 
     def key(self, size: Real) -> str:
-        """Spells the key of a peak: see model.peak."""
+        """Spell the key of a peak: see model.peak."""
         key = f"{'to_bits' if self.is_single(size) else 'top_bits'}({self.value(size)})"
         return f"{key} | {DOUBLE_KEY:#x}u" if isinstance(size, Double) else key
 
@@ -167,19 +168,23 @@ class ExpressionPrinter:
         if isinstance(node, Bool):
             return "true" if node.data else "false"
         if not isinstance(node, Real):
-            return f"({node.data + 1} - 1)" if node.data == LOWEST else _signed(str(node.data))
+            return (
+                f"({node.data + 1} - 1)"
+                if node.data == LOWEST
+                else _signed(str(node.data), node.data)
+            )
         is_single = self.is_single(node)
         with np.errstate(over="ignore"):
             number = np.float32(node.value) if is_single else np.float64(node.value)
         if not math.isfinite(number):
             return f"({type_of(node)})from_bits({np.float32(number).view(np.uint32):#x}u)"
-        return _signed(np.format_float_scientific(number, trim="0") + "f" * is_single)
+        return _signed(np.format_float_scientific(number, trim="0") + "f" * is_single, number)
 
     def _integer(self, node: Int, args: Sequence[str]) -> str:
         if node.op == "sum":
             return self._sum(node)
         operands = [node, *node.args]
-        ctype = "int" if all(is_narrow(operand) for operand in operands) else self.dialect.long
+        ctype = "int" if all(fits_int32(operand) for operand in operands) else self.dialect.long
         if node.op in ("div", "mod"):
             return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'div' else '%'} {node.data}"
         if ctype != "int":
@@ -187,7 +192,7 @@ class ExpressionPrinter:
         return _INT[node.op].format(*args)
 
     def _sum(self, node: Int) -> str:
-        """The small terms in 32 bits, while no partial sum can overflow, and the rest in 64."""
+        """Add the small terms in 32 bits, while no partial sum can overflow, and the rest in 64."""
         terms = [(max(-a.low, a.high) * abs(c), self._names[a], c) for a, c in node.terms]
         terms += [(abs(node.offset), "", node.offset)] if node.offset else []
         small, large, reach = [], [], 0
@@ -202,7 +207,7 @@ class ExpressionPrinter:
         return " + ".join(large or small)
 
     def pointer(self, buffer: Buffer, position: Int, vector: str = "") -> str:
-        """The address of a scalar, as a pointer to `vector` if that is given."""
+        """Print the address of a scalar, as a pointer to `vector` if that is given."""
         scalar, offset = self.stored_type(buffer.scalar), position.offset
         space, start = self.dialect.global_space, buffer.name
         if buffer.space is Space.SHARED:
@@ -255,7 +260,7 @@ class ExpressionPrinter:
                 self._store(buffer, position.base + run.start, names)
 
     def _to_stored(self, scalar: Scalar, value: Real | Int) -> str:
-        """Spells a value, converted where C's own conversion would be wrong or ambiguous."""
+        """Spell a value, converted where C's own conversion would be wrong or ambiguous."""
         name = self.value(value)
         if scalar in self._as_bits:
             return f"to_float64({name})"
@@ -280,5 +285,5 @@ def _term(name: str, weight: int) -> str:
     return name if weight == 1 and name else f"{name} * {weight}" if name else str(weight)
 
 
-def _signed(literal: str) -> str:
-    return f"({literal})" if literal.startswith("-") else literal
+def _signed(literal: str, number: SupportsFloat) -> str:
+    return f"({literal})" if math.copysign(1, number) < 0 else literal

@@ -1,4 +1,4 @@
-"""A CPU routine as LLVM IR: `void routine(ptr arguments, ptr frame)`."""
+"""Prints a CPU routine as LLVM IR: `void routine(ptr arguments, ptr frame)`."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from fusefft.ir.memory import Write
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.real import Double, Real
 from fusefft.model.peak import DOUBLE_KEY
-from fusefft.render.llvm_accesses import Accesses
+from fusefft.render.llvm_accesses import AccessBuilder
 from fusefft.render.llvm_builder import Argument, literal, mangled, typed
-from fusefft.render.llvm_expressions import ALL
-from fusefft.render.llvm_order import Order
+from fusefft.render.llvm_expressions import ALL_LANES
+from fusefft.render.llvm_order import InstructionOrder
 
 ENTRY = "routine"
 
@@ -43,11 +43,11 @@ def render(routine: Routine) -> Rendered:
     return Rendered("\n".join(lines), tuple(printer.arguments))
 
 
-class _Printer(Accesses):
+class _Printer(AccessBuilder):
     _peak: tuple[Peak, str] | None = None
 
     def body(self, statements: Sequence[Statement], results: Sequence[Real] = ()) -> list[str]:
-        """Returns the vectors of `results`, as they are after the statements."""
+        """Write the statements, and return the vectors of `results` as they are afterwards."""
         roots: list[Expr] = [*results]
         for statement in statements:
             if isinstance(statement, Stores):
@@ -63,14 +63,14 @@ class _Printer(Accesses):
             self.stride(node)
         loads = [node for node in nodes if node.op == "load" and isinstance(node, Real)]
         self.plan_loads(loads)
-        outer = self.order, self.unread
-        self.order = Order(roots, nodes, self.fuses)
-        self.unread = [node for node in loads if not node.data[0].table]
+        outer = self.order, self.pending_loads
+        self.order = InstructionOrder(roots, nodes, self.fuses)
+        self.pending_loads = [node for node in loads if not node.data[0].table]
         for statement in statements:
             self._statement(statement)
         self.compute(results)
-        self.order, self.unread = outer
-        return [self.value(result, ALL) for result in results]
+        self.order, self.pending_loads = outer
+        return [self.value(result, ALL_LANES) for result in results]
 
     def _statement(self, statement: Statement) -> None:
         match statement:
@@ -97,11 +97,11 @@ class _Printer(Accesses):
     def _loop(self, loop: Loop) -> None:
         count, carried = self.value(loop.count), loop.carried
         before, head, tail, after = (self.label() for _ in range(4))
-        initial = [self.value(each.initial, ALL) for each in carried]
+        initial = [self.value(each.initial, ALL_LANES) for each in carried]
         with self.scope() as lines:
             counter, following, goes_on = self.name(), self.name(), self.name()
             self.remember((loop.counter, 0), counter)
-            current = [self.remember((each.variable, ALL), self.name()) for each in carried]
+            current = [self.remember((each.variable, ALL_LANES), self.name()) for each in carried]
             final = self.body(loop.body, [each.following for each in carried])
         self.lines.extend((f"br label %{before}", f"{before}:", f"br label %{head}", f"{head}:"))
         kinds = ["i64", *[typed(self.real, self.lanes)] * len(carried)]
@@ -115,13 +115,13 @@ class _Printer(Accesses):
         self.lines.extend((f"br i1 {goes_on}, label %{head}, label %{after}", f"{after}:"))
         for each, value in zip(carried, final, strict=True):
             past = self.here(f"phi {kinds[-1]} [{value}, %{tail}]")
-            self.remember((each.variable, ALL), past)
+            self.remember((each.variable, ALL_LANES), past)
 
     def _cases(self, statement: Cases, first: int) -> None:
         if first == len(statement.cases):
-            was_rare, self.is_rare = self.is_rare, True
+            was_cold, self.is_cold = self.is_cold, True
             self.body(statement.otherwise)
-            self.is_rare = was_rare
+            self.is_cold = was_cold
             return
         variable, body = statement.cases[first]
         value = self.value(statement.value)
@@ -143,7 +143,7 @@ class _Printer(Accesses):
             self.at_entry(f"store {keys} zeroinitializer, ptr {self._peak[1]}, align 16")
         words = typed(f"i{bits}", lanes)
         reals = typed(self.element(peak.value), lanes)
-        key = self.cast("bitcast", reals, self.value(peak.value, ALL), words)
+        key = self.cast("bitcast", reals, self.value(peak.value, ALL_LANES), words)
         if bits == 64:
             key = self.binary("lshr", words, key, literal("i64", lanes, 32))
             key = self.cast("trunc", words, key, keys)
@@ -151,7 +151,9 @@ class _Printer(Accesses):
         infinity = literal("i32", lanes, 0x7FF0_0000 if bits == 64 else 0x7F80_0000)
         counts = self.binary("icmp slt", keys, key, infinity)
         if peak.guard is not TRUE:
-            counts = self.binary("and", typed("i1", lanes), counts, self.value(peak.guard, ALL))
+            counts = self.binary(
+                "and", typed("i1", lanes), counts, self.value(peak.guard, ALL_LANES)
+            )
         key = self.select("i32", lanes, counts, key, "zeroinitializer")
         so_far = self.here(f"load {keys}, ptr {self._peak[1]}, align 16")
         largest = self.intrinsic("smax", "i32", lanes, so_far, key)

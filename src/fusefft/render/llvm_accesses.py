@@ -1,4 +1,4 @@
-"""Loads and stores for all lanes at once, as wide as their addresses allow.
+"""Writes LLVM loads and stores for all lanes at once, as wide as their addresses allow.
 
 Accesses whose positions differ by a small constant form a run. By its stride across the lanes, a
 run is one of three things:
@@ -21,8 +21,8 @@ from fusefft.ir.loops import Routine
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
-from fusefft.render.llvm_builder import Named, literal, mangled, typed
-from fusefft.render.llvm_expressions import ALL, Expressions
+from fusefft.render.llvm_builder import Input, literal, mangled, typed
+from fusefft.render.llvm_expressions import ALL_LANES, ExpressionBuilder
 from fusefft.render.llvm_storage import from_stored, stored_type, to_stored
 
 Item = TypeVar("Item", bound=Expr | Write)
@@ -33,7 +33,7 @@ _BLOCK_BYTES = 16  # shuffles are cheapest when they stay inside such a part of 
 
 @dataclass(frozen=True)
 class Run(Generic[Item]):
-    """Accesses at small distances from one position.
+    """AccessBuilder at small distances from one position.
 
     Attributes:
         element: The type of the values, once loaded or before they are stored.
@@ -48,27 +48,28 @@ class Run(Generic[Item]):
     is_window: bool = False
 
 
-class Accesses(Expressions):
-    """
+class AccessBuilder(ExpressionBuilder):
+    """Writes loads and stores.
+
     Attributes:
-        is_rare: Whether the code being written seldom runs, so that it had better be short.
-        unread: The present body's loads that must come before its first store.
+        is_cold: Whether the code being written seldom runs, so that it had better be short.
+        pending_loads: The present body's loads that must come before its first store.
     """
 
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
-        self.is_rare = False
-        self.unread: list[Real] = []
+        self.is_cold = False
+        self.pending_loads: list[Real] = []
         self._runs: dict[Expr, Run[Expr]] = {}
 
     def base(self, buffer: Buffer) -> str:
-        source = Named(buffer.name, table=buffer.table)
+        source = Input(buffer.name, table=buffer.table)
         return self.known.get(source) or self.remember(
             source, self.cast("inttoptr", "i64", self.input(source), "ptr")
         )
 
     def pointer(self, buffer: Buffer, position: Int, lane: int = 0, distance: int = 0) -> str:
-        """What is fixed is added last, so that many accesses share one moving pointer."""
+        """Compute an address, the fixed part last, so that accesses share one moving pointer."""
         element, key = stored_type(buffer.scalar), (buffer.name, buffer.table, position, lane)
         if key not in self.known:
             products = self.products(position, position.terms, lane)
@@ -107,7 +108,7 @@ class Accesses(Expressions):
     def _run_length(
         self, offsets: list[int], stride: int | None, allow_gaps: bool
     ) -> tuple[int, bool]:
-        if stride == 0 or (stride is None and self.is_rare):
+        if stride == 0 or (stride is None and self.is_cold):
             return 1, False
         if stride is not None and abs(stride) <= _WIDEST_WINDOW:
             count = sum(offset < offsets[0] + abs(stride) for offset in offsets)
@@ -123,7 +124,7 @@ class Accesses(Expressions):
     def load(self, node: Expr, lane: int) -> str:
         buffer, position = node.data[0], node.args[0]
         element = self.element(node)
-        if lane != ALL:
+        if lane != ALL_LANES:
             run = self._runs.get(node)
             anchor = run.anchor if run else position
             pointer = self.pointer(buffer, anchor, lane, position.offset - anchor.offset)
@@ -140,8 +141,8 @@ class Accesses(Expressions):
         else:
             vectors = self._load_transposed(run)
         for member, vector in zip(run.items.values(), vectors, strict=True):
-            self.remember((member, ALL), vector)
-        return self.known[node, ALL]
+            self.remember((member, ALL_LANES), vector)
+        return self.known[node, ALL_LANES]
 
     def _widen(self, run: Run[Expr], vector: str) -> str:
         return from_stored(self, run.buffer.scalar, self.lanes, vector, run.element)
@@ -152,13 +153,13 @@ class Accesses(Expressions):
         return self.here(f"load {kind}, ptr {pointer}, align 1")
 
     def _window_block(self, run: Run[Item]) -> int:
-        """The lanes to treat at a time. Two halves cost less than shuffles between them."""
+        """Count the lanes to treat at a time. Two halves cost less than shuffles between them."""
         size = self.precision.size
         has_halves = self.lanes * size == 2 * _BLOCK_BYTES and run.buffer.scalar.size == size
         return self.lanes // 2 if has_halves and abs(run.stride or 0) > 1 else self.lanes
 
     def _load_window(self, run: Run[Expr]) -> list[str]:
-        """Reads the gaps between elements too, but nothing before the first or past the last."""
+        """Load whole vectors, gaps included, but nothing before the first or past the last."""
         lanes, block, stride = self.lanes, self._window_block(run), run.stride or 0
         reach = (block - 1) * stride
         low, high = min(run.items) + min(reach, 0), max(run.items) + max(reach, 0)
@@ -196,7 +197,7 @@ class Accesses(Expressions):
         return results
 
     def _unzip(self, element: str, vectors: list[str], block: int) -> list[str]:
-        """From each lane's elements side by side, to one vector an element."""
+        """Turn each lane's elements, side by side, into one vector an element."""
         lanes = self.lanes
         evens = [
             start + source + at
@@ -213,7 +214,7 @@ class Accesses(Expressions):
         return vectors
 
     def _zip(self, element: str, vectors: list[str], block: int) -> list[str]:
-        """The inverse of `_unzip`."""
+        """Undo `_unzip`."""
         lanes, half = self.lanes, len(vectors) // 2
         lows = [
             start + source + at
@@ -230,7 +231,7 @@ class Accesses(Expressions):
         return vectors
 
     def _pointers(self, buffer: Buffer, position: Int) -> tuple[str, str]:
-        base, positions = self.base(buffer), self.value(position, ALL)
+        base, positions = self.base(buffer), self.value(position, ALL_LANES)
         indices = f"{typed('i64', self.lanes)} {positions}"
         instruction = f"getelementptr {stored_type(buffer.scalar)}, ptr {base}, {indices}"
         return typed("ptr", self.lanes), self.pure(instruction, base, positions)
@@ -255,17 +256,20 @@ class Accesses(Expressions):
         if guard is TRUE:
             self._store_runs(writes)
             return
-        self.compute([guard, *(write.value for write in writes), *self.unread])
+        self.compute([guard, *(write.value for write in writes), *self.pending_loads])
         if self.stride(guard) == 0:
             with self.scope() as whole:
                 self._store_runs(writes)
             self.branch(self.value(guard), whole)
             return
-        mask, vectors = self.value(guard, ALL), [self.value(w.value, ALL) for w in writes]
+        mask, vectors = (
+            self.value(guard, ALL_LANES),
+            [self.value(w.value, ALL_LANES) for w in writes],
+        )
         with self.scope() as partial:
             for write, vector in zip(writes, vectors, strict=True):
                 self._scatter(write, vector, mask)
-        if self.is_rare:
+        if self.is_cold:
             self.lines.extend(partial)
             return
         with self.scope() as whole:
@@ -276,13 +280,13 @@ class Accesses(Expressions):
         accesses = [(write.buffer, write.position, write) for write in writes]
         for run in self._find_runs(accesses, allow_gaps=False):
             buffer, first = run.buffer, next(iter(run.items.values()))
-            self.compute([*(write.value for write in run.items.values()), *self.unread])
-            self.unread = []
+            self.compute([*(write.value for write in run.items.values()), *self.pending_loads])
+            self.pending_loads = []
             if run.stride == 0:
                 scalar = to_stored(self, buffer.scalar, 1, self.value(first.value), run.element)
                 self._write(run, 0, min(run.items), stored_type(buffer.scalar), scalar)
                 continue
-            vectors = [self.value(write.value, ALL) for write in run.items.values()]
+            vectors = [self.value(write.value, ALL_LANES) for write in run.items.values()]
             if run.is_window:
                 self._store_window(run, vectors)
             elif run.stride is None and len(vectors) == 1:
@@ -332,7 +336,7 @@ class Accesses(Expressions):
 
 
 def _lanes_held(lanes: int, block: int, piece: int) -> list[list[int]]:
-    """For each of `piece` vectors, the lanes whose pieces it holds when they are zipped."""
+    """List for each of `piece` vectors the lanes whose pieces it holds when they are zipped."""
     each = block // piece
     return [
         [start + number * each + at for start in range(0, lanes, block) for at in range(each)]

@@ -15,15 +15,15 @@ from fusefft.ir.memory import ConstantTable
 from fusefft.ir.scalar import Scalar
 
 
-class Named(NamedTuple):
-    """An address or a variable, or else the address of `table`."""
+class Input(NamedTuple):
+    """A routine's input: a named address or variable, or else the address of `table`."""
 
     name: str
     is_real: bool = False
     table: ConstantTable | None = None
 
 
-Argument = int | Named
+Argument = int | Input
 """An int is a constant, in one word. The others take two: a slot of the frame, and an addend."""
 
 
@@ -36,13 +36,13 @@ def literal(element: str, width: int, value: object) -> str:
 
 
 def mangled(element: str, width: int) -> str:
-    """A type as it is spelled in the name of an intrinsic."""
+    """Spell a type as in the name of an intrinsic."""
     short = {"half": "f16", "float": "f32", "double": "f64"}.get(element, element)
     return short if width == 1 else f"v{width}{short}"
 
 
 class Builder:
-    """Values are their names in the text.
+    """Collects a function's lines. A value is represented by its name in the text.
 
     Attributes:
         known: Values by whatever they were asked for, for as long as they are in scope.
@@ -69,7 +69,7 @@ class Builder:
 
     @contextmanager
     def scope(self) -> Iterator[list[str]]:
-        """A loop's or a branch's body, whose lines the caller puts in place afterwards."""
+        """Open a loop's or a branch's body, whose lines the caller puts in place afterwards."""
         self._scopes.append(([], []))
         yield self.lines
         for key in self._scopes.pop()[1]:
@@ -77,7 +77,7 @@ class Builder:
 
     @contextmanager
     def computing_in(self, real: str) -> Iterator[None]:
-        """Makes `real` the floating type of the instructions that are written meanwhile."""
+        """Make `real` the floating type of the instructions that are written meanwhile."""
         outer, self.real = self.real, real
         yield
         self.real = outer
@@ -104,13 +104,13 @@ class Builder:
         self._scopes[0][0].append(instruction)
 
     def here(self, instruction: str) -> str:
-        """An instruction that must stay where it is."""
+        """Write an instruction that must stay where it is."""
         name = self.name()
         self.lines.append(f"{name} = {instruction}")
         return name
 
     def pure(self, instruction: str, *operands: str) -> str:
-        """An instruction that depends on `operands` alone, and cannot fail."""
+        """Write an instruction that cannot fail and needs only `operands`, hoisted and shared."""
         if name := self.known.get(instruction):
             return name
         depth = 0
@@ -132,7 +132,7 @@ class Builder:
         return self.pure(instruction, condition, then, otherwise)
 
     def calling(self, result: str, function: str, operands: Sequence[tuple[str, str]]) -> str:
-        """The instruction that calls a function on (type, value) pairs."""
+        """Declare a function, and spell a call of it on (type, value) pairs."""
         self.declarations[f"declare {result} @{function}({', '.join(k for k, _ in operands)})"] = (
             None
         )
@@ -150,15 +150,15 @@ class Builder:
         )
 
     def number(self, value: int) -> str:
-        """An integer constant. Unless it is one that shapes the code, it may become an argument."""
+        """Give an integer constant. Unless it shapes the code, it may become an argument."""
         value = (value + 2**63) % 2**64 - 2**63  # a callback's sums wrap, as NumPy's do
         if value in self._structural or not self._lifts:
             return str(value)
         self.arguments.append(value)
         return self._next_word()
 
-    def input(self, source: Named) -> str:
-        """As a 64-bit integer."""
+    def input(self, source: Input) -> str:
+        """Load an argument as a 64-bit integer."""
         self.arguments.append(source)
         place = self.offset("i64", "%frame", self._next_word())
         return self.binary("add", "i64", self.pure(f"load i64, ptr {place}"), self._next_word())
@@ -178,7 +178,7 @@ class Builder:
         return self.pure(instruction, first, second)
 
     def pick(self, element: str, width: int, vectors: Sequence[str], picks: Iterable[int]) -> str:
-        """Elements of `vectors` laid end to end."""
+        """Select elements of `vectors` laid end to end."""
         vectors = list(vectors)
         while len(vectors) > 2:
             vectors += ["poison"] * (len(vectors) % 2)
@@ -188,7 +188,7 @@ class Builder:
         return self.shuffle(element, width, vectors[0], [*vectors, "poison"][1], picks)
 
     def splat(self, element: str, value: str) -> str:
-        if not value.startswith("%"):
+        if value not in self._depths:
             return literal(element, self.lanes, value)
         kind = typed(element, self.lanes)
         single = self.pure(f"insertelement {kind} poison, {element} {value}, i32 0", value)
@@ -212,7 +212,7 @@ class Builder:
         return self.binary("icmp eq", f"i{self.lanes}", bits, "-1")
 
     def branch(self, condition: str, then: list[str], otherwise: Sequence[str] = ()) -> list[str]:
-        """Returns the labels at which the two sides begin."""
+        """Write an if and else, and return the labels at which the two sides begin."""
         yes, no, end = self.label(), self.label(), self.label()
         self.lines.extend((f"br i1 {condition}, label %{yes}, label %{no}", f"{yes}:", *then))
         self.lines.extend((f"br label %{end}", f"{no}:", *otherwise, f"br label %{end}", f"{end}:"))

@@ -1,4 +1,4 @@
-"""Expressions as LLVM values: a scalar for one lane, or a vector for all of them."""
+"""Writes expressions as LLVM values: a scalar for one lane, or a vector for all of them."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from fusefft.ir.loops import LANE, Routine
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real, as_real
 from fusefft.ir.scalar import Scalar
-from fusefft.render.llvm_builder import Builder, Named, literal, mangled, typed
+from fusefft.render.llvm_builder import Builder, Input, literal, mangled, typed
 from fusefft.render.llvm_functions import call
-from fusefft.render.llvm_order import Order, fused_parts
+from fusefft.render.llvm_order import InstructionOrder, fused_parts
 from fusefft.render.llvm_storage import cast_real, from_stored, real_literal, stored_type, to_stored
 
-ALL = -1
+ALL_LANES = -1
 """In place of a lane's number: a vector of them all."""
 
 _INTEGER = {"mul": "mul", "and": "and", "or": "or", "xor": "xor", "shl": "shl", "shr": "ashr"}
@@ -35,10 +35,10 @@ _COMPARISONS = {
 }
 
 
-class Expressions(Builder):
+class ExpressionBuilder(Builder):
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
-        self.order = Order([], [], False)
+        self.order = InstructionOrder([], [], False)
         # A callback's t - floor(t) must see one t, so only the library's own routines do this.
         self.fuses = not routine.lifts_constants
         self._strides: dict[Expr, int | None] = {}
@@ -48,7 +48,7 @@ class Expressions(Builder):
         raise NotImplementedError
 
     def stride(self, node: Expr) -> int | None:
-        """How much a value grows from lane to lane; None if that is not a constant."""
+        """Find how much a value grows from lane to lane; None if that is not a constant."""
         if node not in self._strides:
             strides = [self.stride(arg) for arg in node.args]
             if node.op == "var":
@@ -69,15 +69,15 @@ class Expressions(Builder):
         return "i64" if isinstance(node, Int) else "i1"
 
     def value(self, node: Expr, lane: int = 0) -> str:
-        """At one lane, or at ALL."""
+        """Write a node's value at one lane, or at ALL_LANES."""
         if found := self.known.get((node, lane)):
             return found
         is_uniform = self.stride(node) == 0
         if is_uniform and lane:
             scalar = self.value(node)
-            result = self.splat(self.element(node), scalar) if lane == ALL else scalar
-        elif not is_uniform and lane != ALL and not isinstance(node, Int):
-            result = self.extract(self.element(node), self.value(node, ALL), lane)
+            result = self.splat(self.element(node), scalar) if lane == ALL_LANES else scalar
+        elif not is_uniform and lane != ALL_LANES and not isinstance(node, Int):
+            result = self.extract(self.element(node), self.value(node, ALL_LANES), lane)
         elif node.op == "load":
             result = self.load(node, lane)
         elif node.op == "select":
@@ -95,20 +95,20 @@ class Expressions(Builder):
     def compute(self, wanted: Iterable[Expr]) -> None:
         """Write the reals that `wanted` needs. Unlike `value`, this does not recurse."""
         for node in self.order.up_to(wanted):
-            self.value(node, 0 if self.stride(node) == 0 else ALL)
+            self.value(node, 0 if self.stride(node) == 0 else ALL_LANES)
 
     def width(self, lane: int) -> int:
-        return self.lanes if lane == ALL else 1
+        return self.lanes if lane == ALL_LANES else 1
 
     def constant(self, owner: Expr, place: int, value: int, lane: int = 0) -> str:
-        """One of a node's own numbers. Equal ones stay apart, or code would vary by accident."""
+        """Give one of a node's numbers. Equal ones stay apart, or code would vary by accident."""
         if (owner, place) not in self._numbers:
             self._numbers[owner, place] = self.number(value)
         number = self._numbers[owner, place]
-        return self.splat("i64", number) if lane == ALL else number
+        return self.splat("i64", number) if lane == ALL_LANES else number
 
     def products(self, owner: Int, terms: Terms, lane: int) -> list[str]:
-        """Some of a sum's terms, outermost first, in an order that no extent affects."""
+        """Write some of a sum's terms, outermost first, in an order that no extent affects."""
         kind, products = typed("i64", self.width(lane)), []
         for atom, weight in sorted(terms, key=_rank):
             if lane == 0 and atom.op == "var" and atom.data[0] == LANE:
@@ -131,7 +131,7 @@ class Expressions(Builder):
         shared = [term for term in node.terms if self.stride(term[0]) == 0]
         varying = [term for term in node.terms if self.stride(term[0]) != 0]
         total = self.total([self.constant(node, 0, node.offset), *self.products(node, shared, 0)])
-        total = self.splat("i64", total) if lane == ALL else total
+        total = self.splat("i64", total) if lane == ALL_LANES else total
         return self.total([*self.products(node, varying, lane), total], lane)
 
     def _integer(self, node: Int, lane: int) -> str:
@@ -141,10 +141,10 @@ class Expressions(Builder):
             case "const":
                 return self.number(node.data)
             case "var" if node.data[0] != LANE:
-                return self.input(Named(node.data[0]))
+                return self.input(Input(node.data[0]))
             case "var":
                 every = ", ".join(f"i64 {number}" for number in range(width))
-                return f"<{every}>" if lane == ALL else str(lane)
+                return f"<{every}>" if lane == ALL_LANES else str(lane)
             case "sum":
                 return self._sum(node, lane)
         operands = [self.value(arg, lane) for arg in node.args]
@@ -166,7 +166,7 @@ class Expressions(Builder):
         return self.binary(_INTEGER[node.op], kind, *operands)
 
     def _floored(self, width: int, dividend: str, divisor: str) -> tuple[str, str]:
-        """Quotient and remainder. The divisors 0 and -1, which can trap, never reach a division."""
+        """Write quotient and remainder. The divisors 0 and -1 can trap, so they are replaced."""
         kind = typed("i64", width)
         zero, one = literal("i64", width, 0), literal("i64", width, 1)
 
@@ -214,7 +214,7 @@ class Expressions(Builder):
                         float(np.array(node.value, node.precision or self.precision))
                     )
             case "var":
-                number = self.cast("bitcast", "i64", self.input(Named(node.data, True)), "double")
+                number = self.cast("bitcast", "i64", self.input(Input(node.data, True)), "double")
                 return cast_real(self, "double", 1, number, real)
             case "convert":
                 return self._convert(node.args[0], width, operands[0], real)
@@ -228,7 +228,7 @@ class Expressions(Builder):
             return call(self, node.data, width, operands)
 
     def _fused(self, node: Real, place: int, other: Expr, lane: int) -> str:
-        """LLVM would not fuse a product that has two uses, as a butterfly's have."""
+        """Write a fused multiply-add. LLVM would not fuse a product that has two uses."""
         width, (varying, constant) = self.width(lane), node.args[place].args
         addend = self.value(other, lane)
         if node.op == "sub" and place == 1:

@@ -1,4 +1,4 @@
-"""The order in which a body's arithmetic is written, chosen to keep few values alive.
+"""Orders a body's arithmetic so as to keep few values alive.
 
 A butterfly's values fill the registers. LLVM keeps close to the order that it is given, and
 depth-first order would leave a - b for long after a + b, with both operands spilled meanwhile.
@@ -14,7 +14,7 @@ from fusefft.ir.real import Real
 
 
 def fused_parts(node: Expr) -> tuple[int, Expr] | None:
-    """For a sum with a constant multiple in it: which argument that is, and the other one."""
+    """Find which argument of a sum is a constant multiple, if one is, and give the other."""
     if node.op in ("add", "sub") and type(node) is Real:
         for place in (1, 0):
             product = node.args[place]
@@ -23,7 +23,7 @@ def fused_parts(node: Expr) -> tuple[int, Expr] | None:
     return None
 
 
-class Order:
+class InstructionOrder:
     """Hands out the reals under `roots`, each once, and after its operands."""
 
     def __init__(self, roots: Sequence[Expr], nodes: Sequence[Expr], fuses: bool) -> None:
@@ -43,7 +43,7 @@ class Order:
                     self._waiting[operand].append(node)
 
     def up_to(self, wanted: Iterable[Expr]) -> Iterator[Expr]:
-        """All that `wanted` needs, and with it whatever is the last use of a value."""
+        """Yield all that `wanted` needs, and with it whatever is the last use of a value."""
         for node in walk(wanted, self._done.__contains__):
             if node in self._operands:
                 yield from self._with_last_uses(node)

@@ -1,4 +1,4 @@
-"""Between stored types and the type that a routine computes in.
+"""Converts between stored types and the types that an LLVM routine computes in.
 
 LLVM turns a 16-bit conversion that the processor lacks into a call to a C compiler's support
 library, which a Python process need not have. So those are done on the bits.
@@ -21,12 +21,12 @@ def stored_type(scalar: Scalar) -> str:
 
 
 def real_literal(value: float) -> str:
-    """LLVM spells a float as the double of equal value."""
+    """Spell a constant. LLVM takes a float as the double of equal value."""
     return f"0x{struct.unpack('<Q', struct.pack('<d', value))[0]:016X}"
 
 
 def from_stored(out: Builder, scalar: Scalar, width: int, value: str, element: str) -> str:
-    """Converts what was loaded as `scalar` to `element`: "float", "double" or "i64"."""
+    """Convert what was loaded as `scalar` to `element`: "float", "double" or "i64"."""
     kind, result = typed(stored_type(scalar), width), typed(element, width)
     if scalar.is_narrow:
         return cast_real(out, "float", width, _Bits(out, width).widen(scalar, value), element)
@@ -39,7 +39,7 @@ def from_stored(out: Builder, scalar: Scalar, width: int, value: str, element: s
 
 
 def to_stored(out: Builder, scalar: Scalar, width: int, value: str, element: str) -> str:
-    """Converts an `element` for a store as `scalar`. An integer wraps."""
+    """Convert an `element` for a store as `scalar`. An integer wraps."""
     stored = stored_type(scalar)
     if scalar.is_narrow:
         bits = _Bits(out, width)
@@ -101,7 +101,7 @@ class _Bits:
         return self.as_float(do("or", do("or", finite, exponent), sign))
 
     def narrow(self, scalar: Scalar, value: str) -> str:
-        """To nearest, and ties to even."""
+        """Round a float to 16 bits: to nearest, and ties to even."""
         out, do = self.out, self.do
         if scalar is Scalar.FLOAT16 and self.has_half:
             halves = out.cast("fptrunc", self.floats, value, self.halves)
@@ -126,7 +126,7 @@ class _Bits:
         return self.do("lshr", raised, dropped)
 
     def round_to_odd(self, value: str) -> str:
-        """A double as a float that rounds to 16 bits just as the double would."""
+        """Convert a double to a float that rounds to 16 bits just as the double would."""
         out, doubles = self.out, typed("double", self.width)
         nearest = out.cast("fptrunc", doubles, value, self.floats)
         exact, rounded = (

@@ -25,7 +25,7 @@ VECTOR_TYPES = {
 
 
 def widest_run(buffer: Buffer, position: Int, offsets: Container[int]) -> range:
-    """The constant offsets of the widest access that covers `position` and only `offsets`."""
+    """Find the offsets of the widest access that covers `position` and only `offsets`."""
     scalar, offset = buffer.scalar, position.offset
     longest = 8 if scalar.is_narrow else 4 if scalar in VECTOR_TYPES else 1
     count = min(longest, min(buffer.alignment, WIDEST_ACCESS) // scalar.size)
