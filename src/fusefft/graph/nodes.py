@@ -7,7 +7,7 @@ shared, and comparing or hashing a graph never has to walk it.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from fusefft.graph.dtypes import DType
 from fusefft.graph.geometry import Geometry, Shape
+from fusefft.ir.boolean import Bool
 from fusefft.ir.callback import Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
@@ -45,6 +46,19 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Literal:
+    """A scalar that is written into the kernels. `bits` tells apart what `==` does not."""
+
+    value: Any = field(compare=False)
+    bits: bytes
+
+
+@dataclass(frozen=True)
+class Arange:
+    """The integers from zero on, along its one axis."""
+
+
+@dataclass(frozen=True)
 class View:
     """Another arrangement of its argument's elements.
 
@@ -54,6 +68,52 @@ class View:
     """
 
     index: tuple[Int, ...]
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Its first argument, with a part replaced by the second. It joins, pads and assigns.
+
+    Attributes:
+        inside: Which positions take the second argument's element.
+        index: As a View's, into the second argument. It means nothing where `inside` is false.
+    """
+
+    inside: Bool
+    index: tuple[Int, ...]
+
+
+@dataclass(frozen=True)
+class Gather:
+    """The elements of its first argument that the others point at, one for each of its axes.
+
+    Those have this node's shape. A negative index counts from the end, and one that is out of range
+    gives NaN, or zero for integers.
+    """
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """A function of arguments that have this node's shape, and the types that it computes in.
+
+    Attributes:
+        name: A ufunc's; "where", "real", "imag" or "complex" (from two parts); "cast"; or
+            "narrow", a cast to 16 bits that later arithmetic may skip.
+    """
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """Combines its argument's elements along `axes`, which stay with a length of 1.
+
+    Attributes:
+        name: "add", "multiply", "maximum" or "minimum"; or, along one axis, "argmax" or "argmin".
+    """
+
+    name: str
+    axes: Shape
 
 
 @dataclass(frozen=True)
