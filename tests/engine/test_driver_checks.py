@@ -101,7 +101,7 @@ def test_a_cpu_that_fails_the_self_test_is_refused():
 @pytest.mark.parametrize(
     ("name", "pattern", "replacement"),
     [
-        ("double", r"(v\d+) - (v\d+);", r"\1 - \2 * 1.01;"),
+        ("double", r"(v\d+) - (v\d+);", r"\1 - (float)\2;"),
         ("callbacks", r"log1p\(", "log("),
         ("table", r"\(param0 \+", "(param0 + 1 +"),
         ("short rows", r"\n}\n$", "\n  target[-1] = 0;\n}\n"),
@@ -110,6 +110,7 @@ def test_a_cpu_that_fails_the_self_test_is_refused():
         ("rescaled", r"atomic_max", "atomic_min"),
         ("half", r"vstore_half_rte\(b", "vstore_half_rte(a"),
     ],
+    ids=lambda value: value if value in SMALL else "",
 )
 def test_a_wrong_kernel_is_refused(new_opencl, name, pattern, replacement):
     miscompile(new_opencl, pattern, replacement)
@@ -139,11 +140,18 @@ def test_a_wrong_reduction_is_refused(new_opencl):
         lambda z: np.log(np.exp(-4 * abs(z) ** 2)),
         lambda z, index: np.where((z.real * 0 + index[-1]) * 0.1 * 10 <= index[-1], z.imag, 0),
         lambda z: 1 / ((z.real + 1e4) - 1e4 - z.real),
+        lambda z: np.sin(1e15 * z.real.astype(np.float64)).astype(np.float32) * 3.3,
     ],
-    ids=["huge phase", "overflow", "underflow", "threshold", "cancellation"],
+    ids=["huge phase", "overflow", "underflow", "threshold", "cancellation", "mixed"],
 )
 def test_a_callback_that_magnifies_rounding_is_no_miscompile(new_opencl, store):
     assert fusefft.fft(ROWS.x, store=store, device=new_opencl).shape == (5, 120)
+
+
+def test_a_comparison_of_exact_numbers_hides_no_miscompile(new_opencl):
+    miscompile(new_opencl, r"(v\d+) - (v\d+);", r"\1 - \2 * 1.01f;")
+    with pytest.raises(DeviceError, match=DOCTOR):
+        fusefft.fft(ROWS.x, store=lambda z, index: z * (index[-1] >= 3.0), device=new_opencl)
 
 
 def test_each_check_runs_once_and_on_a_stream_of_its_own(new_opencl):

@@ -26,6 +26,11 @@ from fusefft.render.c_expressions import name_of
 
 Array = np.ndarray[Any, Any]
 
+Rounding = Callable[[Array, Scalar, bool], Array]
+"""`rounding(values, precision, may_err)` imitates a device's result for one operation."""
+
+_EXACT_FUNCTIONS = ("fabs", "floor", "ceil", "trunc", "rint", "fmin", "fmax", "copysign")
+
 _ERF = np.vectorize(math.erf, otypes=[float])
 
 
@@ -53,6 +58,12 @@ def initial_values(name: str, scalar: Scalar, positions: Array) -> Array:
     return (byte - 127.5) / 128 if scalar.is_float else byte % (2 if scalar is Scalar.BOOL else 8)
 
 
+def _may_err(node: Real) -> bool:
+    if node.op == "call":
+        return node.data not in _EXACT_FUNCTIONS
+    return node.op in ("add", "sub", "mul", "div")
+
+
 class Interpreter:
     """One run of a kernel's first `blocks` blocks.
 
@@ -72,7 +83,7 @@ class Interpreter:
         blocks: int,
         arguments: Mapping[str, float],
         tables: Mapping[ConstantTable, Array],
-        rounding: Callable[[Array], Array] | None = None,
+        rounding: Rounding | None = None,
     ) -> None:
         self.loads: defaultdict[tuple[str, Scalar], list[Array]] = defaultdict(list)
         self.stores: defaultdict[tuple[str, Scalar], list[tuple[Array, Array]]] = defaultdict(list)
@@ -139,7 +150,9 @@ class Interpreter:
             if isinstance(node, Real):
                 result = np.asarray(result, np.float64)
                 if self._rounding:
-                    result = self._rounding(np.broadcast_to(result, self._active.shape))
+                    result = np.broadcast_to(result, self._active.shape)
+                    precision = node.precision or self._precision
+                    result = self._rounding(result, precision, _may_err(node))
             values[node] = result
         return np.broadcast_to(values[root], self._active.shape)
 

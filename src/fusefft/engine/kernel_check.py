@@ -7,13 +7,20 @@ user's data.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
 
-from fusefft.engine.interpreter import Array, Interpreter, from_storage, initial_values, to_storage
+from fusefft.engine.interpreter import (
+    Array,
+    Interpreter,
+    Rounding,
+    from_storage,
+    initial_values,
+    to_storage,
+)
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import Kernel
 from fusefft.model.peak import PEAK
@@ -26,9 +33,9 @@ MOST_BYTES = 64 << 20
 
 _GUARD_BYTES = 256
 _POISON = 0xFF  # a NaN in every floating type
-_TOLERANCES = {Scalar.FLOAT16: 2.0**-10, Scalar.BFLOAT16: 2.0**-7}
+_TOLERANCES = {Scalar.FLOAT16: 2.0**-10, Scalar.BFLOAT16: 2.0**-7, Scalar.FLOAT64: 2.0**-47}
 _TOLERANCE = 2.0**-18
-_LARGE_ROUNDING = 2.0**-17
+_ROUGH_ULPS = 64
 
 _still_loaded: deque[Launcher] = deque(maxlen=64)
 """On CUDA and HIP, unloading a kernel waits for the whole device, which a first call must not."""
@@ -126,7 +133,7 @@ class _Check:
         roundings = [_rough_rounding(seed, sign) for seed in range(2) for sign in (1, -1)]
         return self._difference(found, [_outputs(self._interpret(each)) for each in roundings])
 
-    def _interpret(self, rounding: Callable[[Array], Array] | None = None) -> Interpreter:
+    def _interpret(self, rounding: Rounding | None = None) -> Interpreter:
         blocks = self._sample.blocks
         return Interpreter(self._kernel, blocks, self._scalars, self._tables, rounding)
 
@@ -206,14 +213,17 @@ def _outputs(run: Interpreter) -> Outputs:
     return outputs
 
 
-def _rough_rounding(seed: int, sign: int) -> Callable[[Array], Array]:
-    """Imitate single precision with far larger errors, and with subnormals flushed to zero."""
+def _rough_rounding(seed: int, sign: int) -> Rounding:
+    """Imitate a device with far larger errors than any has, and that flushes subnormals."""
     generator = np.random.default_rng(seed)
 
-    def rounded(values: Array) -> Array:
-        errors = sign * _LARGE_ROUNDING * generator.uniform(-1, 1, len(values))
-        single = (values * (1 + errors)).astype(np.float32)
-        return np.where(abs(single) < np.finfo(np.float32).tiny, 0.0, single.astype(np.float64))
+    def rounded(values: Array, precision: Scalar, may_err: bool) -> Array:
+        kind = np.finfo(precision.value)
+        if may_err:
+            errors = sign * _ROUGH_ULPS * float(kind.eps) * generator.uniform(-1, 1, len(values))
+            values = values * (1 + errors)
+        values = values.astype(kind.dtype).astype(np.float64)
+        return np.where(abs(values) < kind.tiny, 0.0, values)
 
     return rounded
 
