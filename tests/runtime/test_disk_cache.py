@@ -77,8 +77,8 @@ def test_racing_writers_leave_one_whole_entry(folder):
 
 
 def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "SHELVES", 1)
-    monkeypatch.setattr(disk_cache, "SHELF_BYTES", 4 * 4096)
+    monkeypatch.setattr(disk_cache, "BUCKETS", 1)
+    monkeypatch.setattr(disk_cache, "BUCKET_BYTES", 4 * 4096)
     for number in range(20):
         for path in files(folder):  # the clock may be too coarse to order them
             os.utime(path, (0, path.stat().st_mtime - 10))
@@ -88,9 +88,9 @@ def test_the_entries_used_longest_ago_go_first(folder, monkeypatch):
     assert disk_cache.fetch(["0"], lambda: NEW) == NEW
 
 
-def test_an_entry_too_large_for_its_shelf_evicts_nothing(monkeypatch):
-    monkeypatch.setattr(disk_cache, "SHELVES", 1)
-    monkeypatch.setattr(disk_cache, "SHELF_BYTES", 4 * 4096)
+def test_an_entry_too_large_for_its_bucket_evicts_nothing(monkeypatch):
+    monkeypatch.setattr(disk_cache, "BUCKETS", 1)
+    monkeypatch.setattr(disk_cache, "BUCKET_BYTES", 4 * 4096)
     disk_cache.fetch(["a"], lambda: OLD)
     assert len(disk_cache.fetch(["b"], lambda: Binary(bytes(5 * 4096))).code) == 5 * 4096
     assert disk_cache.fetch(["a"], lambda: NEW) == OLD

@@ -1,4 +1,4 @@
-"""A GPU plan's launches, from blueprints that the disk cache keeps, to plan only once."""
+"""Keeps a GPU plan's generated kernels in the disk cache, so that later processes need not plan."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from fusefft.planning.planner import PlannedProblem
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary, Device, Entry
 
-Drawn = tuple[Sequence[Blueprint], Mapping[str, int]]
-"""A plan's launches, and its workspace's regions."""
+_Generated = tuple[Sequence[Blueprint], Mapping[str, int]]
+"""A plan's kernels, and the bytes of its workspace's regions."""
 
 _MOST_TABLE_BYTES = 6 << 20
 
@@ -31,7 +31,7 @@ def launches(
 ) -> tuple[Sequence[CompiledPass], Mapping[str, int]]:
     binaries: dict[str, Binary] = {}
 
-    def draw() -> Drawn:
+    def generate() -> _Generated:
         chosen = plan()
         tables = gpu.Tables()
         with ThreadPoolExecutor(len(chosen.scheduled)) as pool:
@@ -40,41 +40,41 @@ def launches(
                 for p in chosen.scheduled
             ]
         kernels = [job.result()[1:] for job in jobs]
-        binaries.update({drawn.text: binary for drawn, binary in kernels})
-        return [drawn for drawn, _ in kernels], chosen.regions
+        binaries.update({blueprint.text: binary for blueprint, binary in kernels})
+        return [blueprint for blueprint, _ in kernels], chosen.regions
 
-    plans, regions = _fetch([*driver_key(device), *key], draw)
-    admit(place_regions(regions)[1] + sum(len(each.tables) for each in plans))
+    blueprints, regions = _fetch([*driver_key(device), *key], generate)
+    admit(place_regions(regions)[1] + sum(len(each.tables) for each in blueprints))
     return [
         load_pass(each, binaries.get(each.text) or device.compile(each.text), device)
-        for each in plans
+        for each in blueprints
     ], regions
 
 
-def _fetch(key_parts: Sequence[str], draw: Callable[[], Drawn]) -> Drawn:
-    fresh: list[Drawn] = []
+def _fetch(key_parts: Sequence[str], generate: Callable[[], _Generated]) -> _Generated:
+    fresh: list[_Generated] = []
 
     def produce() -> Binary:
-        fresh.append(draw())
+        fresh.append(generate())
         return Binary(_packed(*fresh[0]))
 
     packed = disk_cache.fetch(["blueprints", *key_parts], produce).code
-    return fresh[0] if fresh else _unpacked(packed) if packed else draw()
+    return fresh[0] if fresh else _unpacked(packed) if packed else generate()
 
 
-def _packed(plans: Sequence[Blueprint], regions: Mapping[str, int]) -> bytes:
-    """A line of JSON, then the tables; nothing if they would crowd the kernels out."""
-    if sum(len(plan.tables) for plan in plans) > _MOST_TABLE_BYTES:
+def _packed(blueprints: Sequence[Blueprint], regions: Mapping[str, int]) -> bytes:
+    """Write a line of JSON and then the tables, or nothing if they would crowd kernels out."""
+    if sum(len(each.tables) for each in blueprints) > _MOST_TABLE_BYTES:
         return b""
-    heads = [{**vars(p), "entry": astuple(p.entry), "tables": len(p.tables)} for p in plans]
-    return b"".join([json.dumps([heads, regions]).encode(), b"\n", *(p.tables for p in plans)])
+    heads = [{**vars(p), "entry": astuple(p.entry), "tables": len(p.tables)} for p in blueprints]
+    return b"".join([json.dumps([heads, regions]).encode(), b"\n", *(p.tables for p in blueprints)])
 
 
-def _unpacked(packed: bytes) -> Drawn:
+def _unpacked(packed: bytes) -> _Generated:
     line, _, rest = packed.partition(b"\n")
     heads, regions = json.loads(line)
-    plans = []
+    blueprints = []
     for head in heads:
         tables, rest = rest[: head["tables"]], rest[head["tables"] :]
-        plans.append(Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": tables}))
-    return plans, regions
+        blueprints.append(Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": tables}))
+    return blueprints, regions

@@ -1,4 +1,4 @@
-"""A scheduled pass in words."""
+"""Describes a scheduled pass in words, for `explain`."""
 
 from __future__ import annotations
 
@@ -10,26 +10,28 @@ from fusefft.model.passes import Pass
 from fusefft.model.schedule import Queue, Schedule
 
 
-def explain_way(step: Pass, way: Schedule | Queue, shared_bytes: int) -> str:
-    if isinstance(way, Schedule):
-        return f"{_explain(step, way)}, {shared_bytes} bytes on chip"
-    parts = "".join(f"\n  - {_explain(*part)}".replace("\n    ", "\n      ") for part in way.parts)
+def explain_schedule(pass_: Pass, schedule: Schedule | Queue, shared_bytes: int) -> str:
+    if isinstance(schedule, Schedule):
+        return f"{_explain(pass_, schedule)}, {shared_bytes} bytes on chip"
+    parts = "".join(
+        f"\n  - {_explain(*part)}".replace("\n    ", "\n      ") for part in schedule.parts
+    )
     return (
-        f"a queue of {len(way.parts)} parts in one launch, each {way.lag} items behind the last, "
-        f"{shared_bytes} bytes on chip{parts}"
+        f"a queue of {len(schedule.parts)} parts in one launch, "
+        f"each {schedule.lag} items behind the last, {shared_bytes} bytes on chip{parts}"
     )
 
 
-def _explain(step: Pass, schedule: Schedule) -> str:
+def _explain(pass_: Pass, schedule: Schedule) -> str:
     staging = schedule.staging
-    operations = ", ".join(op.describe() for op in step.operations if not isinstance(op, Swap))
+    operations = ", ".join(op.describe() for op in pass_.operations if not isinstance(op, Swap))
     facts = [
         f"{dft.length} = radices {' x '.join(map(str, radices))}"
-        for dft, radices in zip(distinct_dfts(step.span.core), staging.radices, strict=True)
+        for dft, radices in zip(distinct_dfts(pass_.span.core), staging.radices, strict=True)
     ]
     facts += ["copied in"] * staging.copy_in + ["copied out"] * staging.copy_out
     facts.append(f"tile of {math.prod(group.width for group in schedule.groups)} lines")
     facts += [f"cluster of {schedule.cluster} blocks"] * (schedule.cluster > 1)
     facts += [f"{schedule.width} neighbours a thread"] * (schedule.width > 1)
     facts.append(f"{schedule.threads} threads, {schedule.blocks} blocks a core")
-    return f"{step.source.name} -> {step.target.name}: {operations}\n    {', '.join(facts)}"
+    return f"{pass_.source.name} -> {pass_.target.name}: {operations}\n    {', '.join(facts)}"

@@ -1,4 +1,4 @@
-"""A scheduled pass as a kernel on a device that runs blocks."""
+"""Turns a scheduled pass into a compiled GPU kernel."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from fusefft.codegen.gpu.kernels import FIRST_TILE, GpuKernel, generate
 from fusefft.codegen.gpu.tiling import LINES
 from fusefft.engine.compiling import Tables as Tables
 from fusefft.engine.compiling import compile_checked
-from fusefft.engine.explanation import explain_way
-from fusefft.engine.kernel_check import Sample
+from fusefft.engine.explanation import explain_schedule
+from fusefft.engine.kernel_check import Sample, entry_of
 from fusefft.ir.names import imag_name
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
-from fusefft.render.c import render
+from fusefft.render.c import Source, render
 from fusefft.runtime.device import Binary, Device, Entry
 
 TOLERATED_SPILL_BYTES = 40
@@ -24,7 +24,7 @@ TOLERATED_SPILL_BYTES = 40
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All of a launch that can be had without a device.
+    """A generated kernel's text, tables and arguments: all that is kept on disk but its binary.
 
     Attributes:
         constants: Those of `arguments` that the plan alone decides.
@@ -41,51 +41,58 @@ class Blueprint:
 
 
 def compiled(
-    step: Pass, way: Schedule | Queue, device: Device, tables: Tables
+    pass_: Pass, schedule: Schedule | Queue, device: Device, tables: Tables
 ) -> tuple[Schedule | Queue, Blueprint, Binary]:
     """Compile and check a pass. Its register cap is raised while the compiler reports spills."""
     while True:
-        program = generate(step, way, device.limits)
-        kernel = program.kernel
-        built = compile_checked(kernel, device, tables, _sample(step, way, program))
+        generated = generate(pass_, schedule, device.limits)
+        kernel = generated.kernel
+        built = compile_checked(kernel, device, tables, _sample(pass_, schedule, generated))
         binary, blocks = built.binary, kernel.blocks
         is_capped = blocks > 1 and device.dialect == "cuda" and binary.registers < 255
         if binary.spilled_bytes <= TOLERATED_SPILL_BYTES or not is_capped:
             break
         needed = binary.registers + binary.spilled_bytes / 6
-        way = _with_blocks(way, max(1, min(blocks - 1, int(blocks * binary.registers / needed))))
-    blueprint = Blueprint(
-        built.source.text,
-        built.entry,
-        built.source.arguments,
-        program.arguments,
-        program.tiles,
-        tables.packed(built.source, step.precision),
-        way.regions(step)[COUNTERS] if isinstance(way, Queue) else 0,
-        explain_way(step, way, kernel.shared_bytes),
+        schedule = _with_blocks(
+            schedule, max(1, min(blocks - 1, int(blocks * binary.registers / needed)))
+        )
+    return schedule, blueprint(pass_, schedule, generated, built.source, tables), binary
+
+
+def blueprint(
+    pass_: Pass, schedule: Schedule | Queue, generated: GpuKernel, source: Source, tables: Tables
+) -> Blueprint:
+    return Blueprint(
+        source.text,
+        entry_of(generated.kernel, source),
+        source.arguments,
+        generated.arguments,
+        generated.tiles,
+        tables.packed(source, pass_.precision),
+        schedule.regions(pass_)[COUNTERS] if isinstance(schedule, Queue) else 0,
+        explain_schedule(pass_, schedule, generated.kernel.shared_bytes),
     )
-    return way, blueprint, binary
 
 
-def _sample(step: Pass, way: Schedule | Queue, program: GpuKernel) -> Sample:
+def _sample(pass_: Pass, schedule: Schedule | Queue, generated: GpuKernel) -> Sample:
     """Choose two tiles to check. If the batch is an argument, the second is as full as its last."""
-    arguments = {**program.arguments, FIRST_TILE: 0}
-    if LINES in arguments and isinstance(way, Schedule):
-        lines, width = arguments[LINES], way.groups[-1].width
+    arguments = {**generated.arguments, FIRST_TILE: 0}
+    if LINES in arguments and isinstance(schedule, Schedule):
+        lines, width = arguments[LINES], schedule.groups[-1].width
         arguments[LINES] = min(lines, width + (lines % width or width))
-    source, target = step.source.name, step.target.name
-    aliases = {target: source, imag_name(target): imag_name(source)} if step.is_in_place else {}
-    return Sample(min(program.tiles, 2), arguments, aliases)
+    source, target = pass_.source.name, pass_.target.name
+    aliases = {target: source, imag_name(target): imag_name(source)} if pass_.is_in_place else {}
+    return Sample(min(generated.tiles, 2), arguments, aliases)
 
 
 def describe(
-    step: Pass, way: Schedule | Queue, limits: Limits, dialect: str
+    pass_: Pass, schedule: Schedule | Queue, limits: Limits, dialect: str
 ) -> tuple[str, list[str]]:
-    kernel = generate(step, way, limits).kernel
-    return explain_way(step, way, kernel.shared_bytes), [render(kernel, dialect).text]
+    kernel = generate(pass_, schedule, limits).kernel
+    return explain_schedule(pass_, schedule, kernel.shared_bytes), [render(kernel, dialect).text]
 
 
-def _with_blocks(way: Schedule | Queue, blocks: int) -> Schedule | Queue:
-    if isinstance(way, Schedule):
-        return replace(way, blocks=blocks)
-    return replace(way, parts=tuple((s, replace(w, blocks=blocks)) for s, w in way.parts))
+def _with_blocks(schedule: Schedule | Queue, blocks: int) -> Schedule | Queue:
+    if isinstance(schedule, Schedule):
+        return replace(schedule, blocks=blocks)
+    return replace(schedule, parts=tuple((p, replace(s, blocks=blocks)) for p, s in schedule.parts))

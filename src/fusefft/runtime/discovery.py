@@ -20,7 +20,7 @@ BACK_ENDS = ("cpu", *_EXTRAS)
 
 
 def devices_of(back_end: str) -> Sequence[Device]:
-    """At least one device, or a DeviceError that says why there is none."""
+    """List a back end's devices, or raise a DeviceError that says why it has none."""
     if back_end == "cpu":
         from fusefft.runtime.cpu import cpu_device
 
@@ -36,7 +36,7 @@ def devices_of(back_end: str) -> Sequence[Device]:
 
 
 def survey() -> tuple[list[Device], dict[str, str]]:
-    """Every device, and for each back end that has none, the reason."""
+    """List every device, and for each back end that has none, the reason."""
     found: list[Device] = []
     reasons = {}
     for back_end in BACK_ENDS:
@@ -52,7 +52,7 @@ def devices() -> list[Device]:
 
 
 def broken_platforms() -> list[str]:
-    """A line for each OpenCL platform that is installed but does not answer."""
+    """Describe each OpenCL platform that is installed but does not answer."""
     try:
         from fusefft.runtime import opencl
 
@@ -81,7 +81,7 @@ def best() -> Device:
 
 
 def find(name: str | Device) -> Device:
-    """The device that a user's `device=` means. A device stands for itself."""
+    """Find the device that a user's `device=` means. A device stands for itself."""
     if isinstance(name, str):
         return _find(name)
     if not hasattr(name, "dialect"):

@@ -18,9 +18,9 @@ from pathlib import Path
 from fusefft.runtime.device import Binary
 
 FORMAT = "kernels-1"
-SHELVES = 64
-SHELF_BYTES = 16 << 20
-"""Each shelf is bounded apart, so that a write need not list the whole cache."""
+BUCKETS = 64
+BUCKET_BYTES = 16 << 20
+"""Each bucket is bounded apart, so that a write need not list the whole cache."""
 
 _REPORT = struct.Struct("<qq")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -29,7 +29,7 @@ _ENTRY_OR_DRAFT = re.compile(r"[0-9a-f]{64}(\.\w+)?")
 
 
 def directory() -> Path | None:
-    """Where entries go, or None if the cache is turned off."""
+    """Return the folder for entries, or None if the cache is turned off."""
     named = os.environ.get("FUSEFFT_CACHE_DIR")
     if named is not None:
         return Path(named) / FORMAT if named else None
@@ -39,7 +39,7 @@ def directory() -> Path | None:
 
 
 def fetch(key_parts: Sequence[str], produce: Callable[[], Binary]) -> Binary:
-    """The cached binary, or else a new one.
+    """Return the cached binary, or else produce and keep a new one.
 
     Args:
         key_parts: All that decides the result: source, options, compiler and exact target.
@@ -48,11 +48,11 @@ def fetch(key_parts: Sequence[str], produce: Callable[[], Binary]) -> Binary:
     if root is None:
         return produce()
     key = hashlib.sha256(b"".join(_checksum(part.encode()) for part in key_parts)).digest()
-    path = root / f"{key[0] % SHELVES:02x}" / key.hex()
+    path = root / f"{key[0] % BUCKETS:02x}" / key.hex()
     binary = _read(path, key)
     if binary is None:
         binary = produce()
-        if len(binary.code) < SHELF_BYTES // 2:  # or it would clear the shelf, and might not stay
+        if len(binary.code) < BUCKET_BYTES // 2:  # or it would clear the bucket, and might not stay
             with suppress(OSError):
                 _write(path, key, binary)
                 _trim(path.parent)
@@ -91,11 +91,11 @@ def _write(path: Path, key: bytes, binary: Binary) -> None:
         Path(draft).unlink(missing_ok=True)
 
 
-def _trim(shelf: Path) -> None:
+def _trim(bucket: Path) -> None:
     """Delete the entries that were used longest ago, until the rest fit."""
-    files = [(p.stat(), p) for p in shelf.iterdir() if _ENTRY_OR_DRAFT.fullmatch(p.name)]
+    files = [(p.stat(), p) for p in bucket.iterdir() if _ENTRY_OR_DRAFT.fullmatch(p.name)]
     kept = 0
     for status, path in sorted(files, key=lambda file: file[0].st_mtime_ns, reverse=True):
         kept += max(status.st_size, _SMALLEST_FILE)
-        if kept > SHELF_BYTES:
+        if kept > BUCKET_BYTES:
             path.unlink(missing_ok=True)

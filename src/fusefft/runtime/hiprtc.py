@@ -27,7 +27,7 @@ _COMPILER = Compiler(
 
 @cache
 def version() -> str:
-    """The release of HIP, since hipRTC's own number stays the same from one to the next."""
+    """Return the release of HIP, since hipRTC's own number stays the same from one to the next."""
     try:
         _COMPILER.checked(hiprtc.hiprtcVersion())
         (number,) = _COMPILER.checked(hip.hipRuntimeGetVersion())
@@ -39,6 +39,6 @@ def version() -> str:
 
 
 def compile_for(source: str, architecture: str) -> Binary:
-    """A code object for an architecture such as "gfx90a" or "gfx90a:sramecc+:xnack-"."""
+    """Compile a code object for an architecture such as "gfx90a" or "gfx90a:sramecc+:xnack-"."""
     options = [f"--offload-arch={architecture}", "-O3", "-Rpass-analysis=kernel-resource-usage"]
     return _COMPILER.compile(source, version(), options)

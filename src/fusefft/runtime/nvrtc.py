@@ -63,7 +63,7 @@ def _check_architecture(architecture: str) -> None:
 
 
 def compile_for(source: str, architecture: str) -> Binary:
-    """A cubin for an architecture such as "sm_90". `spilled_bytes` is a thread's local memory."""
+    """Compile a cubin for an architecture such as "sm_90"."""
     build = build_name()
     _check_architecture(architecture)
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v"]

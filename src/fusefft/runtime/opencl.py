@@ -49,13 +49,13 @@ class BufferAddress:
 
 @dataclass(frozen=True, eq=False)
 class BufferMemory:
-    """OpenCL itself keeps a released buffer until the work queued on it is done."""
+    """An allocation. OpenCL itself keeps a released buffer until its queued work is done."""
 
     address: BufferAddress
 
 
 def opencl_devices() -> list[OpenCLDevice]:
-    """Those of every platform that answers, each in a context of its own."""
+    """List the devices of every platform that answers, each in a context of its own."""
     _guard.check()
     with _opening:
         return [device for device in _survey() if isinstance(device, OpenCLDevice)]
@@ -85,7 +85,7 @@ def _survey() -> list[OpenCLDevice | str]:
 
 
 def device_for_queue(queue: Any) -> OpenCLDevice:
-    """The device in the queue's own context. Two contexts give two objects of the same name."""
+    """Find the device in the queue's own context. Each context has an object of its own."""
     _guard.check()
     context, handle = queue.context, queue.device
     key = context.int_ptr, handle.int_ptr
@@ -117,7 +117,7 @@ def _limits(handle: Any, is_nvidia: bool, is_gpu: bool) -> Limits:
 
 
 class OpenCLDevice:
-    """Listing a device does not open it: its context and queue are made at first use."""
+    """One device in one context. Its context and queue are made at first use."""
 
     dialect = "opencl"
 
@@ -183,7 +183,7 @@ class OpenCLDevice:
 
     @contextmanager
     def _in_order(self, stream: Any) -> Iterator[Any]:
-        """The queue, on which the next command follows all earlier ones."""
+        """Give the queue, on which the next command follows all earlier ones."""
         with self._translated():
             queue = self.queue if stream is None else stream
             if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
@@ -268,7 +268,7 @@ class OpenCLDevice:
             raise TooManyThreadsError(self, entry.threads, allowed)
 
     def free_bytes(self) -> int:
-        """OpenCL does not tell; this is all the memory less what `allocate` holds."""
+        """Count all the memory less what `allocate` holds, since OpenCL does not tell."""
         return int(self.handle.global_mem_size) - sum(self._allocated.copy().values())
 
     def allocate(self, nbytes: int, stream: Any = None) -> BufferMemory:
@@ -359,7 +359,7 @@ class OpenCLDevice:
                 event.wait()  # only the host can wait across contexts
 
     def time(self, work: Callable[[], object], stream: Any = None) -> float:
-        """By the host's clock, since a user's queue need not keep times."""
+        """Time the work by the host's clock, since a user's queue need not keep times."""
         self.synchronize(stream)
         start = time.perf_counter()
         work()

@@ -39,7 +39,7 @@ class Compiler:
         return result[1:]
 
     def compile(self, source: str, version: str, options: Sequence[str]) -> Binary:
-        """Through the disk cache. The first option names the target."""
+        """Compile through the disk cache. The first option names the target."""
         key = [self.name, version, *options, source]
         return disk_cache.fetch(key, lambda: self._compile(source, options))
 

@@ -24,7 +24,7 @@ Lengths = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Level:
-    """A family has `cases_a_family`, and then one for each of its kinds that has not come up.
+    """How much to check: `cases_a_family`, and one more for each kind that has not come up.
 
     With None, every size meets every kind and precision.
     """
@@ -35,7 +35,7 @@ class Level:
 
 @dataclass(frozen=True)
 class Family:
-    """`groups` are of sizes, and are drawn from equally often."""
+    """Related cases. Its `groups` of sizes are drawn from equally often."""
 
     groups: Sequence[Sequence[Lengths]]
     kinds: Sequence[TransformKind] = TRANSFORM_TYPES
@@ -180,6 +180,6 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
 
 
 def cases(level: str, families: Sequence[str], seed: int) -> list[TransformSpec]:
-    """A family's cases depend on the seed alone, not on which other families are asked for."""
+    """Draw the cases. A family's depend on the seed alone, not on the other families."""
     generators = {name: random.Random(f"{seed} {name}") for name in families}
     return [case for name in generators for case in _family(name, LEVELS[level], generators[name])]

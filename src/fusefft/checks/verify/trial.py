@@ -29,7 +29,7 @@ _ROWS_AT_ONCE = 1 << 20
 """In values: the reference is computed for so much of a batch at a time."""
 
 Image = NDArray[np.unsignedinteger[Any]]
-"""A block's contents on the host, as bits."""
+"""A buffer's contents on the host, as bits."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Trial:
         self._payload = 0x55 if self._in_place else 0xAA
 
     def run(self, work: Callable[[], object]) -> list[Image]:
-        """The output's blocks afterwards."""
+        """Write the input, run `work`, and return the output's buffers."""
         for piece in [] if self._in_place else self.operands.targets:
             piece.buffer.write(_poisoned(piece, self._payload))
         for piece, image in zip(self.operands.sources, self._inputs, strict=True):

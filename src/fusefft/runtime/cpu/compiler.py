@@ -55,7 +55,7 @@ def host() -> Target:
 
 
 def compile_source(source: str, target: Target) -> Binary:
-    """An object file, through the disk cache."""
+    """Compile an object file, through the disk cache."""
 
     def produce() -> Binary:
         with _using_llvm, llvm.create_context() as context:

@@ -29,7 +29,7 @@ _ARGUMENT_TYPES = {
 
 @dataclass(frozen=True, eq=False)
 class CpuDevice:
-    """Tests may give it other limits than the host's, or an older processor as its target."""
+    """The host's processor. Tests may give it other limits, or an older processor as target."""
 
     target: Target
     limits: Limits
@@ -49,7 +49,7 @@ class CpuDevice:
         return compile_source(source, self.target)
 
     def load(self, binary: Binary, entry: Entry) -> Launcher:
-        """The function runs once a block, with the block's number before its other arguments."""
+        """Load a function that runs once a block, with the block's number as first argument."""
         code = Code(binary, entry.name)
         types = [_ARGUMENT_TYPES[letter] for letter in entry.signature]
         prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, *types)

@@ -39,13 +39,13 @@ class _Pool:
         self.forget()
 
     def forget(self) -> None:
-        """A forked child has none of the threads."""
+        """Start over with no threads, as a forked child must."""
         self.requests: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.size = 0
         self._growing = threading.Lock()
 
     def grow(self, size: int) -> int:
-        """How many threads there are, up to `size`."""
+        """Start threads until there are `size`, and return how many of those there are."""
         with self._growing:
             while self.size < size:
                 try:
