@@ -38,11 +38,12 @@ test-scipy: $(VENV)/.dev
 # The CPU back end on other systems. These need micromamba, and Debian's wine or qemu-user.
 smoke-windows: $(VENV)/win-64/.ready
 	@# Under Wine, Python starts only if its standard streams are pipes or a console.
-	true | WINEPREFIX=$(abspath $(VENV))/wine WINEDEBUG=-all PYTHONPATH=src bash -o pipefail -c \
+	true | WINEPREFIX=$(abspath $(VENV))/wine WINEDEBUG=-all \
+		PYTHONPATH='src;$(VENV)/win-64/wheels' bash -o pipefail -c \
 		'wine $(VENV)/win-64/python.exe tests/runtime/smoke.py 2>&1 | cat'
 
 smoke-arm: $(VENV)/linux-aarch64/.ready
-	PYTHONPATH=src qemu-aarch64 -cpu neoverse-n1 \
+	PYTHONPATH=src:$(VENV)/linux-aarch64/wheels qemu-aarch64 -cpu neoverse-n1 \
 		-L $(VENV)/linux-aarch64/aarch64-conda-linux-gnu/sysroot \
 		$(VENV)/linux-aarch64/bin/python tests/runtime/smoke.py
 
@@ -79,19 +80,19 @@ endif
 	touch $@
 
 # Makes a Python for the platform $(1), with conda-forge's packages $(2), and installs the required
-# wheels for the platforms $(4) into its folder $(3).
+# wheels for the platforms $(3) beside it.
 define foreign_python
 	rm -rf $(VENV)/$(1)
 	CONDA_OVERRIDE_GLIBC=2.28 CONDA_OVERRIDE_WIN=10 micromamba create --yes --quiet \
 		--prefix $(abspath $(VENV))/$(1) --platform $(1) --channel conda-forge python=3.12 $(2)
-	$(BIN)/python -m pip install --quiet --target $(VENV)/$(1)/$(3)/site-packages \
-		--python-version 3.12 --only-binary :all: $(addprefix --platform ,$(4)) .
+	$(BIN)/python -m pip install --quiet --target $(VENV)/$(1)/wheels \
+		--python-version 3.12 --only-binary :all: $(addprefix --platform ,$(3)) .
 	touch $@
 endef
 
 $(VENV)/win-64/.ready: pyproject.toml | $(BIN)/python
-	$(call foreign_python,win-64,,Lib,win_amd64)
+	$(call foreign_python,win-64,,win_amd64)
 
 $(VENV)/linux-aarch64/.ready: pyproject.toml | $(BIN)/python
-	$(call foreign_python,linux-aarch64,sysroot_linux-aarch64=2.28,lib/python3.12,\
+	$(call foreign_python,linux-aarch64,sysroot_linux-aarch64=2.28,\
 		manylinux_2_28_aarch64 manylinux2014_aarch64)

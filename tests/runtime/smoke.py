@@ -20,7 +20,8 @@ def calling(function, count):
 
 def check_every_function():
     """Each may become a call into the C library, which differs from one system to the next."""
-    callbacks = {name: calling(getattr(np, name), count) for name, count in FUNCTIONS.items()}
+    names = FUNCTIONS.keys() - {"erf"}  # which only SciPy offers
+    callbacks = {name: calling(getattr(np, name), FUNCTIONS[name]) for name in sorted(names)}
     callbacks["abs of a complex"] = lambda v, w: abs(v + 1j * w)
     callbacks["sine and cosine"] = lambda v, w: np.sin(v * 1e7) ** 2 + np.cos(v * 1e7) ** 2
     for dtype in (np.float32, np.float64):
