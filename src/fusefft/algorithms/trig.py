@@ -21,7 +21,7 @@ from fusefft.algorithms.elementwise import RealPart
 from fusefft.algorithms.roots import Roots
 from fusefft.algorithms.windows import Crop
 from fusefft.ir.integer import Int, as_int, select_int
-from fusefft.ir.pair import NOTHING, Complex, select
+from fusefft.ir.pair import COMPLEX_ZERO, Complex, select
 from fusefft.ir.real import select_real
 from fusefft.model.operations import (
     Dim,
@@ -127,7 +127,7 @@ class ExtendOdd(Gather):
         source = (position.reflect(2 * middle) - 1).clamp(self.length)
         value = read({**index, self.dim: source})
         value = select(position < middle, -value, value)
-        return select(position.equals(0) | position.equals(middle), NOTHING, value)
+        return select(position.equals(0) | position.equals(middle), COMPLEX_ZERO, value)
 
 
 def _makhoul(position: Int, length: int) -> Int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fusefft.ir.pair import NOTHING, Complex, select
+from fusefft.ir.pair import COMPLEX_ZERO, Complex, select
 from fusefft.model.operations import Element, Environment, Gather, Index, Reader, Scatter, Signal
 
 
@@ -22,7 +22,7 @@ class Resize(Gather):
     def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
         position = index[self.dim] + self.start
         inside = (position >= 0) & (position < self.extent)
-        return select(inside, read({**index, self.dim: position.clamp(self.extent)}), NOTHING)
+        return select(inside, read({**index, self.dim: position.clamp(self.extent)}), COMPLEX_ZERO)
 
     def describe(self) -> str:
         return f"{'pad' if self.length > self.extent else 'crop'} to {self.length}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fusefft.ir.callback import as_computed
@@ -22,27 +23,32 @@ class Place(NamedTuple):
     position: Int
 
 
-def places(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> list[Place]:
+def places(
+    name: str, layout: Layout, index: Sequence[Int], cache: str = "", is_read_only: bool = False
+) -> list[Place]:
     """Locate an element's real part, and its imaginary part if it has one."""
-    buffer = Buffer(name, layout.scalar, layout.alignment, cache=cache)
+    buffer = Buffer(name, layout.scalar, layout.alignment, cache=cache, is_read_only=is_read_only)
     found = [Place(buffer, weighted(zip(index, layout.strides, strict=True)))]
     if layout.imag_offset is not None:
         found.append(Place(buffer, found[0].position + layout.imag_offset))
     elif layout.imag_strides is not None:
-        plane = Buffer(imag_name(name), layout.scalar, layout.alignment, cache=cache)
+        plane = replace(buffer, name=imag_name(name))
         found.append(Place(plane, weighted(zip(index, layout.imag_strides, strict=True))))
     return found
 
 
-def read_element(name: str, layout: Layout, index: Sequence[Int], cache: str = "") -> Complex:
-    parts = [load_real(*place) for place in places(name, layout, index, cache)]
+def read_element(
+    name: str, layout: Layout, index: Sequence[Int], cache: str = "", is_read_only: bool = False
+) -> Complex:
+    parts = [load_real(*place) for place in places(name, layout, index, cache, is_read_only)]
     if layout.scalar is Scalar.BOOL:  # any byte but zero is true: images often hold 255
         parts = [select_real(part.equals(0), 0, 1) for part in parts]
     return _with_signs(Complex(*parts), layout)
 
 
 def read_integer(name: str, layout: Layout, index: Sequence[Int]) -> Int:
-    value = load_int(*places(name, layout, index)[0])
+    """Load an element of a parameter that holds integers or truth values."""
+    value = load_int(*places(name, layout, index, is_read_only=True)[0])
     return select_int(value.equals(0), 0, 1) if layout.scalar is Scalar.BOOL else value
 
 

@@ -126,7 +126,7 @@ class Interpreter:
                 case ir.Shuffle(other, own, mask):
                     lanes = np.arange(len(self._active))
                     self._variables[name_of(other)] = value(own)[lanes ^ mask]
-                case ir.RaiseKey(buffer, position, size):
+                case ir.AtomicMax(buffer, position, size):
                     self._raise_key(buffer, value(position), size)
                 case ir.Barrier():
                     pass

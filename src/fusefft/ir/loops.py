@@ -37,7 +37,7 @@ class Carried(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loop:
+class CountedLoop:
     """Repeats `body` while `counter` runs from zero to below `count`, which is at least one."""
 
     counter: Int
@@ -87,7 +87,7 @@ class Prefetch:
     position: Int
 
 
-Statement = Loop | Let | Cases | Stores | Peak | Prefetch
+Statement = CountedLoop | Let | Cases | Stores | Peak | Prefetch
 
 
 @dataclass(frozen=True)
@@ -97,11 +97,11 @@ class Routine:
     Attributes:
         lifts_constants: Whether lengths, strides and offsets become arguments too, so that one
             compiled routine serves many shapes.
-        is_slight: Whether it does so little that only the time to compile it matters.
+        is_trivial: Whether it does so little that only the time to compile it matters.
     """
 
     precision: Scalar
     lanes: int
     body: Sequence[Statement]
     lifts_constants: bool = False
-    is_slight: bool = False
+    is_trivial: bool = False

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -40,6 +40,7 @@ class Buffer:
         cache: A hint: "stream" for data used once, "coherent" for data that another block of the
             same launch writes or reads.
         owner: For on-chip memory of another block of the cluster, that block's rank.
+        is_read_only: Nothing writes this memory while the kernel runs, under any name.
     """
 
     name: str
@@ -50,6 +51,7 @@ class Buffer:
     bounds: tuple[int, int] = (LOWEST, HIGHEST)
     cache: str = ""
     owner: int | None = None
+    is_read_only: bool = field(default=False, repr=False)  # the repr orders a sum's terms
 
 
 class Write(NamedTuple):

@@ -37,7 +37,7 @@ class Complex:
         return Complex(-self.imag, self.real)
 
 
-NOTHING = Complex(ZERO, ZERO)
+COMPLEX_ZERO = Complex(ZERO, ZERO)
 
 
 def select(condition: Bool, then: Complex, otherwise: Complex) -> Complex:

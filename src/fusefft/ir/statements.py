@@ -106,7 +106,7 @@ class Atomic(Statement):
 
 
 @dataclass(frozen=True)
-class RaiseKey(Atomic):
+class AtomicMax(Atomic):
     """Raises the word to the top 32 bits of `value`, which is not negative."""
 
     value: Real

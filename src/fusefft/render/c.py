@@ -55,7 +55,8 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
     printer = ExpressionPrinter(dialect, kernel.precision, nodes, starts, kernel.fp64)
     pointers = {b.name: b.scalar for b in buffers if b.space is Space.GLOBAL and b.table is None}
     pointers.update({TABLES: kernel.precision} if tables else {})
-    declared = _pointers(printer, dict(sorted(pointers.items())))
+    read_only = {TABLES, *(buffer.name for buffer in buffers if buffer.is_read_only)}
+    declared = _pointers(printer, dict(sorted(pointers.items())), read_only)
     defined = {getattr(statement, "variable", None) for statement in statements}
     free = {name_of(n): n for n in nodes if n.op == "var" and n not in defined}
     declared += _variables(printer, dict(sorted(free.items())))
@@ -79,13 +80,13 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
 
 
 def _pointers(
-    printer: ExpressionPrinter, pointers: dict[str, Scalar]
+    printer: ExpressionPrinter, pointers: dict[str, Scalar], read_only: set[str]
 ) -> list[tuple[str, str, str]]:
     """The name, signature letter and declaration of each."""
     dialect, declared = printer.dialect, []
     for name, scalar in pointers.items():
         # Sources, targets and scratch may overlap each other; nothing overlaps these.
-        is_constant = name == TABLES or name.startswith("param")
+        is_constant = name in read_only
         fields = {
             "name": name,
             "type": f"{dialect.global_space}{'const ' * is_constant}{printer.stored_type(scalar)}",
@@ -156,7 +157,7 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
                 emit(f"{type_of(other)} {name_of(other)} = {shuffled};")
             case ir.StoreWord(buffer, position, word):
                 emit(f"*{printer.pointer(buffer, position)} = {value(word)};")
-            case ir.RaiseKey(buffer, position, size):
+            case ir.AtomicMax(buffer, position, size):
                 key = printer.key(size)
                 emit(dialect.atomic_max.format(printer.pointer(buffer, position), key))
             case ir.TakeTicket(buffer, position, ticket):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.ir.boolean import TRUE, Bool
-from fusefft.ir.loops import Cases, Let, Loop, Peak, Prefetch, Routine, Statement, Stores
+from fusefft.ir.loops import Cases, CountedLoop, Let, Peak, Prefetch, Routine, Statement, Stores
 from fusefft.ir.memory import Write
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.real import Double, Real
@@ -31,7 +31,7 @@ def render(routine: Routine) -> Rendered:
     printer.body(routine.body)
     printer.report_peak()
     bits = 8 * routine.lanes * routine.precision.size
-    effort = "noinline optnone " if routine.is_slight else ""
+    effort = "noinline optnone " if routine.is_trivial else ""
     lines = [
         f"define void @{ENTRY}(ptr %arguments, ptr %frame) #0 {{",
         *printer.lines,
@@ -55,7 +55,7 @@ class _Printer(AccessBuilder):
                     roots += write.value, write.position, guard
             elif isinstance(statement, Peak):
                 roots += statement.value, statement.guard
-            elif isinstance(statement, Loop):
+            elif isinstance(statement, CountedLoop):
                 self.declare_varying(each.variable for each in statement.carried)
                 roots += (each.initial for each in statement.carried)
         nodes = list(walk(roots))
@@ -82,7 +82,7 @@ class _Printer(AccessBuilder):
                     self.store(guarded, guard)
             case Let(variable, number):
                 self.remember((variable, 0), self.value(number))
-            case Loop():
+            case CountedLoop():
                 self._loop(statement)
             case Cases():
                 self._cases(statement, 0)
@@ -94,7 +94,7 @@ class _Printer(AccessBuilder):
                 operands = [("ptr", self.pointer(buffer, position)), *hints]
                 self.lines.append(self.calling("void", "llvm.prefetch.p0", operands))
 
-    def _loop(self, loop: Loop) -> None:
+    def _loop(self, loop: CountedLoop) -> None:
         count, carried = self.value(loop.count), loop.carried
         before, head, tail, after = (self.label() for _ in range(4))
         initial = [self.value(each.initial, ALL_LANES) for each in carried]

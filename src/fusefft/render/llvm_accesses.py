@@ -98,7 +98,7 @@ class AccessBuilder(ExpressionBuilder):
             buffer, anchor, _ = group[offsets[0]]
             stride = self.stride(anchor)
             while offsets:
-                if offsets[0] - anchor.offset > (1 if self.is_slight else 4 * self.lanes):
+                if offsets[0] - anchor.offset > (1 if self.is_trivial else 4 * self.lanes):
                     anchor = group[offsets[0]][1]
                 count, is_window = self._run_length(offsets, stride, allow_gaps)
                 items = {at - anchor.offset: group[at][2] for at in offsets[:count]}

@@ -55,9 +55,9 @@ class Builder:
         self.arguments: list[Argument] = []
         self.declarations: dict[str, None] = {}
         self.known: dict[object, str] = {}
-        self.is_slight = routine.is_slight
+        self.is_trivial = routine.is_trivial
         self._lifts = routine.lifts_constants
-        self._structural = set() if routine.is_slight else {0, 1, -1, 2, -2, 4, -4, 2 * self.lanes}
+        self._structural = set() if routine.is_trivial else {0, 1, -1, 2, -2, 4, -4, 2 * self.lanes}
         self._words = 0
         self._names = 0
         self._depths: dict[str, int] = {}

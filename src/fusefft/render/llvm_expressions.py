@@ -114,7 +114,7 @@ class ExpressionBuilder(Builder):
             if lane == 0 and atom.op == "var" and atom.data[0] == LANE:
                 continue
             product = self.value(atom, lane)
-            if weight != 1 or self.is_slight:
+            if weight != 1 or self.is_trivial:
                 factor = self.constant(owner, atom.digest, weight, lane)
                 product = self.binary("mul", kind, product, factor)
             products.append(product)

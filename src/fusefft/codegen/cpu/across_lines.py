@@ -36,7 +36,7 @@ from fusefft.codegen.cpu.transfers import (
     work_of,
 )
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import Let, Loop, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.model.operations import Dim, Element, Index, Reader, Shape
@@ -56,8 +56,8 @@ class AcrossLines:
         self.tile = tile = LineTiling(pass_, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
-        self.is_slight = pass_.span.line_count * pass_.span.line_elements <= _SLIGHT_ELEMENTS
-        self.is_scalar = self.is_slight or tile.extent < lanes
+        self.is_trivial = pass_.span.line_count * pass_.span.line_elements <= _SLIGHT_ELEMENTS
+        self.is_scalar = self.is_trivial or tile.extent < lanes
         one_lane = variable("own_lane", 0, min(lanes, tile.extent) - 1)
         self.lane = one_lane if self.is_scalar else lane(lanes)
         self.line = variable("line", 0, max(0, tile.extent - lanes))
@@ -141,7 +141,7 @@ class AcrossLines:
         read = source_reader(pass_) if is_first else self._reader(self.transfers[number - 1])
         write = target_writer(pass_) if is_last else self._writer(transfer)
         strides = pass_.load_strides if is_first else pass_.store_strides if is_last else {}
-        strides = {} if self.is_slight else strides
+        strides = {} if self.is_trivial else strides
         has_columns = not self.is_scalar and self.tile.are_columns(strides)
 
         domain = transfer.domain
@@ -163,7 +163,7 @@ class AcrossLines:
             body = [*prefetch_point(pass_, transfer, row, is_first, self.env), *body]
         loops, rounds = self._loops(body, list(sweeps.values()), has_columns)
         routine = Routine(
-            pass_.precision, self.lanes, loops, lifts_constants=True, is_slight=self.is_slight
+            pass_.precision, self.lanes, loops, lifts_constants=True, is_trivial=self.is_trivial
         )
         return RoutineCall(routine, bindings, rounds)
 
@@ -208,11 +208,11 @@ class AcrossLines:
         def over_groups(body: list[Statement]) -> list[Statement]:
             tile, lanes = self.tile, self.lanes
             line = stepped(tile.first_group + self.group, lanes, max(tile.extent, lanes))
-            return [Loop(self.group, tile.group_count, [Let(self.line, line), *body])]
+            return [CountedLoop(self.group, tile.group_count, [Let(self.line, line), *body])]
 
         body = over_groups(body) if has_columns else body
         for sweep in sweeps:
             body = [sweep.loop(body)]
         if self.is_scalar:
-            body = [Loop(self.lane, as_int(self.lane.high + 1), body)]
+            body = [CountedLoop(self.lane, as_int(self.lane.high + 1), body)]
         return body if has_columns else over_groups(body), rounds

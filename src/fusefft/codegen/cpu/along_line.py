@@ -37,7 +37,7 @@ from fusefft.codegen.cpu.transfers import (
 )
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
-from fusefft.ir.loops import Loop, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import CountedLoop, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_real
 from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
@@ -126,7 +126,9 @@ class AlongLine:
         if cases := by_cases(vectors, sweep.start, lanes, body):
             # A vector that straddles two pieces is quicker lane by lane than gathered.
             own = variable("own_lane", 0, lanes - 1)
-            cases = replace(cases, otherwise=[Loop(own, as_int(lanes), build(sweep.start, own))])
+            cases = replace(
+                cases, otherwise=[CountedLoop(own, as_int(lanes), build(sweep.start, own))]
+            )
         loop = sweep.loop([cases] if cases else body)
         return Routine(pass_.precision, lanes, [loop], lifts_constants=True)
 

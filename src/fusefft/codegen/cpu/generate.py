@@ -15,7 +15,7 @@ from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.tiling import group_bytes
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import Let, Loop, Routine, Statement, lane, variable
+from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, lane, variable
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Dft, Dim
 from fusefft.model.passes import Pass
@@ -115,7 +115,7 @@ def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     body = build(start)
     cases = by_cases(build, start, lanes, body)
     body = [Let(start, (first + counter) * lanes), *([cases] if cases else body)]
-    loop = Loop(counter, (vectors - first).at_most(_STREAMED_VECTORS), body)
+    loop = CountedLoop(counter, (vectors - first).at_most(_STREAMED_VECTORS), body)
     return CpuKernel(
         [GridAxis(tiles), *(GridAxis(domain[line]) for line in others)],
         [RoutineCall(Routine(pass_.precision, lanes, [loop], lifts_constants=True))],

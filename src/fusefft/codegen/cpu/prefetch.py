@@ -23,7 +23,7 @@ from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET, Binding, Relati
 from fusefft.codegen.cpu.stages import Butterflies, prefetch_count
 from fusefft.codegen.cpu.transfers import Transfer
 from fusefft.ir.loops import Prefetch, Statement
-from fusefft.ir.pair import NOTHING, Complex
+from fusefft.ir.pair import COMPLEX_ZERO, Complex
 from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Environment, Index, Shape, Strides
 from fusefft.model.passes import Pass
@@ -114,7 +114,7 @@ def prefetch_point(
 
     def note(index: Index) -> Complex:
         read.append(index)
-        return NOTHING
+        return COMPLEX_ZERO
 
     written = [element.at for turn in transfer.outputs(note, point, env) for element in turn]
     port, indices = (pass_.source, read) if is_source else (pass_.target, written)

@@ -14,8 +14,8 @@ import numpy as np
 from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.stages import BLOCKS, POINTS, SPAN, Butterflies, number, stores
 from fusefft.ir.integer import Int
-from fusefft.ir.loops import Carried, Let, Loop, Routine, Statement
-from fusefft.ir.pair import NOTHING, Complex
+from fusefft.ir.loops import Carried, CountedLoop, Let, Routine, Statement
+from fusefft.ir.pair import COMPLEX_ZERO, Complex
 from fusefft.ir.real import ZERO, real_variable
 from fusefft.ir.scalar import Scalar
 
@@ -88,7 +88,7 @@ class PrimeStage(Butterflies):
             root = self.scalar("roots", (_ROUND * _HALF + _TERM) * bins + k)
             even, odd = _sum(f"even{k}", is_real), _sum(f"odd{k}", is_real)
             carried += _carrying(even, first, sums * root.real)
-            carried += _carrying(odd, NOTHING, differences * root.imag)
+            carried += _carrying(odd, COMPLEX_ZERO, differences * root.imag)
             lower, upper = self._pair(start, _BIN + k)
             results.append(self.put("tile", lower, even + odd.times_i()))
             if not self.is_real:
@@ -98,14 +98,14 @@ class PrimeStage(Butterflies):
                     self.put("tile", lower - _POINT * 2, (even - odd.times_i()).conjugate())
                 )
         first_bin = Let(_BIN, Int.make("min", (_ROUND * bins, _HALF - bins)) + 1)
-        terms = Loop(_TERM, _HALF, [], carried)
-        rounds = Loop(_ROUND, _ROUNDS, [first_bin, terms, stores(results)])
+        terms = CountedLoop(_TERM, _HALF, [], carried)
+        rounds = CountedLoop(_ROUND, _ROUNDS, [first_bin, terms, stores(results)])
 
         # Bin zero comes last, as every round starts from the element that it replaces.
         total = _sum("total", is_real)
-        adding = Loop(_TERM, _HALF, [], _carrying(total, first, sums))
+        adding = CountedLoop(_TERM, _HALF, [], _carrying(total, first, sums))
         body = [self._folding(start), rounds, adding, stores([self.put("tile", start, total)])]
-        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_POINT, POINTS, body)]))
+        return self.finish(CountedLoop(_BLOCK, BLOCKS, [CountedLoop(_POINT, POINTS, body)]))
 
     def _pair(self, start: Int, j: Int) -> list[Int]:
         return [start + SPAN * j, start + SPAN * (_HALF * 2 + 1) - SPAN * j]
@@ -122,4 +122,4 @@ class PrimeStage(Butterflies):
             for n, value in enumerate((low + high, low - high))
         ]
         prefetching = self.prefetch((_BLOCK * POINTS + _POINT) * _HALF + _PAIR)
-        return Loop(_PAIR, _HALF, [*prefetching, stores(folded)])
+        return CountedLoop(_PAIR, _HALF, [*prefetching, stores(folded)])

@@ -23,7 +23,7 @@ from fusefft.algorithms.butterflies import butterfly
 from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import Let, Loop, Prefetch, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import CountedLoop, Let, Prefetch, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
@@ -122,7 +122,7 @@ class _Template:
         """Return the first of a vector's rows or columns. The last vector steps back to fit."""
         return Int.make("min", (count * self.lanes, extent - self.lanes))
 
-    def finish(self, loop: Loop) -> Routine:
+    def finish(self, loop: CountedLoop) -> Routine:
         return Routine(self.precision, self.lanes, [loop])
 
 
@@ -185,8 +185,8 @@ class RadixStage(Butterflies):
         writes = [self.put("tile", block + at, value) for at, value in placed]
         body = [*self.prefetch(_BLOCK * points + point), stores(writes)]
         if self.is_first:
-            return self.finish(Loop(_BLOCK, BLOCKS, body))
-        return self.finish(Loop(_BLOCK, BLOCKS, [Loop(_POINT, POINTS, body)]))
+            return self.finish(CountedLoop(_BLOCK, BLOCKS, body))
+        return self.finish(CountedLoop(_BLOCK, BLOCKS, [CountedLoop(_POINT, POINTS, body)]))
 
 
 @dataclass(frozen=True)
@@ -203,7 +203,7 @@ class LoadStage(Butterflies):
         for group, start in enumerate(range(0, self.radix, self.lanes)):
             start = min(start, self.radix - self.lanes)
             body.append(self.transposed(as_int(group), rows[start : start + self.lanes]))
-        return self.finish(Loop(_STRIP, STRIPS, body))
+        return self.finish(CountedLoop(_STRIP, STRIPS, body))
 
 
 @dataclass(frozen=True)
@@ -221,7 +221,7 @@ class CopyStrips(_Template):
             Prefetch(self.buffer("data"), following),
             stores([writes[:1] if self.form is LineFormat.REALS else writes]),
         ]
-        return self.finish(Loop(_ROW, ROWS, [Loop(_STRIP, STRIPS, body)]))
+        return self.finish(CountedLoop(_ROW, ROWS, [CountedLoop(_STRIP, STRIPS, body)]))
 
 
 @dataclass(frozen=True)
@@ -236,8 +236,8 @@ class TransposeStrips(_Template):
             for r in range(self.lanes)
         ]
         first_row = Let(_ROW, self.first_of(_GROUP, KEPT_ROWS))
-        groups = Loop(_GROUP, GROUPS, [first_row, self.transposed(_GROUP, rows)])
-        body = Loop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
+        groups = CountedLoop(_GROUP, GROUPS, [first_row, self.transposed(_GROUP, rows)])
+        body = CountedLoop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
         return self.finish(body)
 
 
@@ -263,8 +263,10 @@ class StoreStage(Butterflies):
             if self.is_real and r >= self.radix // 2:
                 placed.append((length - position, value.conjugate()))
         writes = [self.put_element(self.form, *each) for each in placed]
-        points = Loop(_POINT, POINTS, [*self.prefetch(_GROUP * POINTS + _POINT), stores(writes)])
-        groups = Loop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), points])
+        points = CountedLoop(
+            _POINT, POINTS, [*self.prefetch(_GROUP * POINTS + _POINT), stores(writes)]
+        )
+        groups = CountedLoop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), points])
         return self.finish(groups)
 
 

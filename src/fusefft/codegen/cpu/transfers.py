@@ -15,7 +15,7 @@ from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.cpu.radices import radices_of, stage_cost
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import Let, Loop, Peak, Statement, Stores, variable
+from fusefft.ir.loops import CountedLoop, Let, Peak, Statement, Stores, variable
 from fusefft.ir.memory import Buffer
 from fusefft.ir.scalar import Scalar
 from fusefft.model import peak
@@ -167,7 +167,7 @@ class Sweep:
         counter = variable(f"{name}_counter", 0, (extent - 1) // step)
         self.counter = self.start if step == 1 else counter
 
-    def loop(self, body: Sequence[Statement]) -> Loop:
+    def loop(self, body: Sequence[Statement]) -> CountedLoop:
         if self.step > 1:
             body = [Let(self.start, stepped(self.counter, self.step, self.extent)), *body]
-        return Loop(self.counter, as_int(self.counter.high + 1), body)
+        return CountedLoop(self.counter, as_int(self.counter.high + 1), body)

@@ -34,7 +34,7 @@ from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import int_variable
 from fusefft.ir.node import Expr, walk
-from fusefft.ir.pair import NOTHING, Complex
+from fusefft.ir.pair import COMPLEX_ZERO, Complex
 from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
 from fusefft.model.limits import Limits
 from fusefft.model.operations import (
@@ -217,12 +217,12 @@ class Body:
             def note(at: Index) -> Complex:
                 for _ in range(1 + phase.is_in_place):
                     source.storage.note(source.stored(at), threads)
-                return NOTHING
+                return COMPLEX_ZERO
 
             pull(moves, note, index, env)
         if phase.target and not phase.is_in_place:
             moves = [op for op in step.storing if not isinstance(op, Map)]
-            for element in push(moves, [Element(index, NOTHING)], env)[-1:]:
+            for element in push(moves, [Element(index, COMPLEX_ZERO)], env)[-1:]:
                 phase.target.storage.note(phase.target.stored(element.at), threads)
 
     def _statements(self, phase: _Phase) -> list[Statement]:

@@ -16,8 +16,8 @@ from fusefft.ir.real import ZERO, as_real, call, real_variable, select_real
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import (
     Accumulate,
+    AtomicMax,
     Declare,
-    RaiseKey,
     Statement,
     Store,
     flattened,
@@ -76,6 +76,6 @@ def with_peak(
     if pass_.overflow is Overflow.RAISE:
         matters = as_real(peak.OVERFLOWS_AT[pass_.target.layout.scalar]) <= largest
     slot = (tile + thread // reducer.lanes) % peak.PEAK_SLOTS
-    report = RaiseKey(Buffer(peak.PEAK, Scalar.UINT32, 4), slot, largest)
+    report = AtomicMax(Buffer(peak.PEAK, Scalar.UINT32, 4), slot, largest)
     ending = [*reducer.statements, *guarded(reducer.leads & matters, [report])]
     return [Declare(own, ZERO), *body, *ending], reducer.shared_bytes

@@ -14,7 +14,7 @@ from fusefft.codegen.environment import TableEnvironment
 from fusefft.codegen.gpu.saved_values import SavedValues
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.pair import NOTHING, Complex
+from fusefft.ir.pair import COMPLEX_ZERO, Complex
 from fusefft.model.operations import Index
 
 
@@ -51,7 +51,7 @@ class PowerEnvironment(TableEnvironment):
             self.saved.keep(slot, index, value, guard)
 
     def saved_value(self, slot: int, index: Index) -> Complex:
-        return self.saved.read(slot, index) if self.saved else NOTHING
+        return self.saved.read(slot, index) if self.saved else COMPLEX_ZERO
 
     def _power(self, order: int, first: Int, second: Int) -> Complex:
         seen = self._progressions.setdefault(
