@@ -41,7 +41,9 @@ def test_devices_of_one_context_copy_as_peers():
         pyopencl.array.to_device(q, half) for q, half in zip(queues, (x[:8], x[8:]), strict=True)
     ]
     xd = fusefft.DistributedArray(x.shape, map(fusefft.Brick, [(0, 0), (8, 0)], halves))
-    with in_rounds(), mock.patch.object(OpenCLDevice, "download", side_effect=AssertionError):
-        result = fusefft.fftn(xd)
+    with in_rounds():
+        fusefft.fftn(xd)  # the check of each new kernel downloads its own result
+        with mock.patch.object(OpenCLDevice, "download", side_effect=AssertionError):
+            result = fusefft.fftn(xd)
     assert [brick.array.queue for brick in result.bricks] == queues
     assert_close(result.gather(), reference("fftn", x))
