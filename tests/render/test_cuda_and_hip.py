@@ -1,9 +1,17 @@
 """Every kind of kernel compiles for NVIDIA's and AMD's cards, none of which need be present."""
 
+import dataclasses
 import importlib.util
 
 import pytest
 from support import absent_device
+
+from fusefft.checks.kinds import TransformKind
+from fusefft.checks.problems import problem_of
+from fusefft.checks.transform import TransformSpec
+from fusefft.engine.build import describe
+from fusefft.render.dialects import CUDA
+from fusefft.runtime.targets import TARGETS
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90"])
@@ -14,6 +22,30 @@ def test_nvrtc(target, need):
     assert "await_count" in text
 
 
-@pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100"])
+def test_a_card_before_volta_gets_no_queue():
+    problem = problem_of(TransformSpec(TransformKind.FORWARD, (1024, 1024), batch=64))
+    for target, has_queue in ("sm_60", False), ("sm_70", True):
+        dialect, limits = TARGETS[target]
+        limits = dataclasses.replace(limits, cache_bytes=50 << 20)
+        assert ("await_count" in "".join(describe(problem, limits, dialect)[1])) == has_queue
+
+
+def test_a_float16_store_needs_no_double_before_ampere(need):
+    need("nvrtc", importlib.util.find_spec("cuda"))
+    from cuda.bindings import nvrtc
+
+    helper = CUDA.helpers["float16_pair"]
+    source = f"""typedef float real; __device__ {helper}
+    __global__ void k(float* x, unsigned* y) {{ *y = float16_pair(x[0], x[1]); }}"""
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"k.cu", 0, [], [])
+    assert not nvrtc.nvrtcCompileProgram(program, 1, [b"--gpu-architecture=compute_75"])[0]
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    assert b"cvt.rn.f16.f32" in ptx and b"f64" not in ptx
+
+
+@pytest.mark.parametrize(
+    "target", ["gfx90a", pytest.param("gfx942", marks=pytest.mark.full), "gfx1100"]
+)
 def test_hiprtc(target, rocm, python):
     python("-m", "support.absent_device", target, LD_LIBRARY_PATH=rocm)

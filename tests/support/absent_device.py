@@ -41,6 +41,9 @@ class AbsentDevice:
         assert entry.cluster <= self.limits.cluster
         return lambda blocks, arguments, stream: None
 
+    def new_stream(self):
+        return None
+
     def free_bytes(self):
         return 2**36
 

@@ -127,11 +127,14 @@ CUDA = Dialect(
         "float16_high": _ptx_half("high"),
         "float16_pair": """unsigned float16_pair(real a, real b) {
   unsigned w;
-#if __CUDA_ARCH__ >= 800
   if (sizeof(real) == 4)
+#if __CUDA_ARCH__ >= 800
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(w) : "f"((float)b), "f"((float)a));
-  else
+#else
+    asm("{.reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b};}"
+        : "=r"(w) : "f"((float)a), "f"((float)b));
 #endif
+  else
     asm("{.reg .b16 a, b; cvt.rn.f16.f64 a, %1; cvt.rn.f16.f64 b, %2; mov.b32 %0, {a, b};}"
         : "=r"(w) : "d"((double)a), "d"((double)b));
   return w;
