@@ -33,6 +33,10 @@ device.limits = dataclasses.replace(device.limits, fp64=False)
 compile_ = device.compile
 device.compile = lambda source: compile_("#define double no_double_here\\n" + source)
 """
+UNCHECKED = """
+from fusefft.engine import compiling
+compiling.CHECKED_DIALECTS = ()  # or each kernel would be simulated twice
+"""
 NO_BARRIERS = """
 import contextlib, re
 compile_ = device.compile
@@ -68,7 +72,7 @@ def oclgrind(need, python, tmp_path):
 
 
 def test_no_race_no_bad_address_and_no_undefined_value(oclgrind):
-    assert oclgrind(uninitialized=1, build_options="-cl-opt-disable") == ""
+    assert oclgrind(UNCHECKED, uninitialized=1, build_options="-cl-opt-disable") == ""
 
 
 def test_on_a_small_device(oclgrind):

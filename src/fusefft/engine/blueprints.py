@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
+from typing import Any
 
 from fusefft.engine import gpu
 from fusefft.engine.compiled_pass import CompiledPass
@@ -13,9 +14,11 @@ from fusefft.engine.gpu import Blueprint
 from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.self_test import driver_key
 from fusefft.engine.workspace import place_regions
+from fusefft.planning.cutting import ScheduledPass
 from fusefft.planning.planner import PlannedProblem
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary, Device, Entry
+from fusefft.runtime.discovery import is_simulator
 
 _Generated = tuple[Sequence[Blueprint], Mapping[str, int]]
 """A plan's kernels, and the bytes of its workspace's regions."""
@@ -34,12 +37,13 @@ def launches(
     def generate() -> _Generated:
         chosen = plan()
         tables = gpu.Tables()
+
+        def compile_one(scheduled: ScheduledPass[Any]) -> tuple[Blueprint, Binary]:
+            return gpu.compiled(scheduled.pass_, scheduled.schedule, device, tables)[1:]
+
         with ThreadPoolExecutor(len(chosen.scheduled)) as pool:
-            jobs = [
-                pool.submit(gpu.compiled, p.pass_, p.schedule, device, tables)
-                for p in chosen.scheduled
-            ]
-        kernels = [job.result()[1:] for job in jobs]
+            run = map if is_simulator(device) else pool.map  # Oclgrind crashes in a second thread
+            kernels = list(run(compile_one, chosen.scheduled))
         binaries.update({blueprint.text: binary for blueprint, binary in kernels})
         return [blueprint for blueprint, _ in kernels], chosen.regions
 
