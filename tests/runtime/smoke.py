@@ -3,8 +3,8 @@
 `make smoke-windows` and `make smoke-arm` run it under Wine and under qemu.
 """
 
-import platform
 import sys
+import sysconfig
 import tempfile
 
 import numpy as np
@@ -36,7 +36,7 @@ def check_every_function():
 
 
 if __name__ == "__main__":
-    print(platform.platform(), platform.machine(), sys.version, flush=True)
+    print(sysconfig.get_platform(), sys.version, flush=True)
     check_every_function()
     with tempfile.TemporaryDirectory() as folder:
         for command in (
