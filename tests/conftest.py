@@ -24,6 +24,8 @@ from hypothesis import HealthCheck, settings
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery
 
+pytest_plugins = ["support.fixtures"]
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[*HealthCheck]
 )

@@ -3,16 +3,19 @@
 The module is also a back end for SciPy: ``scipy.fft.set_backend(fusefft)``.
 """
 
-from fusefft.api import scipy_backend as _scipy_backend
-from fusefft.api.complex_transforms import fft, fft2, fftn, ifft, ifft2, ifftn
-from fusefft.api.devices import devices
-from fusefft.api.distributed.arrays import Brick, DistributedArray, distribute
-from fusefft.api.fast_lengths import next_fast_len, prev_fast_len
-from fusefft.api.filters import fftconvolve, fftfilter
-from fusefft.api.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
-from fusefft.api.plans import plan
-from fusefft.api.ranges import value_range
-from fusefft.api.real_transforms import (
+import sys as _sys
+
+from fusefft.arrays.wrappers import Pairs, Planar, Table
+from fusefft.errors import DeviceError, RangeError
+from fusefft.functions import scipy_backend as _scipy_backend
+from fusefft.functions.complex_transforms import fft, fft2, fftn, ifft, ifft2, ifftn
+from fusefft.functions.devices import devices
+from fusefft.functions.fast_lengths import next_fast_len, prev_fast_len
+from fusefft.functions.filters import fftconvolve, fftfilter
+from fusefft.functions.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
+from fusefft.functions.plans import plan
+from fusefft.functions.ranges import value_range
+from fusefft.functions.real_transforms import (
     hfft,
     hfft2,
     hfftn,
@@ -26,9 +29,9 @@ from fusefft.api.real_transforms import (
     rfft2,
     rfftn,
 )
-from fusefft.api.trig_transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
-from fusefft.api.views import Pairs, Planar, Table
-from fusefft.errors import DeviceError, RangeError
+from fusefft.functions.trig_transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
+from fusefft.sharded.arrays import DistributedArray, distribute
+from fusefft.sharded.bricks import Brick
 
 __all__ = [
     "Brick",
@@ -80,3 +83,9 @@ __all__ = [
 
 __ua_domain__ = _scipy_backend.DOMAIN
 __ua_function__ = _scipy_backend.serve
+
+# A pickle names a class by its module. New ones name this one, and the first release's named those.
+for _class in (Brick, Pairs, Planar, Table):
+    _class.__module__ = __name__
+for _name in ("api", "api.views", "api.distributed", "api.distributed.arrays"):
+    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

@@ -14,7 +14,7 @@ class DeviceError(RuntimeError):
 
 
 class RangeError(OverflowError):
-    """A finite result does not fit the 16-bit type in which it was to be stored.
+    """A finite result does not fit the type in which it was to be stored.
 
     Attributes:
         peak: The largest magnitude of any finite real or imaginary part of the result.

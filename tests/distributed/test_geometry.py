@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from worlds import indices, random_boxes
+from support.worlds import indices, random_boxes
 
 from fusefft.distributed.arena import arena
 from fusefft.distributed.boxes import Box, Distribution, Site, check_tiling

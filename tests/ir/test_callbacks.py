@@ -7,8 +7,8 @@ import random
 
 import numpy as np
 import pytest
-from api.functions import ALL, FROM_REAL, TRIGONOMETRIC
 from support.accuracy import assert_close, assert_within, random_array, reference, relative_error
+from support.functions import ALL, FROM_REAL, TRIGONOMETRIC
 from support.guarded import Guarded
 from support.resident import to_device, to_host
 

@@ -5,7 +5,7 @@ import ctypes
 import pytest
 from test_accelerators import DATA, filled, mirror
 
-from fusefft.api.arrays.operands import operand_of
+from fusefft.arrays.operands import operand_of
 from fusefft.checks import device_buffers
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery
@@ -57,8 +57,8 @@ def test_the_checks_can_make_arrays_without_cupy(gpu, monkeypatch):
     monkeypatch.setattr(device_buffers, "is_installed", lambda package: False)
     block = device_buffers.DeviceBuffer(gpu, 4096)
     operand = operand_of(block.view((3, 5), "complex64", (160, 16), 8), is_written=True)
-    assert operand.form.place is gpu and operand.addresses == (block.address + 8,)
-    assert (operand.form.layout.shape, operand.form.layout.strides) == ((3, 5), (40, 4))
+    assert operand.spec.device is gpu and operand.addresses == (block.address + 8,)
+    assert (operand.spec.layout.shape, operand.spec.layout.strides) == ((3, 5), (40, 4))
 
 
 def test_a_wrecked_context_says_so(gpu):

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 import scipy.fft
+import scipy.signal
 
 import fusefft
 
@@ -99,3 +100,15 @@ def check_gate(name, lengths, precision, device="cpu", seed=0, **kwargs):
     assert actual.real.dtype == real
     limit = gate(real, lengths, kwargs.get("type", 0))
     assert_within(actual, reference(name, x, **kwargs), limit)
+
+
+def reference_convolution(in1, in2, mode="full", axes=None):
+    """SciPy's, but with `in1` broadcast first: in mode "same" SciPy drops the rows it repeats."""
+    in1, in2 = widened(in1), widened(in2)
+    if mode == "same" and axes is not None:
+        convolved = [axis % in1.ndim for axis in np.atleast_1d(axes)]
+        extents = enumerate(zip(in1.shape, in2.shape, strict=True))
+        in1 = np.broadcast_to(
+            in1, [m if n == 1 and a not in convolved else n for a, (n, m) in extents]
+        )
+    return scipy.signal.fftconvolve(in1, in2, mode, axes)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fusefft.api.arrays import dlpack
+from fusefft.arrays import dlpack
 from fusefft.checks.installed import is_installed
 from fusefft.runtime.device import Device
 

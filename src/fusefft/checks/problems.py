@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fusefft.api.overlap import overlaps_itself, planes_of
+from fusefft.arrays.overlap import overlaps_itself, planes_of
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import BrickStorage, storages

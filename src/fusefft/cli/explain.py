@@ -31,7 +31,7 @@ def _for_target(transform: TransformSpec, target: str) -> tuple[str, str, list[s
 
 
 def _for_device(transform: TransformSpec, device: Device) -> tuple[str, str, list[str]]:
-    def admit(workspace_bytes: int) -> None:
+    def check_memory(workspace_bytes: int) -> None:
         """Refuse a size whose tables, as large as one transform of the batch, may not fit."""
         one = dataclasses.replace(transform.packed, batch=1)
         needed = workspace_bytes // transform.batch + one.nbytes(False) + one.nbytes(True)
@@ -43,7 +43,7 @@ def _for_device(transform: TransformSpec, device: Device) -> tuple[str, str, lis
 
     if transform.precision is Precision.DOUBLE:
         common.need_double(device.limits, device)
-    executable = build.build(problem_of(transform), device, admit=admit)
+    executable = build.build(problem_of(transform), device, check_memory=check_memory)
     return f"{device} ({device.model})", executable.explain(), executable.sources()
 
 

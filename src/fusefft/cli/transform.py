@@ -86,7 +86,7 @@ def _check(name: str, keywords: dict[str, Any], values: NDArray[Any], device: De
     request = request._replace(trig_type=given.get("type", 0))
     try:
         element = dtype_of(values.dtype)
-        check_length(geometry_of(request, values.shape, element.is_complex))
+        check_length(geometry_of(request, values.shape, element.is_complex).lengths)
     except (IndexError, RuntimeError, TypeError, ValueError) as error:  # SciPy's four types
         about = f"the array is {values.dtype}, of the shape {values.shape}"
         raise WrongCallError(f"{error}; {about}") from None

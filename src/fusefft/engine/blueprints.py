@@ -30,7 +30,7 @@ def launches(
     plan: Callable[[], PlannedProblem],
     key: Sequence[str],
     device: Device,
-    admit: Callable[[int], None],
+    check_memory: Callable[[int], None],
 ) -> tuple[Sequence[CompiledPass], Mapping[str, int]]:
     binaries: dict[str, Binary] = {}
 
@@ -48,7 +48,7 @@ def launches(
         return [blueprint for blueprint, _ in kernels], chosen.regions
 
     blueprints, regions = _fetch([*driver_key(device), *key], generate)
-    admit(place_regions(regions)[1] + sum(len(each.tables) for each in blueprints))
+    check_memory(place_regions(regions)[1] + sum(len(each.tables) for each in blueprints))
     return [
         load_pass(each, binaries.get(each.text) or device.compile(each.text), device)
         for each in blueprints

@@ -15,45 +15,58 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Problem
 from fusefft.planning.planner import PlannedProblem, plan_problem
+from fusefft.planning.tables import table_memory
+from fusefft.runtime.cpu import cpu_device
 from fusefft.runtime.device import Device, with_allowed_threads
 
-Admit = Callable[[int], None]
+MemoryCheck = Callable[[int], None]
 
 
 def build(
-    problem: Problem, device: Device, effort: str = "estimate", admit: Admit = lambda nbytes: None
+    problem: Problem,
+    device: Device,
+    effort: str = "estimate",
+    check_memory: MemoryCheck = lambda nbytes: None,
 ) -> Executable:
-    """Plan and compile. `admit` may refuse the workspace's bytes before anything is compiled."""
+    """Plan and compile. `check_memory` may refuse the bytes of its scratch and tables first."""
     _check_precision(problem, device.limits, str(device))
     self_test.require(device)
-    return with_allowed_threads(device.limits, partial(_build, problem, device, effort, admit))
+    return with_allowed_threads(
+        device.limits, partial(_build, problem, device, effort, check_memory)
+    )
 
 
 def _build(
-    problem: Problem, device: Device, effort: str, admit: Admit, limits: Limits
+    problem: Problem, device: Device, effort: str, check_memory: MemoryCheck, limits: Limits
 ) -> Executable:
     record = records.read(problem, device) if limits == device.limits else b""
     if effort == "measure" and not (record and records.plan_from(record, problem, device)):
         from fusefft.engine import tuning
 
-        admit(problem.source.nbytes + 2 * problem.target.nbytes)
+        check_memory(problem.source.nbytes + 2 * problem.target.nbytes)
         record = records.write(problem, device, *tuning.measure(problem, device, limits))
 
     def plan() -> PlannedProblem:
         recorded = records.plan_from(record, problem, device) if record else None
         chosen = recorded or plan_problem(problem, limits)
-        admit(place_regions(chosen.regions)[1])
+        tables, host_peak = table_memory(chosen, limits)
+        check_memory(place_regions(chosen.regions)[1] + (host_peak if limits.is_cpu else tables))
+        if not limits.is_cpu and host_peak > (free := cpu_device().free_bytes()):
+            raise MemoryError(
+                f"computing this transform's tables needs {host_peak} bytes on the host, "
+                f"and {free} are free"
+            )
         return chosen
 
     if device.limits.is_cpu:
-        launches, regions = _on_cpu(plan(), problem, device)
+        passes, regions = _on_cpu(plan(), problem, device)
     else:
         from fusefft.engine import blueprints
 
         about = records.subject(problem, device), problem, limits, record
-        launches, regions = blueprints.launches(plan, list(map(repr, about)), device, admit)
+        passes, regions = blueprints.launches(plan, list(map(repr, about)), device, check_memory)
     COUNTERS.compiles += 1
-    return Executable(problem, device, launches, *place_regions(regions))
+    return Executable(problem, device, passes, *place_regions(regions))
 
 
 def _on_cpu(
@@ -65,18 +78,18 @@ def _on_cpu(
 
 
 def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[str]]:
-    """The explanation and the sources for a device that need not be present."""
+    """Return the explanation and the sources for a device that need not be present."""
     _check_precision(problem, limits, "the target")
     described = []
-    for piece in plan_problem(problem, limits).scheduled:
+    for scheduled in plan_problem(problem, limits).scheduled:
         if limits.is_cpu:
             from fusefft.engine import cpu_blueprint
 
-            described.append(cpu_blueprint.describe(piece.pass_, limits))
+            described.append(cpu_blueprint.describe(scheduled.pass_, limits))
         else:
             from fusefft.engine import gpu
 
-            described.append(gpu.describe(piece.pass_, piece.schedule, limits, dialect))
+            described.append(gpu.describe(scheduled.pass_, scheduled.schedule, limits, dialect))
     text = "\n".join(f"pass {number}: {words}" for number, (words, _) in enumerate(described, 1))
     return text, [source for _, sources in described for source in sources]
 

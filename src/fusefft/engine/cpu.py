@@ -60,11 +60,10 @@ def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
     call, pack = table.call, table.pack
     kernels: list[LoadedPass] = [launch.kernel for launch in launches]
     scratch_bytes = max((kernel.scratch_bytes for kernel in kernels), default=0)
-    is_serial = all(kernel.most_threads == 1 for kernel in kernels)
     is_brief = sum(kernel.work for kernel in kernels) <= _SIGNAL_WORK
 
     def run(values: Sequence[Any], stream: Stream, workers: int, _alive: object = table) -> None:
-        if is_brief and (is_serial or workers == 1):
+        if is_brief and workers == 1:
             call(pack(scratch(scratch_bytes).address, *values))
             return
         by_key = dict(zip(formats, values, strict=True))

@@ -38,7 +38,7 @@ class Executable:
     def passes(self) -> int:
         return len(self.compiled_passes)
 
-    @property
+    @cached_property
     def table_bytes(self) -> int:
         return sum(compiled.table_bytes for compiled in self.compiled_passes)
 

@@ -22,6 +22,7 @@ class Program:
 
     Attributes:
         run: ``run(values, stream, workers)`` queues the passes.
+        is_serial: Whether `workers` makes no difference.
     """
 
     def __init__(
@@ -35,10 +36,12 @@ class Program:
         self.passes = passes
         self.formats = _formats_of(launches) if formats is None else formats
         self._owners = [*owners, *(compiled.tables for compiled in passes)]
+        self.is_serial = True
         self.run: Run
         if device.limits.is_cpu:
             from fusefft.engine import cpu
 
+            self.is_serial = all(launch.kernel.most_threads == 1 for launch in launches)
             self.run = cpu.link(launches, self.formats)
         elif device.dialect == "opencl":
             self.run = _link_in_python(device, launches, self.formats)
@@ -46,7 +49,7 @@ class Program:
             self.run = cast(DriverDevice, device).link(launches, self.formats, self._owners)
 
     def run_by_name(self, values: Mapping[Any, Any], stream: Stream, workers: int = 1) -> None:
-        self.run([values[key] for key in self.formats], stream, workers)
+        self.run([values[key] for key in self.formats], stream, 1 if self.is_serial else workers)
 
 
 def _formats_of(launches: Sequence[Launch]) -> dict[Hashable, str]:

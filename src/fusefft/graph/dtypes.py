@@ -69,10 +69,10 @@ def numpy_dtype(dtype: DType) -> np.dtype[Any]:
 
 
 def precision_of(dtype: DType) -> Scalar:
-    """Promote as SciPy does, where real integers become doubles. Pairs of integers are single."""
-    if dtype.scalar.is_float or dtype.is_complex:
+    """Promote as SciPy does, where real integers become doubles, and pairs as NumPy would."""
+    if dtype.scalar.is_float:
         return Scalar.FLOAT64 if dtype.scalar.size == 8 else Scalar.FLOAT32
-    return Scalar.FLOAT64
+    return Scalar.FLOAT32 if dtype.is_complex and dtype.scalar.size <= 2 else Scalar.FLOAT64
 
 
 def parse_dtype(dtype: Any) -> DType:

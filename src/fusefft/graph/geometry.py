@@ -12,6 +12,8 @@ from collections.abc import Sequence
 from numbers import Number
 from typing import Any, NamedTuple
 
+from numpy.lib.array_utils import normalize_axis_tuple
+
 from fusefft.model.problem import Kind
 
 Shape = tuple[int, ...]
@@ -137,8 +139,8 @@ def geometry_of(request: Request, shape: Shape, is_complex: bool, center: bool =
     )
 
 
-def check_length(geometry: Geometry) -> None:
-    if (longest := max(geometry.lengths, default=0)) > LONGEST:
+def check_length(lengths: Shape) -> None:
+    if (longest := max(lengths, default=0)) > LONGEST:
         raise ValueError(f"a transform may be at most 2**40 long, not {longest}")
 
 
@@ -190,6 +192,13 @@ def many_axes(shape: Shape, lengths: Shape | None, axes: Shape | None) -> tuple[
     if any(length < 1 for length in chosen):
         raise ValueError(f"invalid number of data points ({chosen}) specified")
     return axes, tuple(chosen)
+
+
+def half_turns(shape: Shape, axes: Any, direction: int, held_back: int = 0) -> tuple[Shape, Shape]:
+    """Find the shifts and axes by which `fftshift` rolls. The last `held_back` are left out."""
+    rank = len(shape) - held_back
+    axes = range(rank) if axes is None else normalize_axis_tuple(axes, rank, allow_duplicate=True)
+    return tuple([direction * (shape[axis] // 2) for axis in axes]), tuple(axes)
 
 
 def _one_axis(shape: Shape, length: int | None, axis: int, kind: Kind) -> tuple[Shape, Shape]:

@@ -7,6 +7,7 @@ strides. Each of its outputs is a Transform of its own.
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fusefft.graph.geometry import Geometry
@@ -27,7 +28,7 @@ Overlaps = Mapping[tuple[int, int], Aliasing]
 """By the positions of an argument that is written and of another, how they share memory."""
 
 
-class Step(NamedTuple):
+class BoundProblem(NamedTuple):
     """A problem, with a key and a constant for each argument of its kernels: see `Argument`."""
 
     problem: Problem
@@ -35,9 +36,9 @@ class Step(NamedTuple):
 
 
 class Lowered(NamedTuple):
-    """The steps in order, the bytes of WORKSPACE that they keep arrays in, and CONSTANTS."""
+    """The problems in order, the bytes of WORKSPACE that they keep arrays in, and CONSTANTS."""
 
-    steps: list[Step]
+    problems: list[BoundProblem]
     temporary_bytes: int
     constants: bytes
 
@@ -71,13 +72,19 @@ def lower(
     target_of = dict(zip(outputs, targets, strict=True))
     for number, node in enumerate(transforms.copy()):
         target, still_read = target_of.get(node), [p for p, n in read_until.items() if n > number]
-        if target is not None and any(aliasing(target, p) is not Aliasing.NONE for p in still_read):
+        if target is None:
+            continue
+        # A view of this node was made for a contiguous array.
+        is_viewed = node in last_read and layouts[target] != Layout.contiguous(
+            node.shape, *node.dtype
+        )
+        if is_viewed or any(aliasing(target, p) is not Aliasing.NONE for p in still_read):
             last_read[node] = len(transforms)  # it waits in the workspace until all reading is done
             transforms.append(copy_of(node))
             target_of[transforms[-1]] = target_of.pop(node)
 
     buffers, constants = _given_buffers(nodes, layouts)
-    steps: list[Step] = []
+    problems: list[BoundProblem] = []
     taken: dict[Node, range] = {}
     temporary_bytes = 0
     for number, node in enumerate(transforms):
@@ -89,7 +96,11 @@ def lower(
             taken[node] = _first_gap(list(taken.values()), whole_regions(layout.nbytes))
             temporary_bytes = max(temporary_bytes, taken[node].stop)
             buffers[node] = _Buffer(layout, WORKSPACE, [taken[node].start])
-        source, result = _buffer_of(node.args[0], buffers), buffers[node]
+        result = buffers[node]
+        if node.args[0].is_empty:  # all of it is padding, on which `load` is not called
+            source, node = _zeros(node), _without_load(node)
+        else:
+            source = _buffer_of(node.args[0], buffers)
         arrays = {
             slot: _buffer_of(arg, buffers)
             for slot, arg in node.parameters.items()
@@ -103,8 +114,8 @@ def lower(
             relation = Aliasing.OTHER
         parameters = {slot: array.layout for slot, array in arrays.items()}
         problem = problem_of(node, source.layout, result.layout, parameters, relation)
-        steps.append(Step(problem, _bindings(node, source, result, arrays)))
-    return Lowered(steps, temporary_bytes, constants)
+        problems.append(BoundProblem(problem, _bindings(node, source, result, arrays)))
+    return Lowered(problems, temporary_bytes, constants)
 
 
 def problem_of(
@@ -176,8 +187,9 @@ def _base(node: Node) -> Node:
 def _given_buffers(
     nodes: Sequence[Node], layouts: Mapping[int, Layout]
 ) -> tuple[dict[Node, _Buffer], bytes]:
-    """Locate the inputs, and pack the constants into one block."""
-    buffers, block = {}, bytearray()
+    """Locate the inputs, and pack the constants into one block, after any zeros for `_zeros`."""
+    is_padding = any(arg.is_empty for node in nodes for arg in node.args[:1])
+    buffers, block = {}, bytearray(whole_regions(1) if is_padding else 0)
     for node in nodes:
         match node.operation:
             case Input(position):
@@ -187,6 +199,18 @@ def _given_buffers(
                 buffers[node] = _Buffer(layout, CONSTANTS, [len(block)])
                 block += array.tobytes().ljust(whole_regions(array.nbytes), b"\0")
     return buffers, bytes(block)
+
+
+def _zeros(node: Node) -> _Buffer:
+    """Make a stand-in for a Transform's empty source: one zero, repeated along every axis."""
+    x, load = node.args[0], node.operation.load
+    is_complex = x.dtype.is_complex if load is None else load.imag is not None
+    layout = Layout.contiguous([n or 1 for n in x.shape], node.operation.precision, is_complex)
+    return _Buffer(replace(layout, strides=(0,) * len(x.shape)), CONSTANTS, [0])
+
+
+def _without_load(node: Node) -> Node:
+    return make_node(replace(node.operation, load=None), node.args, node.shape, node.dtype)
 
 
 def _buffer_of(node: Node, buffers: Mapping[Node, _Buffer]) -> _Buffer:

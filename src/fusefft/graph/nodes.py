@@ -32,10 +32,15 @@ class Input:
 
 @dataclass(frozen=True)
 class Number:
-    """The scalar that a call passes at `position`. A new value compiles nothing."""
+    """The scalar that a call passes at `position`. A new value compiles nothing.
+
+    Attributes:
+        is_numpy: Whether callbacks treat it by NumPy's rules for its type, and not Python's.
+    """
 
     position: int
     label: str
+    is_numpy: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,26 +6,18 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fusefft.graph.convolution import convolution_of, product_with_spectrum
-from fusefft.graph.dtypes import DType, check_storable, numpy_dtype, precision_of
+from fusefft.graph.dtypes import DType, check_storable, precision_of
 from fusefft.graph.geometry import Geometry, Request, Shape, geometry_of, resized, spectrum_shape
 from fusefft.graph.indexing import broadcast
 from fusefft.graph.keywords import Keywords
-from fusefft.graph.nodes import Constant, Node, Number, Transform, make_node
+from fusefft.graph.nodes import Node, Number, Transform, make_node
 from fusefft.ir.callback import ELEMENT, Callback
 from fusefft.ir.real import ZERO
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.traced import Traced
 from fusefft.ir.tracing import INDEX, ParameterType, Tracer
 from fusefft.model.problem import Overflow
-
-_ZEROS = {
-    dtype: make_node(Constant(np.zeros((), numpy_dtype(dtype))), (), (), dtype)
-    for scalar in (Scalar.FLOAT32, Scalar.FLOAT64)
-    for dtype in (DType(scalar, False), DType(scalar, True))
-}
 
 
 class Parameter(NamedTuple):
@@ -36,8 +28,9 @@ class Parameter(NamedTuple):
 
     @property
     def type(self) -> ParameterType:
-        shape = None if isinstance(self.node.operation, Number) else self.node.shape
-        return ParameterType(*self.node.dtype, shape, self.is_table)
+        if isinstance(self.node.operation, Number):
+            return ParameterType(*self.node.dtype, is_numpy=self.node.operation.is_numpy)
+        return ParameterType(*self.node.dtype, self.node.shape, self.is_table)
 
 
 def transform_node(
@@ -89,9 +82,6 @@ def transform_node(
         x = inputs[convolution.signal]
         extents = [x.shape[axis] for axis in geometry.axes]
         x = broadcast(x, resized(geometry.shape, geometry.axes, extents))
-    elif x.is_empty:  # all of it is padding, on which `load` is not called
-        x = broadcast(_ZEROS[DType(precision, is_complex)], tuple(n or 1 for n in x.shape))
-        load = None
 
     gives_complex = geometry.is_complex if store is None else store.imag is not None
     scalar = keywords.precision or usual_scalar(precision)
@@ -99,7 +89,7 @@ def transform_node(
     check_storable(stored, gives_complex)
     if stored.is_complex and not gives_complex:
         store = Callback(ELEMENT.real if store is None else store.real, ZERO)
-    is_double = precision is Scalar.FLOAT64
+    is_double = precision is Scalar.FLOAT64 or (store is not None and store.needs_double)
     can_overflow = stored.scalar.is_narrow or (stored.scalar is Scalar.FLOAT32 and is_double)
     operation = Transform(
         geometry,
@@ -110,6 +100,7 @@ def transform_node(
         slots=tuple(by_slot),
         has_scale=scale is not None,
         overflow=keywords.overflow if can_overflow else Overflow.IGNORE,
+        single_slots=tuple(binding.slot for binding in tracer.bindings if binding.is_single),
     )
     args = x, *by_slot.values(), *([] if scale is None else [scale])
     return make_node(operation, args, geometry.shape, stored)

@@ -6,7 +6,6 @@ structural equality, shares common subexpressions, and lets a traced callback be
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 import zlib
@@ -16,12 +15,6 @@ from typing import Any, Self, cast
 
 _nodes: weakref.WeakValueDictionary[tuple[Any, ...], Any] = weakref.WeakValueDictionary()
 _interning = threading.Lock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from another thread
-    os.register_at_fork(
-        before=_interning.acquire,
-        after_in_parent=_interning.release,
-        after_in_child=_interning.release,
-    )
 
 
 class Expr:

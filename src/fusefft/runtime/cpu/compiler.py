@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from dataclasses import dataclass
@@ -16,18 +15,13 @@ from fusefft.errors import DeviceError
 from fusefft.runtime import disk_cache
 from fusefft.runtime.cpu import symbols
 from fusefft.runtime.device import Binary
+from fusefft.runtime.fork import delaying_forks
 
 _OPTIMISATION = 2
 _LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 COMPILER = f"LLVM {_LLVM_VERSION} -O{_OPTIMISATION}, through llvmlite {llvmlite.__version__}"
 
 _using_llvm = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a compile that is half done
-    os.register_at_fork(
-        before=_using_llvm.acquire,
-        after_in_parent=_using_llvm.release,
-        after_in_child=_using_llvm.release,
-    )
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class Code:
 
 
 def _unload(engine: Any) -> None:
-    with _using_llvm:
+    with delaying_forks(), _using_llvm:
         engine.close()
 
 

@@ -1,1 +1,0 @@
-"""Distributed arrays, and the calls and plans on them."""

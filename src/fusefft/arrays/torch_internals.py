@@ -1,0 +1,48 @@
+"""All that is asked of PyTorch by private names, because a small call cannot afford public ones.
+
+Each is looked up once. Where a release lacks one, a slower or more cautious answer stands in: if
+it is unknown whether PyTorch is watching, the call goes through its operators.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+
+def _private(name: str, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    try:
+        found: Callable[..., Any] = attrgetter(name)(torch)
+    except AttributeError:
+        return otherwise
+    return found
+
+
+def _perhaps(*arguments: Any) -> bool:
+    return True
+
+
+current_stream = _private(
+    "_C._cuda_getCurrentRawStream", lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream
+)
+in_jit_trace = _private("_C._is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
+in_dispatch_mode = _private("_C._len_torch_dispatch_stack", _perhaps)
+in_function_mode = _private("_C._is_torch_function_mode_enabled", _perhaps)
+has_storage = _private("_C._has_storage", lambda tensor: False)
+is_zero_tensor = _private("Tensor._is_zerotensor", _perhaps)
+is_functional = _private("_is_functional_tensor", _perhaps)
+is_wrapped_by_func = _private(
+    "_C._functorch.is_functorch_wrapped_tensor",
+    lambda tensor: torch.func.debug_unwrap(tensor) is not tensor,
+)
+_in_func_transform = _private("_C._are_functorch_transforms_active", _perhaps)
+_forward_mode = vars(forward_ad)
+
+
+def is_transformed() -> bool:
+    """Tell whether `torch.vmap`, another of `torch.func` or forward mode is running."""
+    return bool(_in_func_transform() or _forward_mode.get("_current_level", 0) >= 0)

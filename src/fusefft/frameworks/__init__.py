@@ -1,0 +1,1 @@
+"""The transforms as operations of the frameworks that differentiate and compile."""

@@ -1,0 +1,1 @@
+"""The public functions. Each only normalises its arguments, and hands them to `dispatch`."""

@@ -1,0 +1,49 @@
+"""Serves the protocol by which `scipy.fft` hands its calls to a back end."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import cache
+from sys import modules
+from typing import Any
+
+import numpy as np
+
+from fusefft.arrays.numpy_arrays import LIBRARY as NUMPY
+from fusefft.arrays.operands import library_of
+from fusefft.arrays.wrappers import Pairs, Planar
+from fusefft.functions.dispatch import TRANSFORMS
+from fusefft.graph.dtypes import is_long_double
+
+DOMAIN = "numpy.scipy.fft"
+
+
+def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Run SciPy's function `method`. Long double and the Hankel transforms are left to SciPy."""
+    function = TRANSFORMS.get(method.__name__)
+    if function is None:
+        return NotImplemented
+    if not args and "x" in kwargs:
+        kwargs = dict(kwargs)
+        args = (kwargs.pop("x"),)
+    if args and not isinstance(args[0], (Pairs, Planar)) and library_of(args[0]) is NUMPY:
+        args = (np.asarray(args[0]), *args[1:])
+        if is_long_double(args[0].dtype):
+            return NotImplemented
+    place = _place_of_workers(function)
+    if len(args) > place:
+        if args[place] is None:
+            args = (*args[:place], _scipy_workers(), *args[place + 1 :])
+    elif kwargs.get("workers") is None:
+        kwargs = {**kwargs, "workers": _scipy_workers()}
+    return function(*args, **kwargs)
+
+
+def _scipy_workers() -> Any:
+    return modules["scipy.fft"].get_workers()
+
+
+@cache
+def _place_of_workers(function: Callable[..., Any]) -> int:
+    return list(inspect.signature(function).parameters).index("workers")

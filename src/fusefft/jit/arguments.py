@@ -1,0 +1,149 @@
+"""Flattens a call's arguments into specs, which choose the kernels, and values, which do not."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fusefft.arrays.library import ArraySpec
+from fusefft.arrays.operands import DIRECT, as_table, operand_of
+from fusefft.arrays.wrappers import Table
+from fusefft.graph.dtypes import BY_NAME, DType
+from fusefft.runtime.device import Stream
+
+
+class NumberSpec(NamedTuple):
+    """All that a scalar is, but for its value.
+
+    Attributes:
+        dtype: One of NUMBER_TYPES.
+        is_numpy: Whether it follows NumPy's rules for that type, and not Python's.
+    """
+
+    dtype: DType
+    is_numpy: bool = False
+
+
+Spec = ArraySpec | NumberSpec | None
+"""That of an array, of a number, or of an argument that is left out."""
+
+NUMBER_TYPES = tuple(BY_NAME[name] for name in ("bool", "int64", "float64", "complex128"))
+"""Each can stand for those after it."""
+
+BOOL, INTEGER, REAL, COMPLEX = map(NumberSpec, NUMBER_TYPES)
+
+_NO_ARRAYS = (None,) * 3
+
+
+class NumberArgument(NamedTuple):
+    """A scalar. Its parts are its real part, its imaginary part, and itself if it is whole."""
+
+    spec: NumberSpec
+    parts: tuple[float, float, int]
+
+
+def number_from(parts: Sequence[Any], dtype: DType) -> Any:
+    """Put a number's parts together again, as a type that can hold it."""
+    real, imag, whole = parts
+    return complex(real, imag) if dtype.is_complex else real if dtype.scalar.is_float else whole
+
+
+class TableArgument(NamedTuple):
+    """A Table in a place where one is allowed."""
+
+    array: Any
+
+
+def flatten(
+    arguments: Sequence[Any], first_written: int | None = None, stream: Stream = None
+) -> tuple[tuple[Spec, ...], list[Any], list[Any]]:
+    """Return a spec for each argument, and then the arrays and the values, which go by slot.
+
+    An array takes a slot for each plane, whose value is an address. A number takes three.
+
+    Args:
+        arguments: Arrays of any kind, what `as_parameter` returns, and None for those left out.
+        first_written: The position from which on the arguments are to be written to.
+        stream: The one that the user named.
+    """
+    specs, arrays, values = [], [], []
+    for argument in arguments:
+        library = DIRECT.get(type(argument))
+        if library is not None:
+            spec, address = library.inspect(argument)
+            if spec is not None:
+                specs.append(spec)
+                arrays.append(argument)
+                values.append(address)
+                continue
+        if type(argument) is NumberArgument:
+            specs.append(argument.spec)
+            arrays += _NO_ARRAYS
+            values += argument.parts
+        elif argument is None and specs:
+            specs.append(None)
+        else:
+            is_table = type(argument) is TableArgument
+            is_written = first_written is not None and len(specs) >= first_written
+            operand = operand_of(argument.array if is_table else argument, stream, is_written)
+            specs.append(as_table(operand.spec) if is_table else operand.spec)
+            arrays += operand.arrays
+            values += operand.addresses
+    return tuple(specs), arrays, values
+
+
+def slots_of(specs: Sequence[Spec]) -> list[slice]:
+    """Find the slots of each argument."""
+    slots, start = [], 0
+    for spec in specs:
+        count = len(spec.planes) if isinstance(spec, ArraySpec) else 0 if spec is None else 3
+        slots.append(slice(start, start + count))
+        start += count
+    return slots
+
+
+def as_number(value: Any) -> NumberArgument | None:
+    """Convert a scalar of Python's or NumPy's, or return None for anything else."""
+    if type(value) is float:
+        return NumberArgument(REAL, (value, 0.0, 0))
+    if isinstance(value, np.ndarray):
+        return None if value.ndim else as_number(value[()])
+    if isinstance(value, bool | np.bool_):
+        spec, parts = BOOL, (float(value), 0.0, int(value))
+    elif isinstance(value, int | np.integer) and -(2**63) <= int(value) < 2**63:
+        spec, parts = INTEGER, (float(value), 0.0, int(value))
+    elif isinstance(value, int | float | np.integer | np.floating):
+        spec, parts = REAL, (float(value), 0.0, 0)
+    elif isinstance(value, complex | np.complexfloating):
+        spec, parts = COMPLEX, (float(value.real), float(value.imag), 0)
+    else:
+        return None
+    is_numpy = type(value) in (np.bool_, np.float64, np.complex128)
+    return NumberArgument(NumberSpec(spec.dtype, is_numpy), parts)
+
+
+def as_parameter(name: str, value: Any) -> Any:
+    """Check a value in `params`, and mark it for `flatten` if it is a number or a Table."""
+    if type(value) in DIRECT and value.shape:
+        return value
+    if number := as_number(value):
+        return number
+    if value is None or isinstance(value, str | bytes | Mapping) or callable(value):
+        raise TypeError(
+            f"the parameter {name!r} must be a number, an array or a Table, "
+            f"not {type(value).__name__}"
+        )
+    return TableArgument(value.array) if isinstance(value, Table) else value
+
+
+def check_params(params: Any) -> Mapping[str, Any]:
+    if params is not None and not isinstance(params, Mapping):
+        raise TypeError(f"params must map names to values, not be a {type(params).__name__}")
+    return params or {}
+
+
+def factor_in(results: Sequence[Any]) -> float:
+    """Pick the factor that scale="auto" applied out of what a compiled graph returned."""
+    return results[-1] if results and type(results[-1]) is float else 1.0

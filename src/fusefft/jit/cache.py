@@ -1,0 +1,106 @@
+"""Keeps compiled calls, bounded by their number and by their tables' bytes.
+
+Reading takes no lock: an entry notes when it was last used, and storing one evicts by those notes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
+
+from fusefft.model.problem import Problem
+from fusefft.runtime.device import Device
+from fusefft.runtime.fork import delaying_forks
+
+if TYPE_CHECKING:
+    from fusefft.engine.executable import Executable
+
+MOST_ENTRIES = 512
+MOST_TABLE_BYTES = 512 * 2**20
+
+tick = itertools.count().__next__
+
+_storing = threading.RLock()
+
+
+class Cached(Protocol):
+    last_used: int
+
+    @property
+    def executables(self) -> Iterable[Executable]: ...
+
+
+class Cache:
+    """Compiled calls by key. The newest stays even if its tables alone pass the bound."""
+
+    def __init__(self, most_entries: int) -> None:
+        self.most_entries = most_entries
+        self.entries: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable) -> Any:
+        entry = self.entries.get(key)
+        if entry is not None:
+            entry.last_used = tick()
+        return entry
+
+    def put(self, key: Hashable, entry: Cached) -> None:
+        with delaying_forks(), _storing:
+            entry.last_used = tick()
+            self.entries[key] = entry
+            most_bytes = max(MOST_TABLE_BYTES, _table_bytes([entry]))
+            while len(self.entries) > self.most_entries or self.table_bytes > most_bytes:
+                others = [item for item in self.entries.items() if item[1] is not entry]
+                del self.entries[min(others, key=lambda item: item[1].last_used)[0]]
+
+    @property
+    def table_bytes(self) -> int:
+        return _table_bytes(list(self.entries.values()))
+
+    def drop(self, problem: Problem | None = None) -> None:
+        """Forget what a new tuning record for this problem could change, or else everything."""
+        with delaying_forks(), _storing:
+            for key, entry in list(self.entries.items()):
+                problems = [executable.problem for executable in entry.executables]
+                if problem is None or any(_may_share_tuning(p, problem) for p in problems):
+                    del self.entries[key]
+
+
+CALLS = Cache(MOST_ENTRIES)
+
+_executables: WeakValueDictionary[tuple[Problem, Device], Executable] = WeakValueDictionary()
+"""Lets graphs that come to the same problem share its code. It keeps nothing alive."""
+
+
+def executable_for(
+    problem: Problem, device: Device, effort: str, check_memory: Callable[[int], None]
+) -> Executable:
+    """Find or build a problem's executable. `check_memory` may refuse the bytes that it needs."""
+    with delaying_forks():
+        from fusefft.engine.build import build
+
+        executable = _executables.get((problem, device)) if effort == "estimate" else None
+        if executable is not None:
+            check_memory(executable.workspace_bytes)
+            return executable
+        executable = build(problem, device, effort, check_memory)
+        with _storing:
+            if effort == "estimate":
+                return _executables.setdefault((problem, device), executable)
+            CALLS.drop(problem)
+            for key in [key for key in _executables if _may_share_tuning(key[0], problem)]:
+                _executables.pop(key, None)
+            _executables[problem, device] = executable
+        return executable
+
+
+def _table_bytes(entries: Iterable[Cached]) -> int:
+    executables = {executable for entry in entries for executable in entry.executables}
+    return sum(executable.table_bytes for executable in executables)
+
+
+def _may_share_tuning(first: Problem, second: Problem) -> bool:
+    """Tell whether one record may serve both, as it does for other scales and alignments."""
+    return (first.lengths, first.source.shape) == (second.lengths, second.source.shape)

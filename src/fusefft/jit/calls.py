@@ -1,0 +1,127 @@
+"""Runs a call of a transform or filter on local arrays: it looks the call up, or compiles it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+from fusefft.arrays import foreign_arrays
+from fusefft.arrays.library import ArraySpec
+from fusefft.graph.geometry import Request
+from fusefft.graph.keywords import CALLBACKS, parse_keywords, parse_scale
+from fusefft.jit.arguments import (
+    REAL,
+    NumberArgument,
+    as_parameter,
+    check_params,
+    factor_in,
+    flatten,
+)
+from fusefft.jit.cache import CALLS
+from fusefft.jit.environment import host_device
+from fusefft.jit.fingerprints import fingerprint
+from fusefft.runtime.fork import delaying_forks
+
+Handler = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]], Any]
+"""`handle(request, inputs, workers, options)` returns what the user's call returns."""
+
+HANDLERS: dict[type, Handler] = {}
+"""The types of input whose calls are handled elsewhere. Each type registers itself."""
+
+_entries = CALLS.entries
+
+
+class Invocation(NamedTuple):
+    """A call of a public function that has not been made."""
+
+    request: Request
+    inputs: tuple[Any, ...]
+    workers: int | None
+    options: dict[str, Any]
+
+
+def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, options: Any) -> Any:
+    """Make the call. `request` has the leading fields of a Request, as a tuple is quicker made."""
+    if options:
+        arguments, options_key = arguments_of(inputs, options), _key_of(options)
+        out = options.get("out")
+        specs, arrays, values = flatten(arguments, None if out is None else len(arguments) - 1)
+    else:
+        options_key, out = (), None
+        specs, arrays, values = flatten(inputs)
+    compiled = _entries.get((request, options_key, specs))
+    if compiled is None or (compiled.default_device and compiled.default_device != host_device()):
+        compiled = _miss(request, options, options_key, specs, values)
+        if compiled is None:  # SciPy keeps even an integer dtype where there is no axis
+            return cast(ArraySpec, specs[0]).library.copy(arrays[0])
+    results = compiled.run(arrays, values, workers)
+    if not options:
+        return results[0]
+    result = results[0] if out is None else out
+    return (result, factor_in(results)) if isinstance(options.get("scale"), str) else result
+
+
+def arguments_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> list[Any]:
+    """List the inputs, then the parameters, the scale and `out`, as far as there are any."""
+    arguments = [*inputs]
+    if (params := options.get("params")) is not None:
+        arguments += [as_parameter(name, value) for name, value in check_params(params).items()]
+    if (scale := options.get("scale")) is not None and (scale := parse_scale(scale)) is not None:
+        arguments.append(NumberArgument(REAL, (scale, 0.0, 0)))
+    if (out := options.get("out")) is not None:
+        arguments.append(out)
+    return arguments
+
+
+def watched_arrays(inputs: Sequence[Any], out: Any, params: Any) -> tuple[Any, ...]:
+    """List all that PyTorch might have to know is used."""
+    return *inputs, out, *(params.values() if isinstance(params, Mapping) else ())
+
+
+def _key_of(options: Mapping[str, Any]) -> Hashable:
+    """Return what stands for these options in a later call, or None if nothing quick can."""
+    key: list[Any] = []
+    for name, value in options.items():
+        if value is None:
+            pass
+        elif name == "out" or name == "scale":
+            value = isinstance(value, str)
+        elif name == "params":
+            value = tuple(value)
+        elif name in CALLBACKS:
+            if (value := fingerprint(value)) is None:
+                return None
+        elif not isinstance(value, Hashable):
+            return None
+        key += name, value
+    return tuple(key)
+
+
+@delaying_forks()
+def _miss(
+    fields: tuple[Any, ...],
+    options: Mapping[str, Any],
+    options_key: Any,
+    specs: Any,
+    values: list[Any],
+) -> Any:
+    """Trace and compile a call, or return None if all that it does is to copy its input."""
+    from fusefft.jit.compile import compile_graph
+    from fusefft.jit.tracing import trace_call
+
+    request = Request(*fields)
+    keywords = parse_keywords(request.function, options)
+    graph = trace_call(request, keywords, options, specs)
+    count = 2 if request.function == "fftconvolve" else 1
+    is_plain = not specs[0].is_wrapped and specs[0].library is not foreign_arrays.LIBRARY
+    if not options and count == 1 and is_plain and not graph.outputs[0].operation.geometry.axes:
+        return None
+    key: Hashable = fields, options_key, specs
+    if options_key is None:  # such a call is traced every time, and is known by its graph
+        key = graph, specs, keywords.device, host_device()
+        if compiled := CALLS.get(key):
+            return compiled
+    compiled = compile_graph(graph, specs, range(count), keywords.device)
+    compiled.program_for(values)
+    CALLS.put(key, compiled)
+    return compiled

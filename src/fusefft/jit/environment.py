@@ -1,0 +1,42 @@
+"""What a call takes from its surroundings, such as the default device and number of threads."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Any
+
+from fusefft.jit.cpython_internals import variable_reader
+
+_CORES = os.cpu_count() or 1
+
+host_device = variable_reader("FUSEFFT_DEVICE", "cpu")
+"""Names the device on which host arrays are transformed, unless the call says."""
+
+_thread_cap = variable_reader("OMP_NUM_THREADS", "")
+
+
+def is_checking() -> bool:
+    """Tell whether the first run of each plan is to be compared with a plain evaluation."""
+    return os.environ.get("FUSEFFT_CHECK", "") not in ("", "0")
+
+
+def parse_workers(workers: Any) -> int:
+    """Convert `workers` to a count. A negative one counts back from the number of cores."""
+    count = operator.index(workers)
+    if count > 0:
+        return count
+    if count == 0:
+        raise ValueError("workers must not be zero")
+    if count < -_CORES:
+        raise ValueError(
+            f"workers value out of range; got {count}, must not be less than {-_CORES}"
+        )
+    return _CORES + 1 + count
+
+
+def default_workers() -> int:
+    """Count the cores that the process may use, capped by OMP_NUM_THREADS."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _CORES
+    cap = _thread_cap().partition(",")[0].strip()
+    return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores

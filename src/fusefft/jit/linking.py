@@ -1,0 +1,99 @@
+"""Joins the executables of a graph's problems into one program, and deals with their overflow."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fusefft.arrays.streams import is_capturing
+from fusefft.engine.executable import Executable, check_range, fitting_factor
+from fusefft.engine.program import Program
+from fusefft.errors import DeviceError
+from fusefft.graph.lower import CONSTANTS, WORKSPACE, Lowered
+from fusefft.model.layout import whole_regions
+from fusefft.model.peak import GAIN
+from fusefft.model.problem import Overflow
+from fusefft.runtime.device import Device, Stream, upload_constant
+
+
+@dataclass(frozen=True, eq=False)
+class LinkedProgram:
+    """A graph's program. After a call's own values, it takes its workspace if it needs one.
+
+    Attributes:
+        watched: The executables that report their peak, each with its offset in the workspace.
+        last_pass: That pass alone, if it has to run again once the peak is known.
+    """
+
+    program: Program
+    executables: Sequence[Executable]
+    workspace_bytes: int
+    watched: Sequence[tuple[Executable, int]]
+    last_pass: Program | None
+
+    def run_watched(self, values: list[Any], stream: Stream, workers: int) -> float:
+        """Run, wait for the peaks, and return the factor that scale="auto" applied, or else 1."""
+        workspace, first = values[-1], self.watched[0][0]
+        if self.last_pass:
+            values.append(0.0)
+        if is_capturing(first.device, stream):
+            # A single-precision result has always been free to be captured, unchecked.
+            if self.last_pass or any(e.problem.target.scalar.is_narrow for e, _ in self.watched):
+                raise DeviceError(
+                    "checking for overflow waits for the device, which a graph cannot capture; "
+                    'pass on_overflow="ignore", and a number as scale'
+                )
+            self.program.run(values, stream, workers)
+            return 1.0
+        for executable, offset in self.watched:
+            executable.clear_peak(workspace + offset, stream)
+        self.program.run(values, stream, workers)
+        for executable, offset in self.watched:
+            peak = executable.read_peak(workspace + offset, stream)
+            if executable.problem.overflow is Overflow.RAISE:
+                check_range(executable.problem, peak)
+        if not self.last_pass:
+            return 1.0
+        values[-1] = factor = fitting_factor(executable.problem, peak)
+        self.last_pass.run(values, stream, workers)
+        return factor
+
+
+def link(
+    lowered: Lowered,
+    executables: Sequence[Executable],
+    formats: Mapping[Hashable, str],
+    device: Device,
+) -> LinkedProgram:
+    """Link the executables of the lowered problems. `formats` are those of the call's values."""
+    owners: list[object] = [*executables]
+    if lowered.constants:
+        constants = upload_constant(device, np.frombuffer(lowered.constants, np.uint8))
+        owners.append(constants)
+    # The problems take turns with one stretch of the workspace, but a peak must outlast the run.
+    unwatched = [e for e in executables if e.problem.overflow is Overflow.IGNORE]
+    shared = lowered.temporary_bytes
+    end = shared + max((executable.workspace_bytes for executable in unwatched), default=0)
+    passes, watched = [], []
+    for (problem, bindings), executable in zip(lowered.problems, executables, strict=True):
+        start = shared
+        if problem.overflow is not Overflow.IGNORE:
+            start = whole_regions(end)
+            end = start + executable.workspace_bytes
+            watched.append((executable, start))
+        bound: dict[Hashable, Any] = {
+            name: (None, constants.address + constant) if key == CONSTANTS else (key, constant)
+            for name, (key, constant) in bindings.items()
+        }
+        bound |= {name: (WORKSPACE, start + at) for name, at in executable.regions.items()}
+        passes += [compiled.bind(bound) for compiled in executable.compiled_passes]
+    formats = {**formats, WORKSPACE: "q"} if end else formats
+    last_pass = None
+    if any(problem.overflow is Overflow.RESCALE for problem, _ in lowered.problems):
+        formats = {**formats, GAIN: "d"}
+        last_pass = Program(device, passes[-1:], formats, owners)
+    program = Program(device, passes, formats, owners)
+    return LinkedProgram(program, executables, end, watched, last_pass)

@@ -1,0 +1,258 @@
+"""The objects that `plan` returns: handles on a graph that was traced once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from sys import modules
+from typing import Any, NoReturn, Self
+
+from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradients
+from fusefft.arrays.library import ArraySpec
+from fusefft.arrays.streams import stream_on
+from fusefft.engine.executable import explain
+from fusefft.graph.keywords import parse_keywords
+from fusefft.graph.nodes import Graph, Node
+from fusefft.graph.transforms import check_spelling
+from fusefft.jit.arguments import (
+    NUMBER_TYPES,
+    NumberArgument,
+    NumberSpec,
+    as_parameter,
+    check_params,
+    factor_in,
+    flatten,
+)
+from fusefft.jit.cache import Cache
+from fusefft.jit.calls import Invocation, arguments_of, watched_arrays
+from fusefft.jit.compile import compile_graph
+from fusefft.jit.compiled import CompiledGraph
+from fusefft.jit.tracing import trace_call
+from fusefft.runtime.fork import delaying_forks
+
+MOST_VARIANTS = 32
+
+
+class Immutable:
+    """What all plans share: a copy is the plan itself."""
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a plan holds loaded code and cannot be pickled; make it again instead")
+
+
+class Plan(Immutable):
+    """A graph that is compiled for example arguments, and runs on any that are like them.
+
+    The examples fix neither alignment, overlap, nor whether there is an `out` or a workspace, so
+    the graph is compiled again for those when they are met.
+
+    Args:
+        graph: Its targets are positions among the `specs`, which end with any examples of `out`.
+        count: How many arguments come before those.
+        leading: The positions of the arrays that choose the device.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        graph: Graph,
+        specs: Sequence[Any],
+        values: list[Any],
+        count: int,
+        leading: Iterable[int],
+        device: Any,
+        effort: str,
+    ) -> None:
+        self._name, self._count, self._leading = name, count, list(leading)
+        self._example = compile_graph(graph, specs, self._leading, device, effort)
+        self._linked = self._example.program_for(values)
+        self._device = self._example.signature.device
+        self._variants = Cache(MOST_VARIANTS)
+        self._variants.put(specs, self._example)
+        self._entries = self._variants.entries
+
+    def __repr__(self) -> str:
+        return f"<plan of {self._name} on {self._device}, {self.passes} passes>"
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The scratch that a call needs. With `out` and `workspace`, a call allocates nothing."""
+        return self._linked.workspace_bytes
+
+    @property
+    def passes(self) -> int:
+        """The trips through the device's main memory."""
+        return len(self._linked.program.passes)
+
+    @property
+    def exchanges(self) -> int:
+        """How often the data is redistributed, which only a distributed plan does."""
+        return 0
+
+    def explain(self) -> str:
+        """Describe each pass, with its algorithm, radices, tile and threads."""
+        return explain(self._linked.program.passes) or "no pass: the result is empty"
+
+    def sources(self) -> list[str]:
+        """List the text of the generated kernels."""
+        return [source for compiled in self._linked.program.passes for source in compiled.sources]
+
+    @delaying_forks()
+    def _miss(self, specs: tuple[Any, ...]) -> CompiledGraph:
+        """Compile for the arguments, then an `out` or None for each result, then a workspace."""
+        graph, signature = self._example.graph, self._example.signature
+        for node in graph.inputs:
+            check_argument(node, specs[node.operation.position], signature.specs)
+        new_results, position = iter(signature.results), self._count
+        targets: list[int | None] = []
+        for target in graph.targets:
+            if target is not None and target < self._count:
+                targets.append(target)
+                continue
+            example = next(new_results) if target is None else signature.specs[target]
+            has_out = position < len(specs) and specs[position] is not None
+            if has_out:
+                check_match("out", specs[position], example)
+            targets.append(position if has_out else None)
+            position += 1
+        workspace = position if position < len(specs) else None
+        graph = graph._replace(targets=tuple(targets))
+        compiled = compile_graph(graph, specs, self._leading, self._device, workspace=workspace)
+        self._variants.put(specs, compiled)
+        return compiled
+
+
+class ExampleParameters:
+    """What a plan keeps of the arguments that follow its inputs: their names, and the scalars."""
+
+    def __init__(self, graph: Graph, params: Any, arguments: Sequence[Any], first: int) -> None:
+        """`arguments` are the parameters and the scale, and start at the position `first`."""
+        self._names = list(params or ())
+        self.scalars = [each if isinstance(each, NumberArgument) else None for each in arguments]
+        used = {node.operation.position - first for node in graph.inputs}
+        self._used = {name: n for n, name in enumerate(self._names) if n in used}
+
+    def complete(self, params: Any) -> list[Any]:
+        """List a call's parameters in the example's order, and its scalars for those left out."""
+        arguments, params = self.scalars.copy(), check_params(params)
+        left_out = []
+        for name, number in self._used.items():
+            if name in params:
+                arguments[number] = as_parameter(name, params[name])
+            elif arguments[number] is not None:
+                left_out.append(name)
+            else:
+                raise ValueError(
+                    f"the parameter {name!r} is missing: arrays come with every call of a plan"
+                )
+        if left_out:
+            check_spelling(params.keys() - self._names, left_out, "the example's value")
+        return arguments
+
+
+class _FunctionPlan(Plan):
+    """The plan of one of the transforms or filters."""
+
+    def __init__(self, invocation: Invocation, effort: str) -> None:
+        request, inputs, self._workers, options = invocation
+        keywords, arguments = (
+            parse_keywords(request.function, options),
+            arguments_of(inputs, options),
+        )
+        count = len(arguments) - (options.get("out") is not None)
+        specs, _arrays, values = flatten(arguments, count)
+        graph = trace_call(request, keywords, options, specs)
+        leading = range(len(inputs))
+        name = request.function
+        super().__init__(name, graph, specs, values, count, leading, keywords.device, effort)
+        others = arguments[len(inputs) : count]
+        self._parameters = ExampleParameters(graph, options.get("params"), others, len(inputs))
+        self._gives_factor = isinstance(options.get("scale"), str)
+
+    def _run(self, arguments: list[Any], out: Any, params: Any, stream: Any, workspace: Any) -> Any:
+        if "torch" in modules:
+            refuse_gradients("a plan", watched_arrays(arguments, out, params))
+        if stream is not None:
+            stream = stream_on(self._device, stream)
+        if params is not None or self._parameters.scalars:
+            arguments += self._parameters.complete(params)
+        if workspace is not None:
+            arguments += out, workspace
+        elif out is not None:
+            arguments.append(out)
+        specs, arrays, values = flatten(arguments, self._count, stream)
+        compiled = self._entries.get(specs) or self._miss(specs)
+        results = compiled.run(arrays, values, self._workers, stream)
+        result = results[0] if out is None else out
+        return (result, factor_in(results)) if self._gives_factor else result
+
+
+class TransformPlan(_FunctionPlan):
+    """A planned transform or `fftfilter`."""
+
+    def __call__(
+        self,
+        x: Any,
+        out: Any = None,
+        params: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """Run on an array like the example, and return what the function would."""
+        if "torch._dynamo" in modules and is_compiling():
+            return outside_graph(self, x, out, params, stream, workspace)
+        return self._run([x], out, params, stream, workspace)
+
+
+class ConvolutionPlan(_FunctionPlan):
+    """A planned `fftconvolve`."""
+
+    def __call__(
+        self,
+        in1: Any,
+        in2: Any,
+        out: Any = None,
+        params: Mapping[str, Any] | None = None,
+        stream: Any = None,
+        workspace: Any = None,
+    ) -> Any:
+        """Run on arrays like the examples, and return what the function would."""
+        if is_compiling():
+            return outside_graph(self, in1, in2, out, params, stream, workspace)
+        return self._run([in1, in2], out, params, stream, workspace)
+
+
+def check_argument(node: Node, spec: Any, examples: Sequence[Any]) -> None:
+    """Check that an argument can stand for the example that an Input or Number was made from."""
+    label, example = node.operation.label, examples[node.operation.position]
+    if isinstance(example, NumberSpec):
+        example = NumberSpec(node.dtype)  # the callbacks may take a wider type than the example's
+        if isinstance(spec, NumberSpec) and NUMBER_TYPES.index(spec.dtype) <= NUMBER_TYPES.index(
+            node.dtype
+        ):
+            return
+    elif _kind(spec) == _kind(example):
+        if isinstance(spec, ArraySpec):
+            check_match(label, spec, example)
+        return
+    raise ValueError(
+        f"{label} does not match the plan's example: it is {_kind(spec)}, not {_kind(example)}"
+    )
+
+
+def check_match(label: str, spec: ArraySpec, example: ArraySpec) -> None:
+    if spec.visible_layout != example.visible_layout or spec.device is not example.device:
+        is_alike = str(spec) == str(example)
+        difference = "in another context" if is_alike else f"{spec}, not {example}"
+        raise ValueError(f"{label} does not match the plan's example: it is {difference}")
+
+
+def _kind(spec: Any) -> str:
+    if isinstance(spec, NumberSpec):
+        return "a complex number" if spec.dtype.is_complex else f"a scalar of {spec.dtype}"
+    return "None" if spec is None else "a Table" if spec.is_table else "an array"

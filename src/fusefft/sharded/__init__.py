@@ -1,0 +1,1 @@
+"""Distributed arrays, and the calls and plans on them. `distributed` schedules their exchanges."""
