@@ -37,7 +37,9 @@ def problems_of(case: cases.Case) -> list[Problem]:
     device, work = cpu_device(), case.work
 
     def uncompiled(problem: Problem, *_: object, **__: object) -> mock.Mock:
-        return mock.Mock(problem=problem, workspace_bytes=0, table_bytes=0, passes=0)
+        return mock.Mock(
+            problem=problem, workspace_bytes=0, table_bytes=0, regions={}, compiled_passes=[]
+        )
 
     with mock.patch.object(build, "build", side_effect=uncompiled) as built:
         if isinstance(work, jobs.Job):

@@ -11,7 +11,7 @@ import pytest
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery
 from fusefft.runtime.device import Argument, Entry, Launch
-from fusefft.runtime.launcher import DriverFunctions, LaunchTable
+from fusefft.runtime.launcher import DriverFunctions, native_launcher
 from fusefft.runtime.targets import TARGETS
 
 THREADS = 64
@@ -146,7 +146,7 @@ def test_too_many_threads_are_refused_at_load(gpu):
 def test_too_many_arguments_are_refused():
     def table(count):
         launch = Launch(None, 1, [Argument("f", None, 1.0)] * count)
-        return LaunchTable([launch], {}, DriverFunctions(launch_kernel=1))
+        return native_launcher([launch], {}, DriverFunctions(launch_kernel=1))
 
     table(512)
     with pytest.raises(DeviceError, match=r"too many params.*512"):

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+from numpy import ndarray
 from torch.autograd import forward_ad
 
 from fusefft.arrays import torch_internals as internals
@@ -26,6 +27,8 @@ def is_watched(values: Iterable[Any]) -> bool:
                 return True
             if is_transformed() or in_dispatch_mode() or in_jit_trace():
                 return True
+        elif value is None or kind is ndarray:
+            continue
         elif issubclass(kind, torch.Tensor) or (kind in _WRAPPERS and is_watched(parts_of(value))):
             return True
     return False

@@ -23,7 +23,7 @@ from fusefft.runtime.cpu.compiler import Code
 from fusefft.runtime.cpu.threads import UNLIMITED, scratch, share
 from fusefft.runtime.device import Argument, Device, Launch, Run, Stream
 from fusefft.runtime.host_memory import HostMemory
-from fusefft.runtime.launcher import SCRATCH, DriverFunctions, LaunchTable
+from fusefft.runtime.launcher import SCRATCH, DriverFunctions, native_launcher
 
 IDLE_ROUTINES = 256
 """How many compiled routines stay loaded when no plan uses them."""
@@ -56,15 +56,14 @@ def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
     It takes one native call, unless a pass is shared among threads, or is so long that it has to
     come back to Python on the way for Ctrl-C to be heard.
     """
-    table = LaunchTable(launches, formats, DriverFunctions())
-    call, pack = table.call, table.pack
+    call = native_launcher(launches, formats, DriverFunctions())
     kernels: list[LoadedPass] = [launch.kernel for launch in launches]
     scratch_bytes = max((kernel.scratch_bytes for kernel in kernels), default=0)
     is_brief = sum(kernel.work for kernel in kernels) <= _SIGNAL_WORK
 
-    def run(values: Sequence[Any], stream: Stream, workers: int, _alive: object = table) -> None:
+    def run(values: list[Any], stream: Stream, workers: int) -> None:
         if is_brief and workers == 1:
-            call(pack(scratch(scratch_bytes).address, *values))
+            call(scratch(scratch_bytes).address, values)
             return
         by_key = dict(zip(formats, values, strict=True))
         for kernel, _, arguments in launches:

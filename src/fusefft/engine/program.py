@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, cast
 
 from fusefft.counters import COUNTERS
@@ -63,7 +63,7 @@ def _formats_of(launches: Sequence[Launch]) -> dict[Hashable, str]:
 
 def _link_in_python(
     device: Device, launches: Sequence[Launch], formats: Mapping[Hashable, str]
-) -> Callable[[Sequence[Any], Stream, int], None]:
+) -> Run:
     """An OpenCL address is a Python object, so those kernels are launched one by one."""
 
     def run(values: Sequence[Any], stream: Stream, workers: int) -> None:

@@ -9,7 +9,7 @@ from operator import index
 from sys import modules
 from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
-from numpy import ndarray
+from numpy import asarray, ndarray
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.operands import DIRECT
@@ -54,7 +54,9 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
         if calls.is_traceable(inputs, options):
             return calls.operate(request, inputs, workers, options)
         return outside_graph(dispatch, request, inputs, workers, options)
-    if type(x) not in DIRECT:
+    if type(x) is list:
+        inputs = (x := asarray(x)), *inputs[1:]
+    elif type(x) not in DIRECT:
         for kind, handle in HANDLERS.items():
             if isinstance(x, kind):
                 return handle(request, inputs, workers, options)

@@ -96,6 +96,8 @@ def parse_keywords(function: str, options: Mapping[str, Any]) -> Keywords:
 
 def parse_scale(scale: Any) -> float | None:
     """Return the factor that `scale` gives. There is none for None and for "auto"."""
+    if type(scale) is float:
+        return scale
     if isinstance(scale, str) and scale != "auto":
         raise ValueError(f'scale must be a real number or "auto", not {scale!r}')
     if scale is None or isinstance(scale, str):

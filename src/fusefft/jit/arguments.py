@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ BOOL, INTEGER, REAL, COMPLEX = map(NumberSpec, NUMBER_TYPES)
 _NO_ARRAYS = (None,) * 3
 
 
-class NumberArgument(NamedTuple):
+@dataclass(slots=True)
+class NumberArgument:
     """A scalar. Its parts are its real part, its imaginary part, and itself if it is whole."""
 
     spec: NumberSpec
@@ -139,7 +141,7 @@ def as_parameter(name: str, value: Any) -> Any:
 
 
 def check_params(params: Any) -> Mapping[str, Any]:
-    if params is not None and not isinstance(params, Mapping):
+    if type(params) is not dict and params is not None and not isinstance(params, Mapping):
         raise TypeError(f"params must map names to values, not be a {type(params).__name__}")
     return params or {}
 

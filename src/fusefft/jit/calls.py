@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from fusefft.arrays import foreign_arrays
 from fusefft.arrays.library import ArraySpec
+from fusefft.arrays.operands import DIRECT
 from fusefft.graph.geometry import Request
 from fusefft.graph.keywords import CALLBACKS, parse_keywords, parse_scale
 from fusefft.jit.arguments import (
@@ -42,13 +43,19 @@ class Invocation(NamedTuple):
 
 def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, options: Any) -> Any:
     """Make the call. `request` has the leading fields of a Request, as a tuple is quicker made."""
+    options_key: Hashable = ()
+    out = spec = None
     if options:
-        arguments, options_key = arguments_of(inputs, options), _key_of(options)
-        out = options.get("out")
+        arguments, options_key, out = (
+            arguments_of(inputs, options),
+            _key_of(options),
+            options.get("out"),
+        )
         specs, arrays, values = flatten(arguments, None if out is None else len(arguments) - 1)
     else:
-        options_key, out = (), None
-        specs, arrays, values = flatten(inputs)
+        if len(inputs) == 1 and (library := DIRECT.get(type(x := inputs[0]))):
+            spec, address = library.inspect(x)  # the commonest call is spared `flatten`'s loop
+        specs, arrays, values = ((spec,), [x], [address]) if spec else flatten(inputs)
     compiled = _entries.get((request, options_key, specs))
     if compiled is None or (compiled.default_device and compiled.default_device != host_device()):
         compiled = _miss(request, options, options_key, specs, values)
@@ -64,9 +71,10 @@ def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, option
 def arguments_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> list[Any]:
     """List the inputs, then the parameters, the scale and `out`, as far as there are any."""
     arguments = [*inputs]
-    if (params := options.get("params")) is not None:
-        arguments += [as_parameter(name, value) for name, value in check_params(params).items()]
-    if (scale := options.get("scale")) is not None and (scale := parse_scale(scale)) is not None:
+    if "params" in options:
+        params = check_params(options["params"])
+        arguments += [as_parameter(name, value) for name, value in params.items()]
+    if "scale" in options and (scale := parse_scale(options["scale"])) is not None:
         arguments.append(NumberArgument(REAL, (scale, 0.0, 0)))
     if (out := options.get("out")) is not None:
         arguments.append(out)
@@ -75,14 +83,14 @@ def arguments_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> list[An
 
 def watched_arrays(inputs: Sequence[Any], out: Any, params: Any) -> tuple[Any, ...]:
     """List all that PyTorch might have to know is used."""
-    return *inputs, out, *(params.values() if isinstance(params, Mapping) else ())
+    return (*inputs, out) if params is None else (*inputs, out, *check_params(params).values())
 
 
 def _key_of(options: Mapping[str, Any]) -> Hashable:
     """Return what stands for these options in a later call, or None if nothing quick can."""
-    key: list[Any] = []
+    key: tuple[Any, ...] = ()
     for name, value in options.items():
-        if value is None:
+        if value is None or type(value) is str:
             pass
         elif name == "out" or name == "scale":
             value = isinstance(value, str)
@@ -91,10 +99,10 @@ def _key_of(options: Mapping[str, Any]) -> Hashable:
         elif name in CALLBACKS:
             if (value := fingerprint(value)) is None:
                 return None
-        elif not isinstance(value, Hashable):
+        elif type(value).__hash__ is None:
             return None
         key += name, value
-    return tuple(key)
+    return key
 
 
 @delaying_forks()

@@ -45,17 +45,23 @@ class CompiledGraph:
     ) -> None:
         self.graph, self.signature, self._variants = graph, signature, variants
         specs, slots, device = signature.arrays, signature.slots, signature.device
-        self._is_direct, self._near = signature.is_direct, variants.near
+        self._is_direct = signature.is_direct
+        self._near = [
+            (first, second, near.start, near.stop) for first, second, near in variants.near
+        ]
+        self._by_distances = variants.by_distances
         self._allocators = self._own_allocators = allocators
         if is_staged(specs[signature.lead], device):
             self._allocators = [partial(_stage, spec, device) for spec in signature.results]
+        self._lacks_workspace = signature.workspace is None
         self._lead = slots[signature.lead].start
         # The first array on the device gives its library's stream and scratch.
         resident = next((position for position, spec in specs.items() if spec.device), None)
         self._library = None if resident is None else specs[resident].library
         self._resident = slots[resident or 0].start
         self._numbers = [
-            (n.check, slots[n.position]) for n in single_reads(in_order(graph.outputs))
+            (slots[read.position].start, *read.safe_range, read)
+            for read in single_reads(in_order(graph.outputs))
         ]
         self._written = [
             (specs[position].library.before_write, slot, signature.labels[position])
@@ -85,20 +91,26 @@ class CompiledGraph:
         `arrays` and `values` are from `flatten`, and the run adds values of its own. `positions`
         is for `_run_indirectly`, which comes back here once everything is on one stream.
         """
-        if positions is None:
-            if not self._is_direct or (stream is not None and self._allocates()):
-                return self._run_indirectly(arrays, values, workers, stream)
-            if self._library is not None and stream is None:
+        if positions is None and not self._is_direct:
+            return self._run_indirectly(arrays, values, workers, stream)
+        at = positions or values
+        distances: tuple[int, ...] = ()
+        for first, second, lowest, end in self._near:
+            if lowest <= (distance := at[second] - at[first]) < end:
+                distances += first, second, distance
+        linked = self._by_distances.get(distances) or self._variants.find(at)
+        if stream is None:
+            if self._library is not None:
                 stream = self._library.stream(arrays[self._resident])
-            positions = values
+        elif positions is None and (
+            self._allocators or (linked.workspace_bytes and self._lacks_workspace)
+        ):
+            # The library's allocator has to be told of a named stream.
+            return self._run_indirectly(arrays, values, workers, stream)
         self.last_used = tick()
-        linked = self._variants.apart or self._variants.find(positions)
-        for first, second, near in self._near:
-            if positions[second] - positions[first] in near:
-                linked = self._variants.find(positions)
-                break
-        for check, slots in self._numbers:
-            check(values[slots])
+        for slot, smallest, largest, read in self._numbers:
+            if not smallest < abs(values[slot]) < largest:
+                read.check(values[slot : slot + 2])
         results = []
         try:
             for allocate in self._allocators:
@@ -106,7 +118,7 @@ class CompiledGraph:
                 results.append(result)
                 values.append(address)
             if nbytes := linked.workspace_bytes:
-                _owner, address = self._scratch(nbytes, arrays, values, positions, stream)
+                _owner, address = self._scratch(nbytes, arrays, values, at, stream)
                 values.append(address)
         except MemoryError as error:
             needed = self.buffer_bytes + linked.workspace_bytes
@@ -120,13 +132,6 @@ class CompiledGraph:
         else:
             linked.program.run(values, stream, workers)
         return results
-
-    def _allocates(self) -> bool:
-        """Tell whether a call may allocate, so that the allocator must know of a named stream."""
-        has_workspace = self.signature.workspace is not None
-        programs = self._variants.by_overlaps.values()
-        needs_scratch = not has_workspace and any(each.workspace_bytes for each in list(programs))
-        return bool(self._allocators) or needs_scratch
 
     def _scratch(
         self,

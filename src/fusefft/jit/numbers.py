@@ -22,6 +22,12 @@ class SingleRead(NamedTuple):
     factor: float
     label: str
     is_scale: bool
+    is_complex: bool = False
+
+    @property
+    def safe_range(self) -> tuple[float, float]:
+        """Bounds on the size of the real part, between which there is no need to `check`."""
+        return (0, 0) if self.is_complex else (_SMALLEST / self.factor, _LARGEST / self.factor)
 
     def check(self, parts: Sequence[float]) -> None:
         """Raise for a scale, and warn for a parameter, that would turn into zero or infinity."""
@@ -46,8 +52,11 @@ def single_reads(nodes: Iterable[Node]) -> list[SingleRead]:
     for node in nodes:
         if isinstance(transform := node.operation, Transform):
             for slot in transform.single_slots:
-                number = node.parameters[slot].operation
-                reads.append(SingleRead(number.position, 1.0, number.label, is_scale=False))
+                number, is_complex = (
+                    node.parameters[slot].operation,
+                    node.parameters[slot].dtype.is_complex,
+                )
+                reads.append(SingleRead(number.position, 1.0, number.label, False, is_complex))
             if transform.has_scale and transform.precision is Scalar.FLOAT32:
                 scale, factor = node.args[-1].operation, transform.geometry.factor
                 reads.append(SingleRead(scale.position, factor, scale.label, is_scale=True))

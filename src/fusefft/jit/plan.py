@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from sys import modules
 from typing import Any, NoReturn, Self
 
-from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradients
+from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.library import ArraySpec
 from fusefft.arrays.streams import stream_on
 from fusefft.engine.executable import explain
@@ -175,8 +175,10 @@ class _FunctionPlan(Plan):
         self._gives_factor = isinstance(options.get("scale"), str)
 
     def _run(self, arguments: list[Any], out: Any, params: Any, stream: Any, workspace: Any) -> Any:
-        if "torch" in modules:
-            refuse_gradients("a plan", watched_arrays(arguments, out, params))
+        if "torch" in modules and watching().is_watched(
+            used := watched_arrays(arguments, out, params)
+        ):
+            watching().refuse_loss("a plan", used)
         if stream is not None:
             stream = stream_on(self._device, stream)
         if params is not None or self._parameters.scalars:

@@ -23,7 +23,7 @@ class Variants:
     Attributes:
         near: Pairs of slots of which one is written, each with the distances from the first address
             to the second at which they might overlap.
-        apart: The program for a call that has none of those distances, once there is one.
+        by_distances: The programs by the pairs that are so near, each followed by its distance.
     """
 
     def __init__(
@@ -31,8 +31,7 @@ class Variants:
     ) -> None:
         self._signature, self._compile_for = signature, compile_for
         self.by_overlaps: dict[Hashable, LinkedProgram] = {}
-        self._by_distances: dict[Hashable, LinkedProgram] = {}
-        self.apart: LinkedProgram | None = None
+        self.by_distances: dict[Hashable, LinkedProgram] = {}
         specs, overwritten = signature.specs, signature.overwritten
         planes = [
             (position, slot, plane)
@@ -47,23 +46,17 @@ class Variants:
 
     def find(self, positions: list[Any]) -> LinkedProgram:
         """Find or compile the program for arrays at these positions."""
-        distances = tuple(
-            [
-                (a, b, gap)
-                for a, b, near in self.near
-                if (gap := positions[b] - positions[a]) in near
-            ]
-        )
-        linked = self._by_distances.get(distances)
+        gaps = [(a, b, positions[b] - positions[a], near) for a, b, near in self.near]
+        distances = tuple(n for a, b, gap, near in gaps if gap in near for n in (a, b, gap))
+        linked = self.by_distances.get(distances)
         if linked is None:
             overlaps = self._overlaps(positions) if distances else {}
             key = frozenset(overlaps.items())
             with delaying_forks():
                 linked = self.by_overlaps.get(key) or self._compile_for(overlaps)
-            if len(self._by_distances) >= _MOST_DISTANCES:
-                self._by_distances.clear()
-            self.by_overlaps[key] = self._by_distances[distances] = linked
-            self.apart = self.by_overlaps.get(frozenset())
+            if len(self.by_distances) >= _MOST_DISTANCES:
+                self.by_distances.clear()
+            self.by_overlaps[key] = self.by_distances[distances] = linked
         return linked
 
     def _overlaps(self, positions: list[Any]) -> Overlaps:

@@ -144,7 +144,7 @@ class Launch(NamedTuple):
     arguments: Sequence[Argument]
 
 
-Run = Callable[[Sequence[Any], Stream, int], None]
+Run = Callable[[list[Any], Stream, int], None]
 """`run(values, stream, workers)` queues a list of launches. Several threads may call it at once."""
 
 

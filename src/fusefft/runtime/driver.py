@@ -31,7 +31,7 @@ from fusefft.runtime.device import (
     TooManyThreadsError,
 )
 from fusefft.runtime.fork import ForkGuard
-from fusefft.runtime.launcher import CAPTURED, OTHER_DEVICE, DriverFunctions, LaunchTable
+from fusefft.runtime.launcher import CAPTURED, OTHER_DEVICE, DriverFunctions, native_launcher
 
 Call = Callable[..., tuple[Any, ...]]
 """A function of the bindings. It returns a status, which is zero for success, then its results."""
@@ -119,7 +119,7 @@ class LoadedKernel:
     def __call__(self, blocks: int, arguments: Sequence[Any], stream: int | None) -> None:
         typed = zip(self.signature, arguments, strict=True)
         launch = Launch(self, blocks, [Argument(letter, None, value) for letter, value in typed])
-        self.device.link([launch], {})((), stream, 1)
+        self.device.link([launch], {})([], stream, 1)
 
 
 class DriverDevice(ABC):
@@ -232,18 +232,16 @@ class DriverDevice(ABC):
         owners: Iterable[object] = (),
     ) -> Run:
         """Make the function that queues these launches with one native call."""
-        table = LaunchTable(launches, formats, self._native.functions)
-        call, pack, guard = table.call, table.pack, self._guard
+        call, guard = native_launcher(launches, formats, self._native.functions), self._guard
         used = {*owners, *(launch.kernel for launch in launches)}
 
-        def run(values: Sequence[Any], stream: Any, workers: int, _alive: object = table) -> None:
-            frame = pack(stream or 0, *values)
-            status = OTHER_DEVICE if guard.forked else call(frame)
+        def run(values: list[Any], stream: int | None, workers: int) -> None:
+            status = OTHER_DEVICE if guard.forked else call(stream or 0, values)
             if not status:
                 return
             if status == OTHER_DEVICE:
                 with self.current():
-                    status = call(frame)
+                    status = call(stream or 0, values)
             if status == CAPTURED:
                 _in_graphs.update(used)
             elif status:

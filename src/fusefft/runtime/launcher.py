@@ -15,13 +15,14 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusefft.counters import COUNTERS
 from fusefft.errors import DeviceError
+from fusefft.runtime.builtin import builtin
 from fusefft.runtime.cpu.compiler import Code, compile_source, host
 from fusefft.runtime.device import Argument, Launch
 
@@ -53,31 +54,28 @@ class DriverFunctions(NamedTuple):
     expected: int = 0
 
 
-class LaunchTable:
-    """A list of launches as the loop reads it. ``call(pack(stream, *values))`` launches them.
+def native_launcher(
+    launches: Sequence[Launch], formats: Mapping[Hashable, str], driver: DriverFunctions
+) -> Callable[[int, list[Any]], int]:
+    """Make ``launch(stream, values)``, which returns zero, a driver's status, or one of ours.
 
     `formats` has the key of each of the values, in order, with "q" or "d" for its type.
     """
-
-    def __init__(
-        self, launches: Sequence[Launch], formats: Mapping[Hashable, str], driver: DriverFunctions
-    ) -> None:
-        positions = {key: position for position, key in enumerate([SCRATCH, *formats], 1)}
-        words = [len(launches), ctypes.addressof(COUNTERS), *driver]
-        for kernel, blocks, arguments in launches:
-            if len(arguments) > MOST_ARGUMENTS and driver.launch_kernel:
-                raise DeviceError(
-                    f"the callbacks have too many params: a kernel takes at most {MOST_ARGUMENTS} "
-                    "arguments. A fusefft.Table holds many numbers in one"
-                )
-            function, threads, shared_bytes = (0, 0, 0) if kernel is None else kernel.native
-            words += function, blocks, threads, shared_bytes, len(arguments)
-            for argument in arguments:
-                words += _words_of(argument, positions)
-        self._words = np.array(words, np.int64)
-        frame = struct.Struct("qq" + "".join(formats.values()))
-        self.pack: Callable[..., bytes] = partial(frame.pack, self._words.ctypes.data)
-        self.call: Callable[[bytes], int] = _loop()[1]
+    positions = {key: position for position, key in enumerate([SCRATCH, *formats], 1)}
+    words = [len(launches), ctypes.addressof(COUNTERS), *driver]
+    for kernel, blocks, arguments in launches:
+        if len(arguments) > MOST_ARGUMENTS and driver.launch_kernel:
+            raise DeviceError(
+                f"the callbacks have too many params: a kernel takes at most {MOST_ARGUMENTS} "
+                "arguments. A fusefft.Table holds many numbers in one"
+            )
+        function, threads, shared_bytes = (0, 0, 0) if kernel is None else kernel.native
+        words += function, blocks, threads, shared_bytes, len(arguments)
+        for argument in arguments:
+            words += _words_of(argument, positions)
+    table = np.array(words, np.int64)
+    owners = table, launches, _loop()
+    return builtin(_loop().address, table.ctypes.data, "".join(formats.values()), owners)
 
 
 def _words_of(argument: Argument, positions: Mapping[Hashable, int]) -> tuple[int, int, int]:
@@ -87,14 +85,13 @@ def _words_of(argument: Argument, positions: Mapping[Hashable, int]) -> tuple[in
     return _RULES[letter], positions[key], _bits("d" if argument.is_real else "q", constant)
 
 
-def _bits(format: str, number: Any) -> int:
-    return int(struct.unpack("q", struct.pack(format, number))[0])
+def _bits(code: str, number: Any) -> int:
+    return int(struct.unpack("q", struct.pack(code, number))[0])
 
 
 @cache
-def _loop() -> tuple[Code, Callable[[bytes], int]]:
-    code = Code(compile_source(_SOURCE, host()), "launch")
-    return code, ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)(code.address)
+def _loop() -> Code:
+    return Code(compile_source(_SOURCE, host()), "launch")
 
 
 def _load(name: str, array: str, index: int | str, kind: str = "i64") -> str:
