@@ -59,7 +59,7 @@ def twin_of(device):
 
 def make_sound(device):
     """Whatever its real driver does, it now compiles ordinary kernels rightly."""
-    miscompile(device, r"\(__local ", "(volatile __local ", when=lambda source: True)
+    miscompile(device, r"\((__local|__global) ", r"(volatile \1 ", when=lambda source: True)
 
 
 def test_a_sound_driver_gets_ordinary_kernels(new_opencl):

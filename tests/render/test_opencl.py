@@ -4,9 +4,13 @@ import dataclasses
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
-from support.kernel_kinds import SMALL
+import scipy.fft
+from support.kernel_kinds import SMALL, complex_, real, widened
 
+import fusefft
+from fusefft.checks.device_buffers import DeviceBuffer
 from fusefft.runtime import discovery
 from fusefft.runtime.targets import TARGETS
 
@@ -31,6 +35,22 @@ def test_each_kind_of_kernel(accelerator, name):
     if SMALL[name].is_double and not discovery.find(accelerator).limits.fp64:
         pytest.skip("the device has no double precision")
     SMALL[name].check(accelerator)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape", "axis"),
+    [("dct", (37, 3), 1), ("fft", (4, 33), 0), ("fft", (5, 120), 1), ("fft", (40000, 1), 0)],
+)
+def test_in_place(accelerator, function, shape, axis):
+    """In the first two, spare threads read what others overwrite after a barrier."""
+    x = real(*shape) if function == "dct" else complex_(*shape)
+    buffer = DeviceBuffer(discovery.find(accelerator), x.nbytes)
+    buffer.write(x)
+    array, found = buffer.view(x.shape, x.dtype, x.strides), np.empty_like(x)
+    getattr(fusefft, function)(array, axis=axis, out=array)
+    buffer.read(found)
+    wanted = getattr(scipy.fft, function)(widened(x), axis=axis)
+    assert np.linalg.norm(found - wanted) <= 1e-6 * np.linalg.norm(wanted)
 
 
 @pytest.mark.parametrize(

@@ -249,9 +249,10 @@ _READ_VOLATILE = """template <class T> __device__ inline T read_volatile(const T
 SAFE_DIALECTS = {
     "cuda": replace(CUDA, loads={**CUDA.loads, "": "read_volatile({})"}, prelude=_READ_VOLATILE),
     "hip": replace(HIP, loads={"": "read_volatile({})"}, prelude=_READ_VOLATILE),
-    "opencl": replace(OPENCL, shared_space="volatile __local "),
+    "opencl": replace(OPENCL, shared_space="volatile __local ", global_space="volatile __global "),
 }
 """For a compiler that gets the ordinary text wrong: it may not move or repeat a volatile read.
 
-PoCL 7.1 repeats a read of the tile after a barrier, when another thread has overwritten it.
+PoCL 7.1 repeats a read after a barrier, when another thread has overwritten what was read. That
+happens in the tile, and in the array itself if the kernel works in place.
 """
