@@ -1,6 +1,7 @@
 """Every public name and signature is a promise. To add one, add its line to public_surface.txt."""
 
 import inspect
+import pickle
 import re
 from pathlib import Path
 
@@ -81,3 +82,17 @@ def test_a_signature_begins_as_scipys(name):
     ]
     assert all(mine.kind <= other.kind for mine, other in zip(ours, theirs, strict=False))
     assert all(p.kind is p.KEYWORD_ONLY for p in ours[len(theirs) :])
+
+
+@pytest.mark.parametrize(
+    ("name", "module"), [("Pairs", "api.views"), ("Brick", "api.distributed.arrays")]
+)
+def test_what_the_first_release_pickled_still_loads(name, module, python, tmp_path):
+    array = np.arange(4.0).reshape(2, 2)
+    value = fusefft.Pairs(array) if name == "Pairs" else fusefft.Brick((0, 0), array)
+    pickled = pickle.dumps(value, protocol=2)
+    old = pickled.replace(f"cfusefft\n{name}\n".encode(), f"cfusefft.{module}\n{name}\n".encode())
+    assert old != pickled
+    (tmp_path / "old").write_bytes(old)
+    script = "import pickle, sys; v = pickle.load(open(sys.argv[1], 'rb')); print(v.array.sum())"
+    assert python("-c", script, tmp_path / "old").stdout == "6.0\n"

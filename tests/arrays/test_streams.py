@@ -25,13 +25,6 @@ def delay(cupy):
     return lambda: kernel((1,), (1,), (np.int64(400_000_000),))
 
 
-@pytest.fixture
-def cuda_torch(torch, gpu):
-    if not torch.cuda.is_available():
-        pytest.skip("PyTorch has no GPU")
-    return torch
-
-
 def warm_arrays(cupy, *calls):
     """Values, and an input and an output that are zero, after each call has been made once."""
     values, x = cupy.asarray(VALUES), cupy.zeros(VALUES.shape, "c8")

@@ -131,3 +131,30 @@ def test_autograd_hears_of_a_write_that_ends_in_a_range_error(torch, torch_devic
 
 def test_the_cpu_may_be_named_with_a_number(torch):
     assert fusefft.fft(torch.ones(1), device=torch.device("cpu", 0)) == 1
+
+
+def test_a_view_of_a_shrunk_storage_is_refused(torch, torch_device):
+    whole = torch.ones(16, device=torch_device)
+    inside, outside = whole[:8:2], whole[4:12:2]
+    fusefft.dct(outside)
+    whole.untyped_storage().resize_(4 * 10)
+    assert fusefft.dct(inside)[0] == 8
+    with pytest.raises(TypeError, match="shrunk"):
+        fusefft.dct(outside)
+
+
+def test_without_pytorchs_private_names_calls_are_still_right(torch, python):
+    script = """
+import torch
+hidden = ["_len_torch_dispatch_stack", "_is_torch_function_mode_enabled", "_has_storage"]
+kept = {name: getattr(torch._C, name) for name in hidden}
+for name in hidden:
+    delattr(torch._C, name)
+import fusefft.arrays.torch_internals
+vars(torch._C).update(kept)
+x = torch.ones(4, requires_grad=True)
+assert fusefft.dct(x.detach())[0] == fusefft.fft(x.detach(), store=abs)[0] * 2 == 8
+fusefft.dct(x)[0].backward()
+assert torch.allclose(x.grad, torch.full((4,), 2.0))
+"""
+    python("-c", script)

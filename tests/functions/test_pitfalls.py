@@ -1,6 +1,7 @@
 """Inputs on which other FFT libraries have gone wrong, with their right values."""
 
 import gc
+import os
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -219,3 +220,43 @@ def test_a_transform_that_cannot_fit_is_refused_at_once(counts, device):
 def test_a_workspace_that_cannot_fit_is_refused_too(device):
     with pytest.raises(MemoryError, match=r"needs \d+ bytes on .*, and \d+ are free"):
         fusefft.fftfilter(np.ones(4, "c8"), lambda z: z, s=[2**39], device=device)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+def test_a_fork_at_any_moment_of_another_threads_first_call(python):
+    script = """
+import os, signal, threading, time, warnings, numpy as np, fusefft
+warnings.simplefilter("ignore", DeprecationWarning)
+
+def attempt(delay):
+    thread = threading.Thread(target=fusefft.fft, args=[np.ones(60)], kwargs={"store": abs})
+    thread.start()
+    time.sleep(delay)
+    if os.fork() == 0:
+        signal.alarm(60)
+        os._exit(int(fusefft.fft(np.ones(60), store=abs)[0] != 60))
+    thread.join()
+    return os.wait()[1]
+
+for delay in (0, 0.003, 0.01, 0.03, 0.1, 0.2):
+    if os.fork() == 0:  # so that each is the process's first call
+        os._exit(bool(attempt(delay)))
+    print(os.wait()[1])
+"""
+    done = python("-c", script)
+    assert (done.stdout.split(), done.stderr) == (["0"] * 6, "")
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_the_environment_may_be_replaced_by_a_dictionary(when, python):
+    replace, load = "os.environ = dict(os.environ)", "import fusefft"
+    script = f"""
+import os, pytest
+{replace if when == "before" else load}
+{load if when == "before" else replace}
+assert fusefft.fft([1.0, 2.0])[0] == 3
+os.environ["FUSEFFT_DEVICE"] = "abacus"
+with pytest.raises(fusefft.DeviceError, match="abacus"):
+    fusefft.fft([1.0, 2.0])
+"""
+    python("-c", script)

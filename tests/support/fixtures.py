@@ -55,3 +55,10 @@ def torch_device(request, torch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("PyTorch has no GPU")
     return request.param
+
+
+@pytest.fixture
+def cuda_torch(torch, gpu):
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    return torch
