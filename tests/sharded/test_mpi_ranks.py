@@ -54,10 +54,11 @@ def test_ranks_on_a_gpu_beside_ranks_on_the_cpu(passes, gpu):
     passes(4, f"{gpu},cpu", "scale_and_both_callbacks", "any_boxes", "small_in_rounds")
 
 
-def test_each_rank_picks_its_own_device(passes):
+def test_each_rank_picks_its_own_device(passes, need):
     found = [d for d in discovery.devices() if "Portable Computing Language" in d.model]
     if not found or len(found) != len(discovery.devices_of("opencl")):
         pytest.skip("PoCL must be the only OpenCL platform")
+    need("opencl", found)
     passes(2, "opencl", "each_rank_picks_its_gpu", POCL_DEVICES="pthread pthread")
 
 
