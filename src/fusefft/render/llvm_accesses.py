@@ -21,7 +21,7 @@ from fusefft.ir.loops import Routine
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
-from fusefft.render.llvm_builder import Input, literal, mangled, typed
+from fusefft.render.llvm_builder import RoutineInput, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL_LANES, ExpressionBuilder
 from fusefft.render.llvm_storage import from_stored, stored_type, to_stored
 
@@ -63,7 +63,7 @@ class AccessBuilder(ExpressionBuilder):
         self._runs: dict[Expr, Run[Expr]] = {}
 
     def base(self, buffer: Buffer) -> str:
-        source = Input(buffer.name, table=buffer.table)
+        source = RoutineInput(buffer.name, table=buffer.table)
         return self.known.get(source) or self.remember(
             source, self.cast("inttoptr", "i64", self.input(source), "ptr")
         )

@@ -15,7 +15,7 @@ from fusefft.ir.memory import ConstantTable
 from fusefft.ir.scalar import Scalar
 
 
-class Input(NamedTuple):
+class RoutineInput(NamedTuple):
     """A routine's input: a named address or variable, or else the address of `table`."""
 
     name: str
@@ -23,7 +23,7 @@ class Input(NamedTuple):
     table: ConstantTable | None = None
 
 
-Argument = int | Input
+Argument = int | RoutineInput
 """An int is a constant, in one word. The others take two: a slot of the frame, and an addend."""
 
 
@@ -157,7 +157,7 @@ class Builder:
         self.arguments.append(value)
         return self._next_word()
 
-    def input(self, source: Input) -> str:
+    def input(self, source: RoutineInput) -> str:
         """Load an argument as a 64-bit integer."""
         self.arguments.append(source)
         place = self.offset("i64", "%frame", self._next_word())

@@ -12,7 +12,7 @@ from fusefft.ir.loops import LANE, Routine
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real, as_real
 from fusefft.ir.scalar import Scalar
-from fusefft.render.llvm_builder import Builder, Input, literal, mangled, typed
+from fusefft.render.llvm_builder import Builder, RoutineInput, literal, mangled, typed
 from fusefft.render.llvm_functions import call
 from fusefft.render.llvm_order import InstructionOrder, fused_parts
 from fusefft.render.llvm_storage import cast_real, from_stored, real_literal, stored_type, to_stored
@@ -141,7 +141,7 @@ class ExpressionBuilder(Builder):
             case "const":
                 return self.number(node.data)
             case "var" if node.data[0] != LANE:
-                return self.input(Input(node.data[0]))
+                return self.input(RoutineInput(node.data[0]))
             case "var":
                 every = ", ".join(f"i64 {number}" for number in range(width))
                 return f"<{every}>" if lane == ALL_LANES else str(lane)
@@ -214,7 +214,9 @@ class ExpressionBuilder(Builder):
                         float(np.array(node.value, node.precision or self.precision))
                     )
             case "var":
-                number = self.cast("bitcast", "i64", self.input(Input(node.data, True)), "double")
+                number = self.cast(
+                    "bitcast", "i64", self.input(RoutineInput(node.data, True)), "double"
+                )
                 return cast_real(self, "double", 1, number, real)
             case "convert":
                 return self._convert(node.args[0], width, operands[0], real)

@@ -19,7 +19,7 @@ from fusefft.distributed.transport import DeviceStream
 from fusefft.model.layout import Layout
 from fusefft.runtime.device import Device, Memory
 from fusefft.sharded.operands import DistributedOperand
-from fusefft.sharded.transfers import Fetch, Transfer, transfers
+from fusefft.sharded.transfers import BoxTransfer, Fetch, transfers
 
 
 class _Part(NamedTuple):
@@ -48,7 +48,7 @@ class ParameterParts:
         """`overwritten` has the slots of the arrays that meet `out`."""
         self.regions: dict[tuple[int, int], dict[int, ParameterRegion]] = {}
         self._fetched: dict[int, dict[_Part, Box]] = {}
-        self._transfers: dict[int, list[Transfer]] = {}
+        self._transfers: dict[int, list[BoxTransfer]] = {}
         for slot, array in sorted(arrays.items()):
             distribution, is_table = array.spec.distribution, array.spec.is_table
             is_whole = array.spec.group is SINGLE_PROCESS

@@ -53,7 +53,7 @@ def fill(brick: Operand, box: Box, whole: Operand) -> None:
             device.upload(brick.addresses[0], bits, stream)
 
 
-class Transfer(NamedTuple):
+class BoxTransfer(NamedTuple):
     """The part `box` of a brick, which `rank` needs for the box that it wants under `key`."""
 
     key: Any
@@ -64,10 +64,10 @@ class Transfer(NamedTuple):
 
 def transfers(
     distribution: Distribution, wanted: Iterable[tuple[Any, int, Box]], rank: int
-) -> list[Transfer]:
+) -> list[BoxTransfer]:
     """List those that start or end on `rank`. All ranks give what is `wanted` in one order."""
     return [
-        Transfer(key, asking, brick, shared)
+        BoxTransfer(key, asking, brick, shared)
         for key, asking, box in wanted
         for brick in distribution.meeting(box)
         if rank in (asking, distribution.owners[brick].rank)
@@ -75,10 +75,10 @@ def transfers(
     ]
 
 
-def transfers_to_all(distribution: Distribution, group: ProcessGroup) -> list[Transfer]:
+def transfers_to_all(distribution: Distribution, group: ProcessGroup) -> list[BoxTransfer]:
     """List those of this rank, when every rank wants the whole array."""
     return [
-        Transfer(None, rank, brick, distribution.boxes[brick])
+        BoxTransfer(None, rank, brick, distribution.boxes[brick])
         for brick in distribution.filled
         for rank in (
             range(group.size) if distribution.owners[brick].rank == group.rank else [group.rank]
@@ -96,7 +96,7 @@ class Fetch:
         bricks: Mapping[int, Operand],
         dtype: DType,
         boxes: Mapping[Any, Box],
-        to_do: Sequence[Transfer],
+        to_do: Sequence[BoxTransfer],
     ) -> None:
         self._group = group
         self._found = {key: new_bits(box.shape, dtype) for key, box in boxes.items()}

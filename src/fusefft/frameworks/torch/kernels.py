@@ -36,7 +36,7 @@ class RunOptions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Weigh(FrozenCallback):
+class WeighEnds(FrozenCallback):
     """A callback that multiplies the `ends` by `weight`, and may drop the imaginary part."""
 
     ends: Ends
@@ -51,8 +51,8 @@ class Weigh(FrozenCallback):
         return value
 
 
-def weigh(ends: Ends, weight: float, drops_imag: bool) -> Weigh | None:
-    return Weigh(ends, weight, drops_imag) if ends or drops_imag else None
+def weigh(ends: Ends, weight: float, drops_imag: bool) -> WeighEnds | None:
+    return WeighEnds(ends, weight, drops_imag) if ends or drops_imag else None
 
 
 def options_of(run: RunOptions, **others: Any) -> dict[str, Any]:
