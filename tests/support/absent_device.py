@@ -41,6 +41,9 @@ class AbsentDevice:
         assert entry.cluster <= self.limits.cluster
         return lambda blocks, arguments, stream: None
 
+    def link(self, launches, formats, owners):
+        return lambda values, stream, workers: None
+
     def new_stream(self):
         return None
 
