@@ -124,9 +124,10 @@ def _node(arguments: Mapping[int, Any], perturb: Perturb, node: Node, args: list
             return np.arange(node.shape[0])
         case View(index):
             return np.broadcast_to(args[0][tuple(_at_positions(index, node.shape))], node.shape)
-        case Overlay(inside, index):
-            is_inside, *at = _at_positions([inside, *index], node.shape)
-            return np.where(is_inside, _gather(args[1], at), args[0])
+        case Overlay(index):
+            *at, part = np.broadcast_arrays(*_at_positions(index, args[1].shape), args[1])
+            result = args[0].copy()
+            result[*at, ...] = part
         case Gather():
             return _gather(args[0], args[1:])
         case Elementwise("cast" | "narrow"):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from fusefft.graph.geometry import Shape
 from fusefft.graph.nodes import Node, View, make_node
-from fusefft.ir.integer import Int, as_int, int_variable, weighted
+from fusefft.ir.boolean import TRUE, Bool
+from fusefft.ir.integer import Int, as_int, digits, int_variable, weighted
 from fusefft.ir.node import Expr, rewrite
 from fusefft.model.layout import Layout
 
@@ -18,11 +20,11 @@ def positions(shape: Shape) -> list[Int]:
     return [int_variable(f"position{axis}", 0, max(n - 1, 0)) for axis, n in enumerate(shape)]
 
 
-def substitute(index: Sequence[Int], shape: Shape, values: Sequence[Int]) -> list[Int]:
-    """Put `values` in the place of `positions(shape)` in an index."""
+def substitute(roots: Sequence[Expr], shape: Shape, values: Sequence[Int]) -> list[Any]:
+    """Put `values` in the place of `positions(shape)` in some expressions."""
     pairs = zip(positions(shape), values, strict=True)
     known: dict[Expr, Expr] = {variable: value for variable, value in pairs if variable.op == "var"}
-    return rewrite(index, lambda node, _: known.get(node))
+    return rewrite(roots, lambda node, _: known.get(node))
 
 
 def view(x: Node, shape: Shape, index: Sequence[Int]) -> Node:
@@ -38,6 +40,36 @@ def broadcast(x: Node, shape: Shape) -> Node:
     """Repeat `x` to a shape that it is known to broadcast to."""
     kept = positions(shape)[len(shape) - len(x.shape) :]
     return view(x, shape, [at if n > 1 else as_int(0) for at, n in zip(kept, x.shape, strict=True)])
+
+
+def reshape(x: Node, shape: Shape) -> Node:
+    """Give `x` another shape of the same size, in C order."""
+    return view(x, shape, reshaping(x.shape, shape))
+
+
+def reshaping(old: Shape, new: Shape) -> list[Int]:
+    """Make the index of a View that reshapes."""
+    if 0 in old or not old:
+        return [as_int(0)] * len(old)
+    steps = (math.prod(new[axis + 1 :]) for axis in range(len(new)))
+    return digits(weighted(zip(positions(new), steps, strict=True)), old[::-1])[::-1]
+
+
+def invert(index: Sequence[Int], part: Shape, whole: Shape) -> tuple[Bool, list[Int]]:
+    """Tell which positions of the whole an Overlay's index reaches, and from where in the part.
+
+    Where it does not reach, the part's positions may be out of range.
+    """
+    inside, found = TRUE, dict[Int, Int]()
+    for entry, at in zip(index, positions(whole), strict=True):
+        for variable, step in entry.terms:
+            if variable not in found:
+                found[variable] = (at - entry.offset) * (1 if step > 0 else -1) // abs(step)
+                inside &= (found[variable] >= 0) & (found[variable] <= variable.high)
+    inverse = [found.get(variable, variable) for variable in positions(part)]
+    for there, at in zip(substitute(index, part, inverse), positions(whole), strict=True):
+        inside &= at.equals(there)
+    return inside, inverse
 
 
 def strided(layout: Layout, shape: Shape, index: Sequence[Int]) -> tuple[Layout, list[int]] | None:

@@ -71,9 +71,11 @@ def lower(
 
     target_of = dict(zip(outputs, targets, strict=True))
     for number, node in enumerate(transforms.copy()):
-        target, still_read = target_of.get(node), [p for p, n in read_until.items() if n > number]
-        if target is None:
+        if (target := target_of.get(node)) is None:
             continue
+        # A problem's own scratch holds floats, so integers must not overwrite what it reads.
+        first = number + node.dtype.scalar.is_float
+        still_read = [position for position, n in read_until.items() if n >= first]
         # A view of this node was made for a contiguous array.
         is_viewed = node in last_read and layouts[target] != Layout.contiguous(
             node.shape, *node.dtype

@@ -15,7 +15,6 @@ import numpy as np
 
 from fusefft.graph.dtypes import DType
 from fusefft.graph.geometry import Geometry, Shape
-from fusefft.ir.boolean import Bool
 from fusefft.ir.callback import Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
@@ -77,14 +76,13 @@ class View:
 
 @dataclass(frozen=True)
 class Overlay:
-    """Its first argument, with a part replaced by the second. It joins, pads and assigns.
+    """Its first argument, with the second written over a part of it. It joins, pads and assigns.
 
     Attributes:
-        inside: Which positions take the second argument's element.
-        index: As a View's, into the second argument. It means nothing where `inside` is false.
+        index: Where the second argument's elements go, in terms of its own positions. Each entry
+            is a constant plus at most one position times a step, and no position is left out.
     """
 
-    inside: Bool
     index: tuple[Int, ...]
 
 

@@ -1,0 +1,95 @@
+"""Writes one element of a node as an expression, with NumPy's types.
+
+Every float has its width spelled out, so an expression means the same in a kernel of either
+precision. Integers have 64 bits, and wrap to their type after each operation. A uint64 is held as
+the int64 that has the same bits.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from fusefft.graph.dtypes import DType, numpy_dtype
+from fusefft.graph.operations import computed_as
+from fusefft.ir import trace_values
+from fusefft.ir.callback import parameter_int, parameter_real
+from fusefft.ir.integer import LOWEST, Int, as_int, weighted
+from fusefft.ir.pair import Complex
+from fusefft.ir.scalar import Scalar
+from fusefft.ir.trace_real import bitwise
+from fusefft.ir.trace_values import Value, apply_ufunc, where
+
+_ORDERING = {"less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "fmax", "fmin"}
+_IGNORING_SIGN = {
+    *("add", "subtract", "multiply", "square", "negative", "positive", "equal", "not_equal"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+}
+_STRUCTURAL: dict[str, Callable[..., Any]] = {
+    "where": where,
+    "real": trace_values.real_part,
+    "imag": trace_values.imaginary_part,
+    "complex": Complex,
+}
+
+
+def read(slot: int, index: Sequence[Int], dtype: DType) -> Value:
+    """Read an element of the parameter in a slot."""
+    if not dtype.scalar.is_float:
+        integer = parameter_int(slot, index)
+        return ~integer.equals(0) if dtype.scalar is Scalar.BOOL else integer
+    real, imag = parameter_real(slot, index), parameter_real(slot, index, imag=True)
+    return convert(Complex(real, imag) if dtype.is_complex else real, computed_as(dtype))
+
+
+def constant(number: Any, dtype: DType) -> Value:
+    """Write a number that the type holds exactly."""
+    if dtype.scalar.is_float or dtype.scalar is Scalar.BOOL:
+        return convert(trace_values.constant(number), dtype)
+    return as_int(_signed(number))
+
+
+def convert(value: Value, dtype: DType) -> Value:
+    if isinstance(value, Int) and not dtype.scalar.is_float:
+        value = weighted([(atom, _signed(n)) for atom, n in value.terms], _signed(value.offset))
+    if dtype.scalar is Scalar.UINT64 and trace_values.rank(value) <= 1:
+        integer: Int = trace_values.as_kind(value, Int)
+        return integer
+    return trace_values.cast(value, numpy_dtype(dtype))
+
+
+def apply(name: str, values: Sequence[Any], types: Sequence[DType], dtype: DType) -> Value:
+    """Compute an Elementwise operation. It is a TypeError if kernels cannot do that one."""
+    is_unsigned = [each.scalar is Scalar.UINT64 for each in types]
+    if name in _STRUCTURAL:
+        result: Value = _STRUCTURAL[name](*values)
+        return result
+    if name in ("cast", "narrow"):
+        result = convert(values[0], dtype)
+        if is_unsigned[0] and dtype.scalar.is_float:
+            high = convert(bitwise("and", bitwise("shr", values[0], 1), 2**63 - 1), dtype)
+            return where(values[0] < 0, apply_ufunc("add", high, high), result)
+        return result
+    if all(is_unsigned) and name in _ORDERING:
+        result = apply_ufunc(name, *(bitwise("xor", value, LOWEST) for value in values))
+        return bitwise("xor", result, LOWEST) if isinstance(result, Int) else result
+    if any(is_unsigned) and not (all(is_unsigned) and name in _IGNORING_SIGN):
+        raise TypeError(f"{name} of uint64")
+    if name == "power" and not dtype.scalar.is_float:  # the tracer has refused negative exponents
+        values = values[0], values[1].at_least(0)
+    return convert(apply_ufunc(name, *values), dtype)
+
+
+@lru_cache(maxsize=1024)
+def is_supported(name: str, types: tuple[DType, ...], dtype: DType) -> bool:
+    try:
+        apply(name, [read(slot, [], each) for slot, each in enumerate(types)], types, dtype)
+    except TypeError:
+        return False
+    return True
+
+
+def _signed(number: int) -> int:
+    return (number - LOWEST) % 2**64 + LOWEST
