@@ -43,6 +43,7 @@ nav:
       - arrays.md
       - callbacks.md
       - filters.md
+      - fuse.md
       - half-precision.md
       - plans.md
       - pytorch.md

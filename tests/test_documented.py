@@ -14,7 +14,7 @@ import pytest
 import fusefft
 
 PAGES = ["index", "transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
-PAGES += ["distributed", "pytorch", "coming-from", "limits"]
+PAGES += ["distributed", "pytorch", "coming-from", "limits", "fuse"]
 DOCUMENTED = [*fusefft.__all__, "DistributedArray.empty", "DistributedArray.gather"]
 
 

@@ -41,6 +41,8 @@ def examples():
         "RangeError": fusefft.RangeError("", 1.0, 1.0),
         "plan(fft)": fusefft.plan(fusefft.fft, x),
         "plan(fftconvolve)": fusefft.plan(fusefft.fftconvolve, x, x),
+        "fuse(function)": fusefft.fuse(lambda x: x),
+        "plan(fused)": fusefft.plan(fusefft.fuse(lambda x: x), x),
         "plan(distributed)": fusefft.plan(fusefft.fft, xd),
         "brick on a GPU": DeviceArray((1,), BY_NAME["float32"], discovery.find("cpu")),
     }

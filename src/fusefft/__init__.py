@@ -13,6 +13,7 @@ from fusefft.functions.devices import devices
 from fusefft.functions.fast_lengths import next_fast_len, prev_fast_len
 from fusefft.functions.filters import fftconvolve, fftfilter
 from fusefft.functions.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
+from fusefft.functions.fusion import fuse
 from fusefft.functions.plans import plan
 from fusefft.functions.ranges import value_range
 from fusefft.functions.real_transforms import (
@@ -54,6 +55,7 @@ __all__ = [
     "fftfreq",
     "fftn",
     "fftshift",
+    "fuse",
     "hfft",
     "hfft2",
     "hfftn",

@@ -1,12 +1,17 @@
-"""Makes the graph of one call of a transform, with no compiler."""
+"""Makes the graph of a transform or of a fused function, with no compiler."""
 
 import numpy as np
 
-from fusefft.graph.dtypes import dtype_of
+from fusefft.functions.scipy_backend import serving_stand_ins
+from fusefft.graph.dtypes import dtype_of, numpy_dtype
+from fusefft.graph.evaluate import evaluate
 from fusefft.graph.geometry import Request
 from fusefft.graph.keywords import parse_keywords
 from fusefft.graph.nodes import Input, Number, make_node
 from fusefft.graph.transforms import Parameter, transform_node
+from fusefft.jit.arguments import as_number, flatten
+from fusefft.jit.fuse import Parameters
+from fusefft.jit.traced.function import trace_function
 
 
 def leaf(position, value):
@@ -30,3 +35,28 @@ def call_graph(request, *inputs, params=None, tables=(), scale=None, **options):
         None if scale is None else leaves[-1],
     )
     return [node], arguments
+
+
+def layouts_of(leaves):
+    arrays = {at: x for at, x in enumerate(leaves) if isinstance(x, np.ndarray)}
+    return {at: flatten([x])[0][0].layout for at, x in arrays.items()}
+
+
+def evaluated(function, *arguments, rewrite=lambda outputs, layouts: outputs):
+    """Trace a function of arrays and scalars, and run its graph through `evaluate`.
+
+    It returns a list of the results, with their own dtypes, and writes to the arguments.
+    """
+    structure, leaves = Parameters(function, ()).split(arguments, {})
+    specs = flatten([x if isinstance(x, np.ndarray) else as_number(x) for x in leaves])[0]
+    with serving_stand_ins():
+        traced = trace_function(function, structure, range(len(structure)), leaves, specs)
+    for formula in traced.formulas:
+        leaves.append(formula.evaluate(leaves))
+    outputs = rewrite(traced.graph.outputs, layouts_of(leaves))
+    values = evaluate(outputs, dict(enumerate(leaves)))
+    arrays = [x.astype(numpy_dtype(node.dtype)) for x, node in zip(values, outputs, strict=True)]
+    for array, target in zip(arrays, traced.graph.targets, strict=True):
+        if target is not None:
+            leaves[target][...] = array
+    return [arrays.pop(0) if source is None else leaves[source] for source in traced.sources]

@@ -14,8 +14,8 @@ from fusefft.arrays import foreign_arrays, numpy_arrays
 from fusefft.arrays.library import KEPT_SPECS, ArraySpec, Library, device_name
 from fusefft.arrays.overlap import Placed, any_shared
 from fusefft.arrays.wrappers import Pairs, Planar, Table, check_pairs_shape, check_planar_shapes
+from fusefft.graph.dtypes import DType
 from fusefft.ir.scalar import Scalar
-from fusefft.model.layout import Layout
 from fusefft.runtime.device import Address, Stream
 from fusefft.runtime.fork import delaying_forks
 
@@ -130,9 +130,9 @@ def _adopted(library: Library, value: Any, stream: Stream) -> Operand:
     return Operand(spec, (array,), (address,))
 
 
-def _check_parts(layout: Layout, wrapper: str) -> None:
-    if layout.is_complex or layout.scalar not in _PART_TYPES:
-        found = "complex numbers" if layout.is_complex else layout.scalar
+def check_parts(dtype: DType, wrapper: str) -> None:
+    if dtype.is_complex or dtype.scalar not in _PART_TYPES:
+        found = "complex numbers" if dtype.is_complex else dtype.scalar
         raise TypeError(f"{wrapper} takes {', '.join(_PART_TYPES)}, not {found}")
 
 
@@ -144,7 +144,7 @@ def as_table(spec: ArraySpec) -> ArraySpec:
 @lru_cache(KEPT_SPECS)
 def _paired(spec: ArraySpec) -> ArraySpec:
     layout = spec.layout
-    _check_parts(layout, "Pairs")
+    check_parts(spec.dtype, "Pairs")
     check_pairs_shape(layout.shape)
     *strides, imag_offset = layout.strides
     layout = replace(
@@ -155,7 +155,7 @@ def _paired(spec: ArraySpec) -> ArraySpec:
 
 @lru_cache(KEPT_SPECS)
 def _planar(real: ArraySpec, imag: ArraySpec) -> ArraySpec:
-    _check_parts(real.layout, "Planar")
+    check_parts(real.dtype, "Planar")
     check_planar_shapes(real.shape, imag.shape)
     if real.dtype != imag.dtype or real.library is not imag.library:
         raise TypeError("Planar needs two arrays of one library and one dtype")

@@ -15,7 +15,7 @@ from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.operands import DIRECT
 from fusefft.graph.geometry import Request, integer, integers
 from fusefft.graph.keywords import DEFAULTS
-from fusefft.jit.calls import HANDLERS, Invocation, call, watched_arrays
+from fusefft.jit.calls import HANDLERS, TRACE, Invocation, call, stand_in_among, watched_arrays
 from fusefft.jit.environment import parse_workers
 from fusefft.runtime.fork import delaying_forks
 from fusefft.sharded.bricks import Bricks, spec_of
@@ -54,6 +54,8 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
         if calls.is_traceable(inputs, options):
             return calls.operate(request, inputs, workers, options)
         return outside_graph(dispatch, request, inputs, workers, options)
+    if TRACE.get() is not None and (stand_in := stand_in_among(inputs, options)) is not None:
+        x = stand_in
     if type(x) is list:
         inputs = (x := asarray(x)), *inputs[1:]
     elif type(x) not in DIRECT:

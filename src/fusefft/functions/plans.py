@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from sys import modules
+from types import MethodType
 from typing import Any
 
 from fusefft.functions.dispatch import TRANSFORMS, Example, refuse
@@ -20,7 +23,7 @@ def plan(
     device: they are neither read, written nor kept. Callbacks are traced now, once.
 
     Args:
-        function: Any of the transforms and filters.
+        function: Any of the transforms and filters, or a function under `fuse`.
         *args: Its own arguments.
         effort: "estimate" chooses kernels by a cost model. "measure" times candidates on scratch
             data and records the winner, for every later plan and call of that problem.
@@ -31,9 +34,11 @@ def plan(
 
         - ``p(x, out=None, params=None, stream=None, workspace=None)`` runs it, and
             ``p(in1, in2, ...)`` that of `fftconvolve`. Array parameters come with every call;
-            scalars keep the example's values unless given.
+            scalars keep the example's values unless given. A fused function's plan takes that
+            function's arguments, and then `out`, `stream` and `workspace`.
         - ``p.workspace_bytes`` is the scratch that a call needs.
         - ``p.passes`` counts its trips through the device's main memory.
+        - ``p.traffic_bytes`` is what it expects to read from there and to write.
         - ``p.exchanges`` counts how often a distributed array's data is redistributed.
         - ``p.explain()`` describes each pass, and ``p.sources()`` lists the generated kernels.
 
@@ -45,10 +50,13 @@ def plan(
         >>> abs(p(x)[0])
         array([2., 0., 0.], dtype=float32)
     """
+    if (fused := _fused_call(function, args, kwargs)) and effort in ("estimate", "measure"):
+        return fused(effort)
     first = "in1" if "in1" in kwargs else "x"
     x = args[0] if args else kwargs.get(first)
-    if TRANSFORMS.get(getattr(function, "__name__", "")) is not function:
-        refuse(x, TypeError(f"plan takes one of fusefft's transforms or filters, not {function!r}"))
+    if not fused and TRANSFORMS.get(getattr(function, "__name__", "")) is not function:
+        message = "plan takes one of fusefft's transforms or filters, or a fused function"
+        refuse(x, TypeError(f"{message}, not {function!r}"))
     if effort not in ("estimate", "measure"):
         refuse(x, ValueError(f'effort must be "estimate" or "measure", not {effort!r}'))
     if args:
@@ -65,3 +73,15 @@ def plan(
         from fusefft.sharded.plans import DistributedPlan
 
     return DistributedPlan(invocation, effort)
+
+
+def _fused_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Give a function of the effort that plans the call, if it is one of a fused function."""
+    if isinstance(function, MethodType):
+        return _fused_call(function.__func__, (function.__self__, *args), kwargs)
+    if isinstance(function, partial):
+        return _fused_call(function.func, (*function.args, *args), function.keywords | kwargs)
+    fuse = modules.get("fusefft.jit.fuse")  # nothing is fused before that is imported
+    if fuse is None or not isinstance(function, fuse.Fused):
+        return None
+    return partial(fuse.plan_fused, function, args, kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from sys import modules
 from typing import Any
@@ -15,6 +16,7 @@ from fusefft.arrays.operands import library_of
 from fusefft.arrays.wrappers import Pairs, Planar
 from fusefft.functions.dispatch import TRANSFORMS
 from fusefft.graph.dtypes import is_long_double
+from fusefft.jit.calls import HANDLERS
 
 DOMAIN = "numpy.scipy.fft"
 
@@ -27,7 +29,11 @@ def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     if not args and "x" in kwargs:
         kwargs = dict(kwargs)
         args = (kwargs.pop("x"),)
-    if args and not isinstance(args[0], (Pairs, Planar)) and library_of(args[0]) is NUMPY:
+    if (
+        args
+        and not isinstance(args[0], (Pairs, Planar, *HANDLERS))
+        and library_of(args[0]) is NUMPY
+    ):
         args = (np.asarray(args[0]), *args[1:])
         if is_long_double(args[0].dtype):
             return NotImplemented
@@ -38,6 +44,21 @@ def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     elif kwargs.get("workers") is None:
         kwargs = {**kwargs, "workers": _scipy_workers()}
     return function(*args, **kwargs)
+
+
+def serving_stand_ins() -> AbstractContextManager[Any]:
+    """Have SciPy hand over the calls on traced arrays, for a while, and keep all others."""
+    scipy_fft = modules.get("scipy.fft")
+    return nullcontext() if scipy_fft is None else scipy_fft.set_backend(_StandInBackend)
+
+
+class _StandInBackend:
+    __ua_domain__ = DOMAIN
+
+    @staticmethod
+    def __ua_function__(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        is_traced = isinstance(args[0] if args else kwargs.get("x"), tuple(HANDLERS))
+        return serve(method, args, kwargs) if is_traced else NotImplemented
 
 
 def _scipy_workers() -> Any:

@@ -58,6 +58,12 @@ class TableArgument(NamedTuple):
     array: Any
 
 
+class WrittenArgument(NamedTuple):
+    """An array that is written to, wherever it stands among the arguments."""
+
+    array: Any
+
+
 def flatten(
     arguments: Sequence[Any], first_written: int | None = None, stream: Stream = None
 ) -> tuple[tuple[Spec, ...], list[Any], list[Any]]:
@@ -84,6 +90,11 @@ def flatten(
             specs.append(argument.spec)
             arrays += _NO_ARRAYS
             values += argument.parts
+        elif type(argument) is WrittenArgument:
+            operand = operand_of(argument.array, stream, is_written=True)
+            specs.append(operand.spec)
+            arrays += operand.arrays
+            values += operand.addresses
         elif argument is None and specs:
             specs.append(None)
         else:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any, NamedTuple, cast
 
 from fusefft.arrays import foreign_arrays
 from fusefft.arrays.library import ArraySpec
-from fusefft.arrays.operands import DIRECT
+from fusefft.arrays.operands import DIRECT, parts_of
 from fusefft.graph.geometry import Request
 from fusefft.graph.keywords import CALLBACKS, parse_keywords, parse_scale
 from fusefft.jit.arguments import (
@@ -28,6 +29,9 @@ Handler = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]
 
 HANDLERS: dict[type, Handler] = {}
 """The types of input whose calls are handled elsewhere. Each type registers itself."""
+
+TRACE: ContextVar[Any] = ContextVar("trace", default=None)
+"""The trace of the fused function that is running on stand-ins, if one is."""
 
 _entries = CALLS.entries
 
@@ -84,6 +88,13 @@ def arguments_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> list[An
 def watched_arrays(inputs: Sequence[Any], out: Any, params: Any) -> tuple[Any, ...]:
     """List all that PyTorch might have to know is used."""
     return (*inputs, out) if params is None else (*inputs, out, *check_params(params).values())
+
+
+def stand_in_among(inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    """Find a traced value anywhere in a call, or return None."""
+    used = *watched_arrays(inputs, options.get("out"), options.get("params")), options.get("scale")
+    parts = (part for each in used for part in parts_of(each))
+    return next((part for part in parts if isinstance(part, tuple(HANDLERS))), None)
 
 
 def _key_of(options: Mapping[str, Any]) -> Hashable:

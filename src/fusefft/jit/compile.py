@@ -13,6 +13,7 @@ from fusefft.graph.dtypes import DType
 from fusefft.graph.geometry import check_length
 from fusefft.graph.lower import Overlaps, lower
 from fusefft.graph.nodes import Graph, Input, Node
+from fusefft.graph.partition import partition
 from fusefft.jit.cache import executable_for
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.environment import host_device, is_checking
@@ -93,7 +94,7 @@ def _compile(
     """Lower the graph for arrays that overlap in this way, build its problems, and link them."""
     device, specs = signature.device, [*signature.specs, *signature.results]
     layouts = {p: layout_on(device, specs[p]) for p in (*signature.read, *targets)}
-    outputs = graph.outputs
+    outputs = partition(graph.outputs, layouts, targets)
     lowered = lower(outputs, targets, layouts, overlaps)
     problems = [problem for problem, _ in lowered.problems]
 

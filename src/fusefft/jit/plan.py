@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.library import ArraySpec
 from fusefft.arrays.streams import stream_on
-from fusefft.engine.executable import explain
+from fusefft.engine.executable import Executable, explain
 from fusefft.graph.keywords import parse_keywords
 from fusefft.graph.nodes import Graph, Node
 from fusefft.graph.transforms import check_spelling
@@ -27,6 +27,7 @@ from fusefft.jit.calls import Invocation, arguments_of, watched_arrays
 from fusefft.jit.compile import compile_graph
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.tracing import trace_call
+from fusefft.planning.planner import plan_problem
 from fusefft.runtime.fork import delaying_forks
 
 MOST_VARIANTS = 32
@@ -88,6 +89,11 @@ class Plan(Immutable):
     def passes(self) -> int:
         """The trips through the device's main memory."""
         return len(self._linked.program.passes)
+
+    @property
+    def traffic_bytes(self) -> int:
+        """What the passes are expected to read from main memory and to write to it."""
+        return sum(map(_traffic_bytes, self._linked.executables))
 
     @property
     def exchanges(self) -> int:
@@ -252,6 +258,16 @@ def check_match(label: str, spec: ArraySpec, example: ArraySpec) -> None:
         is_alike = str(spec) == str(example)
         difference = "in another context" if is_alike else f"{spec}, not {example}"
         raise ValueError(f"{label} does not match the plan's example: it is {difference}")
+
+
+def _traffic_bytes(executable: Executable) -> int:
+    """Count each array that a problem uses once, and what rests between its passes twice."""
+    problem, between = executable.problem, 0
+    if len(executable.compiled_passes) > 1:
+        passes = plan_problem(problem, executable.device.limits).passes
+        between = sum(each.target.layout.nbytes for each in passes[:-1])
+    arrays = filter(None, (problem.source, problem.target, *problem.parameters))
+    return 2 * between + sum(min(a.nbytes, len(a.reach) * len(a.planes)) for a in arrays)
 
 
 def _kind(spec: Any) -> str:
