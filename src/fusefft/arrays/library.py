@@ -106,10 +106,12 @@ class Library(ABC):
     Attributes:
         is_direct: Whether `inspect` takes the user's own array, and work on it needs none of
             `acquire`, `release` and `after_write`.
+        has_autograd: Whether a framework may be watching what is done with its arrays.
         plain_subclasses: Those of the library's array that change nothing, and are direct too.
     """
 
     is_direct = True
+    has_autograd = False
     plain_subclasses: tuple[type, ...] = ()
 
     def adopt(self, array: Any, stream: Stream) -> Any:

@@ -30,6 +30,9 @@ _ADAPTERS = (
 DIRECT: dict[type, Library] = {np.ndarray: numpy_arrays.LIBRARY}
 """The array types met so far that their library can inspect as they are."""
 
+UNWATCHED: set[type] = {np.ndarray, type(None)}
+"""The types met so far of arguments that PyTorch has no need to hear of."""
+
 _PART_TYPES = (
     *(Scalar.INT8, Scalar.INT16, Scalar.INT32, Scalar.UINT8, Scalar.UINT16),
     *(scalar for scalar in Scalar if scalar.is_float),
@@ -85,6 +88,8 @@ def library_of(array: Any, is_written: bool = False) -> Library:
         if isinstance(array, array_type):
             if library.is_direct and type(array) in (array_type, *library.plain_subclasses):
                 DIRECT[type(array)] = library
+            if not library.has_autograd:
+                UNWATCHED.add(type(array))
             return library
     if hasattr(array, "__dlpack__"):
         on_host = array.__dlpack_device__()[0] in foreign_arrays.HOST_TYPES

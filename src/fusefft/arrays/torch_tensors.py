@@ -84,6 +84,7 @@ def _torch_device(device: Device | None) -> torch.device:
 
 
 class TorchTensors(Library):
+    has_autograd = True
     plain_subclasses = (torch.nn.Parameter,)
 
     def inspect(self, array: Any) -> tuple[ArraySpec, int]:

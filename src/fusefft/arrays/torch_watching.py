@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
-from numpy import ndarray
 from torch.autograd import forward_ad
 
 from fusefft.arrays import torch_internals as internals
-from fusefft.arrays.operands import parts_of
+from fusefft.arrays.operands import UNWATCHED, parts_of
 from fusefft.arrays.torch_internals import in_dispatch_mode, in_jit_trace, is_transformed
 from fusefft.arrays.wrappers import Pairs, Planar, Table
 
@@ -27,7 +26,7 @@ def is_watched(values: Iterable[Any]) -> bool:
                 return True
             if is_transformed() or in_dispatch_mode() or in_jit_trace():
                 return True
-        elif value is None or kind is ndarray:
+        elif kind in UNWATCHED:
             continue
         elif issubclass(kind, torch.Tensor) or (kind in _WRAPPERS and is_watched(parts_of(value))):
             return True

@@ -9,10 +9,10 @@ from operator import index
 from sys import modules
 from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
-from numpy import asarray, ndarray
+from numpy import asarray
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
-from fusefft.arrays.operands import DIRECT
+from fusefft.arrays.operands import DIRECT, UNWATCHED
 from fusefft.graph.geometry import Request, integer, integers
 from fusefft.graph.keywords import DEFAULTS
 from fusefft.jit.calls import HANDLERS, TRACE, Invocation, call, stand_in_among, watched_arrays
@@ -62,7 +62,7 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
         for kind, handle in HANDLERS.items():
             if isinstance(x, kind):
                 return handle(request, inputs, workers, options)
-    if "torch" in modules and (type(x) is not ndarray or options or len(inputs) > 1):
+    if "torch" in modules and (type(x) not in UNWATCHED or options or len(inputs) > 1):
         used = (
             watched_arrays(inputs, options.get("out"), options.get("params")) if options else inputs
         )

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from fusefft.arrays.host_scratch import borrow
-from fusefft.arrays.library import Allocator, ArraySpec
+from fusefft.arrays.library import Allocator, ArraySpec, Library
 from fusefft.arrays.operands import operand_of
 from fusefft.arrays.staging import StagedArray, is_staged
 from fusefft.arrays.streams import ordered
@@ -66,6 +66,7 @@ class CompiledGraph:
         self._written = [
             (specs[position].library.before_write, slot, signature.labels[position])
             for position in signature.overwritten
+            if type(specs[position].library).before_write is not Library.before_write
             for slot in range(slots[position].start, slots[position].stop)
         ]
 

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.library import ArraySpec
+from fusefft.arrays.operands import UNWATCHED
 from fusefft.arrays.streams import stream_on
 from fusefft.engine.executable import Executable, explain
 from fusefft.graph.keywords import parse_keywords
@@ -178,16 +179,18 @@ class _FunctionPlan(Plan):
         super().__init__(name, graph, specs, values, count, leading, keywords.device, effort)
         others = arguments[len(inputs) : count]
         self._parameters = ExampleParameters(graph, options.get("params"), others, len(inputs))
+        self._has_parameters = bool(others)
         self._gives_factor = isinstance(options.get("scale"), str)
 
     def _run(self, arguments: list[Any], out: Any, params: Any, stream: Any, workspace: Any) -> Any:
-        if "torch" in modules and watching().is_watched(
-            used := watched_arrays(arguments, out, params)
-        ):
-            watching().refuse_loss("a plan", used)
+        is_unwatched = type(arguments[0]) in UNWATCHED and type(out) in UNWATCHED
+        if not (is_unwatched and params is None and len(arguments) == 1) and "torch" in modules:
+            used = watched_arrays(arguments, out, params)
+            if watching().is_watched(used):
+                watching().refuse_loss("a plan", used)
         if stream is not None:
             stream = stream_on(self._device, stream)
-        if params is not None or self._parameters.scalars:
+        if params is not None or self._has_parameters:
             arguments += self._parameters.complete(params)
         if workspace is not None:
             arguments += out, workspace

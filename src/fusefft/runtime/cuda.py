@@ -176,7 +176,7 @@ class CudaDevice(DriverDevice):
             return int(self._checked(driver.cuGetProcAddress(name, _INTERFACE_VERSION, flags))[0])
 
         names = b"cuLaunchKernel", b"cuMemsetD32Async", b"cuStreamIsCapturing", b"cuCtxGetCurrent"
-        functions = DriverFunctions(*map(find, names))._replace(expected=self._context)
+        functions = DriverFunctions._make([*map(find, names), self._context, per_thread])
         return functions, find(b"cuThreadExchangeStreamCaptureMode")
 
     def _largest_cluster(self, tile_bytes: int) -> int:

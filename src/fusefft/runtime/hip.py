@@ -124,7 +124,7 @@ class HipDevice(DriverDevice):
             return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
         names = "hipModuleLaunchKernel", "hipMemsetD32Async", "hipStreamIsCapturing", "hipGetDevice"
-        functions = DriverFunctions(*map(find, names))._replace(expected=self.ordinal)
+        functions = DriverFunctions._make([*map(find, names), self.ordinal, False])
         return functions, find("hipThreadExchangeStreamCaptureMode")
 
 

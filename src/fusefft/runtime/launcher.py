@@ -45,6 +45,7 @@ class DriverFunctions(NamedTuple):
 
     Attributes:
         expected: What `get_current` must give: CUDA's context, or HIP's number of the device.
+        can_capture_default: Whether stream 0 is each thread's own, and so can be captured.
     """
 
     launch_kernel: int = 0
@@ -52,6 +53,7 @@ class DriverFunctions(NamedTuple):
     is_capturing: int = 0
     get_current: int = 0
     expected: int = 0
+    can_capture_default: int = 0
 
 
 def native_launcher(
@@ -115,7 +117,8 @@ entry:
   {_load("is_capturing", "table", 4, "ptr")}
   {_load("get_current", "table", 5, "ptr")}
   {_load("expected", "table", 6)}
-  %first = getelementptr i64, ptr %table, i64 7
+  {_load("can_capture_default", "table", 7)}
+  %first = getelementptr i64, ptr %table, i64 8
   %launches = getelementptr i64, ptr %native_calls, i64 1
   %is_cpu = icmp eq ptr %launch_kernel, null
   br i1 %is_cpu, label %start, label %check_device
@@ -123,9 +126,14 @@ check_device:
   call i32 %get_current(ptr %current)
   %found = load i64, ptr %current
   %is_current = icmp eq i64 %found, %expected
-  br i1 %is_current, label %check_capture, label %other_device
+  br i1 %is_current, label %check_stream, label %other_device
 other_device:
   ret i32 {OTHER_DEVICE}
+check_stream:
+  %handle = ptrtoint ptr %stream to i64
+  %either = or i64 %handle, %can_capture_default
+  %can_capture = icmp ne i64 %either, 0
+  br i1 %can_capture, label %check_capture, label %start
 check_capture:
   call i32 %is_capturing(ptr %stream, ptr %capture)
   br label %start
