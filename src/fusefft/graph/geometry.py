@@ -126,7 +126,8 @@ def geometry_of(request: Request, shape: Shape, is_complex: bool, center: bool =
         if kind is Kind.HERMITIAN and request.lengths is None:
             lengths = (*lengths[:-1], max(1, 2 * (lengths[-1] - 1)))
     if kind in (Kind.COSINE, Kind.SINE):
-        return _trigonometric(request, kind, inverse, axes, lengths, shape, is_complex)
+        plain = Geometry(kind, axes, lengths, resized(shape, axes, lengths), is_complex)
+        return _with_type(plain, request, inverse) if axes else plain._replace(kind=Kind.COMPLEX)
     return Geometry(
         kind,
         axes,
@@ -219,37 +220,22 @@ def _need_an_axis(axes: Shape) -> None:
         raise ValueError("at least 1 axis must be transformed")
 
 
-def _trigonometric(
-    request: Request,
-    kind: Kind,
-    inverse: bool,
-    axes: Shape,
-    lengths: Shape,
-    shape: Shape,
-    is_complex: bool,
-) -> Geometry:
-    if not axes:
-        return Geometry(Kind.COMPLEX, (), (), shape, is_complex)
-    trig_type = request.trig_type
+def _with_type(plain: Geometry, request: Request, inverse: bool) -> Geometry:
+    """Add its type, its factor and its weights to a DCT or DST."""
+    kind, trig_type = plain.kind, request.trig_type
     if trig_type not in (1, 2, 3, 4):
         raise ValueError(f"invalid {kind.upper()} type {trig_type}; it must be 1, 2, 3 or 4")
     if inverse and trig_type in (2, 3):
         trig_type = 5 - trig_type
-    shape = resized(shape, axes, lengths)
     ends = 0 if trig_type != 1 else -1 if kind is Kind.COSINE else 1
-    period = math.prod(2 * (length + ends) for length in lengths)
-    if period == 0 and 0 not in shape:
+    period = math.prod(2 * (length + ends) for length in plain.lengths)
+    if period == 0 and 0 not in plain.shape:
         raise RuntimeError("zero-length FFT requested: a DCT of type 1 needs at least 2 points")
     orthogonalize = request.orthogonalize
     if orthogonalize is None:
         orthogonalize = request.norm == "ortho"
     has_weights = trig_type in (2, 3) or ends < 0
-    return Geometry(
-        kind,
-        axes,
-        lengths,
-        shape,
-        is_complex,
+    return plain._replace(
         factor=normalisation(request.norm, inverse, period or 1),
         trig_type=trig_type,
         orthogonalize=bool(orthogonalize) and has_weights,

@@ -62,11 +62,9 @@ def transform_node(
     convolution = None
     if request.function == "fftconvolve":
         convolution = convolution_of(request, (x.shape, inputs[1].shape), is_complex)
-    geometry = (
-        convolution.filter
-        if convolution
-        else geometry_of(request, x.shape, is_complex, keywords.center)
-    )
+        geometry = convolution.filter
+    else:
+        geometry = geometry_of(request, x.shape, is_complex, keywords.center)
     spectral = trace("spectral", spectrum_shape(geometry), True)
     store = trace("store", geometry.shape, geometry.is_complex)
     if spare := parameters.keys() - {binding.name for binding in tracer.bindings}:

@@ -90,18 +90,13 @@ def flatten(
             specs.append(argument.spec)
             arrays += _NO_ARRAYS
             values += argument.parts
-        elif type(argument) is WrittenArgument:
-            operand = operand_of(argument.array, stream, is_written=True)
-            specs.append(operand.spec)
-            arrays += operand.arrays
-            values += operand.addresses
         elif argument is None and specs:
             specs.append(None)
         else:
-            is_table = type(argument) is TableArgument
-            is_written = first_written is not None and len(specs) >= first_written
-            operand = operand_of(argument.array if is_table else argument, stream, is_written)
-            specs.append(as_table(operand.spec) if is_table else operand.spec)
+            kind, is_out = type(argument), first_written is not None and len(specs) >= first_written
+            array = argument.array if kind is TableArgument or kind is WrittenArgument else argument
+            operand = operand_of(array, stream, is_out or kind is WrittenArgument)
+            specs.append(as_table(operand.spec) if kind is TableArgument else operand.spec)
             arrays += operand.arrays
             values += operand.addresses
     return tuple(specs), arrays, values

@@ -50,11 +50,8 @@ def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, option
     options_key: Hashable = ()
     out = spec = None
     if options:
-        arguments, options_key, out = (
-            arguments_of(inputs, options),
-            _key_of(options),
-            options.get("out"),
-        )
+        arguments, out = arguments_of(inputs, options), options.get("out")
+        options_key = _key_of(options)
         specs, arrays, values = flatten(arguments, None if out is None else len(arguments) - 1)
     else:
         if len(inputs) == 1 and (library := DIRECT.get(type(x := inputs[0]))):
@@ -117,13 +114,7 @@ def _key_of(options: Mapping[str, Any]) -> Hashable:
 
 
 @delaying_forks()
-def _miss(
-    fields: tuple[Any, ...],
-    options: Mapping[str, Any],
-    options_key: Any,
-    specs: Any,
-    values: list[Any],
-) -> Any:
+def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[Any]) -> Any:
     """Trace and compile a call, or return None if all that it does is to copy its input."""
     from fusefft.jit.compile import compile_graph
     from fusefft.jit.tracing import trace_call

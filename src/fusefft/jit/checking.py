@@ -33,10 +33,10 @@ class CheckedGraph(CompiledGraph):
         stream: Stream = None,
         positions: list[Any] | None = None,
     ) -> list[Any]:
-        signature, graph = self.signature, self.graph
+        signature, graph = self.signature, self.signature.graph
         if positions is not None or (linked := self.program_for(values)) in _passed:
             return super().run(arrays, values, workers, stream, positions)
-        operands = {p: signature.operand(p, arrays, values) for p in signature.arrays}
+        operands = signature.operands(arrays, values)
         streams = [o.spec.library.stream(o.arrays[0]) for o in operands.values() if o.spec.device]
         if any(is_capturing(signature.device, each) for each in (stream, *streams)):
             return super().run(arrays, values, workers, stream)  # nothing is computed yet

@@ -2,56 +2,53 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
 from fusefft.arrays.host_scratch import borrow
-from fusefft.arrays.library import Allocator, ArraySpec, Library
+from fusefft.arrays.library import ArraySpec, Library
 from fusefft.arrays.operands import operand_of
-from fusefft.arrays.staging import StagedArray, is_staged
+from fusefft.arrays.staging import StagedArray
 from fusefft.arrays.streams import ordered
 from fusefft.engine.executable import Executable
-from fusefft.graph.nodes import Graph, in_order
+from fusefft.graph.lower import Overlaps
+from fusefft.graph.nodes import in_order
 from fusefft.jit.cache import tick
-from fusefft.jit.environment import default_workers
+from fusefft.jit.environment import default_workers, host_device
 from fusefft.jit.linking import LinkedProgram
-from fusefft.jit.memory import out_of_memory
 from fusefft.jit.numbers import single_reads
+from fusefft.jit.placement import aligned_start, out_of_memory
 from fusefft.jit.signature import Signature
-from fusefft.jit.variants import Variants
-from fusefft.jit.workspaces import aligned_start
 from fusefft.runtime.device import Address, Device, Stream
+from fusefft.runtime.fork import delaying_forks
+
+_MOST_DISTANCES = 64
 
 
 class CompiledGraph:
     """A graph that is ready to run on any arguments of its signature. It holds no user's array.
 
+    It has a program for each way in which its arrays are found to overlap.
+
     Attributes:
         default_device: The name of the default device, if that is what chose the device.
-        buffer_bytes: What a call allocates on the device for its results and for host arrays.
     """
 
-    default_device: str | None = None
-    buffer_bytes = 0
     last_used = 0
 
     def __init__(
-        self,
-        graph: Graph,
-        signature: Signature,
-        variants: Variants,
-        allocators: Sequence[Allocator],
+        self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
     ) -> None:
-        self.graph, self.signature, self._variants = graph, signature, variants
+        self.signature, self._compile_for = signature, compile_for
+        self.default_device = host_device() if signature.has_default_device else None
         specs, slots, device = signature.arrays, signature.slots, signature.device
-        self._is_direct = signature.is_direct
-        self._near = [
-            (first, second, near.start, near.stop) for first, second, near in variants.near
-        ]
-        self._by_distances = variants.by_distances
-        self._allocators = self._own_allocators = allocators
-        if is_staged(specs[signature.lead], device):
+        self._is_direct, self._near = signature.is_direct, signature.near_pairs()
+        self._by_overlaps: dict[Hashable, LinkedProgram] = {}
+        # Keyed by the pairs that are near each other, each followed by its distance.
+        self._by_distances: dict[Hashable, LinkedProgram] = {}
+        self._allocators = signature.allocators
+        if signature.lead in signature.staged:
             self._allocators = [partial(_stage, spec, device) for spec in signature.results]
         self._lacks_workspace = signature.workspace is None
         self._lead = slots[signature.lead].start
@@ -61,7 +58,7 @@ class CompiledGraph:
         self._resident = slots[resident or 0].start
         self._numbers = [
             (slots[read.position].start, *read.safe_range, read)
-            for read in single_reads(in_order(graph.outputs))
+            for read in single_reads(in_order(signature.graph.outputs))
         ]
         self._written = [
             (specs[position].library.before_write, slot, signature.labels[position])
@@ -72,12 +69,24 @@ class CompiledGraph:
 
     @property
     def executables(self) -> list[Executable]:
-        programs = list(self._variants.by_overlaps.values())
-        return [executable for linked in programs for executable in linked.executables]
+        return [each for linked in list(self._by_overlaps.values()) for each in linked.executables]
 
     def program_for(self, values: list[Any]) -> LinkedProgram:
         """Find or compile the program for arrays at these addresses, without running it."""
-        return self._variants.find(self.signature.positions(values))
+        at = self.signature.positions(values)
+        near = [(a, b) for a, b, lowest, end in self._near if lowest <= at[b] - at[a] < end]
+        distances = tuple(n for a, b in near for n in (a, b, at[b] - at[a]))
+        return self._by_distances.get(distances) or self._miss(distances, at)
+
+    @delaying_forks()
+    def _miss(self, distances: tuple[int, ...], positions: list[Any]) -> LinkedProgram:
+        overlaps = self.signature.overlaps(positions) if distances else {}
+        key = frozenset(overlaps.items())
+        linked = self._by_overlaps.get(key) or self._compile_for(overlaps)
+        if len(self._by_distances) >= _MOST_DISTANCES:
+            self._by_distances.clear()
+        self._by_overlaps[key] = self._by_distances[distances] = linked
+        return linked
 
     def run(
         self,
@@ -99,7 +108,7 @@ class CompiledGraph:
         for first, second, lowest, end in self._near:
             if lowest <= (distance := at[second] - at[first]) < end:
                 distances += first, second, distance
-        linked = self._by_distances.get(distances) or self._variants.find(at)
+        linked = self._by_distances.get(distances) or self._miss(distances, at)
         if stream is None:
             if self._library is not None:
                 stream = self._library.stream(arrays[self._resident])
@@ -122,7 +131,7 @@ class CompiledGraph:
                 _owner, address = self._scratch(nbytes, arrays, values, at, stream)
                 values.append(address)
         except MemoryError as error:
-            needed = self.buffer_bytes + linked.workspace_bytes
+            needed = sum(self.signature.buffers) + linked.workspace_bytes
             raise out_of_memory(self.signature.device, needed) from error
         for before_write, slot, label in self._written:
             if not before_write(arrays[slot]):
@@ -135,20 +144,12 @@ class CompiledGraph:
         return results
 
     def _scratch(
-        self,
-        nbytes: int,
-        arrays: list[Any],
-        values: list[Any],
-        positions: list[Any],
-        stream: Stream,
+        self, nbytes: int, arrays: list[Any], values: list[Any], at: list[Any], stream: Stream
     ) -> tuple[object, Address]:
         signature = self.signature
-        if signature.workspace is not None:
-            spec, slot = (
-                signature.specs[signature.workspace],
-                signature.slots[signature.workspace].start,
-            )
-            return None, values[slot] + aligned_start(spec, positions[slot], nbytes)
+        if (position := signature.workspace) is not None:
+            slot = signature.slots[position].start
+            return None, values[slot] + aligned_start(signature.specs[position], at[slot], nbytes)
         if self._library is not None:
             return self._library.scratch(nbytes, arrays[self._resident], stream)
         device = signature.device
@@ -160,8 +161,8 @@ class CompiledGraph:
     ) -> list[Any]:
         """Run with the arrays' streams put in order, and host arrays copied there and back."""
         signature, device = self.signature, self.signature.device
-        operands = {p: signature.operand(p, arrays, values) for p in signature.arrays}
-        positions, copies = signature.positions(values), {}
+        operands, positions = signature.operands(arrays, values), signature.positions(values)
+        copies = {}
         with ordered(device, list(operands.values()), named) as stream:
             for position in signature.staged:
                 copies[position] = copy = StagedArray(signature.specs[position], device, stream)
@@ -169,7 +170,7 @@ class CompiledGraph:
                 if position in signature.read:
                     copy.upload(operands[position].addresses)
             results = self.run(arrays, values, workers, stream, positions)
-            for number, allocate in enumerate(self._own_allocators):
+            for number, allocate in enumerate(signature.allocators):
                 if isinstance(copy := results[number], StagedArray):
                     results[number], address = allocate(arrays[self._lead], None)
                     copy.download([address])

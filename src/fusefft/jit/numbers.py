@@ -52,10 +52,8 @@ def single_reads(nodes: Iterable[Node]) -> list[SingleRead]:
     for node in nodes:
         if isinstance(transform := node.operation, Transform):
             for slot in transform.single_slots:
-                number, is_complex = (
-                    node.parameters[slot].operation,
-                    node.parameters[slot].dtype.is_complex,
-                )
+                given = node.parameters[slot]
+                number, is_complex = given.operation, given.dtype.is_complex
                 reads.append(SingleRead(number.position, 1.0, number.label, False, is_complex))
             if transform.has_scale and transform.precision is Scalar.FLOAT32:
                 scale, factor = node.args[-1].operation, transform.geometry.factor

@@ -112,19 +112,18 @@ class Plan(Immutable):
     @delaying_forks()
     def _miss(self, specs: tuple[Any, ...]) -> CompiledGraph:
         """Compile for the arguments, then an `out` or None for each result, then a workspace."""
-        graph, signature = self._example.graph, self._example.signature
+        graph, signature = self._example.signature.graph, self._example.signature
         for node in graph.inputs:
             check_argument(node, specs[node.operation.position], signature.specs)
-        new_results, position = iter(signature.results), self._count
         targets: list[int | None] = []
-        for target in graph.targets:
-            if target is not None and target < self._count:
+        position = self._count
+        for target in signature.targets:
+            if target < self._count:  # an argument that is updated
                 targets.append(target)
                 continue
-            example = next(new_results) if target is None else signature.specs[target]
             has_out = position < len(specs) and specs[position] is not None
             if has_out:
-                check_match("out", specs[position], example)
+                check_match("out", specs[position], signature.specs[target])
             targets.append(position if has_out else None)
             position += 1
         workspace = position if position < len(specs) else None
@@ -167,15 +166,12 @@ class _FunctionPlan(Plan):
 
     def __init__(self, invocation: Invocation, effort: str) -> None:
         request, inputs, self._workers, options = invocation
-        keywords, arguments = (
-            parse_keywords(request.function, options),
-            arguments_of(inputs, options),
-        )
+        keywords = parse_keywords(request.function, options)
+        arguments = arguments_of(inputs, options)
         count = len(arguments) - (options.get("out") is not None)
         specs, _arrays, values = flatten(arguments, count)
         graph = trace_call(request, keywords, options, specs)
-        leading = range(len(inputs))
-        name = request.function
+        name, leading = request.function, range(len(inputs))
         super().__init__(name, graph, specs, values, count, leading, keywords.device, effort)
         others = arguments[len(inputs) : count]
         self._parameters = ExampleParameters(graph, options.get("params"), others, len(inputs))
@@ -243,9 +239,8 @@ def check_argument(node: Node, spec: Any, examples: Sequence[Any]) -> None:
     label, example = node.operation.label, examples[node.operation.position]
     if isinstance(example, NumberSpec):
         example = NumberSpec(node.dtype)  # the callbacks may take a wider type than the example's
-        if isinstance(spec, NumberSpec) and NUMBER_TYPES.index(spec.dtype) <= NUMBER_TYPES.index(
-            node.dtype
-        ):
+        narrower = NUMBER_TYPES[: NUMBER_TYPES.index(node.dtype) + 1]
+        if isinstance(spec, NumberSpec) and spec.dtype in narrower:
             return
     elif _kind(spec) == _kind(example):
         if isinstance(spec, ArraySpec):

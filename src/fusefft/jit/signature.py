@@ -2,56 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Hashable, Sequence
+from itertools import combinations, count
 from typing import Any
 
-from fusefft.arrays.library import ArraySpec
+from fusefft.arrays.library import Allocator, ArraySpec
 from fusefft.arrays.operands import Operand
-from fusefft.arrays.staging import is_staged
+from fusefft.arrays.overlap import Placed, aliasing_of, any_shared, touching_distances
+from fusefft.arrays.staging import is_staged, staged_bytes
+from fusefft.arrays.wrappers import Pairs
+from fusefft.graph.dtypes import DType
+from fusefft.graph.lower import Overlaps
+from fusefft.graph.nodes import Graph, Input, Node
 from fusefft.jit.arguments import slots_of
-from fusefft.runtime.device import Device
+from fusefft.jit.placement import WORKSPACE_OVERLAP, check_workspace, choose_device, misplaced
+from fusefft.model.layout import Layout
+from fusefft.model.problem import Aliasing
+from fusefft.runtime.device import Stream
 
 
-@dataclass(frozen=True, eq=False)
 class Signature:
-    """A call's arguments by position, and the device on which it runs.
+    """A call's arguments by position, checked, with the device on which it runs.
+
+    Args:
+        specs: Those from `flatten`. The new results take the positions after them.
+        leading: The positions of the arrays that choose the device.
+        workspace: The position of the user's workspace.
 
     Attributes:
-        specs: Those from `flatten`.
-        results: The specs of the new results, which take the positions after those.
-        labels: The arrays that the call uses, with their names in errors.
-        written: Those of them that receive an output.
         lead: The array whose library allocates the results.
+        labels, arrays: The names in errors, and the specs, of the arrays that the call uses.
+        targets: Where each of the graph's outputs goes.
+        staged: The host arrays that have to be copied to the device, or back.
+        buffers: The bytes that a call allocates on the device for those, and for its results.
     """
 
-    specs: Sequence[Any]
-    results: Sequence[ArraySpec]
-    labels: Mapping[int, str]
-    read: Sequence[int]
-    written: Sequence[int]
-    lead: int
-    workspace: int | None
-    device: Device
+    def __init__(
+        self,
+        graph: Graph,
+        specs: Sequence[Any],
+        leading: Sequence[int],
+        wanted_device: Any,
+        workspace: int | None,
+    ) -> None:
+        self.graph, self.workspace = graph, workspace
+        self.lead = lead = next((p for p in leading if specs[p].device is not None), leading[0])
+        self.has_default_device = specs[lead].device is None and wanted_device is None
+        inputs = [node.operation for node in graph.inputs if isinstance(node.operation, Input)]
+        self.labels = labels = {each.position: each.label for each in inputs}
+        self.read = tuple(labels)
+        self.written = tuple(target for target in graph.targets if target is not None)
+        self.overwritten = self.written if workspace is None else (*self.written, workspace)
+        labels |= {target: "out" for target in self.written if target not in labels}
+        named = {label: specs[position] for position, label in labels.items()}
+        self.device = choose_device(specs[lead], named, wanted_device)
+        for position in self.written:
+            if specs[position].overlaps_itself:
+                raise ValueError(f"{labels[position]} overlaps itself: its elements share memory")
+            if specs[position].device is None and specs[lead].device and position not in self.read:
+                raise misplaced(labels[position], specs[position], self.device)
+        if workspace is not None:
+            check_workspace(specs[workspace], self.device)
+            labels[workspace] = "workspace"
+        self.arrays: dict[int, ArraySpec] = {p: specs[p] for p in (lead, *labels)}
+        self.staged = [p for p, spec in self.arrays.items() if is_staged(spec, self.device)]
 
-    @cached_property
-    def slots(self) -> list[slice]:
-        return slots_of([*self.specs, *self.results])
-
-    @cached_property
-    def arrays(self) -> dict[int, ArraySpec]:
-        """The specs of the arrays that the call uses, the lead first."""
-        return {position: self.specs[position] for position in (self.lead, *self.labels)}
-
-    @property
-    def overwritten(self) -> list[int]:
-        return [*self.written, *([] if self.workspace is None else [self.workspace])]
-
-    @cached_property
-    def staged(self) -> list[int]:
-        """The host arrays that have to be copied to the device, or back."""
-        return [position for position, spec in self.arrays.items() if is_staged(spec, self.device)]
+        # A new result is one more argument, which the call itself supplies.
+        outputs = zip(graph.outputs, graph.targets, strict=True)
+        new = [_new_result(node, specs[lead]) for node, target in outputs if target is None]
+        self.results, self.allocators = [spec for spec, _ in new], [allocate for _, allocate in new]
+        following = count(len(specs))
+        self.targets = [next(following) if target is None else target for target in graph.targets]
+        self.specs = [*specs, *self.results]
+        self.slots = slots_of(self.specs)
+        self.buffers = [n for position in self.staged for n in staged_bytes(specs[position])]
+        self.buffers += [spec.layout.nbytes for spec in self.results]
 
     @property
     def is_direct(self) -> bool:
@@ -63,22 +88,84 @@ class Signature:
     @property
     def formats(self) -> dict[Hashable, str]:
         """For each slot, the key by which `lower` knows it, and its format in a Program."""
-        specs = [*self.specs, *self.results]
         return {
-            (position, part): "q" if isinstance(specs[position], ArraySpec) or part == 2 else "d"
-            for position, slots in enumerate(self.slots)
+            (position, part): "q" if isinstance(spec, ArraySpec) or part == 2 else "d"
+            for position, (spec, slots) in enumerate(zip(self.specs, self.slots, strict=True))
             for part in range(slots.stop - slots.start)
         }
 
-    def operand(self, position: int, arrays: list[Any], values: list[Any]) -> Operand:
-        slots = self.slots[position]
-        return Operand(self.specs[position], tuple(arrays[slots]), tuple(values[slots]))
+    def operands(self, arrays: list[Any], values: list[Any]) -> dict[int, Operand]:
+        return {
+            p: Operand(spec, tuple(arrays[self.slots[p]]), tuple(values[self.slots[p]]))
+            for p, spec in self.arrays.items()
+        }
 
     def positions(self, values: list[Any]) -> list[Any]:
         """Replace the addresses among the values by numbers that can be subtracted."""
         positions = values.copy()
         for position, spec in self.arrays.items():
-            positions[self.slots[position]] = map(
-                spec.library.position, values[self.slots[position]]
-            )
+            slots = self.slots[position]
+            positions[slots] = map(spec.library.position, values[slots])
         return positions
+
+    def near_pairs(self) -> list[tuple[int, int, int, int]]:
+        """List the pairs of slots of which one is written, with the distances at which they meet.
+
+        Those run from the first address to the second, and are given by the lowest and their end.
+        """
+        planes = [
+            (position, slot, plane)
+            for position, spec in self.arrays.items()
+            for slot, plane in enumerate(spec.planes, self.slots[position].start)
+        ]
+        pairs = []
+        for (a, a_slot, a_plane), (b, b_slot, b_plane) in combinations(planes, 2):
+            is_written = a in self.overwritten or b in self.overwritten
+            if is_written and self.specs[a].device is self.specs[b].device:
+                distances = touching_distances(a_plane, b_plane)
+                pairs.append((a_slot, b_slot, distances.start, distances.stop))
+        return pairs
+
+    def overlaps(self, positions: list[Any]) -> Overlaps:
+        """Work out exactly what overlaps, and refuse what no program can deal with."""
+        specs, labels, overlaps = self.arrays, self.labels, {}
+        placed: dict[int, Placed] = {
+            position: list(zip(spec.planes, positions[self.slots[position]], strict=True))
+            for position, spec in specs.items()
+        }
+        for target in reversed(self.overwritten):
+            if any_shared(placed[target][:1], placed[target][1:]):
+                raise ValueError(f"{labels[target]} overlaps itself: its two parts share memory")
+            for other, spec in specs.items():
+                if other == target or spec.device is not specs[target].device:
+                    continue
+                aliasing = aliasing_of(placed[other], placed[target])
+                if aliasing is Aliasing.NONE:
+                    continue
+                if target == self.workspace:
+                    raise ValueError(WORKSPACE_OVERLAP)
+                if target in self.read or other in self.written:
+                    raise ValueError(
+                        f"{labels[target]} is written to, and shares memory with {labels[other]}; "
+                        "pass a copy of one of them"
+                    )
+                if target not in self.staged:  # on the device it has memory of its own
+                    overlaps[target, other] = aliasing
+        return overlaps
+
+
+def _new_result(node: Node, lead: ArraySpec) -> tuple[ArraySpec, Allocator]:
+    """Describe a result of the lead's library and on its device, and say how to allocate it."""
+    library, layout = lead.library, Layout.contiguous(node.shape, *node.dtype)
+    if library.has_dtype(node.dtype):
+        is_alike = lead.visible_layout == layout and not lead.is_wrapped
+        allocate = library.same_layout_allocator() if is_alike else None
+        allocate = allocate or library.allocator(node.shape, node.dtype, lead.device)
+        return ArraySpec(layout, lead.device, library), allocate
+    parts = library.allocator((*node.shape, 2), DType(node.dtype.scalar, False), lead.device)
+
+    def allocate_pairs(like: Any, stream: Stream) -> tuple[Pairs, Any]:
+        array, address = parts(like, stream)
+        return Pairs(array), address
+
+    return ArraySpec(layout, lead.device, library, is_wrapped=True), allocate_pairs

@@ -32,9 +32,8 @@ def trace_call(
     }
     target = None if options.get("out") is None else len(labels)
     if target is not None:
-        keywords = keywords._replace(
-            out_dtype=stored_in_out(specs[target].dtype, keywords.out_dtype)
-        )
+        stored = stored_in_out(specs[target].dtype, keywords.out_dtype)
+        keywords = keywords._replace(out_dtype=stored)
 
     def usual_scalar(precision: Scalar) -> Scalar:
         scalars: list[Scalar] = [spec.usual_scalar(precision) for spec in specs[:count]]

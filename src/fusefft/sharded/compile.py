@@ -25,8 +25,7 @@ from fusefft.graph.geometry import check_length
 from fusefft.graph.lower import problem_of
 from fusefft.jit.cache import executable_for
 from fusefft.jit.environment import is_checking
-from fusefft.jit.memory import check_memory
-from fusefft.jit.placement import check_not_moved
+from fusefft.jit.placement import check_memory, check_not_moved
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Problem
 from fusefft.runtime.device import Device

@@ -15,7 +15,7 @@ from fusefft.arrays.streams import ordered
 from fusefft.distributed.execution import Addresses
 from fusefft.distributed.transport import DeviceStream
 from fusefft.graph.lower import number_bindings
-from fusefft.jit import workspaces
+from fusefft.jit import placement
 from fusefft.jit.arguments import NumberArgument, number_from
 from fusefft.jit.environment import default_workers, is_checking
 from fusefft.jit.numbers import single_reads
@@ -169,18 +169,18 @@ def _divide(
     execution, needs, free = compiled.execution, workspace_needs(compiled), {}
     for workspace in lent:
         spec, (array, *_), (address, *_) = workspace
-        device = next((d for d in needs if workspaces.lies_on(spec, d)), None)
+        device = next((d for d in needs if placement.lies_on(spec, d)), None)
         if device is None:
             where = device_name(spec.device)
             raise ValueError(f"a workspace lies on {where}, where the plan does not run")
-        workspaces.check_workspace(spec, device)
+        placement.check_workspace(spec, device)
         if not spec.library.before_write(array):
             raise ValueError("workspace is read-only")
         if needs[device]:
-            skipped = workspaces.aligned_start(spec, spec.library.position(address), needs[device])
+            skipped = placement.aligned_start(spec, spec.library.position(address), needs[device])
             free[device] = address + skipped
             if any(map(workspace.meets, operands)):
-                raise ValueError(workspaces.OVERLAP)
+                raise ValueError(placement.WORKSPACE_OVERLAP)
     found = {}
     for number, nbytes in execution.workspace_bytes.items():
         device = execution.devices[number]
