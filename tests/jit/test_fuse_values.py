@@ -107,7 +107,7 @@ CASES = {
         1 - 1e-9,
     ),
     "integers wrap": (
-        lambda n, u: (n * n * n, u - 200, -u, u << 3, abs(n) // 7, n % -5, u**3),
+        lambda n, u: (n * n * n, u - 200, -u, u << 3, abs(n) // 7, n % -5, u**u, 3**u, n**70),
         N,
         U,
     ),

@@ -15,7 +15,7 @@ from fusefft.graph.dtypes import DType, numpy_dtype
 from fusefft.graph.operations import computed_as
 from fusefft.ir import trace_values
 from fusefft.ir.callback import parameter_int, parameter_real
-from fusefft.ir.integer import LOWEST, Int, as_int, weighted
+from fusefft.ir.integer import LOWEST, Int, as_int, select_int, weighted
 from fusefft.ir.pair import Complex
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_real import bitwise
@@ -53,7 +53,7 @@ def constant(number: Any, dtype: DType) -> Value:
 
 def convert(value: Value, dtype: DType) -> Value:
     if isinstance(value, Int) and not dtype.scalar.is_float:
-        value = weighted([(atom, _signed(n)) for atom, n in value.terms], _signed(value.offset))
+        value = _wrapped(value)
     if dtype.scalar is Scalar.UINT64 and trace_values.rank(value) <= 1:
         integer: Int = trace_values.as_kind(value, Int)
         return integer
@@ -77,8 +77,8 @@ def apply(name: str, values: Sequence[Any], types: Sequence[DType], dtype: DType
         return bitwise("xor", result, LOWEST) if isinstance(result, Int) else result
     if any(is_unsigned) and not (all(is_unsigned) and name in _IGNORING_SIGN):
         raise TypeError(f"{name} of uint64")
-    if name == "power" and not dtype.scalar.is_float:  # the tracer has refused negative exponents
-        values = values[0], values[1].at_least(0)
+    if name == "power" and not dtype.scalar.is_float:
+        return convert(_power(values[0], values[1], 8 * dtype.size), dtype)
     return convert(apply_ufunc(name, *values), dtype)
 
 
@@ -89,6 +89,20 @@ def is_supported(name: str, types: tuple[DType, ...], dtype: DType) -> bool:
     except TypeError:
         return False
     return True
+
+
+def _power(base: Int, exponent: Int, bits: int) -> Int:
+    """Square and multiply, modulo 2**64. The tracer has refused negative exponents."""
+    power = as_int(1)
+    for bit in range(min(bits, 63, exponent.high.bit_length())):
+        is_set = (exponent // 2**bit % 2).equals(1)
+        power, base = _wrapped(power * select_int(is_set, base, 1)), _wrapped(base * base)
+    return power
+
+
+def _wrapped(value: Int) -> Int:
+    """Bring the constants in a sum back to 64 bits."""
+    return weighted([(atom, _signed(n)) for atom, n in value.terms], _signed(value.offset))
 
 
 def _signed(number: int) -> int:
