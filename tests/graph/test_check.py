@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from support.accuracy import random_array, reference
-from support.graphs import call_graph
+from support.graphs import call_graph, traced_call
 
 import fusefft
 from fusefft.graph.check import explain_difference
@@ -92,3 +92,32 @@ def test_one_wrong_element_is_caught_beside_larger_and_broken_lines(wrong):
     message = explain_difference(*call_graph("fft", x), [found])
     assert message.startswith("1 of the 9000 elements of result 0 differ")
     assert "(0, 123)" in message
+
+
+def explained(function, x, result):
+    traced, leaves = traced_call(function, x)
+    return explain_difference(traced.graph.outputs, dict(enumerate(leaves)), [np.asarray(result)])
+
+
+def test_any_of_several_tied_maxima_passes_but_no_other_place():
+    x = np.zeros(LENGTH, np.float32)
+    x[[100, 110, 120]] = 1
+
+    def peak(x):
+        return np.fft.irfft(np.fft.rfft(x)).argmax()
+
+    assert [explained(peak, x, place) for place in (100, 110, 120)] == [None] * 3
+    assert explained(peak, x, 500)
+
+
+def test_a_sum_that_cancels_is_judged_by_its_terms():
+    x = random_array(LENGTH, np.float32)
+    x = np.concatenate([x, -x])
+    assert explained(np.sum, x, np.float32(1e-5)) is None
+    assert explained(np.sum, x, np.float32(0.5))
+
+
+def test_integers_must_be_exact():
+    n = np.array([2**60, 5])
+    assert explained(lambda n: n + 1, n, n + 1) is None
+    assert explained(lambda n: n + 1, n, n + np.array([0, 1])).startswith("1 of the 2")

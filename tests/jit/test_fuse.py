@@ -311,11 +311,28 @@ def test_tensors_come_back_as_tensors_and_gradients_are_refused():
     result = fusefft.fuse(lambda x: spectrum(w * x, 1))(x)
     assert isinstance(result, torch.Tensor)
     assert_close(result.numpy(), expected_spectrum())
+    assert_close(fusefft.fuse(lambda x: (w - x) @ (w / x).T)(x).numpy(), (W - X) @ (W / X).T)
+    with pytest.raises(TypeError, match="PyTorch's cos"):
+        fusefft.fuse(torch.cos)(x)
     w = w.clone().requires_grad_()
     with pytest.raises(RuntimeError, match="cannot pass a gradient"):
         spectrum(x, w)
     with pytest.raises(TypeError, match="captured tensor that needs a gradient"):
         fusefft.fuse(lambda x: x * w)(x)
+
+
+def test_jax_arrays_get_positions_that_jax_can_hold():
+    jnp = pytest.importorskip("jax.numpy")
+    w = jnp.asarray(W)
+    place = fusefft.fuse(lambda x: (w * x).argmax(1))(jnp.asarray(X))
+    assert isinstance(place, jnp.ndarray) and place.tolist() == (W * X).argmax(1).tolist()
+
+
+def test_measuring_copes_with_integers_and_with_nan():
+    fused = fusefft.fuse(lambda x: (np.log(np.fft.fft(x).real), x.argmin(0)), effort="measure")
+    logarithm, place = fused(X[:3])
+    assert place.tolist() == X[:3].argmin(0).tolist()
+    assert (np.isnan(logarithm) == (np.fft.fft(X[:3]).real < 0)).all()
 
 
 def test_device_arrays_stay_on_their_device(accelerator):

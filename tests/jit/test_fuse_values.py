@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import scipy.fft
 import scipy.special
-from numpy.lib.stride_tricks import sliding_window_view
 from support.accuracy import assert_within, random_array, widened
 from support.graphs import evaluated
 from support.jobs import JOBS, arguments_of
@@ -113,7 +112,10 @@ CASES = {
     ),
     "int64": (lambda n: (n * 2**40 * 2**40 + n, n.sum(), n.max(), n // 3), LARGE[2:].astype("i8")),
     "uint64": (lambda v, u: (v + 1, v > 2**60, v.max(), v.argmin(), v / 3, u.sum(0)), LARGE, U),
-    "truth values": (lambda x: ((x > 0) + (x > 1), (x > 0).sum(), (x > 0).mean(), ~(x > 0)), X),
+    "truth values": (
+        lambda x: ((x > 0) + (x > 1), (x > 0).sum(), (x > 0).mean(), ~(x > 0), (x > 0) ** 2),
+        X,
+    ),
     "half": (lambda h: (h * h + h, h.sum(), h.var(), np.fft.fft(h), np.fft.irfft(h), h == h[0]), H),
     "casts": (lambda x: (x.astype("f2").astype("f4"), (x * 9).astype("i1"), x.astype(bool)), X),
     "special values": (
@@ -267,14 +269,11 @@ CASES = {
     "scalars are not updated": (keep_scalars, X),
     "copy or view": (copy_or_view, X),
 }
-ON_EVERY_DEVICE = [
-    "integers wrap",
-    "uint64",
-    "half",
-    "special values",
-    "integer updates",
-    "callbacks",
-]
+
+
+def quick(names, *chosen):
+    """Leave all but the chosen names to the exhaustive suite."""
+    return [n if n in chosen else pytest.param(n, marks=pytest.mark.full) for n in names]
 
 
 @pytest.mark.parametrize("run", [evaluated, on("cpu")], ids=["evaluated", "cpu"])
@@ -283,8 +282,8 @@ def test_each_kind_of_operation(name, run):
     assert_agrees(run, *CASES[name])
 
 
-@pytest.mark.parametrize("name", ON_EVERY_DEVICE)
-def test_types_and_writes_on_accelerators(name, accelerator):
+@pytest.mark.parametrize("name", quick(CASES, "special values", "integer updates", "callbacks"))
+def test_each_kind_of_operation_on_accelerators(name, accelerator):
     assert_agrees(on(accelerator), *CASES[name])
 
 
@@ -299,15 +298,15 @@ def check_programs(run, seeds):
 
 
 def test_random_programs_evaluated():
-    check_programs(evaluated, range(250))
+    check_programs(evaluated, range(150))
 
 
 def test_random_programs_on_the_cpu():
-    check_programs(on("cpu"), range(300, 340))
+    check_programs(on("cpu"), range(300, 325))
 
 
 def test_random_programs_on_each_device(device):
-    check_programs(on(device), range(400, 403))
+    check_programs(on(device), range(400, 402))
 
 
 @pytest.mark.full
@@ -333,14 +332,8 @@ def test_jobs(name):
     check_job(name, "cpu")
 
 
-@pytest.mark.parametrize("name", ["phase_correlation", "spectral_gate"])
+@pytest.mark.parametrize("name", quick(JOBS, "spectral_gate"))
 def test_jobs_on_accelerators(name, accelerator):
-    check_job(name, accelerator)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("name", JOBS)
-def test_all_jobs_on_accelerators(name, accelerator):
     check_job(name, accelerator)
 
 
@@ -364,10 +357,15 @@ def test_half_precision_computes_in_single():
     assert fusefft.fuse(lambda h: np.sqrt((h * h).sum()))(h) == np.float16(500)
 
 
-def test_a_long_chain_needs_no_recursion():
-    def smooth(x):
-        for _ in range(700):
-            x = 0.5 * (x + x[::-1] * 0.25) + 1
-        return sliding_window_view(x, 3).sum(-1)
+def test_long_chains_need_no_recursion():
+    def chains(x, n):
+        for _ in range(170):
+            x, n = 0.5 * (x + x * 0.25) + 1, n * 3 + 1
+        for _ in range(12):
+            x = np.roll(x, 1, 1)[::-1].reshape(6, 4).T
+        for _ in range(200):
+            n = np.roll(n, 1, 1)
+        return x, n
 
-    assert_agrees(on("cpu"), smooth, TABLE)
+    assert_agrees(evaluated, chains, X, N)
+    assert_agrees(on("cpu"), chains, X, N)

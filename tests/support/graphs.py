@@ -42,17 +42,23 @@ def layouts_of(leaves):
     return {at: flatten([x])[0][0].layout for at, x in arrays.items()}
 
 
-def evaluated(function, *arguments, rewrite=lambda outputs, layouts: outputs):
-    """Trace a function of arrays and scalars, and run its graph through `evaluate`.
-
-    It returns a list of the results, with their own dtypes, and writes to the arguments.
-    """
+def traced_call(function, *arguments):
+    """Trace a function of arrays and scalars. Return it with the values of all its positions."""
     structure, leaves = Parameters(function, ()).split(arguments, {})
     specs = flatten([x if isinstance(x, np.ndarray) else as_number(x) for x in leaves])[0]
     with serving_stand_ins():
         traced = trace_function(function, structure, range(len(structure)), leaves, specs)
     for formula in traced.formulas:
         leaves.append(formula.evaluate(leaves))
+    return traced, leaves
+
+
+def evaluated(function, *arguments, rewrite=lambda outputs, layouts: outputs):
+    """Trace a function, and run its graph through `evaluate`.
+
+    It returns a list of the results, with their own dtypes, and writes to the arguments.
+    """
+    traced, leaves = traced_call(function, *arguments)
     outputs = rewrite(traced.graph.outputs, layouts_of(leaves))
     values = evaluate(outputs, dict(enumerate(leaves)))
     arrays = [x.astype(numpy_dtype(node.dtype)) for x, node in zip(values, outputs, strict=True)]

@@ -8,11 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from fusefft.graph.geometry import Shape
-from fusefft.graph.nodes import Node, View, make_node
+from fusefft.graph.nodes import Elementwise, Node, View, make_node
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int, as_int, digits, int_variable, weighted
-from fusefft.ir.node import Expr, rewrite
+from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.model.layout import Layout
+
+_LARGEST_INDEX = 32
+"""The operations in an index that is still composed with another, beyond one for each axis."""
 
 
 def positions(shape: Shape) -> list[Int]:
@@ -28,8 +31,11 @@ def substitute(roots: Sequence[Expr], shape: Shape, values: Sequence[Int]) -> li
 
 
 def view(x: Node, shape: Shape, index: Sequence[Int]) -> Node:
-    """Make a View, of the array underneath if `x` is a view itself."""
-    if isinstance(x.operation, View):
+    """Make a View, of the array underneath if `x` is a view itself and not too intricate a one."""
+    limit = _LARGEST_INDEX + len(x.shape) + sum(len(arg.shape) for arg in x.args)
+    if isinstance(x.operation, View) and len(list(walk(x.operation.index))) > limit:
+        x = make_node(Elementwise("cast"), [x], x.shape, x.dtype)  # a copy, which can be stored
+    elif isinstance(x.operation, View):
         x, index = x.args[0], substitute(x.operation.index, x.shape, index)
     if shape == x.shape and list(index) == positions(shape):
         return x

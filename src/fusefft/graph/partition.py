@@ -50,11 +50,11 @@ from fusefft.ir.trace_values import Value, apply_ufunc, as_kind, parts_of, where
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Overflow
 
-LARGEST = 256
-"""The operations in an expression that is recomputed, or that rides on a transform."""
+LARGEST, DEEPEST = 256, 80
+"""The operations in an expression that is recomputed, and how deeply they may nest."""
 
 LARGEST_REPEATED = 24
-"""The same where a view repeats its elements, as a broadcast does."""
+"""The operations in one whose elements a view repeats, as a broadcast does."""
 
 MOST_PARAMETERS = 12
 """The arrays and numbers that one expression reads."""
@@ -145,9 +145,12 @@ def _reads(value: Value) -> list[Expr]:
 
 
 def _fits(value: Value) -> bool:
-    nodes = [node for node in walk(parts_of(value)) if node.args or node.op == "parameter"]
-    slots = {node.data[0] for node in nodes if node.op == "parameter"}
-    return len(nodes) <= LARGEST and len(slots) <= MOST_PARAMETERS
+    depths: dict[Expr, int] = {}
+    for node in walk(parts_of(value)):
+        depths[node] = max((depths[arg] + 1 for arg in node.args), default=0)
+    slots = {node.data[0] for node in depths if node.op == "parameter"}
+    is_small = sum(map(bool, depths.values())) <= LARGEST and max(depths.values()) <= DEEPEST
+    return is_small and len(slots) <= MOST_PARAMETERS
 
 
 def _joined(parts: Sequence[Any]) -> Value:

@@ -53,5 +53,8 @@ def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedPro
         check(0)
     for problem in problems:
         check_length(problem.lengths)
-    built = {p: executable_for(p, device, effort, check) for p in dict.fromkeys(problems)}
+    built = {  # measuring compares the candidates' results as floats
+        p: executable_for(p, device, effort if p.target.scalar.is_float else "estimate", check)
+        for p in dict.fromkeys(problems)
+    }
     return link(lowered, [built[problem] for problem in problems], signature.formats, device)

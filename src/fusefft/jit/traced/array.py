@@ -188,8 +188,16 @@ class TracedArray(NDArrayOperatorsMixin):
         result = ours(*items, **keywords)
         return result if out is None else store(result, out[0] if type(out) is tuple else out)
 
+    @classmethod
+    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        refuse(f"PyTorch's {function.__name__}", "spell it in NumPy, which serves tensors too")
+
     def __array_namespace__(self, api_version: str | None = None) -> Namespace:
         return Namespace()
+
+    def __pow__(self, exponent: Any) -> Any:
+        is_square = type(exponent) is int and exponent == 2 and not self.is_scalar
+        return np.square(self) if is_square else np.power(self, exponent)  # truth values differ
 
     def __getitem__(self, key: Any) -> TracedArray:
         result: TracedArray = FUNCTIONS[operator.getitem](self, key)

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 
 from fusefft.arrays.library import ArraySpec
 from fusefft.counters import COUNTERS
-from fusefft.graph.nodes import Graph
+from fusefft.graph.dtypes import BY_NAME
+from fusefft.graph.nodes import Graph, Node, Reduce, View
+from fusefft.graph.operations import cast
+from fusefft.ir.scalar import Scalar
 from fusefft.jit import trees
 from fusefft.jit.calls import HANDLERS, TRACE
 from fusefft.jit.traced import elementwise, index_maps, reductions, transforms  # noqa: F401
@@ -75,6 +78,7 @@ def trace_function(
         updated = {id(stand_ins[position]): position for position in written}
         sources = [updated.get(id(each)) for each in returned]
         new = [traced(each).node for each in returned if id(each) not in updated]
+        new = [_storable(node, specs[positions[0]]) for node in new]
         outputs = (*new, *(stand_ins[position].node for position in written))
     except ValueError as error:
         if isinstance(error.__cause__, TypeError):  # NumPy hides a refusal when it fills an array
@@ -85,6 +89,14 @@ def trace_function(
     graph = Graph(tuple(trace.inputs), outputs, (*[None] * len(new), *written))
     notes = list(dict.fromkeys(trace.notes))
     return TracedFunction(graph, trace.formulas, positions, written, results, sources, notes)
+
+
+def _storable(node: Node, like: ArraySpec) -> Node:
+    """Give positions 32 bits for a library that has no more, as JAX by default."""
+    base = node.args[0] if isinstance(node.operation, View) else node
+    is_place = isinstance(base.operation, Reduce) and base.operation.name in ("argmax", "argmin")
+    is_narrow = is_place and like.usual_scalar(Scalar.INT64) is Scalar.INT32
+    return cast(node, BY_NAME["int32"]) if is_narrow and max(base.args[0].shape) < 2**31 else node
 
 
 def _split_results(returned: Any) -> tuple[Structure, list[Any]]:

@@ -49,8 +49,9 @@ def _viewed_by(function: Any, x: Any, *args: Any, **keywords: Any) -> Any:
     x = traced(x)
     found = views.probe(lambda array: function(array, *args, **keywords), x.shape)
     if found and isinstance(found[0], views.Strided):
-        stays_scalar = x.is_scalar and not found[0].shape and function is not operator.getitem
-        return x if stays_scalar else x.strided(*found)
+        gives_scalar = function is np.flip or (x.is_scalar and function is not operator.getitem)
+        is_scalar = gives_scalar and not found[0].shape
+        return new_array(x.node, x, is_scalar=True) if is_scalar else x.strided(*found)
     return type(found)(x.strided(*each) for each in found)
 
 
@@ -206,6 +207,8 @@ def _check_order(order: str) -> None:
 def _reshape(a: TracedArray, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
     _check_order(order)
     shape = np.broadcast_to(np.uint8(0), a.shape).reshape(shape).shape
+    if a.is_scalar and not shape:
+        return a
     is_view = not copy and views.reshapes_in_place(a.shape, a.element_strides, shape)
     if is_view:
         strides = views.strides_through(a.element_strides, shape, reshaping(a.shape, shape))
