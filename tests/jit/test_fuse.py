@@ -199,6 +199,7 @@ REFUSED = {
     "captures a traced": lambda x: fusefft.fft(x, load=lambda v: x[0, 0] * v),
     "an array to fill": fills_a_plain_array,
     "into a plain array": adds_to_a_plain_array,
+    "with out=": lambda x: fusefft.dct(x, out=X.copy()),
     "traced indices": scatters,
     "a view or a copy": writes_to_a_view_or_a_copy,
 }

@@ -477,13 +477,18 @@ def fitted(node: Node, shape: Shape) -> Node:
     return broadcast(reshape(node, kept) if spare else node, shape)
 
 
-def store(result: TracedArray, out: Any) -> TracedArray:
-    """Write a result to a function's `out`."""
+def as_target(out: Any) -> TracedArray:
     if not isinstance(out, TracedArray):
         refuse(
             "writing a traced value into a plain array, with out= or an operator such as +=",
             "make that array with like=x or with np.zeros_like(x), or pass it as an argument",
         )
+    return out
+
+
+def store(result: TracedArray, out: Any) -> Any:
+    """Write a result to a function's `out`."""
+    out = as_target(out)
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):
         raise TypeError(f"cannot write {result.dtype} to an array of {out.dtype}, at {user_line()}")
     if np.broadcast_shapes(result.shape, out.shape) != out.shape:

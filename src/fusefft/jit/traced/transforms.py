@@ -22,10 +22,10 @@ from fusefft.jit.traced.array import (
     FUNCTIONS,
     TracedArray,
     TracedScalar,
+    as_target,
     is_on_host,
     new_array,
     on_host,
-    store,
     traced,
 )
 from fusefft.jit.traced.trace import current_trace, refuse, user_line
@@ -40,7 +40,7 @@ def transform(
     parts = [_parts(x) for x in inputs]
     out, targets = options.get("out"), None
     if out is not None:
-        targets = _parts(out, lambda x: x if isinstance(x, TracedArray) else store(traced(0), x))
+        targets = _parts(out, as_target)
         held = stored_in_out(_joined(targets).dtype, keywords.out_dtype)
         keywords = keywords._replace(out_dtype=held)
     params = check_params(options.get("params"))
