@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fusefft.checks import tokens
-from fusefft.checks.benchmark import cases, chart, jobs, ranks, report, results, runner
+from fusefft.checks.benchmark import cases, chart, jobs, loops, ranks, report, results, runner
 from fusefft.checks.benchmark.comparison import OURS, TimingSettings
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.errors import WrongCallError
@@ -85,11 +85,11 @@ def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
     default = "cpu" if device.limits.is_cpu else "batched"
     chosen = cases.read(arguments.cases, nbytes) if arguments.cases else []
     for name in arguments.suite or ([] if arguments.cases else [default]):
-        chosen += cases.suite(name, arguments.count, arguments.seed, nbytes)
+        chosen += cases.suite(name, arguments.count, arguments.seed, nbytes, device.limits.is_cpu)
     families = sorted({case.family for case in chosen})
     if unknown := set(arguments.family or ()) - set(families):
         raise WrongCallError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
-    kinds = [*TIMED, *jobs.WORK]
+    kinds = dict.fromkeys([*TIMED, *jobs.WORK, *loops.FULL])
     if unknown := set(arguments.kind or ()) - set(kinds):
         raise WrongCallError(f"there is no kind {min(unknown)!r} among {', '.join(kinds)}")
     chosen = [

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusefft.checks.benchmark import csv_files
+from fusefft.checks.benchmark import csv_files, loops
 from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TIMED, TransformKind
@@ -24,7 +24,7 @@ class Case:
     """Names one transform or job to time, and the family under which it is reported."""
 
     family: str
-    work: TransformSpec | Job
+    work: TransformSpec | Job | loops.Loop
     vkfft_h100_copies: float | None = None
 
     @property
@@ -33,11 +33,21 @@ class Case:
 
 
 def suite_names() -> list[str]:
-    return [*sorted(path.stem for path in _FOLDER.glob("*.csv")), "random", "jobs", "calls"]
+    return [
+        *sorted(path.stem for path in _FOLDER.glob("*.csv")),
+        "random",
+        "jobs",
+        "loops",
+        "calls",
+    ]
 
 
-def suite(name: str, count: int = 50, seed: int = 0, nbytes: int | None = None) -> list[Case]:
+def suite(
+    name: str, count: int = 50, seed: int = 0, nbytes: int | None = None, is_cpu: bool = False
+) -> list[Case]:
     """Return a suite's cases. With `nbytes`, each batch is resized to so much input."""
+    if name == "loops":
+        return [Case("loop", loop) for loop in (loops.SMALL if is_cpu else loops.FULL).values()]
     if name == "jobs":
         return [Case("job", job) for job in JOBS]
     if name == "calls":

@@ -7,7 +7,7 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -67,11 +67,11 @@ class Comparison:
 
 
 @contextmanager
-def _without_records() -> Iterator[None]:
-    """Hide the tuning records, since the default effort is what a user has without one."""
+def tuning_records(effort: str) -> Iterator[None]:
+    """Hide the tuning records from the default effort, which is what a user has without one."""
     variable = "FUSEFFT_TUNING_DIR"
     before = os.environ.get(variable, "")
-    os.environ[variable] = os.devnull
+    os.environ[variable] = os.devnull if effort == "estimate" else before
     try:
         yield
     finally:
@@ -90,7 +90,7 @@ def planned(
     if device.limits.is_cpu:
         options["workers"] = threads
     start = time.perf_counter()
-    with _without_records() if effort == "estimate" else nullcontext():
+    with tuning_records(effort):
         plan = fusefft.plan(function, operand, effort=effort, **options)
     seconds = time.perf_counter() - start
     arrays: dict[str, Any] = {name: options[name] for name in ("out", "params") if name in options}

@@ -15,7 +15,12 @@ def settled_free_bytes(device: Device) -> int:
     """Empty CuPy's pool, so that all it holds later is a peak, and return the free bytes."""
     if not device.limits.is_cpu and (cupy := array_library(device)):
         cupy.get_default_memory_pool().free_all_blocks()
-    return device.free_bytes()
+    return _unpooled_bytes(device)
+
+
+def _unpooled_bytes(device: Device) -> int:
+    """Return the free bytes without those idle in a pool, where a call's temporaries end up."""
+    return device.free_bytes() - sum(pool.idle_bytes() for pool in getattr(device, "pools", ()))
 
 
 def first_run(implementation: Implementation, device: Device, free_before: int) -> Any:
@@ -27,17 +32,18 @@ def first_run(implementation: Implementation, device: Device, free_before: int) 
         result = implementation.run()
         device.synchronize()
         implementation.peak_bytes = max(
-            free_before - device.free_bytes(), implementation.workspace_bytes or 0
+            free_before - _unpooled_bytes(device), implementation.workspace_bytes or 0
         )
         return result
     if implementation.library != OURS:
         return implementation.run()
-    result, peak = _traced(implementation.run)
+    result, peak = traced(implementation.run)
     implementation.peak_bytes = peak + (implementation.workspace_bytes or 0)
     return result
 
 
-def _traced(run: Callable[[], Any]) -> tuple[Any, int]:
+def traced(run: Callable[[], Any]) -> tuple[Any, int]:
+    """Return the result, and the most that Python and NumPy held for it."""
     tracemalloc.start()
     try:
         return run(), tracemalloc.get_traced_memory()[1]

@@ -13,8 +13,9 @@ from fusefft.checks.benchmark.results import Measurement
 PLAIN = "plain"
 """The summary's line for all families together, but for those that are more than a bare FFT."""
 
-_NOT_PLAIN = ("filter", "dct", "axis", "job", "call", "unbatched")
+_NOT_PLAIN = ("filter", "dct", "axis", "job", "loop", "call", "unbatched")
 VKFFT = "vkfft (separate run)"
+BEST = "the best peer"
 
 Table = list[list[str]]
 
@@ -66,6 +67,8 @@ def copies_in_pairs(
     for case in sorted(_by_case(rows), key=lambda case: case[OURS].effort):
         ours = case.pop(OURS)
         theirs = {name: row.copies for name, row in case.items() if not row.failure}
+        if ours.family == "loop":
+            theirs[BEST] = min(filter(None, theirs.values()), default=None)
         for peer, copies in (theirs | {VKFFT: ours.vkfft_h100_copies}).items():
             if ours.copies and copies and not ours.failure:
                 pairs[ours.effort, ours.family, peer].append((ours.copies, copies))
@@ -171,7 +174,9 @@ def cost_table(rows: Sequence[Measurement]) -> Table:
 def line(rows: Sequence[Measurement]) -> str:
     """Format one case as the line that is printed when it finishes."""
     ours, *peers = rows
-    text = "{:9} {:6} {:6} {:>11} x {:<8} {:8}".format(*ours.case, ours.effort)
+    is_loop = ours.family == "loop"
+    form = "{} {:17} {} {:>12} x {:<4} {:8}" if is_loop else "{:9} {:6} {:6} {:>11} x {:<8} {:8}"
+    text = form.format(*ours.case, ours.effort)
     if ours.failure:
         return f"{text} FAILED: {ours.failure}"
     text += f" {_shown(ours.seconds, '9.1f', 1e-6)} µs {ours.copies:5.2f} copies"
@@ -183,6 +188,14 @@ def line(rows: Sequence[Measurement]) -> str:
             else f"{peer.copies:5.2f} ({peer.speedup:.2f}x)"
         )
         text += f" | {peer.library} {outcome}"
+    if is_loop:
+        costs = (
+            f"{row.library} {row.first_plan_seconds or row.plan_seconds:.2f} s, "
+            f"{_shown(row.peak_bytes, '.0f', 1 << 20) or '?'} MiB"
+            for row in rows
+            if not row.failure
+        )
+        text += f"\n     first call, peak: {' | '.join(costs)}"
     return text
 
 

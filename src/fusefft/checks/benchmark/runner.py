@@ -7,13 +7,15 @@ turns on the device. Then one measures.
 from __future__ import annotations
 
 import gc
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
 from fusefft.checks import processes
-from fusefft.checks.benchmark import jobs, transforms
+from fusefft.checks.benchmark import jobs, loop_comparison, transforms
 from fusefft.checks.benchmark.cases import Case
 from fusefft.checks.benchmark.comparison import (
     OURS,
@@ -21,6 +23,7 @@ from fusefft.checks.benchmark.comparison import (
     TimingSettings,
     interleaved_seconds,
 )
+from fusefft.checks.benchmark.loops import Loop
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.operands import Operands
@@ -41,6 +44,8 @@ def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[st
     _start_case(device)
     if isinstance(case.work, TransformSpec):
         make = partial(transforms.ours, case.work, Operands(case.work, device))
+    elif isinstance(case.work, Loop):
+        make = partial(loop_comparison.ours, case.work)
     else:
         make = partial(jobs.ours, case.work)
     return {
@@ -60,12 +65,15 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
     work = case.work
     if isinstance(work, TransformSpec):
         comparison, operations = transforms.comparison(work, device, settings), work.operations
+    elif isinstance(work, Loop):
+        comparison, operations = loop_comparison.comparison(work, device, settings), 0
     else:
         comparison, operations = jobs.comparison(work, device, settings), 0
     sound = [
         each.run for each in (*comparison.ours.values(), *comparison.peers) if not each.failure
     ]
-    copy_seconds, *times = interleaved_seconds([comparison.copy, *sound], device, settings)
+    timer = loop_comparison.seconds_in_flight if isinstance(work, Loop) else interleaved_seconds
+    copy_seconds, *times = timer([comparison.copy, *sound], device, settings)
     seconds = dict(zip(sound, times, strict=True))
 
     def row(implementation: Implementation, effort: str) -> Measurement:
@@ -81,6 +89,20 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
         [row(each, effort) for each in (own, *comparison.peers)]
         for effort, own in comparison.ours.items()
     ]
+
+
+@contextmanager
+def _confined(cores: int | None) -> Iterator[None]:
+    """Keep new threads and processes to so many cores: XLA and BLAS take all that they see."""
+    if cores is None or not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[-cores:])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def run(
@@ -102,10 +124,12 @@ def run(
             c.work.nbytes(False) if isinstance(c.work, TransformSpec) else 1 << 29 for c in cases
         ]
         workers = processes.affordable_workers(device, 4 * sum(sizes) // len(sizes))
-    with tempfile.TemporaryDirectory() as cache:
+    is_confined = device.limits.is_cpu and any(isinstance(case.work, Loop) for case in cases)
+    with tempfile.TemporaryDirectory() as cache, ExitStack() as stack:
         variables = {"FUSEFFT_CACHE_DIR": cache, "POCL_CACHE_DIR": cache} if cold else {}
         plan, measure = partial(_plan_ahead, settings), partial(_measure, settings)
         ahead = dict(processes.run_each(plan, cases if workers else [], device, workers, variables))
+        stack.enter_context(_confined(settings.threads if is_confined else None))
         for case, result in processes.run_each(measure, cases, device, min(workers, 1), variables):
             if isinstance(result, processes.Failure):
                 blanks = [_blank(settings, case, device, effort) for effort in settings.efforts]
