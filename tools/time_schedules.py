@@ -25,7 +25,7 @@ from shapes import Sizes, batched, random_sizes
 
 from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine import gpu
-from fusefft.engine.gpu_loading import load_pass
+from fusefft.engine.blueprints import load_pass
 from fusefft.engine.program import Program
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass

@@ -12,9 +12,9 @@ from support.schedules import kind_of, variants
 import fusefft
 from fusefft.algorithms.factors import prime_factors
 from fusefft.engine import gpu
+from fusefft.engine.blueprints import load_pass
 from fusefft.engine.build import build
 from fusefft.engine.executable import Executable
-from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.workspace import place_regions
 from fusefft.runtime.discovery import find
 

@@ -45,10 +45,7 @@ def host_dtype(dtype: DType) -> np.dtype[Any]:
 
 def values_of(bits: Bits, dtype: DType) -> np.ndarray[Any, Any]:
     wide = host_dtype(dtype)
-    if dtype.scalar is Scalar.BFLOAT16:
-        parts = (bits.astype(np.uint32) << 16).view(np.float32)
-    else:
-        parts = bits.view(dtype.scalar.value).astype(np.empty(0, wide).real.dtype, copy=False)
+    parts = dtype.scalar.numbers(bits).astype(np.empty(0, wide).real.dtype, copy=False)
     return parts.view(wide).reshape(bits.shape[:-1])
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 
-from fusefft.runtime.host_memory import HostMemory
+from fusefft.runtime.host import HostMemory
 
 LARGEST_KEPT = 64 << 20
 

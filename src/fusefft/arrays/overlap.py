@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing
+from fusefft.runtime.host import array_at
 
 _MOST_WORK = 100_000
 """Past this many candidates the solver gives up, and the arrays are taken to overlap."""
@@ -50,14 +50,7 @@ class Plane(NamedTuple):
 
     def view(self, address: int) -> np.ndarray[Any, Any]:
         """Make an array of unsigned integers over that memory."""
-        interface = {
-            "version": 3,
-            "data": (address, False),
-            "shape": self.shape,
-            "strides": self.strides,
-            "typestr": np.dtype(f"u{self.itemsize}").str,
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
+        return array_at(address, self.shape, self.strides, f"u{self.itemsize}")
 
 
 def planes_of(layout: Layout) -> tuple[Plane, ...]:

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from fusefft.arrays import dlpack
 from fusefft.checks.installed import is_installed
 from fusefft.runtime.device import Device
+from fusefft.runtime.host import array_at
 
 
 def array_library(device: Device) -> Any:
@@ -29,14 +30,6 @@ def array_library(device: Device) -> Any:
 def device_ordinal(device: Any) -> int:
     """Return the number by which CuPy and PyTorch know a CUDA or HIP device."""
     return int(device.ordinal)
-
-
-@dataclass(frozen=True)
-class _CudaView:
-    """Exposes device memory through the CUDA array interface."""
-
-    __cuda_array_interface__: dict[str, Any]
-    owner: object
 
 
 @dataclass(frozen=True)
@@ -90,13 +83,13 @@ class DeviceBuffer:
 
             queue, data = self.device.queue, self.address.buffer
             return Array(queue, shape, dtype, data=data, offset=offset, strides=strides)
+        if library is None and self.device.dialect == "hip":
+            described = array_at(self.address + offset, shape, strides, dtype, self)
+            return _HipView(described, self.device.ordinal)
         if library is None:
-            data = (self.address + offset, False)
-            interface = {"shape": shape, "strides": strides, "typestr": dtype.str, "data": data}
-            if self.device.dialect == "hip":
-                owner = SimpleNamespace(__array_interface__=interface, buffer=self)
-                return _HipView(np.asarray(owner), self.device.ordinal)
-            return _CudaView(interface | {"version": 3, "stream": 1}, self)
+            interface = {"version": 3, "stream": 1, "data": (self.address + offset, False)}
+            interface |= {"shape": shape, "strides": strides, "typestr": dtype.str}
+            return SimpleNamespace(__cuda_array_interface__=interface, owner=self)
         memory = library.cuda.UnownedMemory(self.address, self.nbytes, self, self.device.ordinal)
         with library.cuda.Device(self.device.ordinal):
             pointer = library.cuda.MemoryPointer(memory, offset)

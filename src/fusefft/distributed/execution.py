@@ -25,7 +25,6 @@ from fusefft.distributed.transport import (
     DeviceStream,
     Transport,
     copy_bytes,
-    host_array,
     staging_need,
 )
 from fusefft.engine.executable import Executable, check_range, fitting_factor
@@ -34,6 +33,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import WIDEST_ACCESS, Layout
 from fusefft.model.problem import Kind, Overflow, Problem
 from fusefft.runtime.device import Address, Device, Memory
+from fusefft.runtime.host import array_at
 
 Addresses = dict[Hashable, Sequence[Address]]
 """By buffer, the address of each plane."""
@@ -111,11 +111,9 @@ class Execution:
         """Run on all ranks together. Return the factor that Overflow.RESCALE applied, or 1."""
         addresses: Addresses = {**arrays, **{k: [m.address] for k, m in self._tables.items()}}
         for device, (_, own, borrowed) in self._arenas.items():
-            addresses.update(
-                {scratch_buffer: [workspaces[device] + at] for scratch_buffer, at in own.items()}
-            )
-            for scratch_buffer, at in borrowed.items():
-                addresses[scratch_buffer] = [arrays[self._lenders[device].buffer][0] + at]
+            addresses |= {buffer: [workspaces[device] + at] for buffer, at in own.items()}
+            for buffer, at in borrowed.items():
+                addresses[buffer] = [arrays[self._lenders[device].buffer][0] + at]
         call = _RunState(group, streams, addresses, staging, numbers, workers)
         for number, command in enumerate(self.commands):
             call.take(command, self.executables.get(number))
@@ -128,19 +126,13 @@ def _kernel_of(command: Command, devices: Mapping[int, Device]) -> list[tuple[Pr
     if not isinstance(command, Copy):
         return []
     source, target, device = command.source.layout, command.target.layout, command.source.device
-    if _is_one_block(command) or (devices[device].limits.is_cpu and same_elements(source, target)):
+    is_one_block = same_bytes(source, target) and is_contiguous(source)
+    if is_one_block or (devices[device].limits.is_cpu and same_elements(source, target)):
         return []
     is_double = Scalar.FLOAT64 in (source.scalar, target.scalar)
     precision = Scalar.FLOAT64 if is_double else Scalar.FLOAT32
-    return [
-        (Problem(Kind.COMPLEX, _squeezed(source), _squeezed(target), precision, (), ()), device)
-    ]
-
-
-def _is_one_block(command: Copy) -> bool:
-    return same_bytes(command.source.layout, command.target.layout) and is_contiguous(
-        command.source.layout
-    )
+    copying = Problem(Kind.COMPLEX, _squeezed(source), _squeezed(target), precision, (), ())
+    return [(copying, device)]
 
 
 def _squeezed(layout: Layout) -> Layout:
@@ -229,7 +221,8 @@ class _RunState:
     def _on_host(self, region: Region) -> np.ndarray[Any, Any]:
         layout, size = region.layout, region.layout.scalar.size
         strides = [stride * size for stride in layout.strides]
-        return host_array(self._planes(region)[0], layout.shape, strides, layout.element_bytes)
+        opaque = "c16" if layout.element_bytes == 16 else f"u{layout.element_bytes}"
+        return array_at(self._planes(region)[0], layout.shape, strides, opaque)
 
     def _reduce_peak(self, command: ReducePeak) -> None:
         peak = max(self._group.allgather(self._peak))

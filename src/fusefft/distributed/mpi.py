@@ -19,6 +19,7 @@ from mpi4py import MPI
 
 from fusefft.distributed.group import ProcessGroup, Terms
 from fusefft.runtime.device import Accelerator, Device
+from fusefft.runtime.host import allowed_cores
 
 LONGEST_MESSAGE = 1 << 30
 """Bytes. Before MPI 4 a count is a 32-bit integer."""
@@ -61,11 +62,7 @@ class MpiGroup(ProcessGroup):
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self._local_rank = neighbours.Get_rank()
-        own = (
-            os.sched_getaffinity(0)
-            if hasattr(os, "sched_getaffinity")
-            else set(range(os.cpu_count() or 1))
-        )
+        own = allowed_cores()
         self._cores = len(own) // sum(bool(own & cores) for cores in neighbours.allgather(own))
         neighbours.Free()
         self._staging: np.ndarray[Any, Any] = np.empty(0, np.uint8)

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import cache, lru_cache, partial
-from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -18,6 +17,7 @@ from fusefft.distributed.commands import Command, Message, StartMessages, WaitMe
 from fusefft.distributed.group import ProcessGroup
 from fusefft.distributed.regions import Region
 from fusefft.runtime.device import Accelerator, Address, Device, Event, Stream
+from fusefft.runtime.host import array_at
 
 
 class DeviceStream(NamedTuple):
@@ -31,32 +31,14 @@ class DeviceStream(NamedTuple):
         return cast(Accelerator, self.device)
 
 
-def host_array(
-    address: int, shape: Iterable[int], strides: Iterable[int], itemsize: int
-) -> np.ndarray[Any, Any]:
-    """View memory that somebody else keeps alive as opaque elements. Strides are in bytes."""
-    interface = {
-        "version": 3,
-        "data": (address, False),
-        "shape": tuple(shape),
-        "strides": tuple(strides),
-        "typestr": "c16" if itemsize == 16 else f"u{itemsize}",
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
-
-
-def _host_bytes(address: int, nbytes: int) -> np.ndarray[Any, Any]:
-    return host_array(address, [nbytes], [1], 1)
-
-
 def copy_bytes(
     to: DeviceStream, target: Address, origin: DeviceStream, source: Address, nbytes: int
 ) -> None:
     """Copy in the order of both streams, through the host if they are on two accelerators."""
     if origin.device.limits.is_cpu:
-        to.device.upload(target, _host_bytes(source, nbytes), to.stream)
+        to.device.upload(target, array_at(source, [nbytes], (), "u1"), to.stream)
     elif to.device.limits.is_cpu:
-        origin.device.download(_host_bytes(target, nbytes), source, origin.stream)
+        origin.device.download(array_at(target, [nbytes], (), "u1"), source, origin.stream)
     elif to.device is origin.device:
         to.accelerator.copy(target, source, nbytes, to.stream)
     else:
@@ -82,13 +64,12 @@ def staging_need(
     staged, now, most = None, 0, 0
     for command in commands:
         if isinstance(command, StartMessages | WaitMessages):
-            for message in (
-                command if isinstance(command, StartMessages) else command.start
-            ).messages:
+            start = command if isinstance(command, StartMessages) else command.start
+            for message in start.messages:
                 end = _own_end(message)
                 if end and not group.can_send_from(devices[end.device]):
                     staged = cast(Accelerator, devices[end.device])
-                    now += message.nbytes if isinstance(command, StartMessages) else -message.nbytes
+                    now += message.nbytes if command is start else -message.nbytes
                     most = max(most, now)
     return staged, most
 

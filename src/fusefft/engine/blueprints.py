@@ -1,27 +1,27 @@
-"""Keeps a GPU plan's generated kernels in the disk cache, so that later processes need not plan."""
+"""Loads a GPU plan's kernels, and keeps them on disk, so that later processes need not plan."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
 from typing import Any
 
+import numpy as np
+
+from fusefft.codegen.gpu.kernels import FIRST_TILE
 from fusefft.engine import gpu
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.gpu import Blueprint
-from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.self_test import driver_key
 from fusefft.engine.workspace import place_regions
+from fusefft.model.schedule import COUNTERS
 from fusefft.planning.cutting import ScheduledPass
 from fusefft.planning.planner import PlannedProblem
+from fusefft.render.c_expressions import TABLES
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Binary, Device, Entry
+from fusefft.runtime.device import Argument, Binary, Device, Entry, Launch, upload_constant
 from fusefft.runtime.discovery import is_simulator
-
-_Generated = tuple[Sequence[Blueprint], Mapping[str, int]]
-"""A plan's kernels, and the bytes of its workspace's regions."""
 
 _MOST_TABLE_BYTES = 6 << 20
 
@@ -34,7 +34,7 @@ def launches(
 ) -> tuple[Sequence[CompiledPass], Mapping[str, int]]:
     binaries: dict[str, Binary] = {}
 
-    def generate() -> _Generated:
+    def generate() -> tuple[Any, list[bytes]]:
         chosen = plan()
         tables = gpu.Tables()
 
@@ -45,9 +45,15 @@ def launches(
             run = map if is_simulator(device) else pool.map  # Oclgrind crashes in a second thread
             kernels = list(run(compile_one, chosen.scheduled))
         binaries.update({blueprint.text: binary for blueprint, binary in kernels})
-        return [blueprint for blueprint, _ in kernels], chosen.regions
+        heads = [{**vars(b), "entry": astuple(b.entry), "tables": None} for b, _ in kernels]
+        return (heads, chosen.regions), [each.tables for each, _ in kernels]
 
-    blueprints, regions = _fetch([*driver_key(device), *key], generate)
+    key = ["blueprints", *driver_key(device), *key]
+    (heads, regions), contents = disk_cache.fetch_with_tables(key, generate, _MOST_TABLE_BYTES)
+    blueprints = [
+        Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": tables})
+        for head, tables in zip(heads, contents, strict=True)
+    ]
     check_memory(place_regions(regions)[1] + sum(len(each.tables) for each in blueprints))
     return [
         load_pass(each, binaries.get(each.text) or device.compile(each.text), device)
@@ -55,30 +61,29 @@ def launches(
     ], regions
 
 
-def _fetch(key_parts: Sequence[str], generate: Callable[[], _Generated]) -> _Generated:
-    fresh: list[_Generated] = []
-
-    def produce() -> Binary:
-        fresh.append(generate())
-        return Binary(_packed(*fresh[0]))
-
-    packed = disk_cache.fetch(["blueprints", *key_parts], produce).code
-    return fresh[0] if fresh else _unpacked(packed) if packed else generate()
-
-
-def _packed(blueprints: Sequence[Blueprint], regions: Mapping[str, int]) -> bytes:
-    """Write a line of JSON and then the tables, or nothing if they would crowd kernels out."""
-    if sum(len(each.tables) for each in blueprints) > _MOST_TABLE_BYTES:
-        return b""
-    heads = [{**vars(p), "entry": astuple(p.entry), "tables": len(p.tables)} for p in blueprints]
-    return b"".join([json.dumps([heads, regions]).encode(), b"\n", *(p.tables for p in blueprints)])
-
-
-def _unpacked(packed: bytes) -> _Generated:
-    line, _, rest = packed.partition(b"\n")
-    heads, regions = json.loads(line)
-    blueprints = []
-    for head in heads:
-        tables, rest = rest[: head["tables"]], rest[head["tables"] :]
-        blueprints.append(Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": tables}))
-    return blueprints, regions
+def load_pass(blueprint: Blueprint, binary: Binary, device: Device) -> CompiledPass:
+    """Load a compiled kernel and its tables onto the device."""
+    entry, constants, tables = blueprint.entry, dict[str, Any](blueprint.constants), None
+    kernel = device.load(binary, entry)
+    if blueprint.tables:
+        tables = upload_constant(device, np.frombuffer(blueprint.tables, np.uint8))
+        constants[TABLES] = tables.address
+    launches = []
+    if blueprint.counter_bytes:
+        launches.append(Launch(None, blueprint.counter_bytes // 4, [Argument.of(COUNTERS, "P")]))
+    # A kernel takes FIRST_TILE just if its grid may be too large for one launch.
+    most_tiles = device.limits.largest_grid // entry.cluster
+    at_once = most_tiles if FIRST_TILE in blueprint.arguments else blueprint.tiles
+    for first in range(0, blueprint.tiles, at_once):
+        constants[FIRST_TILE] = first
+        arguments = [
+            Argument(letter, None, constants[name])
+            if name in constants
+            else Argument.of(name, letter)
+            for name, letter in zip(blueprint.arguments, entry.signature, strict=True)
+        ]
+        blocks = min(at_once, blueprint.tiles - first) * entry.cluster
+        launches.append(Launch(kernel, blocks, arguments))
+    return CompiledPass(
+        launches, blueprint.explanation, [blueprint.text], tables, len(blueprint.tables)
+    )

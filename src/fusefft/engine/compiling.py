@@ -69,6 +69,5 @@ def compile_checked(
         with suppress(MemoryError):  # a device with no room for the check may have it for the call
             if disk_cache.fetch(key, check).code[0] != safe:
                 source = render(kernel, device.dialect, safe=True)
-    return CompiledKernel(
-        source, kernel_check.entry_of(kernel, source), device.compile(source.text)
-    )
+    entry = kernel_check.entry_of(kernel, source)
+    return CompiledKernel(source, entry, device.compile(source.text))

@@ -22,7 +22,7 @@ from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
 from fusefft.runtime.cpu.threads import UNLIMITED, scratch, share
 from fusefft.runtime.device import Argument, Device, Launch, Run, Stream
-from fusefft.runtime.host_memory import HostMemory
+from fusefft.runtime.host import HostMemory
 from fusefft.runtime.launcher import SCRATCH, DriverFunctions, native_launcher
 
 IDLE_ROUTINES = 256

@@ -6,11 +6,9 @@ disk cache, so that the next process does not spend even those.
 
 from __future__ import annotations
 
-import json
-import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +24,6 @@ from fusefft.model.passes import Pass
 from fusefft.render import llvm_driver
 from fusefft.render.llvm import Rendered, render
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Binary
 
 _MOST_KEPT_TABLE_BYTES = 2 << 20
 _OWN_SLOTS = {
@@ -38,8 +35,7 @@ _OWN_SLOTS = {
 }
 
 
-@dataclass(frozen=True)
-class CpuBlueprint:
+class CpuBlueprint(NamedTuple):
     """A CPU pass as plain data, which can be kept on disk.
 
     Attributes:
@@ -61,15 +57,11 @@ class CpuBlueprint:
 
 def blueprint_for(pass_: Pass, callbacks: Sequence[str | None], limits: Limits) -> CpuBlueprint:
     """Fetch or generate it. `callbacks` are their digests, which a pass's `repr` abbreviates."""
-    fresh: list[CpuBlueprint] = []
-
-    def produce() -> Binary:
-        fresh.append(_generate(pass_, limits))
-        return Binary(_packed(fresh[0]))
-
     key = ["cpu pass", generator_digest(), *map(repr, (pass_, callbacks, limits))]
-    packed = disk_cache.fetch(key, produce).code
-    return fresh[0] if fresh else _unpacked(packed) if packed else _generate(pass_, limits)
+    fields, (tables,) = disk_cache.fetch_with_tables(
+        key, lambda: _generate(pass_, limits), _MOST_KEPT_TABLE_BYTES
+    )
+    return CpuBlueprint._make([*fields, tables])
 
 
 def describe(pass_: Pass, limits: Limits) -> tuple[str, list[str]]:
@@ -79,26 +71,12 @@ def describe(pass_: Pass, limits: Limits) -> tuple[str, list[str]]:
     return _explanation(pass_, kernel), list(sources)
 
 
-def _packed(blueprint: CpuBlueprint) -> bytes:
-    """Compressed JSON, then the tables; nothing if they would crowd the kernels out."""
-    if len(blueprint.tables) > _MOST_KEPT_TABLE_BYTES:
-        return b""
-    head = json.dumps({**vars(blueprint), "tables": None})
-    return zlib.compress(head.encode(), 1) + blueprint.tables
-
-
-def _unpacked(packed: bytes) -> CpuBlueprint:
-    stream = zlib.decompressobj()
-    head = json.loads(stream.decompress(packed))
-    return CpuBlueprint(**{**head, "tables": stream.unused_data})
-
-
-def _generate(pass_: Pass, limits: Limits) -> CpuBlueprint:
+def _generate(pass_: Pass, limits: Limits) -> tuple[Any, list[bytes]]:
     kernel = generate(pass_, limits)
     linker = _Linker(pass_, len(kernel.grid))
     for call in kernel.calls:
         linker.add(call)
-    return CpuBlueprint(
+    *fields, tables = CpuBlueprint(
         _explanation(pass_, kernel),
         list(linker.sources),
         list(kernel.grid),
@@ -109,6 +87,7 @@ def _generate(pass_: Pass, limits: Limits) -> CpuBlueprint:
         kernel.tile_work,
         b"".join(table.data for table in linker.tables),
     )
+    return fields, [tables]
 
 
 def _explanation(pass_: Pass, kernel: CpuKernel) -> str:

@@ -47,10 +47,9 @@ def largest_difference(
 
 
 def _on_host(layout: Layout, address: Address, device: Device) -> np.ndarray[Any, Any]:
-    is_bfloat = layout.scalar is Scalar.BFLOAT16
-    array = np.empty(layout.shape, np.uint16 if is_bfloat else layout.scalar.value)
+    array = np.empty(layout.shape, layout.scalar.holder)
     device.download(array, address)
-    return (array.astype(np.uint32) << 16).view(np.float32) if is_bfloat else array
+    return layout.scalar.numbers(array)
 
 
 def _maxima(

@@ -42,13 +42,6 @@ def to_storage(values: Array, scalar: Scalar) -> Array:
     return np.where(np.isnan(values), 0x7FFF, (bits + 0x8000) >> 16).astype(np.uint16)
 
 
-def from_storage(stored: Array, scalar: Scalar) -> Array:
-    """Convert what `to_storage` gives to double precision."""
-    if scalar is Scalar.BFLOAT16:
-        stored = (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored.astype(np.float64)
-
-
 def initial_values(name: str, scalar: Scalar, positions: Array) -> Array:
     """Return the noise that a buffer holds at first. Every type stores it exactly."""
     mixed = positions.astype(np.uint64) + np.uint64(zlib.crc32(name.encode()))

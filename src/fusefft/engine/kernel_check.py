@@ -17,7 +17,6 @@ from fusefft.engine.interpreter import (
     Array,
     Interpreter,
     Rounding,
-    from_storage,
     initial_values,
     to_storage,
 )
@@ -122,7 +121,7 @@ class _Check:
         found, untouched = {}, self._image.copy()
         for (name, scalar), (positions, _) in self._expected.items():
             view, places = self._places(after, name, scalar, positions)
-            found[name, scalar] = from_storage(view[places], scalar)
+            found[name, scalar] = scalar.numbers(view[places]).astype(np.float64)
             self._places(untouched, name, scalar, positions)[0][places] = view[places]
         if not np.array_equal(after, untouched):
             return "writes where it should not"
@@ -156,7 +155,7 @@ class _Check:
     def _places(
         self, image: Array, name: str, scalar: Scalar, positions: Array
     ) -> tuple[Array, Array]:
-        view = image.view(np.uint16 if scalar is Scalar.BFLOAT16 else scalar.value)
+        view = image.view(scalar.holder)
         return view, positions + self._starts[name] // scalar.size
 
     def _put(
@@ -206,10 +205,8 @@ def _outputs(run: Interpreter) -> Outputs:
         positions, values = (np.concatenate(column)[::-1] for column in zip(*stores, strict=True))
         positions, last = np.unique(positions, return_index=True)
         with np.errstate(all="ignore"):
-            outputs[name, scalar] = (
-                positions,
-                from_storage(to_storage(values[last], scalar), scalar),
-            )
+            stored = scalar.numbers(to_storage(values[last], scalar)).astype(np.float64)
+        outputs[name, scalar] = positions, stored
     return outputs
 
 

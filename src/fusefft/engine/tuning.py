@@ -13,8 +13,8 @@ from functools import partial
 from typing import Any
 
 from fusefft.engine import gpu
+from fusefft.engine.blueprints import load_pass
 from fusefft.engine.compiled_pass import CompiledPass
-from fusefft.engine.gpu_loading import load_pass
 from fusefft.engine.timing import PlanTimer
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Overflow, Problem

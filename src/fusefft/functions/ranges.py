@@ -68,17 +68,10 @@ def _host_ends(operand: Operand) -> list[float]:
         parts.append((address, strides, layout.negated != layout.conjugated))
     ends = []
     for address, strides, is_negated in parts:
+        sign = -1 if is_negated else 1
         bits = Plane.of(layout.shape, [step * size for step in strides], size).view(address)
         for chunk in np.nditer(bits, ["external_loop", "buffered"], buffersize=_CHUNK):
-            numbers = _numbers(chunk, layout.scalar)
-            ends += [
-                float(end) * (-1 if is_negated else 1) for end in (numbers.min(), numbers.max())
-            ]
+            numbers = layout.scalar.numbers(np.asarray(chunk))
+            numbers = numbers.astype(np.float32) if layout.scalar is Scalar.FLOAT16 else numbers
+            ends += [sign * float(numbers.min()), sign * float(numbers.max())]
     return ends
-
-
-def _numbers(bits: Any, scalar: Scalar) -> Any:
-    if scalar is Scalar.BFLOAT16:
-        return (bits.astype(np.uint32) << 16).view(np.float32)
-    numbers = bits.view(scalar.value)
-    return numbers.astype(np.float32) if scalar is Scalar.FLOAT16 else numbers

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -41,5 +42,16 @@ class Scalar(StrEnum):
     def is_narrow(self) -> bool:
         return self in (Scalar.FLOAT16, Scalar.BFLOAT16)
 
+    @property
+    def holder(self) -> np.dtype[Any]:
+        """NumPy's type for such numbers. It has no bfloat16, so those are held as their bits."""
+        return np.dtype(np.uint16 if self is Scalar.BFLOAT16 else self.value)
 
-_SIZES = {s: 2 if s is Scalar.BFLOAT16 else np.dtype(s.value).itemsize for s in Scalar}
+    def numbers(self, bits: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+        """Read an array of elements of this size as such numbers. A bfloat16 becomes a float32."""
+        if self is Scalar.BFLOAT16:
+            return (bits.astype(np.uint32) << 16).view(np.float32)
+        return bits.view(self.value)
+
+
+_SIZES = {s: s.holder.itemsize for s in Scalar}

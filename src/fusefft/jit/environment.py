@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 from fusefft.jit.cpython_internals import variable_reader
+from fusefft.runtime.host import allowed_cores
 
 _CORES = os.cpu_count() or 1
 
@@ -37,6 +38,6 @@ def parse_workers(workers: Any) -> int:
 
 def default_workers() -> int:
     """Count the cores that the process may use, capped by OMP_NUM_THREADS."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else _CORES
+    cores = len(allowed_cores())
     cap = _thread_cap().partition(",")[0].strip()
     return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores

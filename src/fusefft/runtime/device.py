@@ -7,10 +7,9 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
-import numpy as np
-
 from fusefft.errors import DeviceError
 from fusefft.model.limits import Limits
+from fusefft.runtime.host import HostArray
 
 Result = TypeVar("Result")
 
@@ -178,12 +177,10 @@ class Device(Protocol):
     def allocate(self, nbytes: int, stream: Stream = None) -> Memory:
         """For use on `stream`; with None, for use on any stream once this returns."""
 
-    def upload(self, address: Address, array: np.ndarray[Any, Any], stream: Stream = None) -> None:
+    def upload(self, address: Address, array: HostArray, stream: Stream = None) -> None:
         """Copy a contiguous host array to the device, after the stream's work, and wait."""
 
-    def download(
-        self, array: np.ndarray[Any, Any], address: Address, stream: Stream = None
-    ) -> None:
+    def download(self, array: HostArray, address: Address, stream: Stream = None) -> None:
         """Fill a contiguous host array from the device, after the stream's work, and wait."""
 
     def zero(self, address: Address, nbytes: int, stream: Stream = None) -> None:
@@ -226,11 +223,11 @@ class Accelerator(Device, Protocol):
     def reach(self, other: Device) -> bool:
         """Whether `copy` can use what `other` allocated for any stream. It opens a direct path."""
 
-    def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
+    def allocate_host(self, nbytes: int) -> HostArray:
         """Page-locked bytes, which copy at full speed and live as long as the array."""
 
 
-def upload_constant(device: Device, array: np.ndarray[Any, Any]) -> Memory:
+def upload_constant(device: Device, array: HostArray) -> Memory:
     """Copy a contiguous array to new memory, for use on any stream.
 
     The copy takes a stream of its own, so it waits for no other work and joins no graph.

@@ -17,8 +17,6 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, Generic, Protocol, Self, TypeVar
 
-import numpy as np
-
 from fusefft.errors import DeviceError
 from fusefft.runtime.device import (
     Argument,
@@ -31,6 +29,7 @@ from fusefft.runtime.device import (
     TooManyThreadsError,
 )
 from fusefft.runtime.fork import ForkGuard
+from fusefft.runtime.host import HostArray, array_at
 from fusefft.runtime.launcher import CAPTURED, OTHER_DEVICE, DriverFunctions, native_launcher
 
 Call = Callable[..., tuple[Any, ...]]
@@ -289,11 +288,10 @@ class DriverDevice(ABC):
 
         return Owned.of(address, give_back)
 
-    def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
+    def allocate_host(self, nbytes: int) -> HostArray:
         address = self._call(self._bindings.allocate_host, max(nbytes, 1), _FOR_EVERY_DEVICE)
         owner = Owned.of(address, lambda at: self._call(self._bindings.free_host, at))
-        interface = {"shape": (nbytes,), "typestr": "|u1", "data": (int(owner), False)}
-        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+        return array_at(int(owner), [nbytes], (), "u1", owner)
 
     def reach(self, other: Device) -> bool:
         if not isinstance(other, type(self)):
@@ -303,13 +301,11 @@ class DriverDevice(ABC):
             self._reached.add(other.ordinal)
         return True
 
-    def upload(self, address: int, array: np.ndarray[Any, Any], stream: int | None = None) -> None:
+    def upload(self, address: int, array: HostArray, stream: int | None = None) -> None:
         self.copy(address, array.ctypes.data, array.nbytes, stream)
         self.synchronize(stream)
 
-    def download(
-        self, array: np.ndarray[Any, Any], address: int, stream: int | None = None
-    ) -> None:
+    def download(self, array: HostArray, address: int, stream: int | None = None) -> None:
         self.copy(array.ctypes.data, address, array.nbytes, stream)
         self.synchronize(stream)
 

@@ -22,6 +22,7 @@ from fusefft.model.limits import Limits
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary, Device, Entry, Launcher, TooManyThreadsError
 from fusefft.runtime.fork import ForkGuard
+from fusefft.runtime.host import HostArray
 from fusefft.runtime.pyopencl_internals import build_program
 
 _BUILT_FROM_SOURCE = ("Portable Computing Language", "Oclgrind")
@@ -284,7 +285,7 @@ class OpenCLDevice:
         weakref.finalize(memory, self._allocated.pop, id(memory))
         return memory
 
-    def allocate_host(self, nbytes: int) -> np.ndarray[Any, Any]:
+    def allocate_host(self, nbytes: int) -> HostArray:
         size, access = max(nbytes, 1), cl.map_flags.READ | cl.map_flags.WRITE
         if size > self.limits.largest_buffer:
             raise MemoryError(f"{self} locks at most {self.limits.largest_buffer} bytes at once")
@@ -297,16 +298,12 @@ class OpenCLDevice:
     def reach(self, other: Device) -> bool:
         return isinstance(other, OpenCLDevice) and other.context == self.context
 
-    def upload(
-        self, address: BufferAddress, array: np.ndarray[Any, Any], stream: Any = None
-    ) -> None:
+    def upload(self, address: BufferAddress, array: HostArray, stream: Any = None) -> None:
         with self._in_order(stream) as queue:
             if array.size:
                 cl.enqueue_copy(queue, address.buffer, array, dst_offset=address.byte_offset)
 
-    def download(
-        self, array: np.ndarray[Any, Any], address: BufferAddress, stream: Any = None
-    ) -> None:
+    def download(self, array: HostArray, address: BufferAddress, stream: Any = None) -> None:
         with self._in_order(stream) as queue:
             if array.size:
                 cl.enqueue_copy(queue, array, address.buffer, src_offset=address.byte_offset)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -12,6 +11,7 @@ from fusefft.arrays import dlpack
 from fusefft.graph.dtypes import DType
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
+from fusefft.runtime.host import array_at
 
 
 class DeviceArray:
@@ -53,13 +53,7 @@ class DeviceArray:
         """NumPy makes the capsule, over an address that it never reads, and so sees to its life."""
         if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
             raise BufferError("this array can only be shared where it lies")
-        interface = {
-            "version": 3,
-            "data": (int(self._memory.address), False),
-            "shape": self.shape,
-            "typestr": self._stand_in.str,
-        }
-        view = np.asarray(SimpleNamespace(__array_interface__=interface, memory=self._memory))
+        view = array_at(int(self._memory.address), self.shape, (), self._stand_in, self._memory)
         try:
             capsule = view.__dlpack__(max_version=max_version)
         except TypeError:  # NumPy 2.0

@@ -13,9 +13,9 @@ from fusefft.arrays.streams import ordered
 from fusefft.distributed.boxes import Box, Distribution
 from fusefft.distributed.group import ProcessGroup
 from fusefft.distributed.regions import Region, same_bytes
-from fusefft.distributed.transport import host_array
 from fusefft.graph.dtypes import DType
 from fusefft.runtime.device import Accelerator
+from fusefft.runtime.host import array_at
 from fusefft.sharded.operands import DistributedOperand
 
 
@@ -30,21 +30,18 @@ def fill(brick: Operand, box: Box, whole: Operand) -> None:
     device, dtype, layout = brick.spec.device, brick.spec.dtype, brick.spec.layout
     own, origin = Box.whole(whole.spec.layout.shape), whole.spec.device
     part = Region.of(own, whole.spec.layout, 0, None).within(box)
-    if (
-        device
-        and origin
-        and same_bytes(part.layout, layout)
-        and cast(Accelerator, device).reach(origin)
-    ):
+    accelerator = cast(Accelerator, device)
+    if device and origin and same_bytes(part.layout, layout) and accelerator.reach(origin):
         with ordered(origin, [whole], None) as ready, ordered(device, [brick], None) as stream:
             origin.synchronize(ready)
             source = whole.addresses[0] + part.offsets[0]
-            cast(Accelerator, device).copy(brick.addresses[0], source, layout.nbytes, stream)
+            accelerator.copy(brick.addresses[0], source, layout.nbytes, stream)
             device.synchronize(stream)
         return
     if device is None:
         shape, size = (*box.shape, 2 if dtype.is_complex else 1), dtype.scalar.size
-        bits = host_array(brick.addresses[0], shape, [size * s for s in (*layout.strides, 1)], size)
+        strides = [size * step for step in (*layout.strides, 1)]
+        bits = array_at(brick.addresses[0], shape, strides, f"u{size}")
     else:
         bits = new_bits(box.shape, dtype)
     read_into(bits, whole, own, box)
@@ -72,17 +69,6 @@ def transfers(
         for brick in distribution.meeting(box)
         if rank in (asking, distribution.owners[brick].rank)
         if (shared := box.meet(distribution.boxes[brick]))
-    ]
-
-
-def transfers_to_all(distribution: Distribution, group: ProcessGroup) -> list[BoxTransfer]:
-    """List those of this rank, when every rank wants the whole array."""
-    return [
-        BoxTransfer(None, rank, brick, distribution.boxes[brick])
-        for brick in distribution.filled
-        for rank in (
-            range(group.size) if distribution.owners[brick].rank == group.rank else [group.rank]
-        )
     ]
 
 
@@ -135,9 +121,13 @@ def start_gather(array: DistributedOperand) -> Fetch:
     """Begin to bring the whole array to every rank. It will be under the key None."""
     group, distribution, dtype, *_ = array.spec
     whole = {None: Box.whole(distribution.shape)}
-    return Fetch(
-        group, distribution, array.bricks, dtype, whole, transfers_to_all(distribution, group)
-    )
+    to_do = [
+        BoxTransfer(None, rank, brick, distribution.boxes[brick])
+        for brick in distribution.filled
+        for is_own in [distribution.owners[brick].rank == group.rank]
+        for rank in (range(group.size) if is_own else [group.rank])
+    ]
+    return Fetch(group, distribution, array.bricks, dtype, whole, to_do)
 
 
 def gather(array: DistributedOperand) -> np.ndarray[Any, Any]:

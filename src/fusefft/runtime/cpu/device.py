@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-import numpy as np
-
 from fusefft.model.limits import Limits
 from fusefft.runtime.cpu.compiler import COMPILER, Code, Target, compile_source, host
 from fusefft.runtime.device import Address, Binary, Entry, Launcher, Stream
 from fusefft.runtime.free_memory import free_host_bytes
-from fusefft.runtime.host_memory import HostMemory
+from fusefft.runtime.host import HostArray, HostMemory, allowed_cores
 
 _LINE_BYTES = 2 << 20
 _ARGUMENT_TYPES = {
@@ -67,12 +64,10 @@ class CpuDevice:
     def allocate(self, nbytes: int, stream: Stream = None) -> HostMemory:
         return HostMemory(nbytes)
 
-    def upload(self, address: Address, array: np.ndarray[Any, Any], stream: Stream = None) -> None:
+    def upload(self, address: Address, array: HostArray, stream: Stream = None) -> None:
         ctypes.memmove(address, array.ctypes.data, array.nbytes)
 
-    def download(
-        self, array: np.ndarray[Any, Any], address: Address, stream: Stream = None
-    ) -> None:
+    def download(self, array: HostArray, address: Address, stream: Stream = None) -> None:
         ctypes.memmove(array.ctypes.data, address, array.nbytes)
 
     def zero(self, address: Address, nbytes: int, stream: Stream = None) -> None:
@@ -95,5 +90,4 @@ def cpu_limits(vector_bytes: int, cores: int = 1) -> Limits:
 
 @cache
 def cpu_device() -> CpuDevice:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return CpuDevice(host(), cpu_limits(host().vector_bytes, cores or 1))
+    return CpuDevice(host(), cpu_limits(host().vector_bytes, len(allowed_cores())))

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
-from fusefft.runtime.host_memory import HostMemory
+from fusefft.runtime.host import HostMemory
 
 Work = Callable[[int, int, int], int]
 """`work(scratch, counter, enough)` takes tiles from the counter at that address until it has had
