@@ -38,6 +38,7 @@ plugins:
 
 nav:
   - index.md
+  - tutorial.md
   - Using it:
       - transforms.md
       - arrays.md

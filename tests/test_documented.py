@@ -14,7 +14,7 @@ import pytest
 import fusefft
 
 PAGES = ["index", "transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
-PAGES += ["distributed", "pytorch", "coming-from", "limits", "fuse"]
+PAGES += ["distributed", "pytorch", "coming-from", "limits", "tutorial", "fuse"]
 DOCUMENTED = [*fusefft.__all__, "DistributedArray.empty", "DistributedArray.gather"]
 
 
@@ -41,7 +41,7 @@ def test_a_pages_examples_hold(page):
     check_examples("\n".join(blocks(page, "pycon")), page)
 
 
-@pytest.mark.parametrize("page", ["arrays", "plans"])
+@pytest.mark.parametrize("page", ["arrays", "plans", "tutorial"])
 def test_a_pages_examples_hold_on_a_gpu(page, cupy):
     (block,) = blocks(page, "python")
     exec(block, {"fusefft": fusefft})
