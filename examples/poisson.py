@@ -1,7 +1,7 @@
 """Solves Poisson's equation in a unit square with insulated walls, by the cosine transform.
 
 The DCT-II diagonalises the five-point Laplacian on a grid of cell centres, so a solution is a
-transform, a division by the eigenvalues and a transform back. The division costs no pass.
+transform, a division by the eigenvalues and a transform back. Fused, the division costs no pass.
 """
 
 import argparse
@@ -12,18 +12,14 @@ import numpy as np
 import fusefft
 
 
-def divided(coefficient, down, across):
-    eigenvalue = down + across
-    return np.where(eigenvalue == 0, 0, coefficient / eigenvalue)
-
-
-def solve(source, device):
+def solve(source, eigenvalues):
     """The solution with a mean of zero."""
-    size = len(source)
-    eigenvalues = -((2 * size * np.sin(np.pi * np.arange(size) / (2 * size))) ** 2)
-    params = {"down": eigenvalues[:, None], "across": eigenvalues}
-    coefficients = fusefft.dctn(source, store=divided, params=params, device=device)
-    return fusefft.idctn(coefficients, out=coefficients, device=device)
+    both = eigenvalues[:, None] + eigenvalues
+    return fusefft.idctn(np.where(both == 0, 0, fusefft.dctn(source) / both))
+
+
+def second_difference_eigenvalues(size):
+    return -((2 * size * np.sin(np.pi * np.arange(size) / (2 * size))) ** 2)
 
 
 def known_problem(size):
@@ -42,10 +38,11 @@ def main():
     parser.add_argument("--picture", default="poisson.png")
     arguments = parser.parse_args()
 
+    fused_solve = fusefft.fuse(solve, device=arguments.device)
     sizes, errors = [arguments.size // 2, arguments.size], []
     for size in sizes:
         exact, source = known_problem(size)
-        solution = solve(source, arguments.device)
+        solution = fused_solve(source, second_difference_eigenvalues(size))
         errors.append(np.sqrt(np.mean((solution - exact) ** 2)))
         print(f"{size} cells a side: the error is {errors[-1]:.3g}")
 

@@ -1,7 +1,7 @@
 """The spectrogram of a 16-bit WAV file, or of a rising tone if no file is named.
 
-The frames are overlapping views of the samples. One call windows them, transforms them and takes
-decibels, so neither the frames nor their complex spectra are ever stored.
+A fused NumPy function cuts the samples into overlapping frames, windows them, transforms them and
+takes decibels in one pass, so neither the frames nor their complex spectra are ever stored.
 """
 
 import argparse
@@ -37,15 +37,10 @@ def read(file):
         return samples[:: sound.getnchannels()] / np.float32(32768), sound.getframerate()
 
 
-def spectrogram(frames, window, device):
-    return fusefft.rfft(
-        frames,
-        norm="ortho",
-        load=lambda v, window: v * window,
-        store=lambda z: 10 * np.log10(z.real**2 + z.imag**2 + 1e-20),
-        params={"window": window},
-        device=device,
-    )
+def spectrogram(samples, window, hop):
+    frames = sliding_window_view(samples, len(window))[::hop]
+    spectra = np.fft.rfft(frames * window, norm="ortho")
+    return 10 * np.log10(spectra.real**2 + spectra.imag**2 + 1e-20)
 
 
 def main():
@@ -59,7 +54,7 @@ def main():
     samples, rate = read(arguments.file or rising_tone())
     size, hop = arguments.size, arguments.size // 4
     frames, window = sliding_window_view(samples, size)[::hop], np.hanning(size).astype(np.float32)
-    decibels = spectrogram(frames, window, arguments.device)
+    decibels = fusefft.fuse(spectrogram, device=arguments.device)(samples, window, hop)
     times = (np.arange(len(frames)) * hop + size / 2) / rate
     frequencies = fusefft.rfftfreq(size, 1 / rate)
 

@@ -57,8 +57,9 @@ def test_an_example_passes_at_its_own_size(run, name, device):
     ],
 )
 def test_an_example_notices_a_wrong_transform(run, monkeypatch, name, function, fault):
-    right = getattr(fusefft, function)
-    monkeypatch.setattr(fusefft, function, lambda *args, **kwargs: fault(right(*args, **kwargs)))
+    module = np.fft if name == "spectrogram" else fusefft
+    right = getattr(module, function)
+    monkeypatch.setattr(module, function, lambda *args, **kwargs: fault(right(*args, **kwargs)))
     with pytest.raises(AssertionError, match=r"[Nn]ot (equal to tolerance|close)"):
         run(name, "--size", SIZES[name])
 

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import math
 import struct
 import timeit
 import zlib
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusefft
-from fusefft.checks import reference
-from fusefft.checks.device_buffers import DeviceBuffer, to_device
 from fusefft.cli import common
-from fusefft.runtime.device import Device
 
 CHIRPS, SAMPLES = 512, 1024
 METRES_A_BIN, SPEED_A_BIN = 0.25, 0.15
@@ -32,6 +27,7 @@ TARGETS = (
 """Metres, metres a second, and the echo's amplitude. The last three are far below the noise."""
 NOISE = 200
 THRESHOLD_DB = 17
+GATE = 1e-6
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -57,31 +53,11 @@ def simulate() -> NDArray[np.int16]:
     return frame.round().astype(np.int16)
 
 
-def _windowed(value: Any, slow: Any, fast: Any) -> Any:
-    return value * (slow * fast)
-
-
-def _with_numpy(frame: NDArray[Any], windows: dict[str, Any], real_type: Any) -> NDArray[Any]:
-    values = frame.astype(real_type).view(np.promote_types(real_type, np.complex64))[..., 0]
-    return np.fft.fft2(_windowed(values, **windows))
-
-
-def _with_fusefft(
-    frame: NDArray[Any], windows: dict[str, Any], device: Device
-) -> tuple[NDArray[Any], float, int, float]:
-    """Return the float16 pairs, their factor, the passes, and the seconds on the device."""
-    spectrum = np.empty(frame.shape, np.float16)
-    buffer = DeviceBuffer(device, spectrum.nbytes)
-    samples = fusefft.Pairs(to_device(frame, device))
-    arrays: dict[str, Any] = {
-        "out": fusefft.Pairs(buffer.view(spectrum.shape, spectrum.dtype, spectrum.strides)),
-        "params": {name: to_device(window, device) for name, window in windows.items()},
-    }
-    plan = fusefft.plan(fusefft.fft2, samples, load=_windowed, scale="auto", **arrays)
-    _, factor = plan(samples, **arrays)
-    buffer.read(spectrum)
-    seconds = min(device.time(partial(plan, samples, **arrays)) for _ in range(10))
-    return spectrum, factor, plan.passes, seconds
+def range_doppler(frame: Any, slow_window: Any, fast_window: Any) -> Any:
+    """Return the echoes' amplitude by speed and range. NumPy and fusefft both run this."""
+    volts = frame.astype(np.float32)
+    echoes = volts[..., 0] + 1j * volts[..., 1]
+    return abs(np.fft.fft2(echoes * (slow_window[:, None] * fast_window)))
 
 
 def detect(decibels: NDArray[Any]) -> list[tuple[int, int]]:
@@ -117,15 +93,15 @@ def _write_png(path: Path, pixels: NDArray[np.uint8]) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     device, frame = common.chosen_device(arguments), simulate()
-    slow, fast = (np.hanning(length).astype(np.float32) for length in (CHIRPS, SAMPLES))
-    windows = {"slow": slow.reshape(-1, 1), "fast": fast}
+    windows = [np.hanning(length).astype(np.float32) for length in (CHIRPS, SAMPLES)]
     print(f"{CHIRPS} chirps of {SAMPLES} int16 samples, on {device} ({device.model})", flush=True)
-    pairs, factor, passes, seconds = _with_fusefft(frame, windows, device)
-    numpy_seconds = min(timeit.repeat(lambda: _with_numpy(frame, windows, np.float32), number=1))
-    exact = _with_numpy(frame, windows, np.float64)
-    spectrum = pairs.astype(np.float64).view(complex)[..., 0] / factor
-    error = np.linalg.norm(spectrum - exact) / np.linalg.norm(exact)
-    power = fusefft.fftshift(abs(spectrum) ** 2, axes=0)
+    plan = fusefft.plan(fusefft.fuse(range_doppler, device=str(device)), frame, *windows)
+    amplitudes = plan(frame, *windows)
+    seconds = min(timeit.repeat(lambda: plan(frame, *windows), number=1))
+    numpy_seconds = min(timeit.repeat(lambda: range_doppler(frame, *windows), number=1))
+    exact = range_doppler(frame, *(window.astype(np.float64) for window in windows))
+    error = np.linalg.norm(amplitudes - exact) / np.linalg.norm(exact)
+    power = np.fft.fftshift(amplitudes**2, axes=0)
     decibels = 10 * np.log10(np.maximum(power / np.median(power), 1e-6))
     cells = detect(decibels)
     _write_png(arguments.output, _picture(decibels, cells))
@@ -141,13 +117,11 @@ def run(arguments: argparse.Namespace) -> int:
     )
     print(f"These are {'' if is_right else 'NOT '}the {len(TARGETS)} targets that were simulated.")
     print(
-        f"work:    two windows, a 2-D FFT and float16 output, in {passes} trips through memory\n"
-        f"range:   the peak of {abs(exact).max():.3g} is past float16's 65504, so the spectrum "
-        f"was stored times 2^{math.log2(factor):.0f}\n"
-        f"error:   {error:.2g} against NumPy in double precision "
-        f"(the gate is {reference.HALF_GATE:g})\n"
-        f"time:    {seconds * 1e3:.3f} ms with the frame on the device; "
+        f"work:    one fused NumPy function, with two windows, a 2-D FFT and a modulus, "
+        f"in {plan.passes} trips through memory\n"
+        f"error:   {error:.2g} against NumPy in double precision (the gate is {GATE:g})\n"
+        f"time:    {seconds * 1e3:.3f} ms, with any copies to the device and back; "
         f"NumPy takes {numpy_seconds * 1e3:.1f} ms\n"
         f"picture: {arguments.output} (range to the right, speed upwards)"
     )
-    return 0 if is_right and error <= reference.HALF_GATE else 1
+    return 0 if is_right and error <= GATE else 1
