@@ -63,10 +63,9 @@ def relabel(capsule: Any, device: tuple[int, int], as_bfloat: bool) -> None:
     """Changes where a capsule says that its memory lies, and its 16-bit integers to bfloat16."""
     name = _capsule_name(capsule)
     pointer = _capsule_pointer(capsule, name)
-    is_versioned = name == b"dltensor_versioned"
-    tensor = (
-        _Versioned.from_address(pointer).tensor if is_versioned else _Tensor.from_address(pointer)
-    )
+    if name == b"dltensor_versioned":
+        pointer += _Versioned.tensor.offset
+    tensor = _Tensor.from_address(pointer)
     tensor.device_type, tensor.device_id = device
     if as_bfloat:
         tensor.code = _BFLOAT

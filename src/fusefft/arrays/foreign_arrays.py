@@ -51,14 +51,8 @@ def borrow_cuda_array(array: Any, stream: Stream) -> Borrowed:
     if interface.get("mask") is not None or not dtype.isnative:
         raise TypeError("a __cuda_array_interface__ must have no mask, and native byte order")
     (address, is_read_only), strides = interface["data"], interface.get("strides")
-    export = dlpack.Export(
-        None,
-        address or 0,
-        tuple(interface["shape"]),
-        None if strides is None else tuple(strides),
-        dtype_of(dtype),
-        not is_read_only,
-    )
+    shape, strides = tuple(interface["shape"]), None if strides is None else tuple(strides)
+    export = dlpack.Export(None, address or 0, shape, strides, dtype_of(dtype), not is_read_only)
     own = interface.get("stream")
     must_wait = own is None and stream is None
     handle = stream or 0 if own is None else 0 if own == LEGACY_STREAM else own

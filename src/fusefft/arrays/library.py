@@ -70,9 +70,8 @@ class ArraySpec:
 
     def __str__(self) -> str:
         layout = self.layout
-        imag = layout.imag_strides or (
-            () if layout.imag_offset in (None, 1) else [layout.imag_offset]
-        )
+        gap = () if layout.imag_offset in (None, 1) else [layout.imag_offset]
+        imag = layout.imag_strides or gap
         strides = tuple((step or 0) * layout.scalar.size for step in (*layout.strides, *imag))
         kind = f"planar {self.dtype}" if layout.is_planar else self.dtype
         return f"{kind} of shape {self.shape} and strides {strides} on {device_name(self.device)}"

@@ -152,9 +152,7 @@ def _paired(spec: ArraySpec) -> ArraySpec:
     check_parts(spec.dtype, "Pairs")
     check_pairs_shape(layout.shape)
     *strides, imag_offset = layout.strides
-    layout = replace(
-        layout, shape=layout.shape[:-1], strides=tuple(strides), imag_offset=imag_offset
-    )
+    layout = replace(layout, shape=spec.shape[:-1], strides=tuple(strides), imag_offset=imag_offset)
     return replace(spec, layout=layout, is_wrapped=True)
 
 

@@ -36,12 +36,8 @@ def layout_on(device: Device, spec: ArraySpec) -> Layout:
     if _is_block(spec):
         return replace(layout, alignment=min(alignment_of(plane.low) for plane in spec.planes))
     packed = Layout.contiguous(layout.shape, layout.scalar, layout.imag_offset is not None)
-    return replace(
-        packed,
-        imag_strides=packed.strides if layout.is_planar else None,
-        conjugated=layout.conjugated,
-        negated=layout.negated,
-    )
+    packed = replace(packed, imag_strides=packed.strides if layout.is_planar else None)
+    return replace(packed, conjugated=layout.conjugated, negated=layout.negated)
 
 
 def staged_bytes(spec: ArraySpec) -> list[int]:

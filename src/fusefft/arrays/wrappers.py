@@ -105,9 +105,8 @@ class Table:
         positions = np.broadcast_arrays(*(key if isinstance(key, tuple) else (key,)))
         if len(positions) != array.ndim:
             raise IndexError(f"this table takes {array.ndim} indices, not {len(positions)}")
-        inside = np.all(
-            [(p >= 0) & (p < n) for p, n in zip(positions, array.shape, strict=True)], 0
-        )
+        axes = zip(positions, array.shape, strict=True)
+        inside = np.all([(at >= 0) & (at < extent) for at, extent in axes], 0)
         values = np.zeros(inside.shape, array.dtype)
         values[inside] = array[tuple(p[inside] for p in positions)]
         return values[()]

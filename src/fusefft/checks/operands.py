@@ -82,9 +82,7 @@ class BrickStorage:
         shape, strides, size = self.shape, self.byte_strides, self.dtype.itemsize
         first = self.starts[0] * size
         if self.planar:
-            planes = [
-                buffer.view(shape, self.dtype, strides, start * size) for start in self.starts
-            ]
+            planes = [buffer.view(shape, self.dtype, strides, at * size) for at in self.starts]
             return fusefft.Planar(*planes)
         if len(self.starts) == 1:
             return buffer.view(shape, self.dtype, strides, first)
@@ -129,9 +127,8 @@ def storages(transform: TransformSpec, output: bool) -> list[BrickStorage]:
         if side.planar:
             starts += (-(-(first + reach) // GUARD) * GUARD + GUARD + side.offsets[1],)
         dtype = transform.precision.dtype
-        result.append(
-            BrickStorage(box, dtype, side.planar, strides, starts, starts[-1] + reach + GUARD)
-        )
+        scalars = starts[-1] + reach + GUARD
+        result.append(BrickStorage(box, dtype, side.planar, strides, starts, scalars))
     return result
 
 
@@ -174,10 +171,8 @@ class Operands:
         if transform.in_place and (inputs == outputs or not transform.is_distributed):
             input_buffers = output_buffers = list(map(allocate, inputs, outputs))
         else:
-            input_buffers, output_buffers = (
-                list(map(allocate, inputs)),
-                list(map(allocate, outputs)),
-            )
+            input_buffers = list(map(allocate, inputs))
+            output_buffers = list(map(allocate, outputs))
         self.sources = list(map(StoredBrick, inputs, input_buffers))
         self.targets = list(map(StoredBrick, outputs, output_buffers))
         self.source = _array(transform, False, self.sources)
@@ -188,10 +183,8 @@ def _array(transform: TransformSpec, output: bool, bricks: Sequence[StoredBrick]
     arrays = [brick.storage.array(brick.buffer) for brick in bricks]
     if not transform.is_distributed:
         return arrays[0]
-    corners = [brick.storage.box.lower for brick in bricks]
-    return fusefft.DistributedArray(
-        transform.shape(output), list(map(fusefft.Brick, corners, arrays))
-    )
+    placed = map(fusefft.Brick, [brick.storage.box.lower for brick in bricks], arrays)
+    return fusefft.DistributedArray(transform.shape(output), list(placed))
 
 
 def bare(array: Any) -> Any:

@@ -80,10 +80,8 @@ def run_each(
     pool = _WorkerPool(function, str(device), dict(environment or {}), timeout)
     for case in cases:
         pool.waiting.put(case)
-    threads = [
-        threading.Thread(target=pool.supervise, daemon=True)
-        for _ in range(min(workers, len(cases)))
-    ]
+    count = min(workers, len(cases))
+    threads = [threading.Thread(target=pool.supervise, daemon=True) for _ in range(count)]
     for thread in threads:
         thread.start()
     try:

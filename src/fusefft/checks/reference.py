@@ -84,10 +84,8 @@ def _trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: An
     """
     values, (twice_a, twice_b) = np.moveaxis(values, axis, -1), _SHIFTS[kind]
     length, real_type = values.shape[-1], values.dtype
-    m, positions = (
-        length + {TransformKind.DCT1: -1, TransformKind.DST1: 1}.get(kind, 0),
-        np.arange(length),
-    )
+    m = length + {TransformKind.DCT1: -1, TransformKind.DST1: 1}.get(kind, 0)
+    positions = np.arange(length)
     counted = values * np.where((2 * positions + twice_a) % (2 * m), 2, 1)
     sums = fft.fft(counted * _roots(2 * positions * twice_b, 8 * m, real_type), 2 * m)[..., :length]
     sums *= _roots(twice_a * (2 * positions + twice_b), 8 * m, real_type)

@@ -149,11 +149,8 @@ def parse(token: str) -> TransformSpec:
 
 def spell(transform: TransformSpec) -> str:
     """Return a transform's token. It says only that there is a scale, not which."""
-    words: list[object] = [
-        transform.kind.spelling,
-        *["len", *transform.lengths, transform.precision, "ip" if transform.in_place else "op"],
-        *["batch", transform.batch],
-    ]
+    words: list[object] = [transform.kind.spelling, "len", *transform.lengths, transform.precision]
+    words += ["ip" if transform.in_place else "op", "batch", transform.batch]
     sides = (("i", False, transform.source), ("o", True, transform.target))
     for letter, output, side in sides:
         if side.boxes:

@@ -162,11 +162,8 @@ class TransformSpec:
 
     def shape(self, output: bool) -> tuple[int, ...]:
         *outer, last = self.lengths
-        return (
-            self.batch,
-            *outer,
-            last // 2 + 1 if self.is_halved and self.is_complex(output) else last,
-        )
+        last = last // 2 + 1 if self.is_halved and self.is_complex(output) else last
+        return self.batch, *outer, last
 
     @property
     def transformed(self) -> tuple[int, ...]:

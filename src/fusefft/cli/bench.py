@@ -28,22 +28,14 @@ _ON_ONE_DEVICE = {"compare": None, "effort": ["estimate"], "threads": 1, "cold":
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(ntrial=_DEFAULTS.trials, milliseconds=round(_DEFAULTS.seconds * 1000))
+    parser.set_defaults(**_RANDOM_FLAGS)
     add, count = parser.add_argument, common.integer_from(1, 2**31 - 1)
-    add(
-        "--compare",
-        action=argparse.BooleanOptionalAction,
-        help="add the peers (default in a suite)",
-    )
+    either_way = argparse.BooleanOptionalAction
+    add("--compare", action=either_way, help="add the peers (default in a suite)")
     add("--effort", choices=["estimate", "measure"], nargs="+", default=list(_DEFAULTS.efforts))
-    add(
-        "-N", "--ntrial", type=count, default=_DEFAULTS.trials, help="timed samples of each library"
-    )
-    add(
-        "--milliseconds",
-        type=count,
-        default=round(_DEFAULTS.seconds * 1000),
-        help="spent timing a case",
-    )
+    add("-N", "--ntrial", type=count, help="timed samples of each library")
+    add("--milliseconds", type=count, help="spent timing a case")
     add("--threads", type=count, default=_DEFAULTS.threads, help="of every library on the CPU")
     add("--output", type=common.output_path, metavar="FILE.csv", help="written case by case")
     add("--chart", type=common.chart_path, metavar="FILE.png", help="draw the speed-ups")
@@ -55,27 +47,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--kind", nargs="+", action="extend", help="only these, such as c2c or r2c")
     add("--lengths", nargs="+", action="extend", help="only these, such as 4096 or 64x64")
     add("--mebibytes", type=count, help="resize each batch to so much input")
-    add(
-        "--count",
-        type=common.integer_from(1, 10**4),
-        default=_RANDOM_FLAGS["count"],
-        help="of the random suite's sizes",
-    )
-    add(
-        "--seed",
-        type=common.integer_from(0),
-        default=_RANDOM_FLAGS["seed"],
-        help="of the random suite's sizes",
-    )
+    add("--count", type=common.integer_from(1, 10**4), help="of the random suite's sizes")
+    add("--seed", type=common.integer_from(0), help="of the random suite's sizes")
     add("--ranks", type=count, help="instead, time real 3-D transforms on so many MPI ranks")
     add("--cold", action="store_true", help="start from an empty kernel cache")
-    add(
-        "--report",
-        type=Path,
-        nargs="+",
-        metavar="FILE.csv",
-        help="print results as Markdown, and run nothing",
-    )
+    about = "print results as Markdown, and run nothing"
+    add("--report", type=Path, nargs="+", metavar="FILE.csv", help=about)
     common.add_jobs(parser)
     problem_flags.add_arguments(parser, TIMED)
 

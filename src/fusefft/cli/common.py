@@ -93,11 +93,8 @@ def add_json(parser: argparse.ArgumentParser) -> None:
 
 
 def add_jobs(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--jobs",
-        type=integer_from(0, 1024),
-        help="worker processes (default: as many as fit); 0 does all the work in this one",
-    )
+    about = "worker processes (default: as many as fit); 0 does all the work in this one"
+    parser.add_argument("--jobs", type=integer_from(0, 1024), help=about)
 
 
 def print_json(document: Any) -> None:

@@ -65,9 +65,8 @@ def detect(decibels: NDArray[Any]) -> list[tuple[int, int]]:
     rows, columns = np.nonzero(decibels > THRESHOLD_DB)
     around = np.lib.stride_tricks.sliding_window_view(np.pad(decibels, 4, "wrap"), (9, 9))
     peaks = decibels[rows, columns] == around[rows, columns].max(axis=(1, 2))
-    return sorted(
-        zip(rows[peaks].tolist(), columns[peaks].tolist(), strict=True), key=lambda cell: cell[1]
-    )
+    cells = zip(rows[peaks].tolist(), columns[peaks].tolist(), strict=True)
+    return sorted(cells, key=lambda cell: cell[1])
 
 
 def _picture(decibels: NDArray[Any], cells: list[tuple[int, int]]) -> NDArray[np.uint8]:

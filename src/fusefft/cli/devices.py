@@ -7,10 +7,16 @@ import dataclasses
 
 from fusefft.cli import common
 from fusefft.runtime import discovery
+from fusefft.runtime.device import Device
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_json(parser)
+
+
+def _described(device: Device) -> dict[str, object]:
+    about = {"name": str(device), "model": device.model, "gpu": discovery.is_gpu(device)}
+    return {**about, "limits": dataclasses.asdict(device.limits)}
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -19,17 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         found, reasons = [common.named_device(arguments.device)], {}
     if arguments.json:
-        common.print_json(
-            [
-                {
-                    "name": str(device),
-                    "model": device.model,
-                    "gpu": discovery.is_gpu(device),
-                    "limits": dataclasses.asdict(device.limits),
-                }
-                for device in found
-            ]
-        )
+        common.print_json(list(map(_described, found)))
         return 0
     rows = [["name", "model", "cores", "on-chip KiB", "double"]]
     for device in found:

@@ -10,38 +10,19 @@ from fusefft.checks.doctor import diagnosis, survey
 from fusefft.checks.doctor.diagnosis import DoctorOptions, Verdict
 from fusefft.checks.installed import own_version
 from fusefft.cli import common
+from fusefft.cli.common import integer_from
 
 _DEFAULTS = DoctorOptions()
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(**vars(_DEFAULTS), mebibytes=_DEFAULTS.memory_bytes >> 20)
     add = parser.add_argument
-    add(
-        "--repeats",
-        type=common.integer_from(2, 10**6),
-        default=_DEFAULTS.repeats,
-        help="runs of each test",
-    )
-    add(
-        "--mebibytes",
-        type=common.integer_from(1),
-        default=_DEFAULTS.memory_bytes >> 20,
-        help="of memory to test",
-    )
-    add(
-        "--side",
-        type=int,
-        choices=[1 << bits for bits in range(6, 14)],
-        default=_DEFAULTS.side,
-        help="of the 2-D transforms",
-    )
-    add(
-        "--timeout",
-        type=common.integer_from(1, 10**6),
-        default=_DEFAULTS.timeout,
-        metavar="SECONDS",
-        help="for a driver to start, and for each run of a test",
-    )
+    add("--repeats", type=integer_from(2, 10**6), help="runs of each test")
+    add("--mebibytes", type=integer_from(1), help="of memory to test")
+    add("--side", type=int, choices=[1 << n for n in range(6, 14)], help="of the 2-D transforms")
+    waiting = "for a driver to start, and for each run of a test"
+    add("--timeout", type=integer_from(1, 10**6), metavar="SECONDS", help=waiting)
     add("--in-process", action="store_true", help="as for a debugger; then nothing times out")
     common.add_json(parser)
 

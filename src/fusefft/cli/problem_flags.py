@@ -58,10 +58,9 @@ def add_arguments(
     parser.set_defaults(kinds=kinds, takes_bricks=takes_bricks)
     spellings = {kind: kind.spelling for kind in kinds}
     add = parser.add_argument_group("one transform, as rocfft-bench describes it").add_argument
+    size, offset = integer_from(1), integer_from(0)
     add("--token", help="the whole transform as one word")
-    add(
-        "--length", type=integer_from(1), nargs="+", help="slowest axis first; real lengths if real"
-    )
+    add("--length", type=size, nargs="+", help="slowest axis first; real lengths if real")
     add(
         "-t",
         "--transformType",
@@ -71,21 +70,16 @@ def add_arguments(
     )
     add("--precision", choices=[str(each) for each in Precision], help="default: single")
     add("-o", "--notInPlace", action="store_true", default=None, help="default: in place")
-    add("-b", "--batchSize", type=integer_from(1), metavar="BATCH")
+    add("-b", "--batchSize", type=size, metavar="BATCH")
     for letter, side in (("i", "input"), ("o", "output")):
         add(
             f"--{letter}type",
             type=_named(_ARRAY_NAMES, tokens.ARRAY_TYPES),
             help="0 interleaved, 1 planar, 2 real, 3 Hermitian interleaved, 4 Hermitian planar",
         )
-        add(f"--{letter}stride", type=integer_from(0), nargs="+", help=f"in the {side}'s elements")
-        add(f"--{letter}dist", type=integer_from(0), help="from one transform to the next")
-        add(
-            f"--{letter}offset",
-            type=integer_from(0),
-            nargs="+",
-            help="of each plane's first element",
-        )
+        add(f"--{letter}stride", type=offset, nargs="+", help=f"in the {side}'s elements")
+        add(f"--{letter}dist", type=offset, help="from one transform to the next")
+        add(f"--{letter}offset", type=offset, nargs="+", help="of each plane's first element")
     add("--scalefactor", type=float, help="on the output; an inverse is otherwise unscaled")
 
 

@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 import fusefft
 from fusefft.checks.errors import WrongCallError
 from fusefft.cli import common
+from fusefft.functions.dispatch import Example
 from fusefft.graph.dtypes import dtype_of, precision_of
-from fusefft.graph.geometry import Request, check_length, geometry_of, integers
+from fusefft.graph.geometry import check_length, geometry_of
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device
 
@@ -73,17 +74,9 @@ def _load(path: Path) -> NDArray[Any]:
             raise WrongCallError(f"{path} is not a readable .npy file: {error}") from None
 
 
-def _check(name: str, keywords: dict[str, Any], values: NDArray[Any], device: Device) -> None:
+def _check(function: Any, keywords: dict[str, Any], values: NDArray[Any], device: Device) -> None:
     """Refuse all that the function would, so that any error of the call itself is the library's."""
-    call = inspect.signature(getattr(fusefft, name)).bind(values, **keywords)
-    call.apply_defaults()
-    given = call.arguments
-    if "axis" in given:
-        request = Request(name, given["n"], given["axis"])
-    else:
-        lengths, axes = integers(given["s"], "shape"), integers(given["axes"], "axes")
-        request = Request(name.replace("2", "n"), lengths, axes)
-    request = request._replace(trig_type=given.get("type", 0))
+    request = function(Example(values), **keywords).request
     try:
         element = dtype_of(values.dtype)
         check_length(geometry_of(request, values.shape, element.is_complex).lengths)
@@ -111,7 +104,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output.exists() and not arguments.output.is_file():
         raise WrongCallError(f"{arguments.output} is not a regular file, so it cannot be replaced")
     values = _load(arguments.input)
-    _check(arguments.function, keywords, values, device)
+    _check(function, keywords, values, device)
     result = function(values, device=device, **keywords)
     _save(arguments.output, result)
     print(f"{arguments.output}: {result.dtype} {result.shape}, by {arguments.function} on {device}")

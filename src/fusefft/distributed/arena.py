@@ -34,25 +34,14 @@ def arena(commands: Sequence[Command], device: int, lent_bytes: int) -> Arena:
     """Place one device's scratch buffers, as many as possible in `lent_bytes` of the output."""
     lives: dict[ScratchBuffer, _Lifetime] = {}
     for number, command in enumerate(commands):
-        for scratch_buffer in buffers_of(command):
-            if (
-                isinstance(scratch_buffer, ScratchBuffer)
-                and scratch_buffer.device == device
-                and scratch_buffer.nbytes
-            ):
-                first = lives[scratch_buffer].first if scratch_buffer in lives else number
-                lives[scratch_buffer] = _Lifetime(
-                    first, number, -(-scratch_buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
-                )
-    candidates = {
-        scratch_buffer: life for scratch_buffer, life in lives.items() if scratch_buffer.may_borrow
-    }
+        for buffer in buffers_of(command):
+            if isinstance(buffer, ScratchBuffer) and buffer.device == device and buffer.nbytes:
+                first = lives[buffer].first if buffer in lives else number
+                nbytes = -(-buffer.nbytes // _ALIGNMENT) * _ALIGNMENT
+                lives[buffer] = _Lifetime(first, number, nbytes)
+    candidates = {buffer: life for buffer, life in lives.items() if buffer.may_borrow}
     borrowed = _placed(candidates, lent_bytes // _ALIGNMENT * _ALIGNMENT)
-    lives = {
-        scratch_buffer: life
-        for scratch_buffer, life in lives.items()
-        if scratch_buffer not in borrowed
-    }
+    lives = {buffer: life for buffer, life in lives.items() if buffer not in borrowed}
     room = max((_alive(lives, life.first) for life in lives.values()), default=0)
     while len(own := _placed(lives, room)) < len(lives):
         room += -(-room // (64 * _ALIGNMENT)) * _ALIGNMENT
@@ -71,15 +60,13 @@ def _placed(lives: dict[ScratchBuffer, _Lifetime], room: int) -> dict[ScratchBuf
     offsets: dict[ScratchBuffer, int] = {}
     forever = max((life.last for life in lives.values()), default=0) + 1
     taken = [(0, 0, forever), (room, room, forever)]
-    for scratch_buffer, life in sorted(
-        lives.items(), key=lambda item: (item[1].first, -item[1].last)
-    ):
+    for buffer, life in sorted(lives.items(), key=lambda item: (item[1].first, -item[1].last)):
         taken = sorted(span for span in taken if span[2] >= life.first)
         spots = []
         for (_, start, below_lasts), (end, _, above_lasts) in pairwise(taken):
             if end - start >= life.nbytes:
                 spots += [(-below_lasts, start), (-above_lasts, end - life.nbytes)]
         if spots:
-            offsets[scratch_buffer] = offset = min(spots)[1]
+            offsets[buffer] = offset = min(spots)[1]
             taken.append((offset, offset + life.nbytes, life.last))
     return offsets

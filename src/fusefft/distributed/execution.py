@@ -21,12 +21,7 @@ from fusefft.distributed.commands import (
 )
 from fusefft.distributed.group import ProcessGroup
 from fusefft.distributed.regions import Region, is_contiguous, same_bytes, same_elements
-from fusefft.distributed.transport import (
-    DeviceStream,
-    Transport,
-    copy_bytes,
-    staging_need,
-)
+from fusefft.distributed.transport import DeviceStream, Transport, copy_bytes, staging_need
 from fusefft.engine.executable import Executable, check_range, fitting_factor
 from fusefft.ir.names import SOURCE, TARGET, imag_name
 from fusefft.ir.scalar import Scalar
@@ -76,11 +71,8 @@ class Execution:
             r for r in spare if is_contiguous(r.layout) and r.layout.alignment == WIDEST_ACCESS
         ]
         self._lenders = {r.device: r for r in sorted(contiguous, key=lambda r: r.layout.nbytes)}
-        self._arenas = {
-            device: arena(commands, device, lender.layout.nbytes if lender else 0)
-            for device in devices
-            for lender in [self._lenders.get(device)]
-        }
+        lent = {device: region.layout.nbytes for device, region in self._lenders.items()}
+        self._arenas = {device: arena(commands, device, lent.get(device, 0)) for device in devices}
         self.workspace_bytes = {device: found.nbytes for device, found in self._arenas.items()}
 
     def _upload_tables(self, run: LocalTransform) -> None:

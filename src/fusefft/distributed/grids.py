@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from fusefft.algorithms.factors import divisors, prime_factors
 from fusefft.distributed.boxes import Box, Distribution, Shape, Site, even_edges, replaced
@@ -26,7 +27,7 @@ class Grid:
     @classmethod
     def even(cls, shape: Shape, counts: Shape, owners: tuple[Site, ...]) -> Grid:
         """Return an even grid, in which the first owners have a cell each, in C order."""
-        cells = tuple(_digits(number, counts) for number in range(math.prod(counts)))
+        cells = tuple(product(*map(range, counts)))
         return cls(tuple(map(even_edges, shape, counts)), cells, owners[: len(cells)])
 
     @classmethod
@@ -35,9 +36,8 @@ class Grid:
         boxes = [distribution.boxes[number] for number in distribution.filled]
         owners = tuple(distribution.owners[number] for number in distribution.filled)
         starts = [sorted(set(column)) for column in zip(*(b.lower for b in boxes), strict=True)]
-        if math.prod(map(len, starts)) != len(boxes) or sorted(owners) != sorted(
-            distribution.sites
-        ):
+        is_full = math.prod(map(len, starts)) == len(boxes)
+        if not is_full or sorted(owners) != sorted(distribution.sites):
             return None
         parts = [{start: part for part, start in enumerate(column)} for column in starts]
         cells = tuple(tuple(map(dict.__getitem__, parts, box.lower)) for box in boxes)
@@ -51,9 +51,9 @@ class Grid:
     def freed(self, axis: int, counts: Shape, shape: Shape) -> Grid:
         """Return the grid with `axis` whole. Only sites that shared its lines exchange data."""
         finer = tuple(new // old or 1 for new, old in zip(counts, self.counts, strict=True))
-        cells = []
+        cells, digits = [], list(product(*map(range, finer)))
         for cell in self.cells:
-            parts = zip(replaced(cell, axis, 0), finer, _digits(cell[axis], finer), strict=True)
+            parts = zip(replaced(cell, axis, 0), finer, digits[cell[axis]], strict=True)
             cells.append(tuple(part * factor + digit for part, factor, digit in parts))
         edges = tuple(
             old if (len(old) - 1, old[-1]) == (count, extent) else even_edges(extent, count)
@@ -71,14 +71,6 @@ class Grid:
         shape, idle = tuple(edges[-1] for edges in ends), sites[len(boxes) :]
         boxes += (Box(shape, shape),) * len(idle)
         return Distribution(shape, boxes, self.owners + idle, sites)
-
-
-def _digits(number: int, counts: Shape) -> Shape:
-    digits = []
-    for count in reversed(counts):
-        number, digit = divmod(number, count)
-        digits.append(digit)
-    return tuple(reversed(digits))
 
 
 def slabs(shape: Shape, axis: int, sites: tuple[Site, ...]) -> Distribution:

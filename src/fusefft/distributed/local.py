@@ -75,9 +75,8 @@ def _table(stage: Stage, slot: int, device: int) -> ParameterRegion:
     roots = stage.tables[slot]
     shape = (roots.count,)
     layout = Layout.contiguous(shape, stage.problem.precision, is_complex=True)
-    return ParameterRegion(
-        shape, True, Region.of(Box.whole(shape), layout, device, (roots, device))
-    )
+    region = Region.of(Box.whole(shape), layout, device, (roots, device))
+    return ParameterRegion(shape, True, region)
 
 
 @lru_cache(maxsize=64)

@@ -87,10 +87,8 @@ def moves(previous: Distribution, stage: Stage, rounds: int, rank: int) -> list[
         cut = enumerate(chunks(stage, distribution.boxes[receiver], rounds))
         return [(round, view) for round, chunk in cut for view in views_of(chunk, exchange.taken)]
 
-    pairs = {
-        *partners(distribution, previous),
-        *((to, own) for own, to in partners(previous, distribution)),
-    }
+    pairs = set(partners(distribution, previous))
+    pairs |= {(to, own) for own, to in partners(previous, distribution)}
     return [
         Move(round, receiver, sender, given.cut(shared), taken.cut(shared))
         for receiver, sender in sorted(pairs)

@@ -93,9 +93,8 @@ def same_elements(first: Layout, second: Layout) -> bool:
 def same_bytes(first: Layout, second: Layout) -> bool:
     """Return whether two layouts of one shape store the same values in the same way."""
     axes = zip(first.shape, first.strides, second.strides, strict=True)
-    return all(n == 1 or ours == theirs for n, ours, theirs in axes) and same_elements(
-        first, second
-    )
+    has_same_steps = all(n == 1 or ours == theirs for n, ours, theirs in axes)
+    return has_same_steps and same_elements(first, second)
 
 
 def is_contiguous(layout: Layout) -> bool:

@@ -189,11 +189,9 @@ class _Builder:
         )
 
     def _append(self, problem: Problem, distribution: Distribution) -> None:
-        exchange, self._pending_exchange = self._pending_exchange, None
-        if exchange is None and not self._previous.clipped(distribution.shape).matches(
-            distribution
-        ):
-            exchange = Exchange(_message_order(self._previous, distribution))
+        previous, exchange, self._pending_exchange = self._previous, self._pending_exchange, None
+        if exchange is None and not previous.clipped(distribution.shape).matches(distribution):
+            exchange = Exchange(_message_order(previous, distribution))
         self._stages.append(Stage(problem, distribution, exchange))
         self._previous = self._stages[-1].results
 
@@ -202,9 +200,8 @@ class _Builder:
         whole, stages = self._whole, self._stages
         target = target or self._previous.clipped(whole.target.shape)
         if self._previous.shape == target.shape and self._previous.matches(target):
-            stages[-1] = replace(
-                stages[-1], distribution=target.resized(stages[-1].distribution.shape)
-            )
+            resized = target.resized(stages[-1].distribution.shape)
+            stages[-1] = replace(stages[-1], distribution=resized)
         else:
             self.add(StageChoice(target, _NONE), Kind.COMPLEX, False)
 
@@ -229,9 +226,7 @@ def _message_order(previous: Distribution, distribution: Distribution) -> Shape:
     instead, and they need no packing.
     """
     axes = range(len(distribution.shape))
-    joined, cut = (
-        distribution.whole_axes - previous.whole_axes,
-        previous.whole_axes - distribution.whole_axes,
-    )
+    joined = distribution.whole_axes - previous.whole_axes
+    cut = previous.whole_axes - distribution.whole_axes
     slowest = min(joined - {axes[-1]} or cut - {axes[-1]}, default=0)
     return slowest, *(axis for axis in axes if axis != slowest)

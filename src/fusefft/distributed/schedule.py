@@ -76,10 +76,10 @@ class _ScratchGroup:
     def take(self, box: Box, layout: Layout, device: int) -> Region:
         if device not in self._buffers:
             self._buffers[device] = ScratchBuffer(device, may_borrow=self._may_borrow)
-        scratch_buffer = self._buffers[device]
-        offset = scratch_buffer.nbytes
-        scratch_buffer.nbytes += -(-layout.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
-        return Region(box, layout, device, scratch_buffer, (offset,))
+        buffer = self._buffers[device]
+        offset = buffer.nbytes
+        buffer.nbytes += -(-layout.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS
+        return Region(box, layout, device, buffer, (offset,))
 
 
 class _RoundCommands(NamedTuple):
@@ -110,11 +110,8 @@ class _Scheduler:
                 self._pull(number, stage.exchange, results)
             self._previous, self._regions = stage.results, results
             if stage.problem.overflow is not Overflow.IGNORE:
-                runs = tuple(
-                    command
-                    for command in self.commands[first_command:]
-                    if isinstance(command, LocalTransform)
-                )
+                added = self.commands[first_command:]
+                runs = tuple(command for command in added if isinstance(command, LocalTransform))
                 is_rerun = stage.problem.overflow is Overflow.RESCALE
                 self.commands.append(ReducePeak(stage.problem, runs if is_rerun else ()))
 
@@ -140,19 +137,10 @@ class _Scheduler:
         self._regions = copies
 
     def _own(self, distribution: Distribution) -> dict[int, Box]:
-        """Return this rank's boxes.
-
-        The host's come last, as its work blocks and the others' not.
-        """
-        numbers = sorted(
-            distribution.on_rank(self._arrays.rank),
-            key=lambda n: not distribution.owners[n].device,
-        )
-        return {
-            number: distribution.boxes[number]
-            for number in numbers
-            if distribution.boxes[number].size
-        }
+        """Return this rank's boxes. The host's come last, as only its work blocks."""
+        boxes, owners = distribution.boxes, distribution.owners
+        own = sorted(distribution.on_rank(self._arrays.rank), key=lambda n: not owners[n].device)
+        return {number: boxes[number] for number in own if boxes[number].size}
 
     def _results(self, stage: Stage, following: Stage) -> Regions:
         """Allocate a stage's results, in the order of the messages that they will be cut into."""
@@ -187,10 +175,7 @@ class _Scheduler:
         by_round: defaultdict[int, list[Move]] = defaultdict(list)
         for move in moves(self._previous, stage, count, self._arrays.rank):
             by_round[move.round].append(move)
-        cuts = {
-            number: chunks(stage, box, count)
-            for number, box in self._own(stage.distribution).items()
-        }
+        cuts = {n: chunks(stage, box, count) for n, box in self._own(stage.distribution).items()}
         order = _order(stage.distribution.shape, exchange)
         lands_in_results = stage.is_idle and not exchange.has_gaps
         rounds = []
@@ -213,10 +198,7 @@ class _Scheduler:
             self.commands += following.sending + current.receiving
 
     def _round_count(self, stage: Stage, is_last: bool) -> int:
-        """Return the rounds, alike on all ranks.
-
-        They are many if there is room for their chunks.
-        """
+        """Return the rounds, alike on all ranks. They are many if there is room for the chunks."""
         count = worthwhile_rounds(self._previous, stage)
         if is_last:  # a result that is rescaled is stored twice from the same source
             return 1 if stage.problem.overflow is Overflow.RESCALE else count
@@ -237,10 +219,8 @@ class _Scheduler:
         assert exchange is not None
         messages, layouts = [], []
         for move in moved:
-            sender, receiver = (
-                previous.owners[move.sender],
-                stage.distribution.owners[move.receiver],
-            )
+            sender = previous.owners[move.sender]
+            receiver = stage.distribution.owners[move.receiver]
             given = self._regions[move.sender].through(move.given) if sender.rank == rank else None
             taken = sources[move.receiver].through(move.taken) if receiver.rank == rank else None
             layouts.append(packed(move.given.box.shape, exchange.order, stage.problem.source))
@@ -257,19 +237,16 @@ class _Scheduler:
         unpacks = exchange.has_gaps or any(
             m.target and not same_bytes(m.target.layout, to) for m, to in travelling
         )
-        outbox, inbox, start = (
-            _ScratchGroup(may_borrow),
-            _ScratchGroup(may_borrow),
-            StartMessages(stage),
-        )
+        outbox, inbox = _ScratchGroup(may_borrow), _ScratchGroup(may_borrow)
+        start = StartMessages(stage)
         packing: list[Command] = []
         unpacking: list[Command] = []
         for message, layout in travelling:
             *_, source, target = message
             if source and packs:
-                packing.append(
-                    Copy(source, source := outbox.take(source.box, layout, source.device))
-                )
+                leaving = outbox.take(source.box, layout, source.device)
+                packing.append(Copy(source, leaving))
+                source = leaving
             if target and unpacks:
                 landing = inbox.take(target.box, layout, target.device)
                 unpacking.append(Copy(landing, target))

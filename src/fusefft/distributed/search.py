@@ -147,9 +147,8 @@ def _redistributions(
         for axis in waiting:
             others = [other for other in longest if other != axis]
             for cut in filter(None, [*([other] for other in others), others]):
-                yield _Redistribution(
-                    spread(replaced(counts, axis, 1), counts[axis], cut, shape), axis
-                )
+                finer = spread(replaced(counts, axis, 1), counts[axis], cut, shape)
+                yield _Redistribution(finer, axis)
     if len(shape) == 1:
         yield _Redistribution(ones)  # one site gathers the line
     cuts = [[axis for axis in longest if axis not in order.axes]]

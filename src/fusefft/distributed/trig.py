@@ -44,9 +44,8 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
     spectrum = Layout.contiguous(problem.target.shape, precision, is_complex=True)
     kind = Kind.REAL if problem.trig_type == 1 else Kind.COMPLEX
     dft = replace(problem, kind=kind, target=spectrum, lengths=(size,))
-    (down, across), last_exchange = fourstep.stages(
-        replace(dft, trig_type=0, orthogonalize=False), sites
-    )
+    dft = replace(dft, trig_type=0, orthogonalize=False)
+    (down, across), last_exchange = fourstep.stages(dft, sites)
     rows, columns = fourstep.factors(size)
     first, second = coordinate(axis), coordinate(axis + 1)
     before = fourstep.RootTables(8 * length, len(problem.parameters) + len(down.tables))
@@ -55,11 +54,10 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
     stored = _stored(problem, first + rows * second, after)
     given, taken = _windows(problem)
     has_gaps = problem.source.shape[axis] < length or size > 2 * length
+    load = Callback(loaded.real, None if loaded.imag is ZERO else loaded.imag)
     assert down.exchange is not None
     down = Stage(
-        replace(
-            down.problem, load=Callback(loaded.real, None if loaded.imag is ZERO else loaded.imag)
-        ),
+        replace(down.problem, load=load),
         down.distribution,
         replace(down.exchange, given=DigitNumbering(axis, columns, given), has_gaps=has_gaps),
         {**down.tables, **before.tables},
@@ -68,12 +66,10 @@ def stages(problem: Problem, sites: tuple[Site, ...]) -> tuple[list[Stage], Exch
     real_part = replace(across.problem, target=reals, store=Callback(stored, None))
     across = replace(across, problem=real_part, tables=after.tables)
     if kind is Kind.REAL:
-        last_exchange = replace(
-            last_exchange, given=MirrorNumbering(axis, rows, columns, problem.kind is Kind.SINE)
-        )
-    return [down, across], replace(
-        last_exchange, taken=DigitNumbering(axis, rows, taken, fine_first=True)
-    )
+        mirror = MirrorNumbering(axis, rows, columns, problem.kind is Kind.SINE)
+        last_exchange = replace(last_exchange, given=mirror)
+    numbering = DigitNumbering(axis, rows, taken, fine_first=True)
+    return [down, across], replace(last_exchange, taken=numbering)
 
 
 def _windows(problem: Problem) -> tuple[Windows, Windows]:

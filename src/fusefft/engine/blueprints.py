@@ -55,10 +55,8 @@ def launches(
         for head, tables in zip(heads, contents, strict=True)
     ]
     check_memory(place_regions(regions)[1] + sum(len(each.tables) for each in blueprints))
-    return [
-        load_pass(each, binaries.get(each.text) or device.compile(each.text), device)
-        for each in blueprints
-    ], regions
+    code = (binaries.get(each.text) or device.compile(each.text) for each in blueprints)
+    return [load_pass(*pair, device) for pair in zip(blueprints, code, strict=True)], regions
 
 
 def load_pass(blueprint: Blueprint, binary: Binary, device: Device) -> CompiledPass:

@@ -41,13 +41,8 @@ def compile_pass(pass_: Pass, problem: Problem, device: Device) -> CompiledPass:
     blueprint = blueprint_for(pass_, callback_digests(problem), device.limits)
     kernel = LoadedPass(blueprint, device)
     arguments = [*kernel.on_one_thread, *[Argument.of(*value) for value in blueprint.values]]
-    return CompiledPass(
-        [Launch(kernel, kernel.tiles, arguments)],
-        blueprint.explanation,
-        [source for source, _ in kernel.routines],
-        kernel,
-        kernel.table_bytes,
-    )
+    launch, sources = Launch(kernel, kernel.tiles, arguments), [text for text, _ in kernel.routines]
+    return CompiledPass([launch], blueprint.explanation, sources, kernel, kernel.table_bytes)
 
 
 def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:

@@ -118,9 +118,7 @@ class _Linker:
         self._table_bytes = 0
         self._first_value = llvm_driver.FIRST_COORDINATE_SLOT + rank
         given = [*map(names.coordinate_name, range(rank)), pass_.source.name, pass_.target.name]
-        self._slots = {
-            name: slot for slot, name in enumerate(given, llvm_driver.FIRST_COORDINATE_SLOT)
-        }
+        self._slots = {name: n for n, name in enumerate(given, llvm_driver.FIRST_COORDINATE_SLOT)}
         self._slots.update(_OWN_SLOTS)
 
     def add(self, call: RoutineCall) -> None:

@@ -13,13 +13,7 @@ from typing import cast
 
 import numpy as np
 
-from fusefft.engine.interpreter import (
-    Array,
-    Interpreter,
-    Rounding,
-    initial_values,
-    to_storage,
-)
+from fusefft.engine.interpreter import Array, Interpreter, Rounding, initial_values, to_storage
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import Kernel
 from fusefft.model.peak import PEAK

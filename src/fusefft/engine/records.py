@@ -59,13 +59,8 @@ def callback_digests(problem: Problem) -> list[str | None]:
 
 
 def _layout(layout: Layout) -> list[Any]:
-    return [
-        layout.scalar.value,
-        layout.shape,
-        layout.strides,
-        layout.imag_offset,
-        layout.imag_strides,
-    ]
+    imaginary = layout.imag_offset, layout.imag_strides
+    return [layout.scalar.value, layout.shape, layout.strides, *imaginary]
 
 
 def _digest(callback: Callback | None) -> str | None:

@@ -20,13 +20,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import BLOCK, THREAD, TILE, Barrier, Evaluate, Kernel, Statement, Store
 from fusefft.model.limits import Limits
 from fusefft.runtime import disk_cache
-from fusefft.runtime.device import (
-    Binary,
-    Device,
-    Entry,
-    WrongResultError,
-    with_allowed_threads,
-)
+from fusefft.runtime.device import Binary, Device, Entry, WrongResultError, with_allowed_threads
 
 _THREADS = 64
 

@@ -63,9 +63,9 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
             if isinstance(x, kind):
                 return handle(request, inputs, workers, options)
     if "torch" in modules and (type(x) not in UNWATCHED or options or len(inputs) > 1):
-        used = (
-            watched_arrays(inputs, options.get("out"), options.get("params")) if options else inputs
-        )
+        used = inputs
+        if options:
+            used = watched_arrays(inputs, options.get("out"), options.get("params"))
         if watching().is_watched(used):
             return _torch_calls().handle(request, inputs, workers, options)
     return call(request, inputs, workers, options)

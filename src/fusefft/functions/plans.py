@@ -70,7 +70,7 @@ def plan(
         if not isinstance(x, DistributedArray):
             kind = TransformPlan if len(invocation.inputs) == 1 else ConvolutionPlan
             return kind(invocation, effort)
-        from fusefft.sharded.plans import DistributedPlan
+        from fusefft.sharded.calls import DistributedPlan
 
     return DistributedPlan(invocation, effort)
 

@@ -29,11 +29,8 @@ def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     if not args and "x" in kwargs:
         kwargs = dict(kwargs)
         args = (kwargs.pop("x"),)
-    if (
-        args
-        and not isinstance(args[0], (Pairs, Planar, *HANDLERS))
-        and library_of(args[0]) is NUMPY
-    ):
+    is_array_like = args and not isinstance(args[0], (Pairs, Planar, *HANDLERS))
+    if is_array_like and library_of(args[0]) is NUMPY:
         args = (np.asarray(args[0]), *args[1:])
         if is_long_double(args[0].dtype):
             return NotImplemented

@@ -6,6 +6,8 @@ of two reals (false on NaN); `ilt` and `ieq` of two integers whose difference co
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from fusefft.ir.node import Expr
@@ -37,26 +39,18 @@ class Bool(Expr):
         return Bool.make("not", (self,))
 
     def with_args(self, args: tuple[Any, ...]) -> Expr:
-        result: Expr
-        match self.op:
-            case "and":
-                result = args[0] & args[1]
-            case "or":
-                result = args[0] | args[1]
-            case "not":
-                result = ~args[0]
-            case "negative":
-                result = args[0] < 0
-            case "zero":
-                result = args[0].equals(0)
-            case "ilt":
-                result = args[0] < args[1]
-            case "ieq":
-                result = args[0].equals(args[1])
-            case _:
-                result = super().with_args(args)
-        return result
+        return _SIMPLIFIERS[self.op](*args) if self.op in _SIMPLIFIERS else super().with_args(args)
 
+
+_SIMPLIFIERS: dict[str, Callable[..., Bool]] = {
+    "and": operator.and_,
+    "or": operator.or_,
+    "not": operator.invert,
+    "negative": lambda number: number < 0,
+    "zero": lambda number: number.equals(0),
+    "ilt": operator.lt,
+    "ieq": lambda first, second: first.equals(second),
+}
 
 TRUE = Bool.make("const", data=True)
 FALSE = Bool.make("const", data=False)

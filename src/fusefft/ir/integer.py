@@ -34,9 +34,8 @@ class Int(Expr):
 
     def _finish(self) -> None:
         low, high = _bounds(self)
-        self.low, self.high = (
-            (low, high) if low >= LOWEST and high <= HIGHEST else (LOWEST, HIGHEST)
-        )
+        fits = low >= LOWEST and high <= HIGHEST
+        self.low, self.high = (low, high) if fits else (LOWEST, HIGHEST)
 
     @property
     def terms(self) -> Terms:
@@ -265,9 +264,8 @@ def _bounds(node: Int) -> tuple[int, int]:
         case "floormod" if args[1].low > 0:
             return 0, args[1].high - 1
         case "mul":
-            corners = [
-                a * b for a in (args[0].low, args[0].high) for b in (args[1].low, args[1].high)
-            ]
+            first, second = args
+            corners = [a * b for a in (first.low, first.high) for b in (second.low, second.high)]
             return min(corners), max(corners)
         case "min":
             mean = (args[0] + args[1]).high // 2  # tighter than either, for a reflection

@@ -92,9 +92,8 @@ def _log1p(z: Complex) -> Complex:
 
 def _sqrt(z: Complex) -> Complex:
     larger = apply("sqrt", add(apply("fabs", multiply(z.real, 0.5)), magnitude(scaled(z, 0.5))))
-    smaller = select_real(
-        larger.equals(0.0), 0.0, divide(apply("fabs", z.imag), multiply(larger, 2.0))
-    )
+    quotient = divide(apply("fabs", z.imag), multiply(larger, 2.0))
+    smaller = select_real(larger.equals(0.0), 0.0, quotient)
     root = select(z.real < 0.0, Complex(smaller, larger), Complex(larger, smaller))
     return Complex(root.real, apply("copysign", root.imag, z.imag))
 

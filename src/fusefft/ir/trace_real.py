@@ -84,9 +84,8 @@ def _remainder(a: Real, b: Real) -> Real:
 
 def _floor_divide(a: Real, b: Real) -> Real:
     whole = apply("rint", divide(subtract(a, apply("fmod", a, b)), b))
-    return select_real(
-        b.equals(0.0), divide(a, b), select_real(_wraps(a, b), subtract(whole, 1.0), whole)
-    )
+    floored = select_real(_wraps(a, b), subtract(whole, 1.0), whole)
+    return select_real(b.equals(0.0), divide(a, b), floored)
 
 
 def _maximum(a: Real, b: Real) -> Real:

@@ -148,9 +148,8 @@ class Tracer:
             self.slot_count += 2 if kind.shape is None else 1
         slot = self._slots[name]
         if kind.shape is None:
-            return Traced(
-                trace, self._scalar(slot, kind), Origin.NUMPY if kind.is_numpy else Origin.PYTHON
-            )
+            origin = Origin.NUMPY if kind.is_numpy else Origin.PYTHON
+            return Traced(trace, self._scalar(slot, kind), origin)
         if kind.is_table:
             return TracedTable(trace, slot, kind, kind.shape)
         skipped = len(shape) - len(kind.shape)

@@ -151,9 +151,8 @@ class _Printer(AccessBuilder):
         infinity = literal("i32", lanes, 0x7FF0_0000 if bits == 64 else 0x7F80_0000)
         counts = self.binary("icmp slt", keys, key, infinity)
         if peak.guard is not TRUE:
-            counts = self.binary(
-                "and", typed("i1", lanes), counts, self.value(peak.guard, ALL_LANES)
-            )
+            guard = self.value(peak.guard, ALL_LANES)
+            counts = self.binary("and", typed("i1", lanes), counts, guard)
         key = self.select("i32", lanes, counts, key, "zeroinitializer")
         so_far = self.here(f"load {keys}, ptr {self._peak[1]}, align 16")
         largest = self.intrinsic("smax", "i32", lanes, so_far, key)

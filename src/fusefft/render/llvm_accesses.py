@@ -13,6 +13,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Generic, TypeVar
 
 from fusefft.ir.boolean import TRUE, Bool
@@ -33,7 +34,7 @@ _BLOCK_BYTES = 16  # shuffles are cheapest when they stay inside such a part of 
 
 @dataclass(frozen=True)
 class Run(Generic[Item]):
-    """AccessBuilder at small distances from one position.
+    """Accesses at small distances from one position.
 
     Attributes:
         element: The type of the values, once loaded or before they are stored.
@@ -168,9 +169,8 @@ class AccessBuilder(ExpressionBuilder):
         for start in starts:
             vector, *rest = (self._read(run, 0, start + lane * stride, block) for lane in firsts)
             if rest:
-                vector = self.pick(
-                    stored_type(run.buffer.scalar), block, [vector, *rest], range(lanes)
-                )
+                element = stored_type(run.buffer.scalar)
+                vector = self.pick(element, block, [vector, *rest], range(lanes))
             vectors.append(self._widen(run, vector))
         if stride == 1:
             return vectors
@@ -199,12 +199,8 @@ class AccessBuilder(ExpressionBuilder):
     def _unzip(self, element: str, vectors: list[str], block: int) -> list[str]:
         """Turn each lane's elements, side by side, into one vector an element."""
         lanes = self.lanes
-        evens = [
-            start + source + at
-            for start in range(0, lanes, block)
-            for source in (0, lanes)
-            for at in range(0, block, 2)
-        ]
+        places = product(range(0, lanes, block), (0, lanes), range(0, block, 2))
+        evens = [start + source + at for start, source, at in places]
         for _ in range(len(vectors).bit_length() - 1):
             vectors = [
                 self.shuffle(element, lanes, first, second, [at + parity for at in evens])
@@ -216,12 +212,8 @@ class AccessBuilder(ExpressionBuilder):
     def _zip(self, element: str, vectors: list[str], block: int) -> list[str]:
         """Undo `_unzip`."""
         lanes, half = self.lanes, len(vectors) // 2
-        lows = [
-            start + source + at
-            for start in range(0, lanes, block)
-            for at in range(block // 2)
-            for source in (0, lanes)
-        ]
+        places = product(range(0, lanes, block), range(block // 2), (0, lanes))
+        lows = [start + source + at for start, at, source in places]
         for _ in range(len(vectors).bit_length() - 1):
             vectors = [
                 self.shuffle(element, lanes, first, second, [at + shift for at in lows])
@@ -262,10 +254,8 @@ class AccessBuilder(ExpressionBuilder):
                 self._store_runs(writes)
             self.branch(self.value(guard), whole)
             return
-        mask, vectors = (
-            self.value(guard, ALL_LANES),
-            [self.value(w.value, ALL_LANES) for w in writes],
-        )
+        mask = self.value(guard, ALL_LANES)
+        vectors = [self.value(write.value, ALL_LANES) for write in writes]
         with self.scope() as partial:
             for write, vector in zip(writes, vectors, strict=True):
                 self._scatter(write, vector, mask)

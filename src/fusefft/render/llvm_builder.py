@@ -75,13 +75,6 @@ class Builder:
         for key in self._scopes.pop()[1]:
             self.known.pop(key, None)
 
-    @contextmanager
-    def computing_in(self, real: str) -> Iterator[None]:
-        """Make `real` the floating type of the instructions that are written meanwhile."""
-        outer, self.real = self.real, real
-        yield
-        self.real = outer
-
     def label(self) -> str:
         self._names += 1
         return f"b{self._names}"
@@ -133,9 +126,8 @@ class Builder:
 
     def calling(self, result: str, function: str, operands: Sequence[tuple[str, str]]) -> str:
         """Declare a function, and spell a call of it on (type, value) pairs."""
-        self.declarations[f"declare {result} @{function}({', '.join(k for k, _ in operands)})"] = (
-            None
-        )
+        kinds = ", ".join(kind for kind, _ in operands)
+        self.declarations[f"declare {result} @{function}({kinds})"] = None
         return f"call {result} @{function}({', '.join(f'{k} {v}' for k, v in operands)})"
 
     def intrinsic(self, function: str, element: str, width: int, *operands: str) -> str:
@@ -145,9 +137,8 @@ class Builder:
     def offset(self, element: str, pointer: str, index: str | int) -> str:
         if index in (0, "0"):
             return pointer
-        return self.pure(
-            f"getelementptr {element}, ptr {pointer}, i64 {index}", pointer, str(index)
-        )
+        instruction = f"getelementptr {element}, ptr {pointer}, i64 {index}"
+        return self.pure(instruction, pointer, str(index))
 
     def number(self, value: int) -> str:
         """Give an integer constant. Unless it shapes the code, it may become an argument."""
@@ -171,10 +162,8 @@ class Builder:
         self, element: str, width: int, first: str, second: str, picks: Iterable[int]
     ) -> str:
         kind, mask = f"<{width} x {element}>", [f"i32 {pick}" for pick in picks]
-        instruction = (
-            f"shufflevector {kind} {first}, {kind} {second}, "
-            f"<{len(mask)} x i32> <{', '.join(mask)}>"
-        )
+        picked = f"<{len(mask)} x i32> <{', '.join(mask)}>"
+        instruction = f"shufflevector {kind} {first}, {kind} {second}, {picked}"
         return self.pure(instruction, first, second)
 
     def pick(self, element: str, width: int, vectors: Sequence[str], picks: Iterable[int]) -> str:
@@ -196,9 +185,8 @@ class Builder:
         return self.pure(f"shufflevector {kind} {single}, {kind} poison, {mask}", single)
 
     def extract(self, element: str, vector: str, lane: int) -> str:
-        return self.pure(
-            f"extractelement {typed(element, self.lanes)} {vector}, i32 {lane}", vector
-        )
+        instruction = f"extractelement {typed(element, self.lanes)} {vector}, i32 {lane}"
+        return self.pure(instruction, vector)
 
     def assemble(self, element: str, scalars: Sequence[str]) -> str:
         kind, vector = typed(element, len(scalars)), "poison"

@@ -151,9 +151,8 @@ class ExpressionBuilder(Builder):
         match node.op:
             case "div" | "mod":
                 operation, number = _by_constant(node.op, node.data)
-                return self.binary(
-                    operation, kind, operands[0], self.constant(node, 1, number, lane)
-                )
+                constant = self.constant(node, 1, number, lane)
+                return self.binary(operation, kind, operands[0], constant)
             case "min" | "max":
                 return self.intrinsic(f"s{node.op}", "i64", width, *operands)
             case "floordiv" | "floormod":
@@ -175,9 +174,8 @@ class ExpressionBuilder(Builder):
 
         traps = do("icmp ule", do("add", divisor, one), one)
         safe = self.select("i64", width, traps, one, divisor)
-        quotient = self.select(
-            "i64", width, traps, do("mul", dividend, divisor), do("sdiv", dividend, safe)
-        )
+        product, rounded = do("mul", dividend, divisor), do("sdiv", dividend, safe)
+        quotient = self.select("i64", width, traps, product, rounded)
         remainder = do("srem", dividend, safe)
         opposed = do("icmp slt", do("xor", remainder, divisor), zero)
         too_high = self.binary("and", typed("i1", width), opposed, do("icmp ne", remainder, zero))
@@ -210,13 +208,11 @@ class ExpressionBuilder(Builder):
                 return self.pure(f"fneg {kind} {operands[0]}", *operands)
             case "const":
                 with np.errstate(over="ignore", under="ignore"):
-                    return real_literal(
-                        float(np.array(node.value, node.precision or self.precision))
-                    )
+                    value = np.array(node.value, node.precision or self.precision)
+                    return real_literal(float(value))
             case "var":
-                number = self.cast(
-                    "bitcast", "i64", self.input(RoutineInput(node.data, True)), "double"
-                )
+                word = self.input(RoutineInput(node.data, True))
+                number = self.cast("bitcast", "i64", word, "double")
                 return cast_real(self, "double", 1, number, real)
             case "convert":
                 return self._convert(node.args[0], width, operands[0], real)
@@ -226,8 +222,7 @@ class ExpressionBuilder(Builder):
                 scalar = Scalar(node.data)
                 bits = to_stored(self, scalar, width, operands[0], self.element(node.args[0]))
                 return from_stored(self, scalar, width, bits, real)
-        with self.computing_in(real):
-            return call(self, node.data, width, operands)
+        return call(self, node.data, real, width, operands)
 
     def _fused(self, node: Real, place: int, other: Expr, lane: int) -> str:
         """Write a fused multiply-add. LLVM would not fuse a product that has two uses."""

@@ -26,14 +26,14 @@ _LOG_TWO = Fraction(0xB17217F7_D1CF79AB_C9E3B398_03F2F6AF, 1 << 128)
 _PER_NEPER = {"log": 1.0, "log2": math.log2(math.e), "log10": math.log10(math.e)}
 
 
-def call(out: Builder, function: str, width: int, operands: Sequence[str]) -> str:
-    """One of ir.real.FUNCTIONS."""
+def call(out: Builder, function: str, real: str, width: int, operands: Sequence[str]) -> str:
+    """Call one of ir.real.FUNCTIONS, on `width` numbers of the type `real`."""
     if function in _INTRINSICS:
-        return out.intrinsic(_INTRINSICS[function], out.real, width, *operands)
+        return out.intrinsic(_INTRINSICS[function], real, width, *operands)
     if width == 1:
-        name = function + "f" * (out.real == "float")
-        return out.pure(out.calling(out.real, name, [(out.real, v) for v in operands]), *operands)
-    vectors = _Vectors(out, out.real)
+        name = function + "f" * (real == "float")
+        return out.pure(out.calling(real, name, [(real, v) for v in operands]), *operands)
+    vectors = _Vectors(out, real)
     match function:
         case "exp":
             value, is_plain = vectors.exponential(*operands)
@@ -44,18 +44,19 @@ def call(out: Builder, function: str, width: int, operands: Sequence[str]) -> st
         case "hypot":
             value, is_plain = vectors.hypotenuse(*operands)
         case _:
-            return _lane_by_lane(out, function, operands)
+            return _lane_by_lane(out, function, real, operands)
     with out.scope() as careful:
         # Copies, which keep the calls inside the branch.
         copies = [out.here(f"freeze {vectors.kind} {operand}") for operand in operands]
-        mended = out.select(out.real, width, is_plain, value, _lane_by_lane(out, function, copies))
+        by_library = _lane_by_lane(out, function, real, copies)
+        mended = out.select(real, width, is_plain, value, by_library)
     plain, rare = out.branch(out.in_all_lanes(is_plain), [], careful)
     return out.here(f"phi {vectors.kind} [{value}, %{plain}], [{mended}, %{rare}]")
 
 
-def _lane_by_lane(out: Builder, function: str, operands: Sequence[str]) -> str:
-    by_lane = [[out.extract(out.real, v, lane) for v in operands] for lane in range(out.lanes)]
-    return out.assemble(out.real, [call(out, function, 1, each) for each in by_lane])
+def _lane_by_lane(out: Builder, function: str, real: str, operands: Sequence[str]) -> str:
+    by_lane = [[out.extract(real, v, lane) for v in operands] for lane in range(out.lanes)]
+    return out.assemble(real, [call(out, function, real, 1, each) for each in by_lane])
 
 
 def _in_parts(constant: Fraction, bits: int, count: int) -> list[float]:
@@ -155,17 +156,14 @@ class _Vectors:
         is_even = self.do_bits("icmp ne", self.do_bits("and", quarters, 1), 0)
         value = out.select(self.element, out.lanes, is_even, self.series(square, terms[::2]), odd)
         sign = self.do_bits("shl", self.do_bits("and", quarters, 2), self.format.bits - 2)
-        return self.from_bits(self.do_bits("xor", self.bits(value), sign)), self.within(
-            x, -1e6, 1e6
-        )
+        signed = self.from_bits(self.do_bits("xor", self.bits(value), sign))
+        return signed, self.within(x, -1e6, 1e6)
 
     def hypotenuse(self, x: str, y: str) -> tuple[str, str]:
         square = self.intrinsic("fmuladd", x, x, self.do("fmul", y, y))
-        fits = self.within(
-            square, float(self.format.tiny / self.format.eps), float(self.format.max)
-        )
-        is_zero = self.do(
-            "fcmp oeq", self.from_bits(self.do_bits("or", self.bits(x), self.bits(y))), 0.0
-        )
+        smallest, largest = float(self.format.tiny / self.format.eps), float(self.format.max)
+        fits = self.within(square, smallest, largest)
+        either = self.from_bits(self.do_bits("or", self.bits(x), self.bits(y)))
+        is_zero = self.do("fcmp oeq", either, 0.0)
         is_plain = self.out.binary("or", typed("i1", self.out.lanes), fits, is_zero)
         return self.intrinsic("sqrt", square), is_plain

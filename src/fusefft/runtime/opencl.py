@@ -219,11 +219,8 @@ class OpenCLDevice:
             place = program.get_info(cl.program_info.DEVICES).index(self.handle)
             private = cl.kernel_work_group_info.PRIVATE_MEM_SIZE
             spills = [k.get_work_group_info(private, self.handle) for k in program.all_kernels()]
-            return Binary.reported(
-                bytes(program.get_info(cl.program_info.BINARIES)[place]),
-                re.findall(r"Used (\d+) registers", log),
-                spills,
-            )
+            code = bytes(program.get_info(cl.program_info.BINARIES)[place])
+            return Binary.reported(code, re.findall(r"Used (\d+) registers", log), spills)
 
     def _build(self, *contents: Any) -> Any:
         """Build a program from a source, or from a list of devices and one of binaries."""
@@ -313,14 +310,8 @@ class OpenCLDevice:
     ) -> None:
         with self._in_order(stream) as queue:
             if nbytes:
-                cl.enqueue_copy(
-                    queue,
-                    target.buffer,
-                    source.buffer,
-                    byte_count=nbytes,
-                    src_offset=source.byte_offset,
-                    dst_offset=target.byte_offset,
-                )
+                offsets = {"src_offset": source.byte_offset, "dst_offset": target.byte_offset}
+                cl.enqueue_copy(queue, target.buffer, source.buffer, byte_count=nbytes, **offsets)
 
     def zero(self, address: BufferAddress, nbytes: int, stream: Any = None) -> None:
         with self._in_order(stream) as queue:

@@ -131,9 +131,8 @@ def _operand(
         whole = operand_of(array, stream)
         shape, sites = whole.spec.shape, (Site(group.rank, number_of(whole.spec.device)),)
         distribution = Distribution(shape, (Box.whole(shape),), sites, sites)
-        spec = DistributedSpec(
-            SINGLE_PROCESS, distribution, whole.spec.dtype, {}, is_table=is_table
-        )
+        dtype = whole.spec.dtype
+        spec = DistributedSpec(SINGLE_PROCESS, distribution, dtype, {}, is_table=is_table)
         return DistributedOperand(spec, {0: whole})
     if spec_of(array).group is not group:
         what = "out" if is_out else "a parameter"

@@ -108,10 +108,7 @@ class DistributedArray(Bricks):
 
 
 def distribute(
-    x: Any,
-    devices: Sequence[Any] | None = None,
-    comm: Any = None,
-    layout: str = "slab",
+    x: Any, devices: Sequence[Any] | None = None, comm: Any = None, layout: str = "slab"
 ) -> DistributedArray:
     """Copy an array into bricks: one for each device of each rank.
 

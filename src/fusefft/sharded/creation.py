@@ -87,9 +87,7 @@ def range_of(
         terms["the array"] = str(spec)
         if 0 in spec.shape:
             raise ValueError("an empty array has no smallest and no largest value")
-        filled = [
-            brick for brick in bricks_of(array) if all(s.stop > s.start for s in brick.slices)
-        ]
+        filled = [b for b in bricks_of(array) if all(s.stop > s.start for s in b.slices)]
         own = [end for brick in filled for end in value_range(brick.array)]
     ends = np.concatenate(spec.group.allgather(own))
     return float(ends.min()), float(ends.max())
@@ -110,9 +108,8 @@ class _Summary(NamedTuple):
         spec = operand.spec
         back_end = "cpu" if spec.device is None else spec.device.dialect
         box, device = _box(brick.lower, operand), number_of(spec.device)
-        return cls(
-            box, spec.dtype, device, back_end, _stays_half(operand), is_contiguous(spec.layout)
-        )
+        is_gapless = is_contiguous(spec.layout)
+        return cls(box, spec.dtype, device, back_end, _stays_half(operand), is_gapless)
 
 
 def _spec_of(
@@ -242,6 +239,5 @@ def _laid_out(
     by_rank = group.allgather((numbers, stays_half))
     sites = tuple(Site(rank, n) for rank, (own, _) in enumerate(by_rank) for n in own)
     by_number = dict(zip(numbers, devices, strict=True))
-    return DistributedSpec(
-        group, named_layout(layout, shape, sites), dtype, by_number, by_rank[0][1]
-    )
+    distribution = named_layout(layout, shape, sites)
+    return DistributedSpec(group, distribution, dtype, by_number, by_rank[0][1])

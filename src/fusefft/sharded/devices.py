@@ -43,11 +43,7 @@ def local_device(name: Any, group: ProcessGroup) -> Device:
 
 
 def new_array(
-    shape: Shape,
-    dtype: DType,
-    device: Device,
-    examples: Sequence[Operand],
-    stream: Stream = None,
+    shape: Shape, dtype: DType, device: Device, examples: Sequence[Operand], stream: Stream = None
 ) -> Any:
     """Allocate a C-contiguous array, from the library of the `examples` where that can be."""
     like = None if device.limits.is_cpu else _array_on(device, examples)

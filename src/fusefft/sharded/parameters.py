@@ -58,9 +58,8 @@ class ParameterParts:
                     asking, device = stage.distribution.owners[number]
                     if is_whole and asking != rank:
                         continue
-                    box = stage.needs(
-                        stage.distribution.boxes[number], distribution.shape, is_table
-                    )
+                    own = stage.distribution.boxes[number]
+                    box = stage.needs(own, distribution.shape, is_table)
                     part, region = _Part(slot, device, box), None
                     if asking == rank:
                         region = None if slot in overwritten else _in_place(array, part, devices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -59,12 +60,12 @@ class RankRun:
             if not all(map(brick.spec.library.before_write, brick.arrays)):
                 raise ValueError("out is read-only")
         operands = [*arguments.operands, *self._target.filled.values()]
-        residents: dict[Device, list[Operand]] = {}
+        residents: defaultdict[Device, list[Operand]] = defaultdict(list)
         for operand in (*operands, *lent):
             if operand.spec.device is not None:
-                residents.setdefault(operand.spec.device, []).append(operand)
+                residents[operand.spec.device].append(operand)
         streams = {
-            device: stack.enter_context(ordered(device, residents.get(device, []), stream))
+            device: stack.enter_context(ordered(device, residents[device], stream))
             for device in set(execution.devices.values())
         }
         self._streams = {n: DeviceStream(d, streams[d]) for n, d in execution.devices.items()}
@@ -73,9 +74,7 @@ class RankRun:
         for number, nbytes in execution.workspace_bytes.items():
             if nbytes and not lent:
                 device, queue = self._streams[number]
-                self._workspaces[number] = self._scratch(
-                    nbytes, device, queue, residents.get(device)
-                )
+                self._workspaces[number] = self._scratch(nbytes, device, queue, residents[device])
         self._addresses: Addresses = {}
         self._staged_outputs: list[tuple[StagedArray, Operand]] = []
         for role, array in ((INPUT, source), (OUTPUT, self._target)):
@@ -93,7 +92,7 @@ class RankRun:
         self._staging = execution.staging(self._group)
 
     def _scratch(
-        self, nbytes: int, device: Device, stream: Stream, residents: list[Operand] | None
+        self, nbytes: int, device: Device, stream: Stream, residents: list[Operand]
     ) -> Address:
         owner: Any
         if residents and residents[0].spec.library is not foreign_arrays.LIBRARY:
@@ -102,12 +101,8 @@ class RankRun:
         else:
             # Neither a peer nor MPI can be sure to reach memory from a stream's pool.
             is_private = len(self._streams) == 1 and not self._group.can_send_from(device)
-            is_cpu = device.limits.is_cpu
-            owner = (
-                borrow(nbytes)
-                if is_cpu
-                else device.allocate(nbytes, stream if is_private else None)
-            )
+            stream = stream if is_private else None
+            owner = borrow(nbytes) if device.limits.is_cpu else device.allocate(nbytes, stream)
             address = owner.address
         self._owners.append(owner)
         return address

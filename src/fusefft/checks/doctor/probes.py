@@ -97,9 +97,8 @@ def transform(device: Device, lengths: tuple[int, int], in_place: bool, ones: bo
             return faults[0]
         if ones:
             parts = operands.targets[0].storage.parts(outputs[0].view(np.float32))
-            is_right = all(
-                p[0, 0, 0] == math.prod(lengths) and np.count_nonzero(p) == 1 for p in parts
-            )
+            peak = math.prod(lengths)
+            is_right = all(p[0, 0, 0] == peak and np.count_nonzero(p) == 1 for p in parts)
             return "" if is_right else "the result is not exactly one peak"
         deviation = reference.Deviation()
         trial.compare(outputs, deviation, np.fft)
@@ -145,11 +144,8 @@ def half_conversions(device: Device) -> Probe:
 
 def reductions(device: Device) -> Probe:
     """Find the extremes of rows of one sign, where a zero from an idle lane would show."""
-    rows = [
-        sign * np.arange(2, count + 2, dtype=np.float16)
-        for count in (1, 31, 33, 63, 65)
-        for sign in (1, -1)
-    ]
+    ramps = [np.arange(2, count + 2, dtype=np.float16) for count in (1, 31, 33, 63, 65)]
+    rows = [sign * ramp for ramp in ramps for sign in (1, -1)]
     rows.append(np.append(rows[-1][1:], np.float16("nan")))
     wanted = np.array([(row.min(), row.max()) for row in rows], float)
     arrays = [to_device(row, device) for row in rows]
@@ -176,10 +172,8 @@ def barriers(device: Device) -> Probe:
     kernel = Kernel("barriers", body, Scalar.FLOAT32, threads, shared_bytes=4 * threads)
     source = render(kernel, device.dialect, safe)
     entry = Entry(kernel.name, source.signature, threads, kernel.shared_bytes)
-    launch, block = (
-        device.load(device.compile(source.text), entry),
-        DeviceBuffer(device, start.nbytes),
-    )
+    launch = device.load(device.compile(source.text), entry)
+    block = DeviceBuffer(device, start.nbytes)
 
     def run() -> ProbeResult:
         found = np.empty_like(start)

@@ -57,10 +57,8 @@ def _reason_to_skip(
     on_host, on_device, largest = _bytes_needed(transform, device)
     if transform.precision is Precision.DOUBLE and not device.limits.fp64:
         return f"{device} has no double precision"
-    if largest > device.limits.largest_buffer:
-        return (
-            f"it needs a buffer of {largest} bytes; {device} allows {device.limits.largest_buffer}"
-        )
+    if largest > (allowed := device.limits.largest_buffer):
+        return f"it needs a buffer of {largest} bytes; {device} allows {allowed}"
     if on_device > device_free:
         return f"it needs {on_device} bytes on {device}; {device_free} are free"
     if on_host > host_free:
@@ -91,9 +89,8 @@ def run(
         if reason := _reason_to_skip(transform, device, *free):
             yield Outcome(transform, SKIPPED, reason)
         else:
-            (large if _bytes_needed(transform, device)[0] > _SHARING_BYTES else small).append(
-                transform
-            )
+            is_large = _bytes_needed(transform, device)[0] > _SHARING_BYTES
+            (large if is_large else small).append(transform)
     for cases, count in ((small, workers), (large, min(workers, 1))):
         for case, result in processes.run_each(partial(trial.check, options), cases, device, count):
             yield _outcome(case, result)
@@ -153,14 +150,8 @@ def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str,
         }
         for each in outcomes
     ]
-    about = {"device": str(device), "model": device.model, "seed": seed}
-    return {
-        **about,
-        **counts,
-        "precisions": precisions,
-        "peers": _comparisons(outcomes),
-        "cases": cases,
-    }
+    about = {"device": str(device), "model": device.model, "seed": seed, **counts}
+    return {**about, "precisions": precisions, "peers": _comparisons(outcomes), "cases": cases}
 
 
 def draw(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
@@ -173,12 +164,8 @@ def draw(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
         series: dict[str, list[tuple[int, float]]] = {"gate": [], "fusefft": []}
         for each in outcomes:
             if each.transform.precision is precision and each.error:
-                gate = reference.gate(each.transform)
-                for name, error in {
-                    "gate": gate,
-                    "fusefft": each.error,
-                    **each.peer_errors,
-                }.items():
+                ours = {"gate": reference.gate(each.transform), "fusefft": each.error}
+                for name, error in (ours | each.peer_errors).items():
                     series.setdefault(name, []).append((math.prod(each.transform.lengths), error))
         axes.set(
             title=precision, xlabel="length (the product of all axes)", ylabel="relative L2 error"
@@ -187,9 +174,8 @@ def draw(outcomes: Sequence[Outcome], title: str, path: Path) -> None:
             for name, points in series.items():
                 style = {"gate": ("grey", "_", 1), "fusefft": ("C0", ".", 3)}
                 colour, marker, layer = style.get(name, ("C1", ".", 2))
-                axes.scatter(
-                    *zip(*points, strict=True), 14, colour, marker=marker, zorder=layer, label=name
-                )
+                lengths, errors = zip(*points, strict=True)
+                axes.scatter(lengths, errors, 14, colour, marker=marker, zorder=layer, label=name)
             axes.set(xscale="log", yscale="log")
             axes.legend()
     figure.savefig(path, dpi=110)

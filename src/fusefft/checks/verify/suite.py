@@ -61,11 +61,8 @@ def _each_axis(*by_rank: Sequence[int]) -> list[list[Lengths]]:
 
 
 def _mixed() -> list[list[Lengths]]:
-    smooth = [
-        2**twos * 3**threes * 5**fives
-        for twos, threes, fives in product(range(1, 9), range(4), range(4))
-        if threes or fives
-    ]
+    powers = product(range(1, 9), range(4), range(4))
+    smooth = [2**twos * 3**threes * 5**fives for twos, threes, fives in powers if threes or fives]
     rare = [7**a * 11**b * 13**c * d for a, b, c, d in product(*[range(3)] * 3, (1, 2, 12))]
     lines = sorted({n for n in smooth + rare if 6 <= n <= 72000})
     sides = (56, 120, 336, 1080, 2160, 5000, 8000)
@@ -116,9 +113,8 @@ def _gapped(
 
 def _batch_innermost(transform: TransformSpec, output: bool) -> LayoutSpec:
     batch, *extents = transform.shape(output)
-    return LayoutSpec(
-        tuple(batch * math.prod(extents[axis + 1 :]) for axis in range(len(extents))), 1
-    )
+    strides = tuple(batch * math.prod(extents[axis + 1 :]) for axis in range(len(extents)))
+    return LayoutSpec(strides, 1)
 
 
 def _varied(
@@ -165,12 +161,9 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
             continue
         group = generator.choice(groups)
         # Large sizes take most of the time, so they come up less often.
-        (lengths,) = generator.choices(
-            group, [1 / max(1 << 17, math.prod(s)) ** 0.5 for s in group]
-        )
-        transform = _varied(
-            TransformSpec(kind, lengths, precision), len(drawn), is_strided, generator
-        )
+        weights = [1 / max(1 << 17, math.prod(lengths)) ** 0.5 for lengths in group]
+        plain = TransformSpec(kind, generator.choices(group, weights)[0], precision)
+        transform = _varied(plain, len(drawn), is_strided, generator)
         if transform not in drawn:
             drawn.add(transform)
             unseen.discard(kind)

@@ -199,11 +199,7 @@ def _peer_errors(
 ) -> dict[str, float]:
     """Measure the error of the first installed peer that has this transform."""
     # Not complex-to-real, for random input is not Hermitian, as the peers need.
-    if transform.kind not in (
-        TransformKind.FORWARD,
-        TransformKind.INVERSE,
-        TransformKind.REAL_FORWARD,
-    ):
+    if transform.kind not in TRANSFORM_TYPES or transform.kind is TransformKind.REAL_INVERSE:
         return {}
     operands = Operands(transform, device)
     source, target = bare(operands.source), bare(operands.target)

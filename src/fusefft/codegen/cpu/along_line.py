@@ -28,13 +28,7 @@ from fusefft.codegen.cpu.prefetch import prefetch_boxes, sides_of, with_prefetch
 from fusefft.codegen.cpu.radices import WORK_BYTES
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import LineFormat
-from fusefft.codegen.cpu.transfers import (
-    Sweep,
-    Transfer,
-    source_reader,
-    target_writer,
-    work_of,
-)
+from fusefft.codegen.cpu.transfers import Sweep, Transfer, source_reader, target_writer, work_of
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
 from fusefft.ir.loops import CountedLoop, Routine, Statement, Stores, lane, variable
@@ -126,9 +120,8 @@ class AlongLine:
         if cases := by_cases(vectors, sweep.start, lanes, body):
             # A vector that straddles two pieces is quicker lane by lane than gathered.
             own = variable("own_lane", 0, lanes - 1)
-            cases = replace(
-                cases, otherwise=[CountedLoop(own, as_int(lanes), build(sweep.start, own))]
-            )
+            by_lane = CountedLoop(own, as_int(lanes), build(sweep.start, own))
+            cases = replace(cases, otherwise=[by_lane])
         loop = sweep.loop([cases] if cases else body)
         return Routine(pass_.precision, lanes, [loop], lifts_constants=True)
 
@@ -164,10 +157,7 @@ class AlongLine:
         self, parts: Sequence[Write], position: Int, is_target: bool, gain: Relative | None = None
     ) -> Line | None:
         """Return the line, if the accesses to an element's parts show it to lie without gaps."""
-        port, precision = (
-            self.pass_.target if is_target else self.pass_.source,
-            self.pass_.precision,
-        )
+        port, precision = self.pass_.target if is_target else self.pass_.source, self.env.precision
         if any(p.buffer.name != port.name or p.buffer.scalar is not precision for p in parts):
             return None
         strides = [axis.target_stride if is_target else axis.source_stride for axis in self.grid]
@@ -177,8 +167,5 @@ class AlongLine:
         if any(start.terms for start in starts) or abs(gap) != len(parts) - 1:
             return None
         data = Relative(TILE_TARGET if is_target else TILE_SOURCE, min(s.offset for s in starts))
-        return Line(
-            {0: LineFormat.REALS, 1: LineFormat.PAIRS, -1: LineFormat.SWAPPED_PAIRS}[gap],
-            data,
-            gain=gain,
-        )
+        form = {0: LineFormat.REALS, 1: LineFormat.PAIRS, -1: LineFormat.SWAPPED_PAIRS}[gap]
+        return Line(form, data, gain=gain)

@@ -85,9 +85,7 @@ def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> floa
     doublings = max(0, math.log2(group_bytes(pass_, lanes) / NEAR_BYTES))
     moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
     total = moving * span.line_elements * len(transfers)
-    total += sum(
-        transfer.stage_cost * transfer.dft.length for transfer in transfers if transfer.dft
-    )
+    total += sum(each.stage_cost * each.dft.length for each in transfers if each.dft)
     return total / lanes * lane_waste(max(span.lines.values(), default=1), lanes)
 
 

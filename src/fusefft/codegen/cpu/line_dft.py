@@ -130,11 +130,8 @@ class LineDft:
             "strip_count": self.strips,
         }
         if self.is_fused:
-            return [
-                RoutineCall(
-                    LoadStage(precision, lanes, self.rows, line.form), bindings, self.strips
-                )
-            ]
+            stage = LoadStage(precision, lanes, self.rows, line.form)
+            return [RoutineCall(stage, bindings, self.strips)]
         calls, form = [], LineFormat.REALS if self.is_real else line.form
         for first in range(0, self.strips, self.strips_at_once):
             count = min(self.strips_at_once, self.strips - first)

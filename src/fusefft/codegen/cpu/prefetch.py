@@ -54,9 +54,8 @@ class PortPattern(NamedTuple):
 def sides_of(pass_: Pass) -> tuple[PortPattern, PortPattern]:
     """Return the patterns of a pass's source and target."""
     span = pass_.span
-    source, target = (
-        PortPattern(p.signal.shape, p.byte_strides) for p in (pass_.source, pass_.target)
-    )
+    source = PortPattern(pass_.source.signal.shape, pass_.source.byte_strides)
+    target = PortPattern(pass_.target.signal.shape, pass_.target.byte_strides)
     if not span.lines.keys() <= source.shape.keys():
         source = PortPattern(span.signals[0].shape, pass_.load_strides)
     if not span.lines.keys() <= target.shape.keys():

@@ -94,9 +94,8 @@ class PrimeStage(Butterflies):
             if not self.is_real:
                 results.append(self.put("tile", upper, even - odd.times_i()))
             elif not self.is_first:
-                results.append(
-                    self.put("tile", lower - _POINT * 2, (even - odd.times_i()).conjugate())
-                )
+                mirrored = (even - odd.times_i()).conjugate()
+                results.append(self.put("tile", lower - _POINT * 2, mirrored))
         first_bin = Let(_BIN, Int.make("min", (_ROUND * bins, _HALF - bins)) + 1)
         terms = CountedLoop(_TERM, _HALF, [], carried)
         rounds = CountedLoop(_ROUND, _ROUNDS, [first_bin, terms, stores(results)])

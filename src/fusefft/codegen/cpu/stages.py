@@ -82,19 +82,14 @@ class _Template:
 
     def put(self, name: str, point: Int, value: Complex, at: Int | None = None) -> list[Write]:
         position = point * (2 * self.lanes) + (lane(self.lanes) if at is None else at)
-        buffer = self.buffer(name)
-        return [
-            Write(buffer, position, value.real),
-            Write(buffer, position + self.lanes, value.imag),
-        ]
+        buffer, imag_position = self.buffer(name), position + self.lanes
+        return [Write(buffer, position, value.real), Write(buffer, imag_position, value.imag)]
 
     def twiddled(self, values: Sequence[Complex], point: Int) -> list[Complex]:
         """Multiply all values but the first by the twiddles of `point`."""
         row = point * (len(values) - 1)
-        return [
-            values[0],
-            *(v * self.scalar("twiddles", row + r) for r, v in enumerate(values[1:])),
-        ]
+        later = [value * self.scalar("twiddles", row + r) for r, value in enumerate(values[1:])]
+        return [values[0], *later]
 
     def parts(self, form: LineFormat, position: Int) -> list[Int]:
         """Return where the real and the imaginary part of a line's element lie."""
@@ -135,9 +130,8 @@ def placed_results(
     placed = [(span * r + point, results[r]) for r in range(lower)]
     if point.op == "const":  # its upper results mirror its own lower ones
         return placed
-    return placed + [
-        (span * (radix - r) - point, results[r].conjugate()) for r in range(lower, radix)
-    ]
+    upper = [(span * (radix - r) - point, results[r].conjugate()) for r in range(lower, radix)]
+    return placed + upper
 
 
 def prefetch_count(radix: int) -> int:
@@ -263,9 +257,8 @@ class StoreStage(Butterflies):
             if self.is_real and r >= self.radix // 2:
                 placed.append((length - position, value.conjugate()))
         writes = [self.put_element(self.form, *each) for each in placed]
-        points = CountedLoop(
-            _POINT, POINTS, [*self.prefetch(_GROUP * POINTS + _POINT), stores(writes)]
-        )
+        body = [*self.prefetch(_GROUP * POINTS + _POINT), stores(writes)]
+        points = CountedLoop(_POINT, POINTS, body)
         groups = CountedLoop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), points])
         return self.finish(groups)
 

@@ -16,6 +16,7 @@ from fusefft.frameworks.torch.kernels import RunOptions
 from fusefft.frameworks.torch.transforms import window
 from fusefft.graph.convolution import convolved_shape
 from fusefft.graph.geometry import Request
+from fusefft.jit.calls import call
 
 _SCHEMA = f"Tensor in1, Tensor in2, str mode, int[] axes, {kernels.OPTIONS_SCHEMA}"
 
@@ -31,11 +32,11 @@ def _request(mode: str, axes: Sequence[int]) -> Request:
     return Request("fftconvolve", None, tuple(axes), mode=mode)
 
 
-def _kernel(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: Any) -> Tensor:
+def _kernel(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: Any) -> Any:
     run = RunOptions(*arguments)
     drops_imag = (in1.is_complex() or in2.is_complex()) and not run.dtype.is_complex
     options = kernels.options_of(run, store=kernels.weigh((), 1.0, drops_imag))
-    return kernels.compute(_request(mode, axes), (in1, in2), run.workers, options)
+    return call(_request(mode, axes), (in1, in2), run.workers, options)
 
 
 def _fake(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: Any) -> Tensor:

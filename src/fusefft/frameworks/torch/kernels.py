@@ -1,15 +1,13 @@
-"""Runs an operator on real tensors, by the road of a plain call but with nobody watching."""
+"""Turns an operator's options into those of a plain call, which then runs with nobody watching."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from fusefft.graph.geometry import Request
-from fusefft.jit.calls import call
 from fusefft.jit.fingerprints import FrozenCallback
 
 OPTIONS_SCHEMA = (
@@ -60,9 +58,3 @@ def options_of(run: RunOptions, **others: Any) -> dict[str, Any]:
     options = {"out_dtype": run.dtype, "on_overflow": run.on_overflow, "device": run.device}
     options |= {"precision": run.precision, "scale": None if run.scale == 1 else run.scale}
     return {name: value for name, value in (options | others).items() if value is not None}
-
-
-def compute(
-    request: Request, inputs: tuple[torch.Tensor, ...], workers: int | None, options: dict[str, Any]
-) -> torch.Tensor:
-    return cast(torch.Tensor, call(request, inputs, workers, options))

@@ -17,6 +17,7 @@ import torch
 from fusefft.frameworks.torch import kernels, operators
 from fusefft.frameworks.torch.kernels import Ends, RunOptions
 from fusefft.graph.geometry import FAMILIES, Geometry, Request, geometry_of
+from fusefft.jit.calls import call
 from fusefft.model.problem import Kind
 
 _OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
@@ -59,9 +60,8 @@ def apply(x: torch.Tensor, transform: TransformArguments, run: RunOptions) -> to
 
 def symbolic_geometry(request: Request, shape: Sequence[int], *rest: bool) -> Geometry:
     """Normalise without the square root in the factor, which would pin a symbolic length."""
-    return geometry_of(
-        request._replace(norm=None) if request.norm == "ortho" else request, tuple(shape), *rest
-    )
+    request = request._replace(norm=None) if request.norm == "ortho" else request
+    return geometry_of(request, tuple(shape), *rest)
 
 
 def _split(arguments: Sequence[Any]) -> tuple[TransformArguments, RunOptions]:
@@ -69,12 +69,12 @@ def _split(arguments: Sequence[Any]) -> tuple[TransformArguments, RunOptions]:
     return TransformArguments(*arguments[:count]), RunOptions(*arguments[count:])
 
 
-def _kernel(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
+def _kernel(x: torch.Tensor, *arguments: Any) -> Any:
     function, lengths, axes, *others = arguments
     request, workers, options = _plain_call(
         x.shape, x.is_complex(), function, tuple(lengths), tuple(axes), *others
     )
-    return kernels.compute(request, (x,), workers, options)
+    return call(request, (x,), workers, options)
 
 
 @lru_cache(maxsize=512)

@@ -62,9 +62,8 @@ def compile_source(source: str, target: Target) -> Binary:
             except RuntimeError as error:
                 raise DeviceError(f"LLVM could not compile a routine: {error}") from error
 
-    return disk_cache.fetch(
-        [COMPILER, target.triple, target.name, target.features, source], produce
-    )
+    key = [COMPILER, target.triple, target.name, target.features, source]
+    return disk_cache.fetch(key, produce)
 
 
 class Code:
