@@ -16,6 +16,7 @@ from fusefft.runtime.device import Device, Stream
 Array = np.ndarray[Any, Any]
 
 
+@lru_cache(KEPT_SPECS)
 def _describe(
     library: Library, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, address: int
 ) -> ArraySpec | None:
@@ -25,9 +26,6 @@ def _describe(
     if not is_known or any(offset % size for offset in (address, *strides)):
         return None
     return ArraySpec(layout_from(shape, strides, dtype_of(dtype), address), None, library)
-
-
-_spec_of = lru_cache(KEPT_SPECS)(_describe)
 
 
 class NumPyArrays(Library):
@@ -41,7 +39,7 @@ class NumPyArrays(Library):
 
     def inspect(self, array: Any) -> tuple[ArraySpec | None, int]:
         address = ADDRESSES[id(array) // WORD] if HAS_ADDRESSES else array.ctypes.data
-        return _spec_of(self, array.shape, array.strides, array.dtype, address & 15), address
+        return _describe(self, array.shape, array.strides, array.dtype, address & 15), address
 
     def allocator(self, shape: tuple[int, ...], dtype: DType, device: Device | None) -> Allocator:
         numpy_type, empty = numpy_dtype(dtype), np.empty

@@ -104,15 +104,12 @@ def _boxes(transform: TransformSpec, output: bool) -> list[BrickSpec]:
     if transform.devices == 1:
         return [BrickSpec(origin, shape, element_strides(transform, output), 0)]
     edges = [shape[1] * number // transform.devices for number in range(transform.devices + 1)]
-    return [
-        BrickSpec(
-            (0, start, *origin[2:]),
-            (shape[0], stop, *shape[2:]),
-            _packed_strides((shape[0], stop - start, *shape[2:])),
-            number,
-        )
-        for number, (start, stop) in enumerate(pairwise(edges))
-    ]
+    slabs = []
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        strides = _packed_strides((shape[0], stop - start, *shape[2:]))
+        lower, upper = (0, start, *origin[2:]), (shape[0], stop, *shape[2:])
+        slabs.append(BrickSpec(lower, upper, strides, number))
+    return slabs
 
 
 def storages(transform: TransformSpec, output: bool) -> list[BrickStorage]:

@@ -108,7 +108,6 @@ def _boxes(words: _Words) -> tuple[BrickSpec, ...]:
 
 
 def parse(token: str) -> TransformSpec:
-    """Return the transform that a token describes."""
     words = _Words(token)
     kind = words.kind()
     lengths = words.after("len")

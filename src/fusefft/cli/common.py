@@ -38,7 +38,6 @@ def named_device(name: str) -> Device:
 
 
 def need_double(limits: Limits, where: object) -> None:
-    """Refuse a device that has no double precision."""
     if not limits.fp64:
         raise WrongCallError(f"{where} has no double precision: use single, or another device")
 

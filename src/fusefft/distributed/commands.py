@@ -26,8 +26,6 @@ class ScratchBuffer:
 
 
 class Zero(NamedTuple):
-    """Fills a region with zeros."""
-
     target: Region
 
 
@@ -68,8 +66,6 @@ class StartMessages:
 
 
 class WaitMessages(NamedTuple):
-    """Waits for the messages of `start`."""
-
     start: StartMessages
 
 
@@ -84,7 +80,6 @@ Command = Zero | Copy | LocalTransform | StartMessages | WaitMessages | ReducePe
 
 
 def buffers_of(command: Command) -> Iterator[object]:
-    """Yield the buffers that a command uses."""
     match command:
         case Zero() | Copy():
             yield from (region.buffer for region in command)

@@ -134,12 +134,8 @@ def _squeezed(layout: Layout) -> Layout:
     def picked(values: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(values[axis] for axis in axes)
 
-    return replace(
-        layout,
-        shape=picked(layout.shape),
-        strides=picked(layout.strides),
-        imag_strides=layout.imag_strides and picked(layout.imag_strides),
-    )
+    layout = replace(layout, shape=picked(layout.shape), strides=picked(layout.strides))
+    return replace(layout, imag_strides=layout.imag_strides and picked(layout.imag_strides))
 
 
 class _RunState:

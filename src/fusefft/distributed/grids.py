@@ -80,7 +80,6 @@ def slabs(shape: Shape, axis: int, sites: tuple[Site, ...]) -> Distribution:
 
 
 def check_layout(layout: object) -> None:
-    """Raise ValueError unless `layout` is "slab" or "pencil"."""
     if layout not in ("slab", "pencil"):
         raise ValueError(f'layout must be "slab" or "pencil", not {layout!r}')
 

@@ -21,6 +21,8 @@ from fusefft.runtime.device import Address, Device, Launcher, Stream, with_allow
 
 _BLOCKS_A_CORE = 8
 
+_Loaded = tuple[Launcher, tuple[str, ...], int, tuple[int, int]]
+
 
 def value_range(
     layout: Layout, values: dict[str, Any], device: Device, stream: Stream
@@ -72,12 +74,10 @@ def _maxima(
 
 
 @lru_cache(maxsize=32)
-def _kernel(
-    terms: extremes.Terms, layout: Layout, precision: Scalar, device: Device
-) -> tuple[Launcher, tuple[str, ...], int, tuple[int, int]]:
+def _kernel(terms: extremes.Terms, layout: Layout, precision: Scalar, device: Device) -> _Loaded:
     self_test.require(device)  # which may lower its limits
 
-    def load(limits: Limits) -> tuple[Launcher, tuple[str, ...], int, tuple[int, int]]:
+    def load(limits: Limits) -> _Loaded:
         kernel, shape = extremes.maxima_kernel(terms, layout, precision, limits)
         count = min(math.prod(layout.shape), 3 * kernel.threads - 1)
         sample = Sample(2, {extremes.COUNT: count, extremes.STRIDE: 2 * kernel.threads})

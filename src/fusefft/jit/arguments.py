@@ -103,7 +103,6 @@ def flatten(
 
 
 def slots_of(specs: Sequence[Spec]) -> list[slice]:
-    """Find the slots of each argument."""
     slots, start = [], 0
     for spec in specs:
         count = len(spec.planes) if isinstance(spec, ArraySpec) else 0 if spec is None else 3

@@ -117,6 +117,7 @@ def _key_of(options: Mapping[str, Any]) -> Hashable:
 def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[Any]) -> Any:
     """Trace and compile a call, or return None if all that it does is to copy its input."""
     from fusefft.jit.compile import compile_graph
+    from fusefft.jit.signature import Signature
     from fusefft.jit.tracing import trace_call
 
     request = Request(*fields)
@@ -131,7 +132,7 @@ def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[
         key = graph, specs, keywords.device, host_device()
         if compiled := CALLS.get(key):
             return compiled
-    compiled = compile_graph(graph, specs, range(count), keywords.device)
+    compiled = compile_graph(Signature(graph, specs, range(count), keywords.device))
     compiled.program_for(values)
     CALLS.put(key, compiled)
     return compiled

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from fusefft.arrays.staging import layout_on
 from fusefft.graph.geometry import check_length
 from fusefft.graph.lower import Overlaps, lower
-from fusefft.graph.nodes import Graph
 from fusefft.graph.partition import partition
 from fusefft.jit.cache import executable_for
 from fusefft.jit.compiled import CompiledGraph
@@ -19,16 +16,8 @@ from fusefft.jit.placement import check_memory
 from fusefft.jit.signature import Signature
 
 
-def compile_graph(
-    graph: Graph,
-    specs: Sequence[Any],
-    leading: Iterable[int],
-    wanted_device: Any,
-    effort: str = "estimate",
-    workspace: int | None = None,
-) -> CompiledGraph:
-    """Check a call, as `Signature` does. Its kernels are compiled when they are first asked for."""
-    signature = Signature(graph, specs, list(leading), wanted_device, workspace)
+def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGraph:
+    """Make a checked call ready to run. Its kernels are compiled when they are first asked for."""
     compile_for = partial(_compile, signature, effort)
     if is_checking():
         from fusefft.jit.checking import CheckedGraph

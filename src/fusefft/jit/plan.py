@@ -27,6 +27,7 @@ from fusefft.jit.cache import Cache
 from fusefft.jit.calls import Invocation, arguments_of, watched_arrays
 from fusefft.jit.compile import compile_graph
 from fusefft.jit.compiled import CompiledGraph
+from fusefft.jit.signature import Signature
 from fusefft.jit.tracing import trace_call
 from fusefft.planning.planner import plan_problem
 from fusefft.runtime.fork import delaying_forks
@@ -71,7 +72,7 @@ class Plan(Immutable):
         effort: str,
     ) -> None:
         self._name, self._count, self._leading = name, count, list(leading)
-        self._example = compile_graph(graph, specs, self._leading, device, effort)
+        self._example = compile_graph(Signature(graph, specs, self._leading, device), effort)
         self._linked = self._example.program_for(values)
         self._device = self._example.signature.device
         self._variants = Cache(MOST_VARIANTS)
@@ -128,7 +129,7 @@ class Plan(Immutable):
             position += 1
         workspace = position if position < len(specs) else None
         graph = graph._replace(targets=tuple(targets))
-        compiled = compile_graph(graph, specs, self._leading, self._device, workspace=workspace)
+        compiled = compile_graph(Signature(graph, specs, self._leading, self._device, workspace))
         self._variants.put(specs, compiled)
         return compiled
 

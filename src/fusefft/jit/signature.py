@@ -43,7 +43,7 @@ class Signature:
         specs: Sequence[Any],
         leading: Sequence[int],
         wanted_device: Any,
-        workspace: int | None,
+        workspace: int | None = None,
     ) -> None:
         self.graph, self.workspace = graph, workspace
         self.lead = lead = next((p for p in leading if specs[p].device is not None), leading[0])

@@ -161,13 +161,9 @@ def trace(
     keywords = parse_keywords(request.function, options)
     given = adopt(arguments_of(inputs, options), has_out)
     graph = trace_call(request, keywords, options, specs_of(given))
-    call = TracedCall(
-        graph,
-        keywords.device,
-        host_device() if keywords.device is None else keywords.device,
-        out_layout or "transposed",
-        isinstance(options.get("scale"), str),
-    )
+    host = host_device() if keywords.device is None else keywords.device
+    gives_factor = isinstance(options.get("scale"), str)
+    call = TracedCall(graph, keywords.device, host, out_layout or "transposed", gives_factor)
     return call, DistributedArguments.of(call.node, given, has_out)
 
 

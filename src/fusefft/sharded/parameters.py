@@ -66,11 +66,9 @@ class ParameterParts:
                         if region is None:
                             self._fetched.setdefault(slot, {})[part] = box
                         layout = Layout.contiguous(box.shape, *array.spec.dtype)
-                        self.regions.setdefault((stage_number, number), {})[slot] = ParameterRegion(
-                            distribution.shape,
-                            is_table,
-                            region or Region.of(box, layout, device, part),
-                        )
+                        held = region or Region.of(box, layout, device, part)
+                        by_slot = self.regions.setdefault((stage_number, number), {})
+                        by_slot[slot] = ParameterRegion(distribution.shape, is_table, held)
                     if region is None:
                         wanted[part, asking, box] = None
             self._transfers[slot] = transfers(distribution, wanted, rank)

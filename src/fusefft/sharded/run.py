@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -150,10 +150,9 @@ class RankRun:
 
 
 def workspace_needs(compiled: CompiledRoute) -> dict[Device, int]:
-    needs: dict[Device, int] = {}
+    needs: Counter[Device] = Counter()
     for number, nbytes in compiled.execution.workspace_bytes.items():
-        device = compiled.execution.devices[number]
-        needs[device] = needs.get(device, 0) + nbytes
+        needs[compiled.execution.devices[number]] += nbytes
     return needs
 
 

@@ -52,7 +52,6 @@ class PortPattern(NamedTuple):
 
 
 def sides_of(pass_: Pass) -> tuple[PortPattern, PortPattern]:
-    """Return the patterns of a pass's source and target."""
     span = pass_.span
     source = PortPattern(pass_.source.signal.shape, pass_.source.byte_strides)
     target = PortPattern(pass_.target.signal.shape, pass_.target.byte_strides)

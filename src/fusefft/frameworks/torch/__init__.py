@@ -1,5 +1,5 @@
 """The transforms as PyTorch operators, for calls that PyTorch differentiates, batches or traces.
 
 `calls` turns such a call into an operator of `transforms` or `convolutions`, which `operators`
-registers and `kernels` runs. Nothing here is imported before PyTorch is.
+registers. Nothing here is imported before PyTorch is.
 """

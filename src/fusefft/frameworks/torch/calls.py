@@ -17,7 +17,7 @@ from fusefft.arrays.numpy_arrays import LIBRARY as NUMPY
 from fusefft.arrays.torch_internals import in_jit_trace
 from fusefft.arrays.wrappers import Pairs, Planar
 from fusefft.frameworks.torch import convolutions, transforms
-from fusefft.frameworks.torch.kernels import RunOptions
+from fusefft.frameworks.torch.operators import RunOptions
 from fusefft.graph.convolution import convolved_shape
 from fusefft.graph.dtypes import (
     COMPLEX32,

@@ -11,21 +11,21 @@ from typing import Any
 
 import torch
 
-from fusefft.frameworks.torch import kernels, operators
-from fusefft.frameworks.torch.kernels import RunOptions
+from fusefft.frameworks.torch import operators
+from fusefft.frameworks.torch.operators import RunOptions
 from fusefft.frameworks.torch.transforms import window
 from fusefft.graph.convolution import convolved_shape
 from fusefft.graph.geometry import Request
 from fusefft.jit.calls import call
 
-_SCHEMA = f"Tensor in1, Tensor in2, str mode, int[] axes, {kernels.OPTIONS_SCHEMA}"
+_SCHEMA = f"Tensor in1, Tensor in2, str mode, int[] axes, {operators.OPTIONS_SCHEMA}"
 
 Tensor = torch.Tensor
 
 
 def apply(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], run: RunOptions) -> Tensor:
     """Call the operator. There must be at least one axis, and none may be negative."""
-    return _call(in1, in2, mode, axes, *run)
+    return _operator(in1, in2, mode, axes, *run)
 
 
 def _request(mode: str, axes: Sequence[int]) -> Request:
@@ -35,7 +35,7 @@ def _request(mode: str, axes: Sequence[int]) -> Request:
 def _kernel(in1: Tensor, in2: Tensor, mode: str, axes: Sequence[int], *arguments: Any) -> Any:
     run = RunOptions(*arguments)
     drops_imag = (in1.is_complex() or in2.is_complex()) and not run.dtype.is_complex
-    options = kernels.options_of(run, store=kernels.weigh((), 1.0, drops_imag))
+    options = operators.options_of(run, store=operators.weigh((), 1.0, drops_imag))
     return call(_request(mode, axes), (in1, in2), run.workers, options)
 
 
@@ -105,7 +105,7 @@ def _forward(ctx: Any, tangent1: Tensor | None, tangent2: Tensor | None, *_: Non
     return sum(terms[1:], terms[0]).to(dtype)
 
 
-_call = operators.define(
+_operator = operators.define(
     "convolve",
     _SCHEMA,
     kernel=_kernel,

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from fusefft.frameworks.torch import kernels, operators
-from fusefft.frameworks.torch.kernels import Ends, RunOptions
+from fusefft.frameworks.torch import operators
+from fusefft.frameworks.torch.operators import Ends, RunOptions
 from fusefft.graph.geometry import FAMILIES, Geometry, Request, geometry_of
 from fusefft.jit.calls import call
 from fusefft.model.problem import Kind
@@ -23,7 +23,7 @@ from fusefft.model.problem import Kind
 _OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 _SCHEMA = (
     "Tensor x, str function, SymInt[] lengths, int[] axes, str norm, int type, bool orthogonalize, "
-    f"bool center, bool adjoint, {kernels.OPTIONS_SCHEMA}"
+    f"bool center, bool adjoint, {operators.OPTIONS_SCHEMA}"
 )
 
 
@@ -55,7 +55,7 @@ class TransformArguments(NamedTuple):
 
 
 def apply(x: torch.Tensor, transform: TransformArguments, run: RunOptions) -> torch.Tensor:
-    return _call(x, *transform, *run)
+    return _operator(x, *transform, *run)
 
 
 def symbolic_geometry(request: Request, shape: Sequence[int], *rest: bool) -> Geometry:
@@ -90,11 +90,11 @@ def _plain_call(
     drops_imag = kind is Kind.REAL and is_complex
     geometry = geometry_of(request, tuple(shape), is_complex and not drops_imag)
     doubled, halved = _ends(geometry) if transform.adjoint else ((), ())
-    options = kernels.options_of(
+    options = operators.options_of(
         run,
         center=transform.center or None,
-        load=kernels.weigh(doubled, 2.0, drops_imag),
-        store=kernels.weigh(halved, 0.5, geometry.is_complex and not run.dtype.is_complex),
+        load=operators.weigh(doubled, 2.0, drops_imag),
+        store=operators.weigh(halved, 0.5, geometry.is_complex and not run.dtype.is_complex),
     )
     return request, run.workers, options
 
@@ -157,7 +157,7 @@ def _forward(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
     return apply(tangent, transform, run.derivative(run.dtype))
 
 
-_call = operators.define(
+_operator = operators.define(
     "transform",
     _SCHEMA,
     kernel=_kernel,
