@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 from support.problems import NAMES, make_case, relative_error
-from support.schedules import TINY_GPU, kind_of, simulated, variants
+from support.schedules import TINY_GPU, kind_of, simulated, variants_of
 
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.rader import RaderIn
@@ -17,7 +17,7 @@ from fusefft.planning.planner import plan_with, policy_for
 
 
 def check_one_of_each_kind(case, limits=TINY_GPU):
-    found = list(variants(case, limits))
+    found = list(variants_of(case.problem, limits))
     random.Random(0).shuffle(found)
     chosen = {kind_of(schedule): plan for schedule, plan in found}
     for kind, plan in chosen.items():
@@ -41,7 +41,7 @@ def test_clusters_and_queues(name, shape, axes):
 
 def test_the_planner_offers_clusters_and_both_kinds_of_queue():
     case = make_case("fft", (9, 768), [1])  # which test_clusters_and_queues simulates
-    kinds = {kind_of(schedule) for schedule, _ in variants(case, TINY_GPU)}
+    kinds = {kind_of(schedule) for schedule, _ in variants_of(case.problem, TINY_GPU)}
     assert {("queue", False)} <= kinds
     assert {(True, False), (True, True)} <= {kind[:2] for kind in kinds}
     assert ("queue", True) in check_one_of_each_kind(make_case("fft", (9, 331), [1]))

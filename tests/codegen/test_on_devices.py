@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.accuracy import check_gate, gate
 from support.problems import make_case, relative_error, run
-from support.schedules import kind_of, variants
+from support.schedules import kind_of, variants_of
 
 import fusefft
 from fusefft.algorithms.factors import prime_factors
@@ -44,7 +44,7 @@ class Shrunken:
 def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accelerator):
     device = Shrunken(find(accelerator), tile_bytes=16384, core_tile_bytes=32768, cache_bytes=2**18)
     case = make_case(name, shape, range(1, len(shape)), dtype=np.float32)
-    found = list(variants(case, device.limits))
+    found = list(variants_of(case.problem, device.limits))
     random.Random(0).shuffle(found)
     for kind, plan in {kind_of(schedule): plan for schedule, plan in found}.items():
         kernels = [

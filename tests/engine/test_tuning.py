@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.problems import make_case, relative_error, run
-from support.schedules import TINY_GPU, simulated, variants
+from support.schedules import TINY_GPU, simulated, variants_of
 
 from fusefft.engine import records, tuning
 from fusefft.engine.build import build
@@ -71,7 +71,7 @@ def test_a_candidate_with_another_result_cannot_win(device):
 @pytest.mark.parametrize(("name", "shape"), [("fft", (9, 768)), ("real filter", (9, 24, 32))])
 def test_every_kind_of_choice_survives_as_data(name, shape):
     case = make_case(name, shape, range(1, len(shape)))
-    for _, plan in list(variants(case, TINY_GPU))[::5]:
+    for _, plan in list(variants_of(case.problem, TINY_GPU))[::5]:
         again = decode_choices(case.problem, TINY_GPU, json.loads(json.dumps(encode_choices(plan))))
         assert [(p.pass_, p.schedule) for p in again.scheduled] == [
             (p.pass_, p.schedule) for p in plan.scheduled

@@ -29,7 +29,6 @@ def checked_partition(outputs, layouts):
             assert len(node.args) <= 2 * partitioning.MOST_PARAMETERS + 1
         elif not node.is_empty:
             assert isinstance(node.operation, Input | Number | Constant)
-    assert partition(results, layouts) == results
     return results
 
 

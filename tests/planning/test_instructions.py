@@ -28,7 +28,7 @@ def test_an_unknown_operation_is_refused_even_if_its_base_is_known():
     class Novel(elementwise.Swap):
         pass
 
-    nested = fourstep.Unmerged(fourstep.Merge("x", "xa", "xb", 4), (Novel(),))
+    nested = fourstep.Unmerged((Novel(),), fourstep.Merge("x", "xa", "xb", 4))
     for operation in (Novel(), nested):
         with pytest.raises(NotImplementedError, match="no rule for Novel"):
             instruction_counts([elementwise.Scale(), operation], 4)

@@ -7,7 +7,9 @@ from fusefft.graph.dtypes import dtype_of, numpy_dtype
 from fusefft.graph.evaluate import evaluate
 from fusefft.graph.geometry import Request
 from fusefft.graph.keywords import parse_keywords
+from fusefft.graph.lower import lower
 from fusefft.graph.nodes import Input, Number, make_node
+from fusefft.graph.partition import partition
 from fusefft.graph.transforms import Parameter, transform_node
 from fusefft.jit.arguments import as_number, flatten
 from fusefft.jit.fuse import Parameters
@@ -51,6 +53,15 @@ def traced_call(function, *arguments):
     for formula in traced.formulas:
         leaves.append(formula.evaluate(leaves))
     return traced, leaves
+
+
+def lowered(function, *arguments):
+    """Lower a function into new results, which take the positions after its values."""
+    traced, leaves = traced_call(function, *arguments)
+    results = [np.empty(node.shape, numpy_dtype(node.dtype)) for node in traced.graph.outputs]
+    layouts, targets = layouts_of(leaves + results), range(len(leaves), len(leaves + results))
+    outputs = partition(traced.graph.outputs, layouts)
+    return lower(outputs, targets, layouts, {}), leaves, results
 
 
 def evaluated(function, *arguments, rewrite=lambda outputs, layouts: outputs):

@@ -66,7 +66,7 @@ def _move(source, operation, target, values, env):
     if isinstance(operation, Mix):
         dim = operation.dim
         inputs = [read({**index, dim: at}) for at in operation.sources(index[dim])]
-        outputs = operation.combine(inputs, index[dim], env)
+        outputs = operation.combine(inputs, index, env)
         elements = [Element({**index, dim: at}, value) for at, value in outputs]
     elif isinstance(operation, Scatter):
         elements = push([operation], [Element(index, read(index))], env)

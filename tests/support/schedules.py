@@ -30,10 +30,10 @@ def simulated(case, plan, limits):
     return result.view(complex if is_complex else float).reshape(case.expected.shape)
 
 
-def variants(case, limits):
+def variants_of(problem, limits):
     """Every plan that the planner weighs, each with every way of one pass in turn."""
-    policy = policy_for(case.problem, limits)
-    for plan in candidate_plans(case.problem, policy, 1.5):
+    policy = policy_for(problem, limits)
+    for plan in candidate_plans(problem, policy, 1.5):
         for number, candidate in enumerate(plan.scheduled):
             for schedule in policy.candidates(candidate.pass_):
                 scheduled = (*plan.scheduled[:number], schedule, *plan.scheduled[number + 1 :])

@@ -109,6 +109,8 @@ class _Cluster:
     def _leaf(self, node, args, active):
         if node.op == "var":
             return self.values[_name(node)]
+        if node.op == "call":
+            return getattr(np, node.data)(*args)
         if isinstance(node, Int) and node.data[0].table is None:
             return self.word
         value, is_loaded = self.loaded.get(node, (0, False))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fusefft.algorithms.elementwise import ComplexMap, inverted
-from fusefft.algorithms.filters import filtered
+from fusefft.algorithms.filters import joined
 from fusefft.algorithms.fourstep import Merge
 from fusefft.algorithms.roots import Array, as_table, double_roots
 from fusefft.algorithms.windows import Crop, Resize
@@ -108,7 +108,7 @@ def bluestein(
     return [
         Chirp(dim, length),
         Resize(dim, length, padded),
-        *filtered(dft, [ChirpResponse(dim, length, padded, rows)], inverted(dft_back)),
+        *joined(dft, [ChirpResponse(dim, length, padded, rows), *inverted(dft_back)]),
         Crop(dim, length),
         Chirp(dim, length),
     ]

@@ -1,15 +1,17 @@
-"""Defines the Maps that many algorithms share. An inverse DFT is Swap, Dft, Swap."""
+"""Defines the callbacks and Maps that many algorithms share. An inverse DFT is Swap, Dft, Swap."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fusefft.ir.callback import Callback
+from fusefft.ir.callback import AXIS_OF, Callback
+from fusefft.ir.integer import Int
 from fusefft.ir.names import SCALE
+from fusefft.ir.node import rewrite
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
-from fusefft.model.operations import Dim, Environment, Index, Map, Operation, Signal
+from fusefft.model.operations import Dim, Environment, Index, Map, Mix, Operation, Signal
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,12 @@ class RealPart(Map):
 
 @dataclass(frozen=True)
 class Scale(Map):
-    """Multiplies by the scale that each run passes."""
+    """Multiplies by a constant `factor`, or without one by the scale that each run passes."""
+
+    factor: float | None = None
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
-        return value * real_variable(SCALE)
+        return value * (real_variable(SCALE) if self.factor is None else self.factor)
 
 
 @dataclass(frozen=True)
@@ -67,10 +71,44 @@ class Invoke(Map):
         return Signal(signal.shape, self.callback.imag is not None)
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
-        return env.invoke(self.callback, value, [index[dim] for dim in self.axes])
+        return env.invoke(self.callback, [value], [index[dim] for dim in self.axes])
 
     def describe(self) -> str:
         return f"{self.role} callback"
+
+
+@dataclass(frozen=True)
+class Combine(Mix):
+    """Applies a callback to several elements of a line, as a sum or a product of channels does.
+
+    Attributes:
+        extent: Of the result along `dim`, which is less than the signal's.
+        positions: Those that an element of the result is made from, in terms of its coordinate.
+    """
+
+    extent: int
+    positions: tuple[Int, ...]
+    callback: Callback
+    axes: tuple[Dim, ...]
+
+    @property
+    def groups(self) -> int:
+        return self.extent
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.extent, self.callback.imag is not None)
+
+    def sources(self, group: Int) -> list[Int]:
+        return rewrite(self.positions, lambda node, _: group if node in AXIS_OF else None)
+
+    def combine(
+        self, values: Sequence[Complex], index: Index, env: Environment
+    ) -> list[tuple[Int, Complex]]:
+        value = env.invoke(self.callback, values, [index[dim] for dim in self.axes])
+        return [(index[self.dim], value)]
+
+    def describe(self) -> str:
+        return f"combine {len(self.positions)}"
 
 
 def inverted(transform: Sequence[Operation]) -> list[Operation]:

@@ -1,8 +1,8 @@
-"""Joins a transform, Maps and the inverse transform, without putting the spectrum in order.
+"""Joins two transforms and the Maps between them, without putting the data in order.
 
-A Map can work out an element's frequency from its digits. So where the transform ends by merging
-digits and the inverse begins by parting them again, both drop out, and the two DFTs that then
-meet can share a pass.
+A Map can work out an element's position from its digits. So where one transform ends by merging
+digits and the next begins by parting them again, as in a filter, both drop out, and the two DFTs
+that then meet can share a pass.
 """
 
 from __future__ import annotations
@@ -11,26 +11,30 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from fusefft.algorithms.fourstep import Merge, Split, Unmerged
-from fusefft.algorithms.real import Fold, Unfold, Unfolded
+from fusefft.algorithms.real import Fold, Pack, Paired, Unfold, Unfolded, Unpack
 from fusefft.model.operations import Map, Operation
 
 
-def filtered(
-    forward: Sequence[Operation], maps: Sequence[Map], backward: Sequence[Operation]
-) -> list[Operation]:
-    """Chain the three parts, dropping the reorderings that cancel round `maps`."""
-    forward, backward = list(forward), list(backward)
-    while forward and backward:
-        last, first = forward[-1], backward[0]
+def joined(before: Sequence[Operation], after: Sequence[Operation]) -> list[Operation]:
+    """Put two chains together, dropping the reorderings that cancel where they meet."""
+    before, after, maps = list(before), list(after), tuple[Map, ...]()
+    while before and after:
+        last, first = before[-1], after[0]
+        if isinstance(last, Map):
+            maps = last, *maps
+            before.pop()
+            continue
         if isinstance(first, Map):
-            maps = [*maps, first]
-        elif isinstance(last, Merge) and isinstance(first, Split) and first.undone() == last:
-            maps = [Unmerged(last, tuple(maps))]
-            forward.pop()
+            maps = *maps, first
+            del after[0]
+            continue
+        if isinstance(last, Merge) and isinstance(first, Split) and first.undone() == last:
+            maps = (Unmerged(maps, last),)
         elif isinstance(last, Fold) and first == Unfold(*astuple(last)):
-            maps = [Unfolded(last, tuple(maps))]
-            forward.pop()
+            maps = (Unfolded(maps, last),)
+        elif isinstance(last, Unpack) and first == Pack(last.dim):
+            maps = (Paired(maps, last),)
         else:
             break
-        del backward[0]
-    return [*forward, *maps, *backward]
+        del before[-1], after[0]
+    return [*before, *maps, *after]

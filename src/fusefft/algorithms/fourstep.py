@@ -20,12 +20,13 @@ from fusefft.model.operations import (
     Environment,
     Gather,
     Index,
-    Map,
+    Nested,
     Operation,
     Reader,
     Scatter,
     Signal,
     Strides,
+    signals,
 )
 
 
@@ -123,22 +124,16 @@ class LeadingTwiddle(Twiddle):
 
 
 @dataclass(frozen=True)
-class Unmerged(Map):
+class Unmerged(Nested):
     """Applies, before `merge`, the Maps that were meant for after it."""
 
     merge: Merge
-    maps: tuple[Map, ...]
 
     def after(self, signal: Signal) -> Signal:
-        return Signal(signal.shape, True)
+        return signals(signal, self.maps)[-1]
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
-        for each in self.maps:
-            value = each.apply(value, self.merge.joined(index), env)
-        return value
-
-    def describe(self) -> str:
-        return ", ".join(each.describe() for each in self.maps)
+        return self.apply_maps(value, self.merge.joined(index), env)
 
 
 def natural_order(strides: Strides, operations: Sequence[Operation]) -> Strides:

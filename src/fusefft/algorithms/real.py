@@ -34,8 +34,8 @@ from fusefft.model.operations import (
     Environment,
     Gather,
     Index,
-    Map,
     Mix,
+    Nested,
     Operation,
     Reader,
     RealDft,
@@ -104,9 +104,9 @@ class Untangle(_Mirrored):
         return [group, (self.half - group) % self.half]
 
     def combine(
-        self, values: Sequence[Complex], group: Int, env: Environment
+        self, values: Sequence[Complex], index: Index, env: Environment
     ) -> list[tuple[Int, Complex]]:
-        own, mirror = values[0], values[1].conjugate()
+        group, own, mirror = index[self.dim], values[0], values[1].conjugate()
         even = (own + mirror) * 0.5
         odd = (mirror - own).times_i() * (self.root(group, env) * 0.5)
         return [(group, even + odd), (self.half - group, even.conjugate() - odd.conjugate())]
@@ -126,8 +126,9 @@ class Tangle(_Mirrored):
         return earlier == Untangle(self.dim, self.half)
 
     def combine(
-        self, values: Sequence[Complex], group: Int, env: Environment
+        self, values: Sequence[Complex], index: Index, env: Environment
     ) -> list[tuple[Int, Complex]]:
+        group = index[self.dim]
         own, mirror = (select(group.equals(0), Complex(v.real), v) for v in values)
         even = own + mirror.conjugate()
         odd = (own - mirror.conjugate()).times_i() * self.root(group, env).conjugate()
@@ -245,21 +246,26 @@ class Unfold(Digits, Gather):
 
 
 @dataclass(frozen=True)
-class Unfolded(Map):
+class Unfolded(Nested):
     """Applies the Maps that were meant for between `fold` and its Unfold, without either."""
 
     fold: Fold
-    maps: tuple[Map, ...]
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         (element,) = self.fold.push(value, index, env)
-        value = element.value
-        for each in self.maps:
-            value = each.apply(value, element.at, env)
+        value = self.apply_maps(element.value, element.at, env)
         return _across(value, self.fold.joined(index)[self.fold.dim], self.fold.length)
 
-    def describe(self) -> str:
-        return ", ".join(each.describe() for each in self.maps)
+
+@dataclass(frozen=True)
+class Paired(Nested):
+    """Applies the Maps that were meant for between `unpack` and a Pack, without either."""
+
+    unpack: Unpack
+
+    def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
+        samples = self.unpack.push(value, index, env)
+        return Complex(*(self.apply_maps(each.value, each.at, env).real for each in samples))
 
 
 def packed(dim: Dim, length: int, half_dft: Chain) -> list[Operation]:

@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fusefft.algorithms.filters import filtered
+from fusefft.algorithms.filters import joined
 from fusefft.algorithms.fourstep import Digits, LeadingTwiddle, Merge, Split, Twiddle, digit_names
 from fusefft.algorithms.real import Pack, Unpack
+from fusefft.ir.integer import as_int
 from fusefft.model.operations import (
     Dft,
     Dim,
@@ -73,8 +74,9 @@ class Step:
     @property
     def values(self) -> int:
         """How many values one point has."""
-        anchor = self.anchor
-        return 1 if anchor is None else anchor.length if isinstance(anchor, Dft) else 2
+        if isinstance(anchor := self.anchor, Mix):
+            return len(anchor.sources(as_int(0)))
+        return anchor.length if anchor else 1
 
 
 def stays_in_place(previous: Step, step: Step, following: Step) -> bool:
@@ -125,11 +127,8 @@ def steps_of(pass_: Pass, staging: Staging) -> list[Step]:
         if not isinstance(operation, Dft):
             chain.append(operation)
             continue
-        end = len(chain)
-        while end and isinstance(chain[end - 1], Map):
-            end -= 1
         stages = butterflies(operation.dim, radices[operation], operation in unmirrored)
-        chain = filtered(chain[:end], [], chain[end:] + stages)
+        chain = joined(chain, stages)
         unmirrored ^= {operation}
     chain += _with_copy(span.storing[::-1], span.lines)[::-1] if staging.copy_out else span.storing
     return _cut_into_steps(pass_.source.signal, chain)

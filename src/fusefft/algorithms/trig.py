@@ -282,9 +282,9 @@ class JoinParts(Mix):
         return [as_int(0), as_int(1)]
 
     def combine(
-        self, values: Sequence[Complex], group: Int, env: Environment
+        self, values: Sequence[Complex], index: Index, env: Environment
     ) -> list[tuple[Int, Complex]]:
-        return [(group, Complex(values[0].real, values[1].real))]
+        return [(index[self.dim], Complex(values[0].real, values[1].real))]
 
 
 ROTATIONS = (ToCosines, FromCosines, PairEnds, UnpairEnds, FromOddBins)

@@ -58,11 +58,12 @@ class Uncenter(Gather):
 
 
 @dataclass(frozen=True)
-class Center(Scatter):
-    """Moves a line's first element to its middle, as `fftshift` does."""
+class Roll(Scatter):
+    """Moves each element `shift` places on, round the line. By half of it, that is `fftshift`."""
 
     length: int
+    shift: int
 
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
-        position = (index[self.dim] + self.length // 2) % self.length
+        position = (index[self.dim] + self.shift) % self.length
         return [Element({**index, self.dim: position}, value)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots, unit_root
 from fusefft.codegen import memory
 from fusefft.ir.boolean import Bool
-from fusefft.ir.callback import Callback
+from fusefft.ir.callback import COMBINED, Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.memory import Buffer, ConstantTable, load_int, load_real
 from fusefft.ir.names import parameter_name
@@ -61,8 +61,16 @@ class TableEnvironment:
     def saved_value(self, slot: int, index: Index) -> Complex:
         raise NotImplementedError
 
-    def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex:
-        return callback.apply(value, index, self._fetch, self.precision)
+    def invoke(
+        self, callback: Callback, values: Sequence[Complex], index: Sequence[Int]
+    ) -> Complex:
+        def fetch(node: Expr, at: tuple[Int, ...]) -> Expr:
+            slot, imag = node.data
+            if slot != COMBINED:
+                return self._fetch(node, at)
+            return values[at[0].offset].imag if imag else values[at[0].offset].real
+
+        return callback.apply(values[0], index, fetch, self.precision)
 
     def _fetch(self, node: Expr, index: tuple[Int, ...]) -> Expr:
         slot, imag = node.data

@@ -97,8 +97,7 @@ def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[
 def _check_precision(problem: Problem, limits: Limits, name: str) -> None:
     if problem.precision is Scalar.FLOAT64 and not limits.fp64:
         raise DeviceError(f"{name} has no double precision: use single, or another device")
-    callbacks = problem.load, problem.spectral, problem.store
-    if not limits.fp64 and any(callback and callback.needs_double for callback in callbacks):
+    if not limits.fp64 and any(each and each.needs_double for each in problem.callbacks):
         raise DeviceError(
             f"{name} has no double precision, which a cast to float64 or complex128 asks for: "
             "cast to float32, or use another device"

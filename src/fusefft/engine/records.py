@@ -11,10 +11,10 @@ import json
 import os
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fusefft.ir.callback import Callback
 from fusefft.ir.node import Expr, walk
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Problem
@@ -51,11 +51,14 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
         "callbacks": callback_digests(problem),
         "parameters": [layout and _layout(layout) for layout in problem.parameters],
         "aliasing": problem.aliasing.value,
+        **({"earlier": [subject(p, device) for p in problem.earlier]} if problem.earlier else {}),
     }
 
 
 def callback_digests(problem: Problem) -> list[str | None]:
-    return [_digest(each) for each in (problem.load, problem.spectral, problem.store)]
+    combined = [each.combination.positions for each in problem.transforms if each.combination]
+    digests = [_digest(each.parts) if each else None for each in problem.callbacks]
+    return [*digests, *map(_digest, combined)]
 
 
 def _layout(layout: Layout) -> list[Any]:
@@ -63,10 +66,7 @@ def _layout(layout: Layout) -> list[Any]:
     return [layout.scalar.value, layout.shape, layout.strides, *imaginary]
 
 
-def _digest(callback: Callback | None) -> str | None:
-    if callback is None:
-        return None
-    roots = [callback.real] + ([] if callback.imag is None else [callback.imag])
+def _digest(roots: Sequence[Expr]) -> str:
     numbers: dict[Expr, int] = {node: number for number, node in enumerate(walk(roots))}
     nodes = [[type(n).__name__, n.op, n.data, [numbers[arg] for arg in n.args]] for n in numbers]
     return hashlib.sha256(json.dumps([nodes, [numbers[r] for r in roots]]).encode()).hexdigest()

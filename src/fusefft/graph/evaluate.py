@@ -34,7 +34,7 @@ from fusefft.graph.nodes import (
     in_order,
 )
 from fusefft.ir import evaluate as expressions
-from fusefft.ir.callback import AXIS_OF, ELEMENT, Callback
+from fusefft.ir.callback import AXIS_OF, COMBINED, ELEMENT, Callback
 from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.real import Real
@@ -178,9 +178,24 @@ def _reduce(ufunc: np.ufunc, x: Array, axes: Shape) -> Array:
 
 
 def _transform(node: Node, args: list[Array], perturb: Perturb) -> Array:
-    transform: Transform = node.operation
+    last: Transform = node.operation
+    x, parameters = args[0], dict(zip(last.slots, args[1:], strict=False))
+    for transform in (*last.earlier, last):
+        scale = args[-1] if transform.has_scale else None
+        is_exact = transform is last and not node.dtype.scalar.is_float
+        x = _one_transform(transform, x, parameters, scale, perturb, is_exact)
+    return x.reshape(node.shape)
+
+
+def _one_transform(
+    transform: Transform,
+    x: Array,
+    parameters: Mapping[int, Array],
+    scale: Array | None,
+    perturb: Perturb,
+    is_exact: bool,
+) -> Array:
     geometry, precision = transform.geometry, transform.precision
-    parameters = dict(zip(transform.slots, args[1:], strict=False))
 
     def invoke(callback: Callback | None, x: Array, is_exact: bool = False) -> Array:
         if callback is None:
@@ -191,23 +206,29 @@ def _transform(node: Node, args: list[Array], perturb: Perturb) -> Array:
         # A tone's errors fall on a few bins, so it takes the peak, and not the rms, to bound them.
         return perturb(lines, precision, np.abs(lines).max(geometry.axes, keepdims=True))
 
-    x = invoke(transform.load, args[0].astype(np.result_type(args[0], np.float64)))
+    x = invoke(transform.load, x.astype(np.result_type(x, np.float64)))
     if geometry.kind in (Kind.FILTER, Kind.REAL_FILTER):
         is_real = geometry.kind is Kind.REAL_FILTER
         forward = geometry._replace(kind=Kind.REAL if is_real else Kind.COMPLEX)
         backward = geometry._replace(kind=Kind.HERMITIAN if is_real else Kind.COMPLEX, inverse=True)
         spectrum = invoke(transform.spectral, with_errors(_along_axes(x, forward)))
         x = with_errors(_along_axes(spectrum, backward))
-        for axis, start in zip(geometry.axes, geometry.starts, strict=True):
-            x = x.take(range(start, start + geometry.shape[axis]), axis)
     elif geometry.axes:
         x = with_errors(_along_axes(x, geometry))
+    for axis, start in zip(geometry.axes, geometry.starts, strict=False):
+        x = x.take(range(start, start + geometry.shape[axis]), axis, mode="wrap")
     if geometry.axes and not geometry.is_complex:
         x = x.real
-    if transform.has_scale or geometry.factor != 1:
-        x = x * (geometry.factor * (args[-1] if transform.has_scale else 1))
+    if scale is not None or geometry.factor != 1:
+        x = x * (geometry.factor * (1 if scale is None else scale))
         x = perturb(x, precision, np.abs(x))
-    return invoke(transform.store, x, is_exact=not node.dtype.scalar.is_float)
+    if transform.combination:
+        axis, sources = transform.combination
+        groups = np.arange(geometry.shape[axis])
+        found = expressions.evaluate(sources, lambda *_: groups)
+        combined = np.stack([x.take(np.broadcast_to(at, groups.shape), axis) for at in found])
+        x, parameters = combined[0], {**parameters, COMBINED: combined}
+    return invoke(transform.store, x, is_exact)
 
 
 def _along_axes(x: Array, geometry: Geometry) -> Array:

@@ -140,7 +140,7 @@ def geometry_of(request: Request, shape: Shape, is_complex: bool, center: bool =
     )
 
 
-def check_length(lengths: Shape) -> None:
+def check_length(lengths: Sequence[int]) -> None:
     if (longest := max(lengths, default=0)) > LONGEST:
         raise ValueError(f"a transform may be at most 2**40 long, not {longest}")
 

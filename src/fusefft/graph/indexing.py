@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fusefft.graph.geometry import Shape
-from fusefft.graph.nodes import Elementwise, Node, View, make_node
+from fusefft.graph.nodes import Elementwise, Input, Node, View, make_node
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int, as_int, digits, int_variable, weighted
 from fusefft.ir.node import Expr, rewrite, walk
@@ -40,6 +40,10 @@ def view(x: Node, shape: Shape, index: Sequence[Int]) -> Node:
     if shape == x.shape and list(index) == positions(shape):
         return x
     return make_node(View(tuple(index)), [x], shape, x.dtype)
+
+
+def base_of(x: Node) -> Node:
+    return x.args[0] if isinstance(x.operation, View) else x
 
 
 def broadcast(x: Node, shape: Shape) -> Node:
@@ -76,6 +80,16 @@ def invert(index: Sequence[Int], part: Shape, whole: Shape) -> tuple[Bool, list[
     for there, at in zip(substitute(index, part, inverse), positions(whole), strict=True):
         inside &= at.equals(there)
     return inside, inverse
+
+
+def folds(x: Node, layouts: Mapping[int, Layout]) -> bool:
+    """Tell whether strides alone can read a View of a stored array. Inputs have `layouts`."""
+    base = base_of(x)
+    if isinstance(base.operation, Input):
+        layout = layouts[base.operation.position]
+    else:
+        layout = Layout.contiguous(base.shape, *base.dtype)
+    return base is x or strided(layout, x.shape, x.operation.index) is not None
 
 
 def strided(layout: Layout, shape: Shape, index: Sequence[Int]) -> tuple[Layout, list[int]] | None:

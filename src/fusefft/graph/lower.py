@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from fusefft.graph.geometry import Geometry
-from fusefft.graph.indexing import strided
+from fusefft.graph.indexing import base_of, strided
 from fusefft.graph.nodes import Constant, Input, Node, Number, Transform, View, in_order, make_node
 from fusefft.ir.callback import Callback, coordinate, parameter_int
 from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
@@ -60,7 +60,7 @@ def lower(
     """Lower the outputs, each into the argument at its target. `layouts` are by position."""
     nodes = [node for node in in_order(outputs) if not node.is_empty]
     transforms = [node for node in nodes if isinstance(node.operation, Transform)]
-    last_read = {_base(arg): n for n, node in enumerate(transforms) for arg in node.args}
+    last_read = {base_of(arg): n for n, node in enumerate(transforms) for arg in node.args}
     read_until = {x.operation.position: n for x, n in last_read.items() if _is_input(x)}
 
     def aliasing(target: int | str, other: int | str) -> Aliasing:
@@ -129,8 +129,25 @@ def problem_of(
 ) -> Problem:
     """Make the problem of a Transform. `parameters` has the layouts of arrays, by slot."""
     transform: Transform = node.operation
-    geometry = transform.geometry
     ends = [s + 1 + isinstance(arg.operation, Number) for s, arg in node.parameters.items()]
+    earlier, given = [], source
+    for each in transform.earlier:
+        result = Layout.contiguous(each.geometry.shape, transform.precision, True)
+        earlier.append(replace(_problem(each, given, result), factor=each.geometry.factor))
+        given = result
+    for axis in transform.unit_axes:
+        target = target.with_unit_axis(axis)
+    return replace(
+        _problem(transform, source, target),
+        scaled=transform.has_scale or transform.geometry.factor != 1,
+        parameters=tuple(parameters.get(slot) for slot in range(max(ends, default=0))),
+        aliasing=aliasing,
+        earlier=tuple(earlier),
+    )
+
+
+def _problem(transform: Transform, source: Layout, target: Layout) -> Problem:
+    geometry = transform.geometry
     return Problem(
         geometry.kind,
         source,
@@ -143,13 +160,11 @@ def problem_of(
         geometry.orthogonalize,
         geometry.center,
         geometry.starts,
-        scaled=transform.has_scale or geometry.factor != 1,
         load=transform.load,
         spectral=transform.spectral,
         store=transform.store,
-        parameters=tuple(parameters.get(slot) for slot in range(max(ends, default=0))),
-        aliasing=aliasing,
         overflow=transform.overflow,
+        combination=transform.combination,
     )
 
 
@@ -182,10 +197,6 @@ def _is_input(node: Node) -> bool:
     return isinstance(node.operation, Input)
 
 
-def _base(node: Node) -> Node:
-    return node.args[0] if isinstance(node.operation, View) else node
-
-
 def _given_buffers(
     nodes: Sequence[Node], layouts: Mapping[int, Layout]
 ) -> tuple[dict[Node, _Buffer], bytes]:
@@ -216,7 +227,7 @@ def _without_load(node: Node) -> Node:
 
 
 def _buffer_of(node: Node, buffers: Mapping[Node, _Buffer]) -> _Buffer:
-    base = buffers[_base(node)]
+    base = buffers[base_of(node)]
     if not isinstance(node.operation, View):
         return base
     folded = strided(base.layout, node.shape, node.operation.index)

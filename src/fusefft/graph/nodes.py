@@ -13,12 +13,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from fusefft.graph.dtypes import DType
+from fusefft.graph.dtypes import BY_NAME, DType
 from fusefft.graph.geometry import Geometry, Shape
 from fusefft.ir.callback import Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
-from fusefft.model.problem import Overflow
+from fusefft.model.problem import Combination, Overflow
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,9 @@ class Transform:
         slots: The slot by which the callbacks know each further argument. A Number takes two.
         has_scale: Whether there is one more argument after those, the Number that is the scale.
         single_slots: The slots of the Numbers that are read in single precision.
+        combination: See Problem.
+        earlier: What runs first on x, each on the result of the one before, with these `slots`.
+        unit_axes: The axes of the geometry that the node's shape leaves out. They have length 1.
     """
 
     geometry: Geometry
@@ -141,6 +144,9 @@ class Transform:
     has_scale: bool = False
     overflow: Overflow = Overflow.IGNORE
     single_slots: tuple[int, ...] = ()
+    combination: Combination | None = None
+    earlier: tuple[Transform, ...] = ()
+    unit_axes: Shape = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,6 +177,10 @@ _nodes: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
 def make_node(operation: Any, args: Iterable[Node], shape: Shape, dtype: DType) -> Node:
     key = operation, tuple(args), shape, dtype
     return _nodes.get(key) or _nodes.setdefault(key, Node(*key))
+
+
+UNREAD = make_node(Constant(np.zeros((), np.float32)), (), (), BY_NAME["float32"])
+"""The source of a Transform whose callback makes all its values from parameters."""
 
 
 class Graph(NamedTuple):

@@ -1,27 +1,34 @@
-"""Decides which values go to memory, and so brings a graph into the form that `lower` takes.
+"""Decides which values are arrays of their own, and so brings a graph into the form of `lower`.
 
-The rule is simple, and not yet fast. Each transform's result is stored. Everything else is an
-expression for one element, which reads stored arrays and is recomputed wherever it is used: as a
-transform's `load`, or in a pass of its own. An expression is stored once it grows too large. A pass
-that is the only reader of a transform's result becomes that transform's `store`.
+Each transform's result is one. Everything else is an expression for one element, which reads such
+arrays and is recomputed wherever it is used: as a transform's `load`, or in a pass of its own. An
+expression becomes an array once it grows too large. `chains` then joins what it can.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from fusefft.graph import elements
-from fusefft.graph.dtypes import BY_NAME, DType
+from fusefft.graph.chains import chained
+from fusefft.graph.dtypes import DType
 from fusefft.graph.geometry import Geometry, Shape, resized
-from fusefft.graph.indexing import broadcast, invert, positions, strided, substitute, view
+from fusefft.graph.indexing import (
+    base_of,
+    broadcast,
+    folds,
+    invert,
+    positions,
+    substitute,
+    view,
+)
 from fusefft.graph.lower import copy_of
 from fusefft.graph.nodes import (
+    UNREAD,
     Arange,
     Constant,
     Elementwise,
@@ -38,8 +45,9 @@ from fusefft.graph.nodes import (
     make_node,
 )
 from fusefft.graph.operations import INDEX_TYPE
+from fusefft.graph.pruning import pruned
 from fusefft.ir.boolean import TRUE, Bool
-from fusefft.ir.callback import ELEMENT, Callback, coordinate
+from fusefft.ir.callback import Callback, coordinate
 from fusefft.ir.integer import Int, int_variable, select_int
 from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, rewrite, walk
@@ -48,7 +56,7 @@ from fusefft.ir.real import as_real
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_values import Value, apply_ufunc, as_kind, parts_of, where
 from fusefft.model.layout import Layout
-from fusefft.model.problem import Kind, Overflow
+from fusefft.model.problem import Kind
 
 LARGEST, DEEPEST = 256, 80
 """The operations in an expression that is recomputed, and how deeply they may nest."""
@@ -62,8 +70,6 @@ MOST_PARAMETERS = 12
 MOST_TERMS, LARGEST_SUM = 32, 1024
 """The terms that one pass of a reduction combines, and the operations that they may come to."""
 
-_ZERO = make_node(Constant(np.zeros((), np.float32)), (), (), BY_NAME["float32"])
-
 
 def partition(
     outputs: Sequence[Node], layouts: Mapping[int, Layout], targets: Sequence[int | None] = ()
@@ -74,21 +80,23 @@ def partition(
         layouts: Those of the Inputs, by position.
         targets: As a Graph's. With them, an argument that is updated can be updated in place.
     """
+    outputs = pruned(outputs)
     nodes = [node for node in in_order(outputs) if not node.is_empty]
     if _is_partitioned(nodes, outputs, layouts):
-        return list(outputs)
-    state = _Partition(layouts, dict(zip(outputs, targets, strict=False)))
+        return chained(outputs, layouts, targets)
+    state = _Partition(layouts)
     # A maximum must equal one of the elements exactly, which a recomputed one need not.
-    uses = Counter(_base(arg) for node in nodes for arg in node.args if not _is_view(node))
+    uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
     compared = {
-        _base(node.args[0])
+        base_of(node.args[0])
         for node in nodes
         if isinstance(node.operation, Reduce) and node.operation.name in ("maximum", "minimum")
     }
-    uses.update(map(_base, outputs))
+    uses.update(map(base_of, outputs))
+    gathered = {base_of(node.args[0]) for node in nodes if _reads_far(node)}
     for node in nodes:
         state.visit(node)
-        if node in compared and uses[node] > 1:
+        if (node in compared and uses[node] > 1) or (node in gathered and _narrows(node, uses)):
             state.store(node)
     results: list[Node] = []
     for output in outputs:
@@ -96,7 +104,7 @@ def partition(
         while result in results or not isinstance(result.operation, Transform):
             result = copy_of(result) if result.is_empty else state.copy(result)
         results.append(result)
-    return _with_stores(results, state.joinable)
+    return chained(results, layouts, targets)
 
 
 def _is_partitioned(
@@ -107,7 +115,7 @@ def _is_partitioned(
         and all(isinstance(node.operation, Transform) for node in outputs)
         and all(
             isinstance(node.operation, Input | Number | Constant | Transform)
-            or (_is_view(node) and _folds(node, layouts))
+            or (_is_view(node) and folds(node, layouts))
             for node in nodes
         )
         and not any(isinstance(arg.operation, Number) for node in nodes for arg in node.args[:1])
@@ -118,18 +126,24 @@ def _is_view(node: Node) -> bool:
     return isinstance(node.operation, View)
 
 
-def _base(node: Node) -> Node:
-    return node.args[0] if _is_view(node) else node
+def _reads_far(node: Node) -> bool:
+    """Tell whether a node is a reduction, or a view that repeats elements, as a broadcast does."""
+    is_repeated = _is_view(node) and math.prod(node.shape) > math.prod(node.args[0].shape)
+    return is_repeated or isinstance(node.operation, Reduce)
 
 
-def _folds(node: Node, layouts: Mapping[int, Layout]) -> bool:
-    """Tell whether a stored array, or a View of one, can be read by strides alone."""
-    base = _base(node)
-    if base is node:
-        return True
-    is_input = isinstance(base.operation, Input)
-    layout = layouts[base.operation.position] if is_input else _dense(base)
-    return strided(layout, node.shape, node.operation.index) is not None
+def _narrows(x: Node, uses: Mapping[Node, int]) -> bool:
+    """Tell whether `x` has fewer bytes than a transform that is computed for it alone."""
+    met, waiting = Counter[Node](), [x]
+    while waiting and isinstance((node := waiting.pop()).operation, Elementwise):
+        for arg in map(base_of, node.args):
+            met[arg] += 1
+            if met[arg] < uses[arg]:
+                continue
+            if isinstance(arg.operation, Transform) and _dense(x).nbytes < _dense(arg).nbytes:
+                return True
+            waiting += [arg] * isinstance(arg.operation, Elementwise)
+    return False
 
 
 def _dense(node: Node) -> Layout:
@@ -138,10 +152,6 @@ def _dense(node: Node) -> Layout:
 
 def _size(value: Value) -> int:
     return sum(1 for node in walk(parts_of(value)) if node.args)
-
-
-def _reads(value: Value) -> list[Expr]:
-    return [node for node in walk(parts_of(value)) if node.op == "parameter"]
 
 
 def _fits(value: Value) -> bool:
@@ -167,18 +177,14 @@ class _Partition:
     A node's value is an expression in the `positions` of its shape. It reads stored arrays and
     Numbers as parameters, whose slots count through the whole graph. An index may be out of range
     in a branch that is not taken, so `_callback` clamps them all.
-
-    Attributes:
-        joinable: The passes that can become their source's `store`, if nothing else reads it.
     """
 
-    def __init__(self, layouts: Mapping[int, Layout], targets: Mapping[Node, int | None]) -> None:
-        self._layouts, self._targets = layouts, targets
+    def __init__(self, layouts: Mapping[int, Layout]) -> None:
+        self._layouts = layouts
         self._values: dict[Node, Value] = {}
         self._stored: dict[Node, Node] = {}
         self._arrays: list[Node] = []
         self._slots: dict[Node, int] = {}
-        self.joinable: set[Node] = set()
 
     def visit(self, node: Node) -> None:
         match node.operation:
@@ -192,8 +198,7 @@ class _Partition:
                 self._values[node] = self._reduction(node)
             case View(index):
                 (x,) = node.args
-                is_repeated = math.prod(node.shape) > math.prod(x.shape)
-                if is_repeated and _size(self._values[x]) > LARGEST_REPEATED:
+                if _reads_far(node) and _size(self._values[x]) > LARGEST_REPEATED:
                     self.store(x)
                 self._values[node] = _at(self._values[x], x.shape, index)
             case _:
@@ -208,8 +213,7 @@ class _Partition:
         """Return the array in memory that holds a node, making a pass if there is none."""
         if node not in self._stored:
             array = self._in_memory(node)
-            value, target = self._values[node], self._targets.get(node)
-            self._keep(node, array or self._pass(value, node.shape, node.dtype, target))
+            self._keep(node, array or self._pass(self._values[node], node.shape, node.dtype))
         return self._stored[node]
 
     def copy(self, array: Node) -> Node:
@@ -219,13 +223,13 @@ class _Partition:
         array = self._stored.get(node)
         if array is None and _is_view(node) and node.args[0] in self._stored:
             array = view(self._stored[node.args[0]], node.shape, node.operation.index)
-        return array if array and _folds(array, self._layouts) else None
+        return array if array and folds(array, self._layouts) else None
 
     def _keep(self, node: Node, array: Node) -> None:
         self._stored[node], self._values[node] = array, self._read(array)
 
     def _read(self, array: Node) -> Value:
-        base = _base(array)
+        base = base_of(array)
         if base not in self._slots:
             self._slots[base] = len(self._arrays)
             self._arrays.append(base)
@@ -308,48 +312,22 @@ class _Partition:
         else:
             loaded = DType(transform.precision, x.dtype.is_complex)
             value = elements.apply("cast", [self._values[x]], [x.dtype], loaded)
-            source = self._source(value, x.shape, transform.precision)
-            load, parameters = self._callback(value, source, _free_slot(node))
+            source = broadcast(UNREAD, x.shape)
+            load, parameters = self._callback(value, x.shape, _free_slot(node))
             others[:0] = parameters.values()
             transform = replace(transform, load=load, slots=(*parameters, *transform.slots))
         return make_node(transform, [source, *others], node.shape, node.dtype)
 
-    def _pass(self, value: Value, shape: Shape, dtype: DType, target: int | None = None) -> Node:
+    def _pass(self, value: Value, shape: Shape, dtype: DType) -> Node:
         """Make a Transform without axes that stores a value."""
         precision = Scalar.FLOAT64 if dtype.scalar is Scalar.FLOAT64 else Scalar.FLOAT32
-        source = self._source(value, shape, precision, target)
-        may_join = _can_take_store(source, dtype) and _fits(value)
-        store, parameters = self._callback(value, source, _free_slot(source) if may_join else 0)
-        geometry = Geometry(Kind.COMPLEX, (), (), shape, source.dtype.is_complex)
+        store, parameters = self._callback(value, shape, 0)
+        geometry = Geometry(Kind.COMPLEX, (), (), shape, False)
         operation = Transform(geometry, precision, store=store, slots=tuple(parameters))
-        node = make_node(operation, [source, *parameters.values()], shape, dtype)
-        if may_join:
-            self.joinable.add(node)
-        return node
+        return make_node(operation, [broadcast(UNREAD, shape), *parameters.values()], shape, dtype)
 
-    def _source(
-        self, value: Value, shape: Shape, precision: Scalar, target: int | None = None
-    ) -> Node:
-        """Choose the read that the kernel does itself, and gives to the callback as its element."""
-        views = [
-            view(array, shape, _clamped(read.args, array.shape))
-            for read in _reads(value)
-            for array in [self._arrays[read.data[0]]]
-            if array.dtype.scalar.is_float and array.dtype.scalar.size <= precision.size
-            if not isinstance(array.operation, Number)
-            if not any(node.op == "parameter" for node in walk(read.args))
-        ]
-
-        def merit(x: Node) -> tuple[bool, bool, int]:
-            is_target = isinstance(x.operation, Input) and x.operation.position == target
-            return is_target, isinstance(x.operation, Transform), _dense(_base(x)).nbytes
-
-        usable = [x for x in dict.fromkeys(views) if _folds(x, self._layouts)]
-        return max(usable, key=merit, default=broadcast(_ZERO, shape))
-
-    def _callback(self, value: Value, source: Node, slot: int) -> tuple[Callback, dict[int, Node]]:
-        """Turn a value into a callback on `source`, with its parameters from `slot` on."""
-        own = tuple(source.operation.index if _is_view(source) else positions(source.shape))
+    def _callback(self, value: Value, shape: Shape, slot: int) -> tuple[Callback, dict[int, Node]]:
+        """Turn a value into a callback, with its parameters from `slot` on."""
         slots: dict[Node, int] = {}
 
         def local(read: Expr, args: tuple[Any, ...]) -> Expr | None:
@@ -358,8 +336,6 @@ class _Partition:
                 return None
             array, is_imag = self._arrays[read.data[0]], read.data[1]
             index = _clamped(args, array.shape)
-            if array is _base(source) and index == own:
-                return read.make("var", data=(ELEMENT.imag if is_imag else ELEMENT.real).data)
             if array not in slots:
                 slots[array], slot = slot, slot + 1 + isinstance(array.operation, Number)
             if not isinstance(array.operation, Number):
@@ -370,8 +346,8 @@ class _Partition:
 
         if isinstance(value, Bool | Int):
             value = as_real(as_kind(value, Int))
-        coordinates = [coordinate(axis) for axis in range(len(source.shape))]
-        real, *imag = substitute(rewrite(parts_of(value), local), source.shape, coordinates)
+        coordinates = [coordinate(axis) for axis in range(len(shape))]
+        real, *imag = substitute(rewrite(parts_of(value), local), shape, coordinates)
         return Callback(real, imag[0] if imag else None), {n: x for x, n in slots.items()}
 
 
@@ -399,31 +375,3 @@ def _pairwise(name: str, terms: Sequence[Value], dtype: DType) -> Value:
 def _free_slot(transform: Node) -> int:
     ends = (n + 1 + isinstance(x.operation, Number) for n, x in transform.parameters.items())
     return max(ends, default=0)
-
-
-def _can_take_store(x: Node, dtype: DType) -> bool:
-    """Tell whether `x` is a transform that could store something of this type in its own place."""
-    transform = x.operation
-    return (
-        isinstance(transform, Transform)
-        and (transform.store, transform.overflow) == (None, Overflow.IGNORE)
-        and x.dtype.scalar is transform.precision
-        and dtype.scalar.is_float
-        and dtype.scalar.size <= transform.precision.size
-    )
-
-
-def _with_stores(outputs: Sequence[Node], joinable: Container[Node]) -> list[Node]:
-    """Join each pass that is the only reader of a transform to that transform."""
-    nodes = [node for node in in_order(outputs) if not node.is_empty]
-    uses = Counter([*outputs, *(arg for node in nodes for arg in node.args)])
-    new: dict[Node, Node] = {}
-    for node in nodes:
-        operation, args = node.operation, [new.get(arg, arg) for arg in node.args]
-        if node in joinable and uses[node.args[0]] == 1:
-            before = args[0]
-            slots = (*operation.slots, *before.operation.slots)
-            operation = replace(before.operation, store=operation.store, slots=slots)
-            args = [before.args[0], *args[1:], *before.args[1:]]
-        new[node] = make_node(operation, args, node.shape, node.dtype)
-    return [new.get(node, node) for node in outputs]

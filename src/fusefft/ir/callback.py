@@ -16,6 +16,9 @@ from fusefft.ir.scalar import Scalar
 
 ELEMENT = Complex(real_variable("element"), real_variable("element_imag"))
 
+COMBINED = -1
+"""The slot under which a callback reads the elements that it combines, by their number."""
+
 _WHOLE_ELEMENT = tuple(Double.make("var", data=part.data) for part in (ELEMENT.real, ELEMENT.imag))
 _RESULT = "result"
 
@@ -49,6 +52,24 @@ class Callback:
     @property
     def _roots(self) -> list[Real]:
         return [self.real, ZERO if self.imag is None else self.imag]
+
+    @property
+    def parts(self) -> list[Real]:
+        return [self.real] if self.imag is None else [self.real, self.imag]
+
+    @cached_property
+    def reads(self) -> list[Expr]:
+        """Its reads of array parameters."""
+        return [node for node in walk(self.parts) if node.op == "parameter"]
+
+    @cached_property
+    def uses_element(self) -> bool:
+        names = ELEMENT.real.data, ELEMENT.imag.data
+        return any(node.op == "var" and node.data in names for node in walk(self.parts))
+
+    def rewritten(self, replace: Callable[[Expr, tuple[Any, ...]], Expr | None]) -> Callback:
+        real, *imag = rewrite(self.parts, replace)
+        return Callback(real, imag[0] if imag else None)
 
     @cached_property
     def axes(self) -> frozenset[int]:

@@ -95,6 +95,10 @@ class Int(Expr):
         return divmod(self, divisor)[0]
 
     def __mod__(self, divisor: Int | int) -> Int:
+        if isinstance(divisor, int) and len(self.terms) == 1:
+            ((atom, weight),) = self.terms
+            if atom.op == "mod" and atom.data == divisor and self.offset:  # two rolls are one
+                return divmod(weighted([(atom.args[0], weight)], self.offset), divisor)[1]
         return divmod(self, divisor)[1]
 
     def __lt__(self, other: Int | int) -> Bool:
@@ -153,8 +157,10 @@ class Int(Expr):
         match self.op:
             case "sum":
                 result = weighted(zip(args, self.data[0], strict=True), self.data[1])
-            case "div" | "mod":
-                result = divmod(args[0], self.data)[self.op == "mod"]
+            case "div":
+                result = args[0] // self.data
+            case "mod":
+                result = args[0] % self.data
             case "floordiv" | "floormod":
                 result = divmod(args[0], args[1])[self.op == "floormod"]
             case "mul":

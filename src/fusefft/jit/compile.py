@@ -41,7 +41,7 @@ def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedPro
     if problems:
         check(0)
     for problem in problems:
-        check_length(problem.lengths)
+        check_length([length for each in problem.transforms for length in each.lengths])
     built = {  # measuring compares the candidates' results as floats
         p: executable_for(p, device, effort if p.target.scalar.is_float else "estimate", check)
         for p in dict.fromkeys(problems)

@@ -58,6 +58,14 @@ class Layout:
         """The bytes of all elements, without gaps."""
         return math.prod(self.shape) * self.element_bytes
 
+    def with_unit_axis(self, axis: int) -> Layout:
+        def inserted(values: tuple[int, ...], value: int) -> tuple[int, ...]:
+            return (*values[:axis], value, *values[axis:])
+
+        imag_strides = None if self.imag_strides is None else inserted(self.imag_strides, 0)
+        shape, strides = inserted(self.shape, 1), inserted(self.strides, 0)
+        return replace(self, shape=shape, strides=strides, imag_strides=imag_strides)
+
     @property
     def planes(self) -> list[Layout]:
         """What lies at each of its addresses: itself, or two real arrays."""

@@ -67,7 +67,10 @@ class Environment(Protocol):
 
     def saved_value(self, slot: int, index: Index) -> Complex: ...
 
-    def invoke(self, callback: Callback, value: Complex, index: Sequence[Int]) -> Complex: ...
+    def invoke(
+        self, callback: Callback, values: Sequence[Complex], index: Sequence[Int]
+    ) -> Complex:
+        """Apply a callback to its element, or to the several elements that it combines."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,21 @@ class Map(Operation):
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Nested(Map):
+    """Is the base of the Maps that apply other `maps` where the data is out of order."""
+
+    maps: tuple[Map, ...]
+
+    def apply_maps(self, value: Complex, index: Index, env: Environment) -> Complex:
+        for each in self.maps:
+            value = each.apply(value, index, env)
+        return value
+
+    def describe(self) -> str:
+        return ", ".join(each.describe() for each in self.maps)
 
 
 @dataclass(frozen=True)
@@ -160,9 +178,12 @@ class Mix(AlongOne):
         return False
 
     def combine(
-        self, values: Sequence[Complex], group: Int, env: Environment
+        self, values: Sequence[Complex], index: Index, env: Environment
     ) -> list[tuple[Int, Complex]]:
-        """Return the positions it writes, with their values. Of two alike, the later counts."""
+        """Return the positions that the group at `index` writes, with their values.
+
+        Of two alike, the later counts.
+        """
         raise NotImplementedError
 
 

@@ -29,12 +29,15 @@ class Port:
 
     Attributes:
         is_ring: Whether it is a queue's ring buffer, which holds only a few items at a time.
+        guide: For a source that is not read, as a callback makes the values from parameters: the
+            bytes between neighbours in the largest of those, which then shape the tiles.
     """
 
     name: str
     dims: tuple[Dim, ...]
     layout: Layout
     is_ring: bool = False
+    guide: tuple[int, ...] = ()
 
     @property
     def signal(self) -> Signal:
@@ -42,8 +45,8 @@ class Port:
 
     @property
     def byte_strides(self) -> Strides:
-        size = self.layout.scalar.size
-        return {dim: step * size for dim, step in zip(self.dims, self.layout.strides, strict=True)}
+        steps = self.guide or [step * self.layout.scalar.size for step in self.layout.strides]
+        return dict(zip(self.dims, steps, strict=True))
 
 
 class Span:

@@ -1,16 +1,17 @@
-"""Defines a problem: one transform with every argument resolved, and with no address."""
+"""Defines a problem: transforms in a row, with every argument resolved and with no address."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 
 if TYPE_CHECKING:
     from fusefft.ir.callback import Callback
+    from fusefft.ir.integer import Int
 
 
 class Kind(StrEnum):
@@ -49,6 +50,16 @@ class Overflow(StrEnum):
     RESCALE = "rescale"
 
 
+class Combination(NamedTuple):
+    """Says which elements along `axis` the store callback reads under the slot COMBINED.
+
+    The positions are in terms of the result's coordinate, and the result is the shorter there.
+    """
+
+    axis: int
+    positions: tuple[Int, ...]
+
+
 @dataclass(frozen=True)
 class Problem:
     """Asks for target = store(scale * transform(pad_or_crop(load(source)))). No extent is zero.
@@ -60,9 +71,13 @@ class Problem:
         inverse: The exponent's sign is positive. For the DFT kinds only.
         orthogonalize: The weights on the end points that SciPy's option of that name applies.
         center: Element n // 2 is the origin on both sides. For COMPLEX only.
-        starts: For filters, the first element kept along each of `axes`.
-        scaled: Whether a run passes a SCALE; otherwise it is one.
+        starts: The first element kept along each of `axes`. The target says how many are, and
+            they wrap round at the end.
+        scaled: Whether a run passes a SCALE; otherwise it is the constant `factor`.
         parameters: By slot, an array parameter's own layout, or None for a scalar.
+        combination: Only where there are no `axes`.
+        earlier: What runs first on the source, each on the result of the one before. Those results
+            need never be in memory. They use this problem's parameters.
     """
 
     kind: Kind
@@ -83,3 +98,16 @@ class Problem:
     parameters: tuple[Layout | None, ...] = ()
     aliasing: Aliasing = Aliasing.NONE
     overflow: Overflow = Overflow.IGNORE
+    factor: float = 1.0
+    combination: Combination | None = None
+    earlier: tuple[Problem, ...] = ()
+
+    @property
+    def transforms(self) -> list[Problem]:
+        """Its transforms in order, each with the shape that it is given."""
+        given = self.earlier[-1].target if self.earlier else self.source
+        return [*self.earlier, replace(self, source=given, earlier=())]
+
+    @property
+    def callbacks(self) -> list[Callback | None]:
+        return [c for each in (*self.earlier, self) for c in (each.load, each.spectral, each.store)]

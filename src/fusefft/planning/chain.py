@@ -2,180 +2,123 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from fusefft.algorithms import trig
-from fusefft.algorithms.elementwise import Conjugate, Invoke, Scale, Swap, inverted
-from fusefft.algorithms.filters import filtered
-from fusefft.algorithms.windows import Center, Crop, Resize, Uncenter
-from fusefft.ir.callback import Callback
+import numpy as np
+
+from fusefft.algorithms.elementwise import Scale
+from fusefft.algorithms.filters import joined
+from fusefft.ir.callback import AXIS_OF, COMBINED
+from fusefft.ir.evaluate import evaluate
+from fusefft.ir.integer import weighted
 from fusefft.ir.names import SOURCE, TARGET
 from fusefft.model.layout import Layout
-from fusefft.model.operations import Dft, Dim, Map, Operation, is_anchor
+from fusefft.model.operations import Dft, Dim, Operation, is_anchor, signals
 from fusefft.model.passes import Port
 from fusefft.model.problem import Kind, Problem
 from fusefft.planning.methods import ChainBuilder
-
-UNIT = "unit"
-"""A dimension of one element that every port has: a place for a complex number's two parts, and
-something for a plain copy to be anchored on."""
+from fusefft.planning.transforms import UNIT, TransformAxes
 
 COPY = Dft(UNIT, 1)
 
 _ALWAYS_CACHED_BYTES = 1 << 16
 """Up to here the order of the axes costs nothing, so every layout takes C's, and rounds alike."""
 
-_ENDS_IN_REAL_AXIS = (Kind.REAL, Kind.HERMITIAN, Kind.REAL_FILTER)
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Describes a transformed axis: its extent in source and target, and the length between."""
-
-    dim: Dim
-    extent: int
-    length: int
-    start: int
-    kept: int
-
 
 class ProblemAxes:
     """Names and orders a problem's axes, merges its batch axes, and builds its chain.
 
     Args:
-        rotation: The axes are taken from the nearest in memory to the farthest, but for the last
-            `rotation` of them, which come first.
+        rotation: The first transform's axes are taken from the nearest in memory to the farthest,
+            but for the last `rotation` of them, which come first.
     """
 
     def __init__(self, problem: Problem, rotation: int = 0) -> None:
         self.problem, self.rotation = problem, rotation
-        source, target = problem.source, problem.target
-        names = [f"x{axis}" for axis in range(len(source.shape))]
         extents = _merged_batch(problem)
-        self.names = tuple(name if axis in extents else UNIT for axis, name in enumerate(names))
+        names = tuple(f"x{a}" if a in extents else UNIT for a in range(len(problem.source.shape)))
         self.batch = tuple(names[axis] for axis, extent in extents.items() if extent)
-        self.source = _port(SOURCE, source, extents)
-        self.target = _port(TARGET, target, extents)
-
-        starts = problem.starts or (0,) * len(problem.axes)
-        axes = [
-            Axis(names[axis], source.shape[axis], length, start, target.shape[axis])
-            for axis, length, start in zip(problem.axes, problem.lengths, starts, strict=True)
-        ]
-        self.real_axis = axes.pop() if problem.kind in _ENDS_IN_REAL_AXIS else None
-        strides = self.source.byte_strides
-        if source.nbytes <= _ALWAYS_CACHED_BYTES:
-            axes.sort(key=lambda axis: -names.index(axis.dim))
-        else:
-            axes.sort(key=lambda axis: abs(strides[axis.dim]))
-        self.axes = axes[len(axes) - rotation :] + axes[: len(axes) - rotation]
+        self.source = _port(SOURCE, problem.source, extents)
+        if guide := _guide(problem):
+            self.source = replace(self.source, guide=(*(guide[axis] for axis in extents), 0))
+        self.target = _port(TARGET, problem.target, extents)
+        self.transforms = [TransformAxes(each, names) for each in problem.transforms]
         sides = _spacings(self.source), _spacings(self.target)
         self.spacings = {dim: max(side[dim] for side in sides) for dim in self.source.dims}
 
+        closeness = {dim: abs(step) for dim, step in self.source.byte_strides.items()}
+        if problem.source.nbytes <= _ALWAYS_CACHED_BYTES:
+            closeness = {dim: -axis for axis, dim in enumerate(names)}
+        self._order_axes(closeness)
+
+    def _order_axes(self, closeness: dict[Dim, int]) -> None:
+        """Begin each transform where the last one ended, so that the two can share a pass."""
+        transforms = [each for each in self.transforms if each.problem.axes]
+        visited: list[tuple[Dim, bool]] = []
+        for number, each in enumerate(transforms):
+            recency = {dim: at for at, (dim, _) in enumerate(visited)}
+            wanted = transforms[number + 1].first_dims if number + 1 < len(transforms) else []
+            axes = sorted(each.axes, key=lambda a: (-recency.get(a.dim, -1), closeness[a.dim]))
+            fixed = int(bool(visited and axes) and axes[0].dim == visited[-1][0])
+            axes[fixed:] = sorted(axes[fixed:], key=lambda axis: axis.dim in wanted)
+            if not visited:
+                axes = axes[len(axes) - self.rotation :] + axes[: len(axes) - self.rotation]
+                axes = axes[::-1] if each.problem.kind is Kind.HERMITIAN else axes
+            each.axes = axes
+            each.backwards = {
+                dim for dim, is_backwards in dict(visited).items() if not is_backwards
+            }
+            visited += each.visits
+
+    @property
+    def rotations(self) -> int:
+        """How many orders of the axes there are to choose from."""
+        return next((len(each.axes) for each in self.transforms if each.problem.axes), 0)
+
     def chain(self, builder: ChainBuilder) -> list[Operation]:
-        problem = self.problem
-        loaded_complex = (
-            problem.load.imag is not None if problem.load else problem.source.is_complex
-        )
-        operations: list[Operation] = [*self._invoke("load", problem.load), *self._crops()]
-        if problem.kind is Kind.COMPLEX:
-            transform = self._complex(builder)
-            operations += inverted(transform) if problem.inverse and transform else transform
-        elif problem.kind is Kind.REAL:
-            operations += self._real(builder)
-            if problem.inverse:
-                operations.append(Conjugate())
-        elif problem.kind is Kind.HERMITIAN:
-            if not problem.inverse:
-                operations.append(Conjugate())
-            operations += self._hermitian(builder)
-        elif problem.kind in (Kind.COSINE, Kind.SINE):
-            operations += self._trig(builder, loaded_complex)
-        else:
-            operations += self._filter(builder)
-        if not any(is_anchor(operation) for operation in operations):
-            operations.append(COPY)
-        if problem.scaled:
-            operations.append(Scale())
-        return [*operations, *self._invoke("store", problem.store)]
-
-    def _invoke(self, role: str, callback: Callback | None) -> list[Map]:
-        return [Invoke(role, callback, self.names)] if callback else []
-
-    def _needed(self, axis: Axis) -> int:
-        is_halved = axis is self.real_axis and self.problem.kind is Kind.HERMITIAN
-        return axis.length // 2 + 1 if is_halved else axis.length
-
-    def _resize(self, axis: Axis) -> Resize:
-        start = axis.extent // 2 - axis.length // 2 if self.problem.center else 0
-        return Resize(axis.dim, axis.extent, self._needed(axis), start)
-
-    def _crops(self) -> list[Operation]:
-        """Return the crops. They come first and pads last, so no line is transformed in vain."""
-        axes = [*self.axes, self.real_axis] if self.real_axis else self.axes
-        return [self._resize(axis) for axis in axes if axis.extent > self._needed(axis)]
-
-    def _pad(self, axis: Axis) -> list[Operation]:
-        return [self._resize(axis)] if axis.extent < self._needed(axis) else []
-
-    def _complex(
-        self, builder: ChainBuilder, axes: Sequence[Axis] | None = None
-    ) -> list[Operation]:
         chain: list[Operation] = []
-        for axis in self.axes if axes is None else axes:
-            if axis.length == 1:
-                continue
-            dft = builder.complex(axis.dim, axis.length)
-            if self.problem.center:
-                dft = [Uncenter(axis.dim, axis.length), *dft, Center(axis.dim, axis.length)]
-            chain += self._pad(axis) + dft
+        for each in self.transforms:
+            problem = each.problem
+            chain += each.invoke("load", problem.load)
+            is_complex = signals(self.source.signal, chain)[-1].is_complex
+            chain = joined(chain, each.chain(builder, is_complex))
+            if each is self.transforms[-1] and not any(map(is_anchor, chain + each.store())):
+                chain.append(COPY)
+            if problem.scaled or problem.factor != 1:
+                chain.append(Scale(None if problem.scaled else problem.factor))
+            chain += each.store()
         return chain
 
-    def _real(self, builder: ChainBuilder) -> list[Operation]:
-        axis = self.real_axis
-        assert axis is not None
-        return self._pad(axis) + builder.real(axis.dim, axis.length) + self._complex(builder)
 
-    def _hermitian(self, builder: ChainBuilder) -> list[Operation]:
-        axis = self.real_axis
-        assert axis is not None
-        outer = self._complex(builder, self.axes[::-1])
-        return inverted(outer) + self._pad(axis) + builder.hermitian(axis.dim, axis.length)
-
-    def _trig(self, builder: ChainBuilder, is_complex: bool) -> list[Operation]:
-        problem = self.problem
-        algorithm = trig.cosine if problem.kind is Kind.COSINE else trig.sine
-        chain: list[Operation] = []
-        for axis in self.axes:
-            chain += self._pad(axis)
-            chain += algorithm(
-                axis.dim, axis.length, problem.trig_type, problem.orthogonalize, builder
-            )
-        return [trig.SeparateParts(UNIT), *chain, trig.JoinParts(UNIT)] if is_complex else chain
-
-    def _filter(self, builder: ChainBuilder) -> list[Operation]:
-        def crop(axis: Axis) -> list[Operation]:
-            return [Crop(axis.dim, axis.kept, axis.start)] if axis.kept < axis.length else []
-
-        backward: list[Operation] = []
-        for axis in reversed(self.axes):
-            if axis.length > 1:
-                backward += builder.complex(axis.dim, axis.length, backwards=True) + crop(axis)
-        backward = [Swap(), *backward, Swap()] if backward else []
-        if last := self.real_axis:
-            backward += builder.hermitian(last.dim, last.length) + crop(last)
-        forward = self._real(builder) if last else self._complex(builder)
-        return filtered(forward, self._invoke("spectral", self.problem.spectral), backward)
+def _guide(problem: Problem) -> list[int]:
+    """Probe the bytes between neighbours in the largest parameter, if that stands for a source."""
+    first, shape = problem.transforms[0], problem.source.shape
+    reader = first.load if first.axes else first.load or first.store
+    if any(problem.source.strides) or not reader or reader.uses_element:
+        return []
+    layouts = {r: problem.parameters[r.data[0]] for r in reader.reads if r.data[0] != COMBINED}
+    reads = [(read, layout) for read, layout in layouts.items() if layout]
+    if not reads:
+        return []
+    read, layout = max(reads, key=lambda each: each[1].nbytes)
+    # A third of the way along is clear of padding, and of where a shift wraps round.
+    probes = np.array(shape, np.int64)[:, None] // 3 + np.eye(
+        len(shape), len(shape) + 1, 1, np.int64
+    )
+    address = weighted(zip(read.args, layout.strides, strict=True)) * layout.scalar.size
+    (found,) = evaluate([address], lambda node, _: probes[AXIS_OF[node]] if node in AXIS_OF else 0)
+    addresses = np.broadcast_to(found, len(shape) + 1)
+    return [abs(int(each - addresses[0])) for each in addresses[1:]]
 
 
 def _merged_batch(problem: Problem) -> dict[int, int | None]:
     """Return the axes that remain: batch axes with their merged extents, the others with None."""
     source, target = problem.source, problem.target
-    callbacks = (problem.load, problem.spectral, problem.store)
-    named = {axis for callback in callbacks if callback for axis in callback.axes}
+    named = {axis for callback in problem.callbacks if callback for axis in callback.axes}
+    moved = {axis for each in problem.transforms for axis in each.axes}
+    moved |= {each.combination.axis for each in problem.transforms if each.combination}
     all_strides = [source.strides, target.strides, source.imag_strides, target.imag_strides]
-    batch = [a for a, extent in enumerate(source.shape) if a not in problem.axes and extent > 1]
+    batch = [a for a, extent in enumerate(source.shape) if a not in moved and extent > 1]
     merged: dict[int, int] = {}
     for axis in sorted(batch, key=lambda axis: abs(source.strides[axis])):
         for inner, extent in merged.items():
@@ -186,7 +129,7 @@ def _merged_batch(problem: Problem) -> dict[int, int | None]:
                 break
         else:
             merged[axis] = source.shape[axis]
-    return dict(sorted({**merged, **dict.fromkeys(problem.axes)}.items()))
+    return dict(sorted({**merged, **dict.fromkeys(moved)}.items()))
 
 
 def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:

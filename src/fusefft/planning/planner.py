@@ -106,7 +106,7 @@ def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> lis
 
     first = ProblemAxes(problem)
     # On a GPU the order of the axes decides whether a tile's first and last steps are coalesced.
-    amounts = range(1, min(len(first.axes), 3)) if not policy.limits.is_cpu else ()
+    amounts = range(1, min(first.rotations, 3)) if not policy.limits.is_cpu else ()
     rotations = [first, *(ProblemAxes(problem, rotation) for rotation in amounts)]
     best = min((attempt(problem_axes, {}) for problem_axes in rotations), key=itemgetter(0))
     decided: set[Subproblem] = set()

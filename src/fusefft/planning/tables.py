@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 from fusefft.algorithms.bluestein import Chirp, ChirpResponse, wide_dtype
 from fusefft.algorithms.factors import largest_prime_factor
-from fusefft.algorithms.fourstep import Twiddle, Unmerged
+from fusefft.algorithms.fourstep import Twiddle
 from fusefft.algorithms.rader import RaderIn, RaderOut, RaderResponse
-from fusefft.algorithms.real import Tangle, Unfolded, Untangle
+from fusefft.algorithms.real import Tangle, Untangle
 from fusefft.algorithms.roots import LONGEST_TABLE
 from fusefft.algorithms.trig import ROTATIONS
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Dft, Operation, Shape, signals
+from fusefft.model.operations import Dft, Nested, Operation, Shape, signals
 from fusefft.model.passes import Pass
 from fusefft.planning.planner import PlannedProblem
 
@@ -80,7 +80,7 @@ def table_memory(plan: PlannedProblem, limits: Limits) -> TableMemory:
 
 def _flattened(operations: Sequence[Operation]) -> Iterator[Operation]:
     for operation in operations:
-        if isinstance(operation, Unmerged | Unfolded):
+        if isinstance(operation, Nested):
             yield from _flattened(operation.maps)
         else:
             yield operation

@@ -85,7 +85,7 @@ class Transfer:
             dim, group = self.mix.dim, index[self.mix.dim]
             sources = [{**index, dim: at} for at in self.mix.sources(group)]
             values = [pull(self.pulls, read, at, env) for at in sources]
-            results = self.mix.combine(values, group, env)
+            results = self.mix.combine(values, index, env)
             elements = [Element({**index, dim: at}, value) for at, value in results]
         return [push(self.pushes, [element], env) for element in elements]
 

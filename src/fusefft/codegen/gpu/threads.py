@@ -119,7 +119,7 @@ def compute(
         if isinstance(operation, Map):
             elements = push([operation], elements, env)
         elif isinstance(operation, Mix):
-            combined = operation.combine(values, at[operation.dim], env)
+            combined = operation.combine(values, at, env)
             elements = [
                 Element({**at, operation.dim: position}, value) for position, value in combined
             ]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusefft.algorithms import bluestein, elementwise, fourstep, rader, real, trig, windows
+from fusefft.ir.callback import COMBINED
 from fusefft.ir.node import walk
 from fusefft.model.operations import Dft, Operation
 from fusefft.planning.gpu.radices import butterfly_instructions
@@ -65,12 +66,18 @@ def _unfolded(operation: real.Unfolded, values: int) -> InstructionCounts:
     return counts._replace(bookkeeping=counts.bookkeeping + 6 * values)
 
 
-def _callback(operation: elementwise.Invoke, values: int) -> InstructionCounts:
+def _paired(operation: real.Paired, values: int) -> InstructionCounts:
+    return instruction_counts(operation.maps, 2 * values)
+
+
+def _callback(
+    operation: elementwise.Invoke | elementwise.Combine, values: int
+) -> InstructionCounts:
     callback = operation.callback
-    nodes = list(walk([callback.real, *([] if callback.imag is None else [callback.imag])]))
-    arithmetic = sum(bool(node.args) for node in nodes) / 2
-    lookups = sum(node.op == "parameter" for node in nodes) / 2
-    return InstructionCounts(values * arithmetic, 0, values * lookups)
+    arithmetic = sum(bool(node.args) for node in walk(callback.parts)) / 2
+    lookups = sum(read.data[0] != COMBINED for read in callback.reads) / 2
+    calls = 1 if isinstance(operation, elementwise.Combine) else values
+    return InstructionCounts(calls * arithmetic, 0, calls * lookups)
 
 
 _FREE = (
@@ -78,7 +85,7 @@ _FREE = (
     *(fourstep.Split, fourstep.Merge, real.Pack, real.Unpack),
 )
 _LIGHT = (
-    *(elementwise.Scale, windows.Resize, windows.Crop, windows.Center, windows.Uncenter),
+    *(elementwise.Scale, windows.Resize, windows.Crop, windows.Roll, windows.Uncenter),
     *(real.Halve, real.Mirror, real.Fold, real.Unfold, real.ToHartley, real.FromHartley),
     *(trig.Weigh, trig.Alternate, trig.ReadBackwards, trig.WriteBackwards, trig.SeparateParts),
     *(trig.ExtendEven, trig.ExtendOdd, trig.EvensFirst, trig.Interleave, trig.EveryFourth),
@@ -97,5 +104,6 @@ RULES: dict[type[Operation], Rule] = {
     Dft: _butterfly,
     fourstep.Unmerged: _unmerged,
     real.Unfolded: _unfolded,
-    elementwise.Invoke: _callback,
+    real.Paired: _paired,
+    **dict.fromkeys((elementwise.Invoke, elementwise.Combine), _callback),
 }

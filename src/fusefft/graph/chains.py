@@ -1,0 +1,233 @@
+"""Gives each transform its source: the transform before it if the two can chain, else an array.
+
+The partition leaves a computed source as a callback that reads parameters alone. Where one of those
+is a transform that nothing else reads, and each element needs only its counterpart there, or a few
+along one axis, the two become one problem. The planner then decides what goes through memory.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from fusefft.graph.callbacks import (
+    as_element,
+    index_of,
+    reader_of,
+    rewritten,
+    with_ones,
+    with_reader,
+    with_slots,
+    with_unit_axes,
+)
+from fusefft.graph.geometry import Geometry, Shape
+from fusefft.graph.indexing import base_of, folds, positions, substitute, view
+from fusefft.graph.nodes import UNREAD, Input, Node, Transform, in_order, make_node
+from fusefft.ir.callback import COMBINED, coordinate
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.node import Expr, walk
+from fusefft.model.layout import Layout
+from fusefft.model.problem import Combination, Kind, Overflow
+
+MOST_TRANSFORMS = 8
+"""In one chain. A long loop is then several problems that are alike, and compiled once."""
+
+MOST_PARAMETERS, MOST_COMBINED = 32, 32
+
+
+def chained(
+    outputs: Sequence[Node], layouts: Mapping[int, Layout], targets: Sequence[int | None] = ()
+) -> list[Node]:
+    """Rewrite a partitioned graph. The arguments are those of `partition`."""
+    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    readers: defaultdict[Node, list[Node | None]] = defaultdict(list)
+    for node in nodes:
+        for arg in node.args if isinstance(node.operation, Transform) else ():
+            readers[base_of(arg)].append(node)
+    for node in outputs:
+        readers[node].append(None)
+    target_of, new = dict(zip(outputs, targets, strict=False)), dict[Node, Node]()
+    for node in nodes:
+        args = [new.get(arg, arg) for arg in node.args]
+        new[node] = result = make_node(node.operation, args, node.shape, node.dtype)
+        if not isinstance(node.operation, Transform):
+            continue
+        is_computed = base_of(args[0]) is UNREAD
+        private = [new[arg] for arg in node.args if readers[arg] == [node] and not arg.is_empty]
+        private = [x for x in private if (is_computed or x is args[0]) and _may_chain(x, result)]
+        private.sort(key=_nbytes, reverse=True)
+        found = next(filter(None, (_after(x, result, is_computed) for x in private)), None)
+        if found or is_computed:
+            new[node] = found or _with_source(result, layouts, target_of.get(node))
+    return [new.get(node, node) for node in outputs]
+
+
+def _nbytes(x: Node) -> int:
+    return Layout.contiguous(x.shape, *x.dtype).nbytes
+
+
+def _may_chain(first: Node, second: Node) -> bool:
+    if not isinstance(first.operation, Transform) or first.args[0].is_empty:
+        return False
+    transforms = [*first.operation.earlier, first.operation]
+    count = sum(bool(each.geometry.axes) for each in transforms)
+    is_pass = not second.operation.geometry.axes
+    is_free = is_pass and base_of(second.args[0]) is UNREAD  # its precision makes no difference
+    return (
+        0 < count <= MOST_TRANSFORMS - (not is_pass)
+        and len(transforms) < 3 * MOST_TRANSFORMS
+        and len({*first.args, *second.args}) <= MOST_PARAMETERS
+        and (first.operation.overflow, first.operation.has_scale) == (Overflow.IGNORE, False)
+        and first.dtype.scalar is first.operation.precision
+        and (is_free or first.operation.precision is second.operation.precision)
+        and second.dtype.scalar.is_float
+        and second.dtype.scalar.size <= first.dtype.scalar.size
+        # A length of 1 has no DFT for the crops and pads to ride on.
+        and 1 not in (*first.operation.geometry.lengths, *second.operation.geometry.lengths)
+    )
+
+
+def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
+    """Join two transforms, or return None if the second reads the first in some other way."""
+    slots = {x: slot for slot, x in first.parameters.items()} if first.operation.earlier else {}
+    before = with_slots(first.operation, first.parameters, slots)
+    chain = [*before.earlier, replace(before, earlier=(), unit_axes=())]
+    shape, units = second.args[0].shape, before.unit_axes
+    if is_computed:
+        slot = next(slot for slot, x in second.parameters.items() if x is first)
+        reads = [read for read in reader_of(second.operation).reads if read.data[0] == slot]
+        indices = list(dict.fromkeys(index_of(read, shape) for read in reads))
+        if not (match := _match(indices, shape, first.shape)):
+            return None
+        axis, shifts = match
+        places = [a for a in range(len(before.geometry.shape)) if a not in units]
+        if not all(_roll(chain, places[a], shift) for a, shift in shifts.items()):
+            return None
+        if axis is not None and len(shape) < len(first.shape):
+            units = tuple(sorted({*units, places[axis]}))
+        later = _reading(second.operation, shape, slot, indices, axis, units, places)
+    else:
+        later = [with_unit_axes(second.operation, units)]
+    *chain, last = *chain, *(with_slots(each, second.parameters, slots) for each in later)
+    last = replace(last, precision=before.precision, earlier=tuple(chain), unit_axes=units)
+    return _node_like(second, last, first.args[0], slots)
+
+
+def _node_like(node: Node, transform: Transform, source: Node, slots: Mapping[Node, int]) -> Node:
+    scale = node.args[-1:] if transform.has_scale else ()
+    transform = replace(transform, slots=tuple(slots.values()))
+    return make_node(transform, [source, *slots, *scale], node.shape, node.dtype)
+
+
+def _match(
+    indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape
+) -> tuple[int | None, dict[int, int]] | None:
+    """Find the axis along which reads of `source` combine, if any, and their shift along others."""
+    columns = [set(column) for column in zip(*indices, strict=True)]
+    varying = [axis for axis, column in enumerate(columns) if len(column) > 1]
+    if not indices or len(varying) > 1 or len(indices) > MOST_COMBINED:
+        return None
+    axis, here, extents = next(iter(varying), None), positions(shape), list(shape)
+    if axis is not None and len(shape) < len(source):
+        here.insert(axis, as_int(0))
+        extents.insert(axis, 1)
+    if len(extents) != len(source):
+        return None
+    shifts = {}
+    for number, (column, at, extent) in enumerate(zip(columns, here, extents, strict=True)):
+        leaves = {node for node in walk(column) if node.op in ("var", "parameter")}
+        if not leaves <= {at} or (extent < source[number]) != (number == axis):
+            return None
+        if number != axis and (index := column.pop()) is not at:
+            shifts[number] = shift = substitute([index], shape, [as_int(0)] * len(shape))[0].offset
+            if extent != source[number] or index is not (at + shift) % extent:
+                return None
+        elif extent > source[number]:
+            return None
+    return axis, shifts
+
+
+def _roll(chain: list[Transform], axis: int, shift: int) -> bool:
+    """Have the last transform along an axis start its result at `shift`, if that can be done."""
+    extent, at = chain[-1].geometry.shape[axis], coordinate(axis)
+
+    def rule(node: Expr, args: tuple[Any, ...]) -> Expr | None:
+        return (at + shift) % extent if node is at else None
+
+    for number, transform in reversed(list(enumerate(chain))):
+        geometry = transform.geometry
+        if transform.combination and transform.combination.axis == axis:
+            return False
+        if axis not in geometry.axes:
+            chain[number] = rewritten(transform, rule)
+            continue
+        starts, place = list(geometry.starts or [0] * len(geometry.axes)), geometry.axes.index(axis)
+        if starts[place] or extent != geometry.lengths[place]:
+            return False
+        starts[place], store = shift, transform.store and transform.store.rewritten(rule)
+        geometry = geometry._replace(starts=tuple(starts))
+        chain[number] = replace(transform, geometry=geometry, store=store)
+        return True
+    return False
+
+
+def _reading(
+    transform: Transform,
+    shape: Shape,
+    slot: int,
+    indices: Sequence[tuple[Int, ...]],
+    axis: int | None,
+    units: Shape,
+    places: Sequence[int],
+) -> list[Transform]:
+    """Have a transform's callback take its reads of `slot` from the transform before it."""
+
+    def rule(read: Expr, args: tuple[Any, ...]) -> Expr | None:
+        if read.op != "parameter" or read.data[0] != slot:
+            return None
+        if axis is None:
+            return as_element(read)
+        number = as_int(indices.index(index_of(read, shape)))
+        return read.make("parameter", (number,), (COMBINED, read.data[1]))
+
+    transform = with_unit_axes(with_reader(transform, reader_of(transform).rewritten(rule)), units)
+    if axis is None:
+        return [transform]
+    coordinates = [coordinate(places[axis])] * len(shape)
+    sources = substitute([index[axis] for index in indices], shape, coordinates)
+    combination = Combination(places[axis], tuple(sources))
+    if not transform.geometry.axes:
+        return [replace(transform, combination=combination)]
+    geometry = Geometry(Kind.COMPLEX, (), (), with_ones(shape, units), True)
+    combining = Transform(geometry, transform.precision, store=transform.load)
+    return [replace(combining, combination=combination), replace(transform, load=None)]
+
+
+def _with_source(node: Node, layouts: Mapping[int, Layout], target: int | None) -> Node:
+    """Choose the read that the kernel does itself, and gives to the callback as its element."""
+    transform: Transform = node.operation
+    callback, shape, parameters = reader_of(transform), node.args[0].shape, node.parameters
+    views: dict[Expr, Node] = {}
+    for read in callback.reads:
+        x = parameters[read.data[0]]
+        is_exact = x.dtype.scalar.is_float and x.dtype.scalar.size <= transform.precision.size
+        if is_exact and not any(each.op == "parameter" for each in walk(read.args)):
+            index = zip(index_of(read, shape), x.shape, strict=True)
+            views[read] = view(x, shape, [at.clamp(extent) for at, extent in index])
+
+    def merit(x: Node) -> tuple[bool, int]:
+        is_target = isinstance(x.operation, Input) and x.operation.position == target
+        return is_target, math.prod(base_of(x).shape)
+
+    source = max((x for x in views.values() if folds(x, layouts)), key=merit, default=None)
+    largest = max((math.prod(parameters[read.data[0]].shape) for read in callback.reads), default=0)
+    # A window or a table would shape the tiles badly.
+    if source is None or merit(source) < (False, min(largest, math.prod(shape))):
+        return node
+    callback = callback.rewritten(lambda x, _: as_element(x) if views.get(x) is source else None)
+    slots: dict[Node, int] = {}
+    transform = with_slots(with_reader(transform, callback), parameters, slots)
+    return _node_like(node, transform, source, slots)

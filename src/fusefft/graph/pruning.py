@@ -1,0 +1,106 @@
+"""Spares transforms the lines that nobody reads, and the lines that are all zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from fusefft.graph.geometry import resized
+from fusefft.graph.indexing import positions, substitute, view
+from fusefft.graph.nodes import (
+    Elementwise,
+    Literal,
+    Node,
+    Overlay,
+    Transform,
+    View,
+    in_order,
+    make_node,
+)
+from fusefft.ir.integer import int_variable
+from fusefft.model.problem import Overflow
+
+Box = tuple[range, ...]
+
+
+def pruned(outputs: Sequence[Node]) -> list[Node]:
+    """Crop each transform's result to what is read, and its source to what may not be zero."""
+    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    boxes, new = _boxes_read(nodes, outputs), dict[Node, Node]()
+    ends: dict[Node, tuple[int, ...]] = {}
+    for node in nodes:
+        operation, args = node.operation, [new.get(arg, arg) for arg in node.args]
+        ends[node] = _nonzero_ends(node, ends)
+        if isinstance(operation, View):
+            new[node] = view(args[0], node.shape, operation.index)
+            continue
+        if isinstance(operation, Transform) and operation.geometry.axes and not args[0].is_empty:
+            args[0] = _without_zeros(args[0], ends[node.args[0]], operation)
+            new[node] = _cropped(make_node(operation, args, node.shape, node.dtype), boxes[node])
+        else:
+            new[node] = make_node(operation, args, node.shape, node.dtype)
+    return [new.get(node, node) for node in outputs]
+
+
+def _boxes_read(nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, Box]:
+    """Find, for each node, a box round all of its elements that reach an output."""
+    boxes = {node: tuple(map(range, node.shape)) for node in outputs}
+    for node in reversed(nodes):
+        for number, arg in enumerate(node.args):
+            box = tuple(map(range, arg.shape))
+            match node.operation:
+                case Elementwise():
+                    box = boxes[node]
+                case Overlay() if number == 0:
+                    box = boxes[node]
+                case View(index):
+                    ranges = enumerate(boxes[node])
+                    inside = [int_variable(f"inside{a}", each[0], each[-1]) for a, each in ranges]
+                    bounds = zip(substitute(index, node.shape, inside), arg.shape, strict=True)
+                    box = tuple(range(max(at.low, 0), min(at.high + 1, n)) for at, n in bounds)
+            pairs = zip(box, boxes.get(arg, box), strict=True)
+            boxes[arg] = tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
+    return boxes
+
+
+def _cropped(node: Node, box: Box) -> Node:
+    """Stand in for a transform with one that computes only `box`. The rest repeats its edge."""
+    transform: Transform = node.operation
+    geometry = transform.geometry
+    kept = [box[axis] for axis in geometry.axes]
+    shape = resized(node.shape, geometry.axes, list(map(len, kept)))
+    if shape == node.shape or transform.store or transform.overflow is not Overflow.IGNORE:
+        return node
+    starts = geometry.starts or (0,) * len(kept)
+    starts = tuple(start + part.start for start, part in zip(starts, kept, strict=True))
+    transform = replace(transform, geometry=geometry._replace(shape=shape, starts=starts))
+    index = positions(node.shape)
+    for axis, part in zip(geometry.axes, kept, strict=True):
+        index[axis] = (index[axis] - part.start).clamp(len(part))
+    return view(make_node(transform, node.args, shape, node.dtype), node.shape, index)
+
+
+def _nonzero_ends(node: Node, ends: dict[Node, tuple[int, ...]]) -> tuple[int, ...]:
+    """Find along each axis the position from which on a node is sure to hold zeros."""
+    match node.operation:
+        case View() if _is_zero(node.args[0]):
+            return (0,) * len(node.shape)
+        case Overlay(index):
+            whole, part = ends[node.args[0]], [at.high + 1 for at in index]
+            return tuple(map(max, whole, part))
+        case Elementwise("cast"):
+            return ends[node.args[0]]
+    return node.shape
+
+
+def _is_zero(node: Node) -> bool:
+    return isinstance(node.operation, Literal) and node.operation.value == 0
+
+
+def _without_zeros(x: Node, ends: Sequence[int], transform: Transform) -> Node:
+    """Cut off the zeros at the end of the lines, which the transform's own padding puts back."""
+    if transform.load or transform.geometry.center:
+        return x
+    axes = transform.geometry.axes
+    shape = resized(x.shape, axes, [max(1, min(ends[axis], x.shape[axis])) for axis in axes])
+    return view(x, shape, positions(shape))

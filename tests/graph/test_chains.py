@@ -1,0 +1,128 @@
+"""Transforms in a row share their passes, skip needless lines, and keep their values."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from numpy import fft
+from support.chains import Loop
+from support.graphs import evaluated, lowered
+from support.programs import assert_agrees
+from support.schedules import TINY_GPU, kind_of, variants_of
+from support.simulator import simulate
+
+import fusefft
+from fusefft.graph.lower import CONSTANTS, WORKSPACE
+from fusefft.graph.partition import partition
+from fusefft.planning.planner import plan_problem
+from fusefft.runtime.targets import TARGETS
+
+LONG = (2, 3, 12, 100, 127, 243, 1031, 4096, 20000, 30030, 65536, 70001)
+
+
+def check(run, loop):
+    assert_agrees(run, loop, *loop.arguments, tolerance=loop.tolerance)
+
+
+def on(device):
+    return lambda function, *arguments: fusefft.fuse(function, device=device)(*arguments)
+
+
+def passes(function, *shapes, dtype="c8"):
+    """List the passes on an H100, with no queue or cluster to hide one in."""
+    limits = replace(TARGETS["sm_90"][1], cluster=1, blocks_can_wait=False)
+    problems = lowered(function, *(np.empty(shape, dtype) for shape in shapes))[0].problems
+    return [each for problem, _ in problems for each in plan_problem(problem, limits).passes]
+
+
+def test_random_loops_keep_their_values():
+    for seed in range(150):
+        check(lambda *call: evaluated(*call, rewrite=partition), Loop(seed))
+
+
+@pytest.mark.parametrize("seed", range(200, 230))
+def test_random_loops_on_the_cpu(seed):
+    check(on("cpu"), Loop(seed))
+
+
+@pytest.mark.parametrize(
+    "seed", [300, *(pytest.param(n, marks=pytest.mark.full) for n in range(40))]
+)
+def test_random_loops_on_accelerators(seed, accelerator):
+    check(on(accelerator), Loop(seed, dtypes=("f4", "c8")))
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 30))]
+)
+def test_random_loops_of_long_lines(seed, device):
+    if seed < 3 and device.startswith("opencl"):
+        pytest.skip("they take long to compile there, and the exhaustive suite has others")
+    check(on(device), Loop(seed, LONG, 300_000, ("f4", "c8")))
+
+
+def simulated(function, *arguments):
+    """Run on the simulator, which checks for races. Rare kinds of schedule are as likely as any."""
+    (problems, temporary_bytes, constants), leaves, results = lowered(function, *arguments)
+    blocks = {WORKSPACE: np.full(temporary_bytes // 8, np.nan), CONSTANTS: np.frombuffer(constants)}
+    blocks |= {(n, 0): np.ravel(x).view(float) for n, x in enumerate(leaves + results)}
+    for problem, bindings in problems:
+        values = {}
+        for name, (key, constant) in bindings.items():
+            if isinstance(constant, float):
+                values[name] = constant * (blocks[key][0] if key in blocks else key is None)
+            elif key in blocks:
+                values[name] = blocks[key][constant // 8 :]
+        plans = {kind_of(schedule): plan for schedule, plan in variants_of(problem, TINY_GPU)}
+        simulate(random.Random(0).choice(list(plans.values())), TINY_GPU, values)
+    return results
+
+
+@pytest.mark.parametrize("seed", range(400, 420))
+def test_random_loops_have_no_races(seed):
+    check(simulated, Loop(seed, largest=1500, dtypes=("f8", "c16")))
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "count"),
+    [
+        (lambda z: fft.ifft(fft.fft(fft.ifft(fft.fft(z)) ** 2) * z), [(999, 500)], 1),
+        (lambda z: fft.ifft(fft.fft(z), 384), [(999, 256)], 1),
+        (lambda z: fft.ifft2(fft.fft2(fft.ifft2(fft.fft2(z) * z) ** 2) * z), [(900, 1000)], 5),
+        (lambda z: fft.rfft2(abs(fft.irfft2(z))), [(900, 501)], 3),
+        (lambda z: fft.ifft(fft.fft(z) * z), [(2**20,)], 3),
+        (lambda z: (abs(fft.fft(z)) ** 2).sum(1), [(999, 8, 256)], 1),
+        (lambda z: (f := fft.fft(z))[0] * f[1].conj(), [(2, 999, 256)], 1),
+        (lambda z: fft.ifft(fft.fft(z).mean(1)), [(999, 4, 256)], 1),
+        (lambda z: abs(fft.fftshift(fft.fft2(fft.ifftshift(z)))), [(901, 1000)], 2),
+        (lambda z: fft.ifft(fft.ifftshift(z * fft.fftshift(fft.fft(z), 1), 1)), [(9, 255)], 1),
+        (lambda z, w: fft.ifft(fft.fft(z, 512) * w).real[:, 100:300] * 2, [(999, 300), (512,)], 1),
+    ],
+)
+def test_passes(function, shapes, count):
+    assert len(passes(function, *shapes)) == count
+
+
+def test_cropped_lines_are_not_transformed():
+    first, second = passes(lambda z: abs(fft.fft2(z))[:900, 4:20], (1000, 1200))
+    assert (first.target.layout.nbytes, second.span.line_count) == (1000 * 16 * 8, 16)
+
+
+def test_lines_of_zeros_are_not_transformed():
+    def padded(z):
+        whole = np.zeros((1000, 1200), z.dtype, like=z)
+        whole[:16] = z
+        return fft.ifft2(whole)
+
+    assert passes(padded, (16, 1200))[0].span.line_count == 16
+
+
+def test_a_long_loop_is_a_few_problems_over_and_over():
+    def steps(z):
+        for _ in range(100):
+            z = fft.ifft(fft.fft(z * abs(z)) * 0.5)
+        return z
+
+    problems = [problem for problem, _ in lowered(steps, np.empty((9, 64), "c8"))[0].problems]
+    assert (len(problems), len(set(problems))) == (25, 1)
