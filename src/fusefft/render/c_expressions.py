@@ -25,6 +25,14 @@ TABLES = "tables"
 
 _INT_LIMIT = 2**31 - 1
 _REAL = {"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "neg": "-{}"}
+_OWN_FUNCTIONS = {
+    "div": "divided",
+    "sqrt": "square_root",
+    "hypot": "hypotenuse",
+    "sin": "sine_and_cosine",
+    "cos": "sine_and_cosine",
+    "convert": "small_float",
+}
 _BOOL = {
     "and": "{} && {}",
     "or": "{} || {}",
@@ -149,7 +157,13 @@ class ExpressionPrinter:
         if node.op == "load":
             return self._bind(type_of(node), self._load(node))
         args = [self._names[arg] for arg in node.args]
-        if node.op == "select":
+        if (
+            own := isinstance(node, Real)
+            and self.is_single(node)
+            and self._own_function(node, args)
+        ):
+            text = own
+        elif node.op == "select":
             text = "{} ? {} : {}".format(*args)
         elif node.op in ("convert", "truncate", "cast"):
             text = f"({type_of(node)}){args[0]}"
@@ -163,6 +177,23 @@ class ExpressionPrinter:
         else:
             text = (_BOOL if isinstance(node, Bool) else _REAL)[node.op].format(*args)
         return self._bind(type_of(node), text)
+
+    def _own_function(self, node: Real, args: Sequence[str]) -> str:
+        """Spell a node as a call of the dialect's quicker function, if it has one."""
+        name, last = node.data if node.op == "call" else node.op, node.args[-1]
+        helper = _OWN_FUNCTIONS.get(name)
+        if helper not in self.dialect.helpers:
+            return ""
+        if name == "convert" and not (last.op == "load" and last.data[0].scalar.size <= 2):
+            return ""
+        if name == "div" and last.op == "const" and abs(math.frexp(last.value)[0]) == 0.5:
+            return ""
+        text = f"{helper}({', '.join(args)})"
+        if name not in ("sin", "cos"):
+            return text
+        if text not in self._names:
+            self._names[text] = self._bind("float2", text)
+        return f"{self._names[text]}.{'x' if name == 'sin' else 'y'}"
 
     def _constant(self, node: Expr) -> str:
         if isinstance(node, Bool):

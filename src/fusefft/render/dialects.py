@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from fusefft.ir.scalar import Scalar
+from fusefft.render import cuda_functions
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,7 @@ CUDA = Dialect(
     double_precision="",
     helpers={
         **_CUDA_AND_HIP,
+        **cuda_functions.FUNCTIONS,
         "float16_low": _ptx_half("low"),
         "float16_high": _ptx_half("high"),
         "float16_pair": """unsigned float16_pair(real a, real b) {
