@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from fusefft.arrays.staging import layout_on
+from fusefft.engine import self_test
+from fusefft.engine.executable import Executable
 from fusefft.graph.geometry import check_length
 from fusefft.graph.lower import Overlaps, lower
 from fusefft.graph.partition import partition
@@ -14,6 +17,7 @@ from fusefft.jit.environment import is_checking
 from fusefft.jit.linking import LinkedProgram, link
 from fusefft.jit.placement import check_memory
 from fusefft.jit.signature import Signature
+from fusefft.model.problem import Problem
 
 
 def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGraph:
@@ -42,8 +46,16 @@ def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedPro
         check(0)
     for problem in problems:
         check_length([length for each in problem.transforms for length in each.lengths])
-    built = {  # measuring compares the candidates' results as floats
-        p: executable_for(p, device, effort if p.target.scalar.is_float else "estimate", check)
-        for p in dict.fromkeys(problems)
-    }
+
+    def build(problem: Problem) -> Executable:
+        is_float = problem.target.scalar.is_float  # measuring compares the results as floats
+        return executable_for(problem, device, effort if is_float else "estimate", check)
+
+    distinct = list(dict.fromkeys(problems))
+    if len(distinct) > 1 and effort == "estimate" and device.dialect in ("cuda", "hip"):
+        self_test.require(device)
+        with ThreadPoolExecutor() as pool:  # their compilers run outside Python's lock
+            built = dict(zip(distinct, pool.map(build, distinct), strict=True))
+    else:
+        built = {problem: build(problem) for problem in distinct}
     return link(lowered, [built[problem] for problem in problems], signature.formats, device)
