@@ -93,6 +93,7 @@ def test_random_loops_have_no_races(seed):
         (lambda z: fft.rfft2(abs(fft.irfft2(z))), [(900, 501)], 3),
         (lambda z: fft.ifft(fft.fft(z) * z), [(2**20,)], 3),
         (lambda z: (abs(fft.fft(z)) ** 2).sum(1), [(999, 8, 256)], 1),
+        (lambda z: (abs(fft.fft(z)) ** 2).mean(1), [(999, 101, 256)], 2),
         (lambda z: (f := fft.fft(z))[0] * f[1].conj(), [(2, 999, 256)], 1),
         (lambda z: fft.ifft(fft.fft(z).mean(1)), [(999, 4, 256)], 1),
         (lambda z: abs(fft.fftshift(fft.fft2(fft.ifftshift(z)))), [(901, 1000)], 2),

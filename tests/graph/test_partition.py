@@ -6,6 +6,7 @@ from support.graphs import call_graph, evaluated, layouts_of
 from support.programs import Program, assert_agrees
 
 from fusefft.graph import partition as partitioning
+from fusefft.graph import reductions
 from fusefft.graph.geometry import Request
 from fusefft.graph.indexing import strided
 from fusefft.graph.nodes import Constant, Input, Number, Transform, View, in_order
@@ -43,8 +44,9 @@ def test_random_programs_keep_their_values():
 
 
 def test_values_are_kept_when_nearly_everything_is_stored(monkeypatch):
-    for name, limit in (("LARGEST", 6), ("LARGEST_REPEATED", 2), ("MOST_TERMS", 3)):
-        monkeypatch.setattr(partitioning, name, limit)
+    monkeypatch.setattr(partitioning, "LARGEST", 6)
+    monkeypatch.setattr(partitioning, "LARGEST_REPEATED", 2)
+    monkeypatch.setattr(reductions, "MOST_TERMS", 3)
     for seed in range(600, 640):
         program = Program(seed)
         assert_agrees(run, program, *program.arguments, tolerance=program.tolerance)

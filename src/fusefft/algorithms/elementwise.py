@@ -111,6 +111,29 @@ class Combine(Mix):
         return f"combine {len(self.positions)}"
 
 
+@dataclass(frozen=True)
+class Unroll(Mix):
+    """Changes nothing, but gives `width` neighbours to one thread."""
+
+    extent: int
+    width: int
+
+    @property
+    def groups(self) -> int:
+        return self.extent // self.width
+
+    def sources(self, group: Int) -> list[Int]:
+        return [group * self.width + number for number in range(self.width)]
+
+    def combine(
+        self, values: Sequence[Complex], index: Index, env: Environment
+    ) -> list[tuple[Int, Complex]]:
+        return list(zip(self.sources(index[self.dim]), values, strict=True))
+
+    def describe(self) -> str:
+        return f"unroll {self.width}"
+
+
 def inverted(transform: Sequence[Operation]) -> list[Operation]:
     """Return `transform` with the opposite sign in the exponent."""
     return [Swap(), *transform, Swap()]

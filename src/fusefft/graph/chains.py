@@ -206,6 +206,10 @@ def _reading(
     return [replace(combining, combination=combination), replace(transform, load=None)]
 
 
+def _moves_along_all(x: Node) -> bool:
+    return {at for at in positions(x.shape) if at.op == "var"} <= set(walk(x.operation.index))
+
+
 def _with_source(node: Node, layouts: Mapping[int, Layout], target: int | None) -> Node:
     """Choose the read that the kernel does itself, and gives to the callback as its element."""
     transform: Transform = node.operation
@@ -222,7 +226,10 @@ def _with_source(node: Node, layouts: Mapping[int, Layout], target: int | None) 
         is_target = isinstance(x.operation, Input) and x.operation.position == target
         return is_target, math.prod(base_of(x).shape)
 
-    source = max((x for x in views.values() if folds(x, layouts)), key=merit, default=None)
+    usable = [x for x in views.values() if folds(x, layouts)]
+    if not transform.geometry.axes:  # the source sets the order of the threads
+        usable = [x for x in usable if x is base_of(x) or _moves_along_all(x)]
+    source = max(usable, key=merit, default=None)
     largest = max((math.prod(parameters[read.data[0]].shape) for read in callback.reads), default=0)
     # A window or a table would shape the tiles badly.
     if source is None or merit(source) < (False, min(largest, math.prod(shape))):

@@ -12,14 +12,17 @@ from functools import lru_cache
 from typing import Any
 
 from fusefft.graph.dtypes import DType, numpy_dtype
+from fusefft.graph.geometry import Shape
+from fusefft.graph.indexing import substitute
 from fusefft.graph.operations import computed_as
 from fusefft.ir import trace_values
 from fusefft.ir.callback import parameter_int, parameter_real
 from fusefft.ir.integer import LOWEST, Int, as_int, select_int, weighted
+from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_real import bitwise
-from fusefft.ir.trace_values import Value, apply_ufunc, where
+from fusefft.ir.trace_values import Value, apply_ufunc, parts_of, where
 
 _ORDERING = {"less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "fmax", "fmin"}
 _IGNORING_SIGN = {
@@ -33,6 +36,19 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "imag": trace_values.imaginary_part,
     "complex": Complex,
 }
+
+
+def size_of(value: Value) -> int:
+    return sum(1 for node in walk(parts_of(value)) if node.args)
+
+
+def from_parts(parts: Sequence[Any]) -> Value:
+    return Complex(*parts) if len(parts) == 2 else parts[0]
+
+
+def value_at(value: Value, shape: Shape, index: Sequence[Int]) -> Value:
+    """Move a value, which is in terms of the positions of `shape`, to another index."""
+    return from_parts(substitute(parts_of(value), shape, index))
 
 
 def read(slot: int, index: Sequence[Int], dtype: DType) -> Value:

@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from fusefft.graph import elements
 from fusefft.graph.chains import chained
 from fusefft.graph.dtypes import DType
-from fusefft.graph.geometry import Geometry, Shape, resized
+from fusefft.graph.elements import from_parts, size_of, value_at
+from fusefft.graph.geometry import Geometry, Shape
 from fusefft.graph.indexing import (
     base_of,
     broadcast,
@@ -46,12 +47,12 @@ from fusefft.graph.nodes import (
 )
 from fusefft.graph.operations import INDEX_TYPE
 from fusefft.graph.pruning import pruned
+from fusefft.graph.reductions import lines_at_once, reduced
 from fusefft.ir.boolean import TRUE, Bool
-from fusefft.ir.callback import Callback, coordinate
+from fusefft.ir.callback import Callback, coordinate, operation_count
 from fusefft.ir.integer import Int, int_variable, select_int
 from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, rewrite, walk
-from fusefft.ir.pair import Complex
 from fusefft.ir.real import as_real
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_values import Value, apply_ufunc, as_kind, parts_of, where
@@ -64,11 +65,10 @@ LARGEST, DEEPEST = 256, 80
 LARGEST_REPEATED = 24
 """The operations in one whose elements a view repeats, as a broadcast does."""
 
+_FEW_PIECES = 8
+
 MOST_PARAMETERS = 12
 """The arrays and numbers that one expression reads."""
-
-MOST_TERMS, LARGEST_SUM = 32, 1024
-"""The terms that one pass of a reduction combines, and the operations that they may come to."""
 
 
 def partition(
@@ -84,7 +84,6 @@ def partition(
     nodes = [node for node in in_order(outputs) if not node.is_empty]
     if _is_partitioned(nodes, outputs, layouts):
         return chained(outputs, layouts, targets)
-    state = _Partition(layouts)
     # A maximum must equal one of the elements exactly, which a recomputed one need not.
     uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
     compared = {
@@ -93,10 +92,14 @@ def partition(
         if isinstance(node.operation, Reduce) and node.operation.name in ("maximum", "minimum")
     }
     uses.update(map(base_of, outputs))
-    gathered = {base_of(node.args[0]) for node in nodes if _reads_far(node)}
+    read_far = {base_of(node.args[0]) for node in nodes if _reads_far(node)}
+    private = {x: found for x in read_far if (found := _private_transform(x, uses))}
+    # Whatever makes a transform's result smaller should come before its trip through memory.
+    narrowing = {x for x, found in private.items() if _dense(x).nbytes < _dense(found).nbytes}
+    state = _Partition(layouts, {node.args[0] for node in nodes if _stacks(node)}, private)
     for node in nodes:
         state.visit(node)
-        if (node in compared and uses[node] > 1) or (node in gathered and _narrows(node, uses)):
+        if (node in compared and uses[node] > 1) or node in narrowing:
             state.store(node)
     results: list[Node] = []
     for output in outputs:
@@ -132,26 +135,30 @@ def _reads_far(node: Node) -> bool:
     return is_repeated or isinstance(node.operation, Reduce)
 
 
-def _narrows(x: Node, uses: Mapping[Node, int]) -> bool:
-    """Tell whether `x` has fewer bytes than a transform that is computed for it alone."""
+def _stacks(node: Node) -> bool:
+    """Tell whether a node joins a few pieces, which one thread can compute side by side."""
+    if not isinstance(node.operation, Overlay):
+        return False
+    extents = zip(node.shape, node.args[1].shape, strict=False)
+    return all(whole == part or whole <= _FEW_PIECES for whole, part in extents)
+
+
+def _private_transform(x: Node, uses: Mapping[Node, int]) -> Node | None:
+    """Find a transform that is computed for `x` alone, with only elementwise work between."""
     met, waiting = Counter[Node](), [x]
-    while waiting and isinstance((node := waiting.pop()).operation, Elementwise):
-        for arg in map(base_of, node.args):
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node.operation, Transform):
+            return node
+        for arg in map(base_of, node.args if isinstance(node.operation, Elementwise) else ()):
             met[arg] += 1
-            if met[arg] < uses[arg]:
-                continue
-            if isinstance(arg.operation, Transform) and _dense(x).nbytes < _dense(arg).nbytes:
-                return True
-            waiting += [arg] * isinstance(arg.operation, Elementwise)
-    return False
+            if met[arg] == uses[arg]:
+                waiting.append(arg)
+    return None
 
 
 def _dense(node: Node) -> Layout:
     return Layout.contiguous(node.shape, *node.dtype)
-
-
-def _size(value: Value) -> int:
-    return sum(1 for node in walk(parts_of(value)) if node.args)
 
 
 def _fits(value: Value) -> bool:
@@ -163,24 +170,25 @@ def _fits(value: Value) -> bool:
     return is_small and len(slots) <= MOST_PARAMETERS
 
 
-def _joined(parts: Sequence[Any]) -> Value:
-    return Complex(*parts) if len(parts) == 2 else parts[0]
-
-
-def _at(value: Value, shape: Shape, index: Sequence[Int]) -> Value:
-    return _joined(substitute(parts_of(value), shape, index))
-
-
 class _Partition:
     """The state of one partition, to which the nodes are given in order.
 
     A node's value is an expression in the `positions` of its shape. It reads stored arrays and
     Numbers as parameters, whose slots count through the whole graph. An index may be out of range
     in a branch that is not taken, so `_callback` clamps them all.
+
+    Args:
+        underlays: What a stack writes its other pieces over. Such a view repeats nothing.
+        private: For an operand of a reduction, a transform that is computed for it alone.
     """
 
-    def __init__(self, layouts: Mapping[int, Layout]) -> None:
-        self._layouts = layouts
+    def __init__(
+        self,
+        layouts: Mapping[int, Layout],
+        underlays: Container[Node],
+        private: Mapping[Node, Node],
+    ) -> None:
+        self._layouts, self._underlays, self._private = layouts, underlays, private
         self._values: dict[Node, Value] = {}
         self._stored: dict[Node, Node] = {}
         self._arrays: list[Node] = []
@@ -198,13 +206,14 @@ class _Partition:
                 self._values[node] = self._reduction(node)
             case View(index):
                 (x,) = node.args
-                if _reads_far(node) and _size(self._values[x]) > LARGEST_REPEATED:
+                work = operation_count(parts_of(self._values[x])) if _reads_far(node) else 0
+                if work > LARGEST_REPEATED and node not in self._underlays:
                     self.store(x)
-                self._values[node] = _at(self._values[x], x.shape, index)
+                self._values[node] = value_at(self._values[x], x.shape, index)
             case _:
                 value, args = self._element(node), list(node.args)
                 while args and not _fits(value):
-                    args.sort(key=lambda arg: _size(self._values[arg]))
+                    args.sort(key=lambda arg: size_of(self._values[arg]))
                     self.store(args.pop())
                     value = self._element(node)
                 self._values[node] = value
@@ -250,51 +259,38 @@ class _Partition:
                 # Saying "here" in the plainest way lets an update be seen to be in place.
                 there = tuple(substitute(index, node.args[1].shape, inverse))
                 new = rewrite(
-                    parts_of(_at(values[1], node.args[1].shape, inverse)),
+                    parts_of(value_at(values[1], node.args[1].shape, inverse)),
                     lambda read, args: (
                         read.with_args(tuple(here))
                         if read.op == "parameter" and args == there
                         else None
                     ),
                 )
-                return where(inside, _joined(new), values[0])
+                return where(inside, from_parts(new), values[0])
         assert isinstance(node.operation, Gather)
         return _gathered(values[0], node.args[0], values[1:])
 
     def _reduction(self, node: Node) -> Value:
         (x,), name, axes = node.args, node.operation.name, node.operation.axes
         if name not in ("argmax", "argmin"):
-            return self._reduced(name, self._values[x], x.shape, axes, x.dtype)
+            lines = lines_at_once(x, self._private.get(x))
+            return reduced(self, name, self._values[x], x.shape, axes, x.dtype, lines)
         # The place of the extreme is the least position that holds it. NaN beats every number.
         self.store(x)
         value, name = self._values[x], "maximum" if name == "argmax" else "minimum"
-        extreme = self._reduced(name, value, x.shape, axes, x.dtype)
-        extreme = self._read(self._pass(extreme, node.shape, x.dtype))
+        extreme = reduced(self, name, value, x.shape, axes, x.dtype)
+        extreme = self.stored_value(extreme, node.shape, x.dtype)
         holds: Any = apply_ufunc("equal", value, extreme)
         holds |= apply_ufunc("isnan", value)
         place = select_int(holds, positions(x.shape)[axes[0]], x.shape[axes[0]])
-        return self._reduced("minimum", place, x.shape, axes, INDEX_TYPE)
+        return reduced(self, "minimum", place, x.shape, axes, INDEX_TYPE)
 
-    def _reduced(self, name: str, value: Value, shape: Shape, axes: Shape, dtype: DType) -> Value:
-        """Reduce by a tree of passes. Each combines some terms pairwise, in a fixed order."""
-        is_first = True
-        for axis in axes:
-            while (length := shape[axis]) > 1:
-                count = min(length, MOST_TERMS)
-                if not is_first and _size(value) * count > LARGEST_SUM:
-                    value = self._read(self._pass(value, shape, dtype))
-                count = max(2, min(count, LARGEST_SUM // max(_size(value), 1)))
-                groups = -(-length // count)
-                smaller = resized(shape, [axis], [groups])
-                index, terms = positions(smaller), []
-                for at in [index[axis] + start for start in range(0, length, groups)]:
-                    index[axis] = at.clamp(length)
-                    terms.append(_at(value, shape, index))
-                    if name in ("add", "multiply"):  # the others may meet an element twice
-                        neutral = elements.constant(int(name == "multiply"), dtype)
-                        terms[-1] = where(at < length, terms[-1], neutral)
-                value, shape, is_first = _pairwise(name, terms, dtype), smaller, False
-        return value
+    def stored_value(self, value: Value, shape: Shape, dtype: DType) -> Value:
+        return self._read(self._pass(value, shape, dtype))
+
+    def largest_read(self, value: Value) -> int:
+        slots = {node.data[0] for node in walk(parts_of(value)) if node.op == "parameter"}
+        return max((math.prod(self._arrays[slot].shape) for slot in slots), default=1)
 
     def _transform(self, node: Node) -> Node:
         transform: Transform = node.operation
@@ -362,14 +358,7 @@ def _gathered(value: Value, x: Node, indices: Sequence[Any]) -> Value:
         index.append(select_int(at < 0, at + extent, at).clamp(extent))
     nan = complex(math.nan, math.nan) if x.dtype.is_complex else math.nan
     missing = elements.constant(nan if x.dtype.scalar.is_float else 0, x.dtype)
-    return where(inside, _at(value, x.shape, index), missing)
-
-
-def _pairwise(name: str, terms: Sequence[Value], dtype: DType) -> Value:
-    if len(terms) == 1:
-        return terms[0]
-    halves = terms[: len(terms) // 2], terms[len(terms) // 2 :]
-    return elements.apply(name, [_pairwise(name, h, dtype) for h in halves], [dtype] * 2, dtype)
+    return where(inside, value_at(value, x.shape, index), missing)
 
 
 def _free_slot(transform: Node) -> int:

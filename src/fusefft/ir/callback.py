@@ -21,6 +21,8 @@ COMBINED = -1
 
 _WHOLE_ELEMENT = tuple(Double.make("var", data=part.data) for part in (ELEMENT.real, ELEMENT.imag))
 _RESULT = "result"
+_SLOW_OPERATIONS = 20
+_QUICK = "fabs", "fmin", "fmax", "copysign", "floor", "ceil", "rint", "trunc"
 
 
 def coordinate(axis: int) -> Int:
@@ -71,6 +73,10 @@ class Callback:
         real, *imag = rewrite(self.parts, replace)
         return Callback(real, imag[0] if imag else None)
 
+    def at(self, axis: int, position: Int) -> Callback:
+        """Put a position in the place of the coordinate along an axis."""
+        return self.rewritten(lambda node, _: position if AXIS_OF.get(node) == axis else None)
+
     @cached_property
     def axes(self) -> frozenset[int]:
         """The axes along which the function differs from place to place."""
@@ -116,6 +122,16 @@ class Callback:
 
         results = rewrite(self._settled_roots[precision], replace)
         return Complex(*map(_in_kernel_precision, results))
+
+
+def operation_count(roots: Sequence[Expr]) -> int:
+    """Count the operations of an expression, with a division or a function as the many it takes."""
+    total = 0
+    for node in walk(roots):
+        name = node.data if node.op == "call" else node.op
+        is_slow = isinstance(node, Real) and node.op in ("call", "div") and name not in _QUICK
+        total += _SLOW_OPERATIONS if is_slow else bool(node.args)
+    return total
 
 
 def _in_kernel_precision(result: Real) -> Real:

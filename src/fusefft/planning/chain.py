@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusefft.algorithms.elementwise import Scale
+from fusefft.algorithms.elementwise import Scale, Unroll
 from fusefft.algorithms.filters import joined
+from fusefft.algorithms.sums import with_short_sums
 from fusefft.ir.callback import AXIS_OF, COMBINED
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import weighted
@@ -18,6 +19,7 @@ from fusefft.model.passes import Port
 from fusefft.model.problem import Kind, Problem
 from fusefft.planning.methods import ChainBuilder
 from fusefft.planning.transforms import UNIT, TransformAxes
+from fusefft.planning.unrolling import best_unrolling
 
 COPY = Dft(UNIT, 1)
 
@@ -83,11 +85,19 @@ class ProblemAxes:
             is_complex = signals(self.source.signal, chain)[-1].is_complex
             chain = joined(chain, each.chain(builder, is_complex))
             if each is self.transforms[-1] and not any(map(is_anchor, chain + each.store())):
-                chain.append(COPY)
+                chain.append(COPY if builder.policy.limits.is_cpu else self._unrolled())
             if problem.scaled or problem.factor != 1:
                 chain.append(Scale(None if problem.scaled else problem.factor))
             chain += each.store()
-        return chain
+        return chain if builder.policy.limits.is_cpu else with_short_sums(self.source.signal, chain)
+
+    def _unrolled(self) -> Operation:
+        """Choose the anchor of a pass without a transform."""
+        store, shape = self.problem.store, self.problem.target.shape
+        if store is None or not (unrolling := best_unrolling(store, shape)):
+            return COPY
+        axis, width = unrolling
+        return Unroll(self.transforms[0].names[axis], shape[axis], width)
 
 
 def _guide(problem: Problem) -> list[int]:
@@ -108,7 +118,11 @@ def _guide(problem: Problem) -> list[int]:
     address = weighted(zip(read.args, layout.strides, strict=True)) * layout.scalar.size
     (found,) = evaluate([address], lambda node, _: probes[AXIS_OF[node]] if node in AXIS_OF else 0)
     addresses = np.broadcast_to(found, len(shape) + 1)
-    return [abs(int(each - addresses[0])) for each in addresses[1:]]
+    steps = [abs(int(each - addresses[0])) for each in addresses[1:]]
+    if not first.axes and any(n > 1 and not step for n, step in zip(shape, steps, strict=True)):
+        # Elements that read the same are best made together, and stored in the target's order.
+        return [abs(step) * problem.target.scalar.size for step in problem.target.strides]
+    return steps
 
 
 def _merged_batch(problem: Problem) -> dict[int, int | None]:

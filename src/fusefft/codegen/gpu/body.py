@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, zip_longest
 from typing import NamedTuple
 
+from fusefft.algorithms.elementwise import Unroll
 from fusefft.algorithms.fourstep import Merge, Split, natural_order
 from fusefft.algorithms.rader import RaderIn
 from fusefft.algorithms.stages import (
@@ -35,6 +36,8 @@ from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import int_variable
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
+from fusefft.ir.real import Real
+from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
 from fusefft.model.limits import Limits
 from fusefft.model.operations import (
@@ -302,7 +305,10 @@ class Body:
         if saved:
             stores += _store_on_chip(TileView(saved.storage), saved.kept)
             elements += saved.kept
-        return _RoundCode(points[0].is_active, _needed(loaded, elements), stores)
+        early = _needed(loaded, elements)
+        if any(pass_.parameters):
+            early += _early_values(phase.step, elements, pass_.precision)
+        return _RoundCode(points[0].is_active, early, stores)
 
 
 def _store_on_chip(view: TileView, elements: Sequence[Element]) -> list[Statement]:
@@ -317,3 +323,21 @@ def _needed(loaded: Sequence[Expr], elements: Sequence[Element]) -> list[Expr]:
     """Return the loads that the elements depend on. Padding is asked for, but not used."""
     used = set(walk(part for e in elements for part in (e.value.real, e.value.imag)))
     return [node for node in walk(loaded) if node.op == "load" and node in used]
+
+
+def _early_values(step: Step, elements: Sequence[Element], precision: Scalar) -> list[Expr]:
+    """List what to compute before the first store, in an order that the compiler would miss."""
+    parts = [part for element in elements for part in (element.value.real, element.value.imag)]
+    if isinstance(step.anchor, Unroll):  # side by side, so that a shared read is soon done with
+        trees = [walk([part]) for part in parts]
+        return [node for nodes in zip_longest(*trees) for node in nodes if node is not None]
+    nodes = list(walk(parts))
+    reads = [node for node in nodes if node.op == "load" and node.data[0].is_read_only]
+    # No load is moved ahead of the branches in double precision's division and functions.
+    has_branches = any(
+        isinstance(node, Real)
+        and (node.data in ("sin", "cos") or (node.precision or precision) is Scalar.FLOAT64)
+        for node in nodes
+        if node.op in ("div", "call")
+    )
+    return reads if has_branches and len(reads) * precision.size <= EARLY_LOAD_BYTES else []

@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fusefft.algorithms import bluestein, elementwise, fourstep, rader, real, trig, windows
-from fusefft.ir.callback import COMBINED
-from fusefft.ir.node import walk
+from fusefft.ir.callback import COMBINED, operation_count
 from fusefft.model.operations import Dft, Operation
 from fusefft.planning.gpu.radices import butterfly_instructions
 
@@ -22,6 +21,9 @@ class InstructionCounts(NamedTuple):
     bookkeeping: float = 0
     lookups: float = 0
 
+
+_MOST_HELD_READS = 3
+"""The reads of one callback that wait in registers at once. A long sum uses each as it comes."""
 
 Rule = Callable[[Any, int], InstructionCounts]
 """Gives an operation's counts for a thread that holds so many values."""
@@ -74,15 +76,23 @@ def _callback(
     operation: elementwise.Invoke | elementwise.Combine, values: int
 ) -> InstructionCounts:
     callback = operation.callback
-    arithmetic = sum(bool(node.args) for node in walk(callback.parts)) / 2
+    arithmetic = operation_count(callback.parts) / 2
     lookups = sum(read.data[0] != COMBINED for read in callback.reads) / 2
     calls = 1 if isinstance(operation, elementwise.Combine) else values
-    return InstructionCounts(calls * arithmetic, 0, calls * lookups)
+    held = min(lookups, _MOST_HELD_READS)
+    return InstructionCounts(calls * arithmetic, calls * (lookups - held), calls * held)
 
 
 _FREE = (
     *(elementwise.Swap, elementwise.Conjugate, elementwise.RealPart, trig.ImagPart),
-    *(fourstep.Split, fourstep.Merge, real.Pack, real.Unpack),
+    *(
+        elementwise.Unroll,
+        fourstep.Split,
+        fourstep.RaggedSplit,
+        fourstep.Merge,
+        real.Pack,
+        real.Unpack,
+    ),
 )
 _LIGHT = (
     *(elementwise.Scale, windows.Resize, windows.Crop, windows.Roll, windows.Uncenter),
