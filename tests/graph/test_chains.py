@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy import fft
+from support.accuracy import random_array
 from support.chains import Loop
 from support.graphs import evaluated, lowered
 from support.programs import assert_agrees
@@ -19,6 +20,10 @@ from fusefft.planning.planner import plan_problem
 from fusefft.runtime.targets import TARGETS
 
 LONG = (2, 3, 12, 100, 127, 243, 1031, 4096, 20000, 30030, 65536, 70001)
+
+
+def first_quick(count, seeds):
+    return [*seeds[:count], *(pytest.param(n, marks=pytest.mark.full) for n in seeds[count:])]
 
 
 def check(run, loop):
@@ -46,20 +51,24 @@ def test_random_loops_on_the_cpu(seed):
     check(on("cpu"), Loop(seed))
 
 
-@pytest.mark.parametrize(
-    "seed", [300, *(pytest.param(n, marks=pytest.mark.full) for n in range(40))]
-)
+@pytest.mark.parametrize("seed", first_quick(1, range(300, 340)))
 def test_random_loops_on_accelerators(seed, accelerator):
     check(on(accelerator), Loop(seed, dtypes=("f4", "c8")))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 30))]
-)
-def test_random_loops_of_long_lines(seed, device):
-    if seed < 3 and device.startswith("opencl"):
-        pytest.skip("they take long to compile there, and the exhaustive suite has others")
-    check(on(device), Loop(seed, LONG, 300_000, ("f4", "c8")))
+@pytest.mark.parametrize("seed", first_quick(4, range(30)))
+def test_random_loops_of_long_lines_on_the_cpu(seed):
+    check(on("cpu"), Loop(seed, LONG, 300_000))
+
+
+@pytest.mark.parametrize("seed", first_quick(4, range(30, 60)))
+def test_random_loops_of_long_lines_on_a_gpu(seed, gpu):
+    check(on(gpu), Loop(seed, LONG, 3_000_000))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_measured_chain_is_right(seed):
+    check(lambda f, *given: fusefft.fuse(f, effort="measure")(*given), Loop(seed, LONG, 50_000))
 
 
 def simulated(function, *arguments):
@@ -103,6 +112,26 @@ def test_random_loops_have_no_races(seed):
 )
 def test_passes(function, shapes, count):
     assert len(passes(function, *shapes)) == count
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, b: a @ b,
+        lambda a, b: np.cross(a[:3], a[3:6] * b[:, 0], axis=0),
+    ],
+)
+def test_a_thread_computes_several_elements_that_share_reads(function, accelerator):
+    arguments = random_array((6, 40), "f4"), random_array((40, 16), "f4", 1)
+    assert (
+        "unroll" in fusefft.plan(fusefft.fuse(function, device=accelerator), *arguments).explain()
+    )
+    assert_agrees(on(accelerator), function, *arguments)
+
+
+def test_a_costly_factor_is_computed_before_it_is_broadcast():
+    phase, transform = passes(lambda z, k: fft.fft(z * np.exp(k)), (999, 256), (256,))
+    assert (phase.target.layout.nbytes, transform.span.line_count) == (256 * 8, 999)
 
 
 def test_cropped_lines_are_not_transformed():

@@ -6,6 +6,7 @@ import functools
 import math
 import pickle
 import types
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -221,6 +222,13 @@ def test_what_is_not_modelled_names_the_line_and_the_way_out(words):
 def test_an_argument_that_is_no_plain_array_is_refused(argument):
     with pytest.raises(TypeError, match=f"a {type(argument).__name__} in the argument 'x'"):
         spectrum(argument, W)
+
+
+def test_an_array_of_an_unknown_library_is_read_through_dlpack():
+    shared = SimpleNamespace(__dlpack__=X.__dlpack__, __dlpack_device__=X.__dlpack_device__)
+    assert_close(
+        np.from_dlpack(fusefft.fuse(lambda x: np.fft.rfft(2 * x))(shared)), np.fft.rfft(2 * X)
+    )
 
 
 def test_a_stand_in_cannot_outlive_its_trace():

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import astuple
 
 from fusefft.algorithms.fourstep import Merge, Split, Unmerged
-from fusefft.algorithms.real import Fold, Pack, Paired, Unfold, Unfolded, Unpack
+from fusefft.algorithms.real import Fold, Pack, Unfold, Unfolded, Unpack, Unpacked
 from fusefft.model.operations import Map, Operation
 
 
@@ -33,7 +33,7 @@ def joined(before: Sequence[Operation], after: Sequence[Operation]) -> list[Oper
         elif isinstance(last, Fold) and first == Unfold(*astuple(last)):
             maps = (Unfolded(maps, last),)
         elif isinstance(last, Unpack) and first == Pack(last.dim):
-            maps = (Paired(maps, last),)
+            maps = (Unpacked(maps, last),)
         else:
             break
         del before[-1], after[0]

@@ -258,7 +258,7 @@ class Unfolded(Nested):
 
 
 @dataclass(frozen=True)
-class Paired(Nested):
+class Unpacked(Nested):
     """Applies the Maps that were meant for between `unpack` and a Pack, without either."""
 
     unpack: Unpack

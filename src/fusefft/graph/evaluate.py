@@ -22,13 +22,13 @@ from fusefft.graph.nodes import (
     Arange,
     Constant,
     Elementwise,
-    Gather,
     Input,
     Literal,
     Node,
     Number,
     Overlay,
     Reduce,
+    Take,
     Transform,
     View,
     in_order,
@@ -128,7 +128,7 @@ def _node(arguments: Mapping[int, Any], perturb: Perturb, node: Node, args: list
             *at, part = np.broadcast_arrays(*_at_positions(index, args[1].shape), args[1])
             result = args[0].copy()
             result[*at, ...] = part
-        case Gather():
+        case Take():
             return _gather(args[0], args[1:])
         case Elementwise("cast" | "narrow"):
             result = args[0]

@@ -87,7 +87,7 @@ class Overlay:
 
 
 @dataclass(frozen=True)
-class Gather:
+class Take:
     """The elements of its first argument that the others point at, one for each of its axes.
 
     Those have this node's shape. A negative index counts from the end, and one that is out of range

@@ -16,11 +16,11 @@ from fusefft.graph.indexing import broadcast, positions, reshape, view
 from fusefft.graph.nodes import (
     Arange,
     Elementwise,
-    Gather,
     Literal,
     Node,
     Overlay,
     Reduce,
+    Take,
     View,
     make_node,
 )
@@ -110,7 +110,7 @@ def gather(x: Node, indices: Sequence[Node]) -> Node:
     if x.is_empty and 0 not in shape:
         raise IndexError("cannot take elements from an empty array")
     indices = [broadcast(cast(index, INDEX_TYPE), shape) for index in indices]
-    return make_node(Gather(), [x, *indices], shape, x.dtype)
+    return make_node(Take(), [x, *indices], shape, x.dtype)
 
 
 def reduce(name: str, x: Node, axes: Sequence[int], keepdims: bool) -> Node:

@@ -33,13 +33,13 @@ from fusefft.graph.nodes import (
     Arange,
     Constant,
     Elementwise,
-    Gather,
     Input,
     Literal,
     Node,
     Number,
     Overlay,
     Reduce,
+    Take,
     Transform,
     View,
     in_order,
@@ -267,7 +267,7 @@ class _Partition:
                     ),
                 )
                 return where(inside, from_parts(new), values[0])
-        assert isinstance(node.operation, Gather)
+        assert isinstance(node.operation, Take)
         return _gathered(values[0], node.args[0], values[1:])
 
     def _reduction(self, node: Node) -> Value:

@@ -24,8 +24,8 @@ _TILE_BYTES = 32 << 10
 """A tile that leaves room for several blocks on a core of any GPU."""
 
 
-class Memory(Protocol):
-    """Keeps the partial results."""
+class PartialResults(Protocol):
+    """Gives the levels of the tree their arrays."""
 
     def stored_value(self, value: Value, shape: Shape, dtype: DType) -> Value:
         """Make a pass that stores a value, and return a read of what it stored."""
@@ -45,7 +45,7 @@ def lines_at_once(x: Node, transform: Node | None) -> int | None:
 
 
 def reduced(
-    memory: Memory,
+    partials: PartialResults,
     name: str,
     value: Value,
     shape: Shape,
@@ -60,11 +60,11 @@ def reduced(
             limit = first_terms if is_first and length > MOST_TERMS else None
             count = min(length, limit or MOST_TERMS, MOST_TERMS)
             if not is_first and size_of(value) * count > LARGEST_SUM:
-                value = memory.stored_value(value, shape, dtype)
+                value = partials.stored_value(value, shape, dtype)
             size = max(size_of(value), 1)
             count = max(2, min(count, LARGEST_SUM // size))
             # A matrix product's partial sums would outgrow its operands.
-            if size <= _SMALL_TERM and math.prod(shape) > count * memory.largest_read(value):
+            if size <= _SMALL_TERM and math.prod(shape) > count * partials.largest_read(value):
                 count = min(length, MOST_PRODUCTS)
             groups = -(-length // count)
             smaller = resized(shape, [axis], [groups])
@@ -76,7 +76,7 @@ def reduced(
                     neutral = elements.constant(int(name == "multiply"), dtype)
                     terms[-1] = where(at < length, terms[-1], neutral)
             value, shape, is_first = _pairwise(name, terms, dtype), smaller, False
-            value = memory.stored_value(value, shape, dtype) if limit else value
+            value = partials.stored_value(value, shape, dtype) if limit else value
     return value
 
 

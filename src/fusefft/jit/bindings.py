@@ -17,7 +17,7 @@ LIBRARIES = frozenset({"fusefft", "numpy", "scipy", "torch", "jax", "cupy", "pyo
 _UNBOUND = object()
 
 
-class Bindings:
+class CapturedNames:
     """The names in some callables, and in the user's functions that those can be seen to call."""
 
     def __init__(self, roots: Iterable[Any]) -> None:

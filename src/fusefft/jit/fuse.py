@@ -16,7 +16,7 @@ from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradient
 from fusefft.arrays.streams import stream_on
 from fusefft.jit import trees
 from fusefft.jit.arguments import WrittenArgument, as_number, flatten
-from fusefft.jit.bindings import Bindings
+from fusefft.jit.bindings import CapturedNames
 from fusefft.jit.cache import Cache
 from fusefft.jit.calls import TRACE
 from fusefft.jit.environment import host_device
@@ -152,7 +152,7 @@ class _Entry:
     def __init__(self, plan: FusedPlan) -> None:
         self.plan, self.executables = plan, plan._linked.executables
         statics = (value for _, part in plan._structure for value in trees.static_values(part))
-        self.bindings = Bindings([plan._definition.function, *statics])
+        self.bindings = CapturedNames([plan._definition.function, *statics])
 
     def has_other_default_device(self) -> bool:
         chosen = self.plan._example.default_device

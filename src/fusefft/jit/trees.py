@@ -58,7 +58,8 @@ def is_array(value: Any) -> bool:
     """Tell whether it is an array that computes as NumPy's do, which a masked one does not."""
     if isinstance(value, np.ndarray):
         return type(value) in (np.ndarray, np.memmap)
-    return isinstance(value, tuple(imported_libraries()))
+    is_shared = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return is_shared or isinstance(value, tuple(imported_libraries()))
 
 
 def split(value: Any, leaves: list[Any], is_static: bool = False, traced: Any = ()) -> Structure:

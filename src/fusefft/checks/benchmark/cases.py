@@ -24,7 +24,7 @@ class Case:
     """Names one transform or job to time, and the family under which it is reported."""
 
     family: str
-    work: TransformSpec | Job | loops.Loop
+    work: TransformSpec | Job | loops.InnerLoop
     vkfft_h100_copies: float | None = None
 
     @property

@@ -22,7 +22,7 @@ from fusefft.checks.benchmark.comparison import (
     TimingSettings,
     planned,
 )
-from fusefft.checks.benchmark.loops import Loop
+from fusefft.checks.benchmark.loops import InnerLoop
 from fusefft.checks.benchmark.transforms import copier, disagreement
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.installed import is_installed, own_version
@@ -233,7 +233,7 @@ AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
 """How far the two results may differ, as a share of the peak: for bfloat16, one last place."""
 
 
-def can_run(job: Job | Loop, device: Device) -> bool:
+def can_run(job: Job | InnerLoop, device: Device) -> bool:
     """Return whether the packages that a job needs on this device are installed."""
     uses_torch = isinstance(job, Job) and job.uses_torch
     if array_library(device) is None or (uses_torch and not is_installed("torch")):

@@ -20,7 +20,7 @@ from fusefft.checks.benchmark.comparison import (
     tuning_records,
 )
 from fusefft.checks.benchmark.loop_libraries import fused, namespace, parts, wait
-from fusefft.checks.benchmark.loops import SMALL, Loop
+from fusefft.checks.benchmark.loops import SMALL, InnerLoop
 from fusefft.checks.benchmark.transforms import copier
 from fusefft.checks.device_buffers import array_library
 from fusefft.runtime.device import Device
@@ -31,7 +31,7 @@ GATE = {"single": 1e-5, "double": 1e-13}
 """The largest relative L2 error of any result. Cancellation costs `vorticity` a digit."""
 
 
-def arguments_of(loop: Loop, library: Any) -> list[Any]:
+def arguments_of(loop: InnerLoop, library: Any) -> list[Any]:
     """Draw the arguments with NumPy or CuPy, the same on every run."""
     generator, arrays = library.random.default_rng(0), []
     for dtype, shape, centre, reach, is_mask in loop.arguments:
@@ -42,7 +42,7 @@ def arguments_of(loop: Loop, library: Any) -> list[Any]:
     return arrays
 
 
-def exact_results(loop: Loop, arguments: Sequence[Any], library: Any) -> Any:
+def exact_results(loop: InnerLoop, arguments: Sequence[Any], library: Any) -> Any:
     """Run the loop one precision up in NumPy, or in double precision in CuPy."""
 
     def real_inverse(z: Any, s: Any, axes: Any = (-2, -1), norm: Any = None) -> Any:
@@ -70,7 +70,7 @@ def error_of(results: Any, exact: Any) -> float:
     return max(errors)
 
 
-def _small_error(loop: Loop, device: Device, effort: str) -> float:
+def _small_error(loop: InnerLoop, device: Device, effort: str) -> float:
     """Compare with NumPy, which would take minutes over all the loops at full size."""
     small = SMALL[loop.kind]
     arguments = arguments_of(small, np)
@@ -79,7 +79,7 @@ def _small_error(loop: Loop, device: Device, effort: str) -> float:
     return error_of(results, exact_results(small, arguments, np))
 
 
-def ours(loop: Loop, device: Device, threads: int, effort: str) -> Implementation:
+def ours(loop: InnerLoop, device: Device, threads: int, effort: str) -> Implementation:
     """Make our first call. On a GPU, also compile what the checks and CuPy will need."""
     library, small = array_library(device), SMALL[loop.kind]
     own = loop_libraries.ours(loop, arguments_of(loop, library), device, effort, threads)
@@ -90,7 +90,7 @@ def ours(loop: Loop, device: Device, threads: int, effort: str) -> Implementatio
     return own
 
 
-def comparison(loop: Loop, device: Device, settings: TimingSettings) -> Comparison:
+def comparison(loop: InnerLoop, device: Device, settings: TimingSettings) -> Comparison:
     """Start every library on the same arguments, and check our results."""
     footprint.settled_free_bytes(device)
     library, own = array_library(device), {}

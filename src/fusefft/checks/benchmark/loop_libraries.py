@@ -14,7 +14,7 @@ import numpy as np
 import fusefft
 from fusefft.checks.benchmark import footprint
 from fusefft.checks.benchmark.comparison import OURS, Implementation, tuning_records
-from fusefft.checks.benchmark.loops import Loop
+from fusefft.checks.benchmark.loops import InnerLoop
 from fusefft.checks.device_buffers import array_library
 from fusefft.checks.installed import is_installed, own_version
 from fusefft.runtime.device import Device
@@ -46,7 +46,7 @@ def namespace(library: Any, **own: Any) -> Any:
     return SimpleNamespace(**vars(library) | added | own)
 
 
-def fused(loop: Loop, **options: Any) -> Any:
+def fused(loop: InnerLoop, **options: Any) -> Any:
     return fusefft.fuse(partial(loop.function, namespace(np)), **options)
 
 
@@ -73,7 +73,7 @@ def _pooled(name: str, version: str, run: Callable[[], Any], device: Device) -> 
 
 
 def ours(
-    loop: Loop, arguments: Sequence[Any], device: Device, effort: str, threads: int
+    loop: InnerLoop, arguments: Sequence[Any], device: Device, effort: str, threads: int
 ) -> Implementation:
     function = fused(loop, effort=effort, workers=threads if device.limits.is_cpu else None)
     with tuning_records(effort):
@@ -85,13 +85,15 @@ def ours(
     return own
 
 
-def _plain(loop: Loop, arguments: Sequence[Any], device: Device) -> Implementation:
+def _plain(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> Implementation:
     library = array_library(device)
     run = partial(loop.function, namespace(library), *arguments)
     return _pooled(library.__name__, library.__version__, run, device)
 
 
-def _torch(loop: Loop, arguments: Sequence[Any], device: Device, compiled: bool) -> Implementation:
+def _torch(
+    loop: InnerLoop, arguments: Sequence[Any], device: Device, compiled: bool
+) -> Implementation:
     import torch.utils.dlpack
 
     xp = namespace(torch, astype=lambda x, to: x.to(to), frames=lambda x, *by: x.unfold(1, *by))
@@ -111,7 +113,7 @@ def _torch(loop: Loop, arguments: Sequence[Any], device: Device, compiled: bool)
     return implementation
 
 
-def _jax(loop: Loop, arguments: Sequence[Any], device: Device) -> Implementation:
+def _jax(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> Implementation:
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     import jax
 
@@ -130,7 +132,7 @@ def _jax(loop: Loop, arguments: Sequence[Any], device: Device) -> Implementation
     return implementation
 
 
-PEERS: dict[str, Callable[[Loop, Sequence[Any], Device], Implementation]] = {
+PEERS: dict[str, Callable[[InnerLoop, Sequence[Any], Device], Implementation]] = {
     "numpy": _plain,
     "cupy": _plain,
     "torch": partial(_torch, compiled=False),
@@ -139,7 +141,7 @@ PEERS: dict[str, Callable[[Loop, Sequence[Any], Device], Implementation]] = {
 }
 
 
-def peers(loop: Loop, arguments: Sequence[Any], device: Device) -> list[Implementation]:
+def peers(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> list[Implementation]:
     """Start each installed peer of the device. One that raises is listed as failed."""
     on_gpus = "cupy", "torch", "torch.compile", "jax.jit"
     started = []

@@ -22,7 +22,7 @@ class Noise(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loop:
+class InnerLoop:
     """Pairs a function with its arguments at one size. The first of them names the case."""
 
     function: Callable[..., Any]
@@ -45,16 +45,16 @@ class Loop:
         return self.arguments[0].shape[1:]
 
 
-FULL: dict[str, Loop] = {}
-SMALL: dict[str, Loop] = {}
+FULL: dict[str, InnerLoop] = {}
+SMALL: dict[str, InnerLoop] = {}
 
 
 def _loop(
     arguments: Callable[..., list[Noise]], full: tuple[int, ...], small: tuple[int, ...]
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        FULL[function.__name__] = Loop(function, tuple(arguments(*full)))
-        SMALL[function.__name__] = Loop(function, tuple(arguments(*small)))
+        FULL[function.__name__] = InnerLoop(function, tuple(arguments(*full)))
+        SMALL[function.__name__] = InnerLoop(function, tuple(arguments(*small)))
         return function
 
     return register

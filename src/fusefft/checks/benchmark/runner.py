@@ -23,7 +23,7 @@ from fusefft.checks.benchmark.comparison import (
     TimingSettings,
     interleaved_seconds,
 )
-from fusefft.checks.benchmark.loops import Loop
+from fusefft.checks.benchmark.loops import InnerLoop
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.operands import Operands
@@ -44,7 +44,7 @@ def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[st
     _start_case(device)
     if isinstance(case.work, TransformSpec):
         make = partial(transforms.ours, case.work, Operands(case.work, device))
-    elif isinstance(case.work, Loop):
+    elif isinstance(case.work, InnerLoop):
         make = partial(loop_comparison.ours, case.work)
     else:
         make = partial(jobs.ours, case.work)
@@ -65,14 +65,16 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
     work = case.work
     if isinstance(work, TransformSpec):
         comparison, operations = transforms.comparison(work, device, settings), work.operations
-    elif isinstance(work, Loop):
+    elif isinstance(work, InnerLoop):
         comparison, operations = loop_comparison.comparison(work, device, settings), 0
     else:
         comparison, operations = jobs.comparison(work, device, settings), 0
     sound = [
         each.run for each in (*comparison.ours.values(), *comparison.peers) if not each.failure
     ]
-    timer = loop_comparison.seconds_in_flight if isinstance(work, Loop) else interleaved_seconds
+    timer = (
+        loop_comparison.seconds_in_flight if isinstance(work, InnerLoop) else interleaved_seconds
+    )
     copy_seconds, *times = timer([comparison.copy, *sound], device, settings)
     seconds = dict(zip(sound, times, strict=True))
 
@@ -124,7 +126,7 @@ def run(
             c.work.nbytes(False) if isinstance(c.work, TransformSpec) else 1 << 29 for c in cases
         ]
         workers = processes.affordable_workers(device, 4 * sum(sizes) // len(sizes))
-    is_confined = device.limits.is_cpu and any(isinstance(case.work, Loop) for case in cases)
+    is_confined = device.limits.is_cpu and any(isinstance(case.work, InnerLoop) for case in cases)
     with tempfile.TemporaryDirectory() as cache, ExitStack() as stack:
         variables = {"FUSEFFT_CACHE_DIR": cache, "POCL_CACHE_DIR": cache} if cold else {}
         plan, measure = partial(_plan_ahead, settings), partial(_measure, settings)

@@ -1,6 +1,6 @@
 """Stands in for an array while a fused function runs: its value, its views and writes to them.
 
-Nodes never change, so a write gives the array's Memory a new node, which all its views then see.
+Nodes never change, so a write gives the array's Storage a new node, which all its views then see.
 What NumPy's functions do is in the other files of this package, which fill FUNCTIONS.
 """
 
@@ -59,7 +59,7 @@ def implements(*functions: Any) -> Callable[[_Function], _Function]:
     return register
 
 
-class Memory:
+class Storage:
     """What an array and all its views hold at present.
 
     Attributes:
@@ -115,7 +115,7 @@ class TracedArray(NDArrayOperatorsMixin):
 
     def __init__(
         self,
-        memory: Memory,
+        memory: Storage,
         strides: Strides,
         steps: tuple[Step, ...] = (),
         is_writeable: bool = True,
@@ -135,7 +135,7 @@ class TracedArray(NDArrayOperatorsMixin):
         return node
 
     def viewed(self, step: Step, strides: Strides, is_writeable: bool = True) -> TracedArray:
-        memory = Memory(self.node) if self.is_scalar else self.memory
+        memory = Storage(self.node) if self.is_scalar else self.memory
         steps = [*self.steps, step]
         if isinstance(step, Strided) and self.steps and isinstance(last := self.steps[-1], Strided):
             steps[-2:] = [last.then(step)]
@@ -271,7 +271,7 @@ class TracedArray(NDArrayOperatorsMixin):
 
     def _part(self, name: str) -> TracedArray:
         if self.dtype.kind != "c":
-            zeros = Memory(operations.literal(0, self.node.dtype, self.shape))
+            zeros = Storage(operations.literal(0, self.node.dtype, self.shape))
             return self if name == "real" else TracedArray(zeros, None, (), False, self.is_scalar)
         if self.is_scalar:
             return new_array(operations.part(name, self.node), self, is_scalar=True)
@@ -339,7 +339,7 @@ class TracedScalar(TracedArray):
         dtype, argument = np.asarray(example).dtype, as_number(example)
         self.number = input_node(position, label, argument and argument.spec)
         current_trace().inputs.append(self.number)
-        super().__init__(Memory(operations.cast(self.number, dtype_of(dtype))), (), is_scalar=True)
+        super().__init__(Storage(operations.cast(self.number, dtype_of(dtype))), (), is_scalar=True)
 
     def _part(self, name: str) -> TracedArray:
         return on_host(operator.attrgetter(name), self)
@@ -405,7 +405,7 @@ class Namespace:
 
 def new_array(node: Node, *operands: Any, is_scalar: bool = False) -> TracedArray:
     """Make the array for a new result. With `is_scalar`, one of no axes is a scalar."""
-    memory = Memory(node)
+    memory = Storage(node)
     memory.widened_at = _widened_at(node, operands)
     arrays = [x for x in operands if isinstance(x, TracedArray)]
     is_known = all(views.is_in_c_order(x.shape, x.element_strides) for x in arrays)
@@ -438,7 +438,7 @@ def traced(item: Any) -> Any:
         return np.stack([traced(each) for each in item])
     array = to_host(item)
     strides = views.c_strides(array.shape) if array.flags.c_contiguous else None
-    return TracedArray(Memory(trace.constant(array)), strides)
+    return TracedArray(Storage(trace.constant(array)), strides)
 
 
 def weak_or_traced(item: Any) -> Any:

@@ -14,8 +14,8 @@ from fusefft.ir.scalar import Scalar
 from fusefft.jit import trees
 from fusefft.jit.calls import HANDLERS, TRACE
 from fusefft.jit.traced import elementwise, index_maps, reductions, transforms  # noqa: F401
-from fusefft.jit.traced.array import Memory, TracedArray, TracedScalar, traced
-from fusefft.jit.traced.trace import Formula, Trace, refuse
+from fusefft.jit.traced.array import Storage, TracedArray, TracedScalar, traced
+from fusefft.jit.traced.trace import Formula, FunctionTrace, refuse
 from fusefft.jit.tracing import input_node
 from fusefft.jit.trees import Structure
 
@@ -53,7 +53,7 @@ def trace_function(
     positions = [at for at, spec in enumerate(specs) if isinstance(spec, ArraySpec)]
     if not positions:
         refuse("a call without arrays", "pass at least one array, which says where to compute")
-    trace, stand_ins = Trace(len(leaves)), list[TracedArray]()
+    trace, stand_ins = FunctionTrace(len(leaves)), list[TracedArray]()
 
     def stand_in(label: str) -> TracedArray:
         position = len(stand_ins)
@@ -63,7 +63,7 @@ def trace_function(
         spec = specs[position]
         trace.inputs.append(input_node(position, label, spec))
         strides = tuple(step // (1 + spec.dtype.is_complex) for step in spec.layout.strides)
-        stand_ins.append(TracedArray(Memory(trace.inputs[-1], position), strides))
+        stand_ins.append(TracedArray(Storage(trace.inputs[-1], position), strides))
         return stand_ins[-1]
 
     token = TRACE.set(trace)

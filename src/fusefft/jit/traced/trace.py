@@ -48,7 +48,7 @@ class Formula(NamedTuple):
         return result
 
 
-class Trace:
+class FunctionTrace:
     """What is collected beside the graph.
 
     Attributes:
@@ -89,8 +89,8 @@ class Trace:
         return self._constants[key]
 
 
-def current_trace() -> Trace:
-    trace: Trace | None = TRACE.get()
+def current_trace() -> FunctionTrace:
+    trace: FunctionTrace | None = TRACE.get()
     return trace or refuse_leak()
 
 

@@ -68,7 +68,7 @@ def _unfolded(operation: real.Unfolded, values: int) -> InstructionCounts:
     return counts._replace(bookkeeping=counts.bookkeeping + 6 * values)
 
 
-def _paired(operation: real.Paired, values: int) -> InstructionCounts:
+def _unpacked(operation: real.Unpacked, values: int) -> InstructionCounts:
     return instruction_counts(operation.maps, 2 * values)
 
 
@@ -114,6 +114,6 @@ RULES: dict[type[Operation], Rule] = {
     Dft: _butterfly,
     fourstep.Unmerged: _unmerged,
     real.Unfolded: _unfolded,
-    real.Paired: _paired,
+    real.Unpacked: _unpacked,
     **dict.fromkeys((elementwise.Invoke, elementwise.Combine), _callback),
 }
