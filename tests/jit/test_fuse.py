@@ -265,7 +265,7 @@ def test_a_plan_runs_into_out_and_a_workspace():
     assert_close(out[0], 2 * reference("fft", X))
     assert_close(out[1], abs(2 * reference("fft", X)).max(1))
     assert (
-        counted("launches", lambda: plan(X, 3.0)) == plan.passes == len(plan.explain().split("\n"))
+        counted("launches", lambda: plan(X, 3.0)) == plan.passes == plan.explain().count("\npass ")
     )
     for arguments in ((X[1:], 1.0), (X, 1j), (X, 1)):
         with pytest.raises(ValueError, match="does not match the plan's example"):
@@ -278,6 +278,40 @@ def test_work_before_and_after_a_transform_costs_no_pass():
     plan = fusefft.plan(spectrum, X, W)
     assert (plan.passes, plan.workspace_bytes) == (1, 0) and plan.sources()
     assert plan.traffic_bytes == X.nbytes + W.nbytes + plan(X, W).nbytes
+
+
+def test_explain_gives_lines_and_bytes_and_says_why_a_value_is_stored():
+    def function(x, w):
+        spectrum = np.fft.rfft(x * w)
+        smooth = np.fft.irfft(spectrum * 0.5)
+        return smooth, abs(spectrum).max()
+
+    x, w = np.ones((3, 8), "f4"), np.ones(8, "f4")
+    plan = fusefft.plan(fusefft.fuse(function), x, w)
+    lines = plan.explain().splitlines()
+    assert "`spectrum = np.fft.rfft(x * w)`" in lines[0]
+    assert lines[1].startswith("pass 1: ") and lines[1].endswith(f"; {96 + 32 + 120} bytes")
+    assert lines[2] == "  stored because it is used more than once"
+    assert "`smooth = " in lines[3] and "`return smooth" in lines[5]
+    passes = [line for line in lines if line.startswith("pass")]
+    assert len(passes) == plan.passes
+    assert sum(int(line.split()[-2]) for line in passes) == plan.traffic_bytes
+
+
+def test_a_plan_for_an_absent_target_explains_itself_but_does_not_run():
+    z = np.broadcast_to(np.complex64(0), (2**20, 4096))  # larger than this machine's memory
+    loop = fusefft.fuse(lambda z, target=2.0: np.fft.ifft(np.fft.fft(z) * target))
+    for function in loop, fusefft.fft:
+        plan = fusefft.plan(function, z, target="sm_90")
+        assert (plan.passes, plan.workspace_bytes, plan.traffic_bytes) == (1, 0, z.nbytes + 8)
+        assert "__global__" in plan.sources()[0] and "radices" in plan.explain()
+        with pytest.raises(fusefft.DeviceError, match="absent sm_90"):
+            plan(z)
+    with pytest.raises(ValueError, match="sm_90, gfx90a"):
+        fusefft.plan(loop, z, target="H100")
+    with pytest.raises(ValueError, match="measured"):
+        fusefft.plan(loop, z, target="sm_90", effort="measure")
+    assert_close(fusefft.plan(loop, X, target=W)(X, target=W), np.fft.ifft(np.fft.fft(X) * W))
 
 
 def test_explain_points_out_what_made_a_transform_double():

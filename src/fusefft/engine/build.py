@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import cast
 
 from fusefft.counters import COUNTERS
 from fusefft.engine import records, self_test
 from fusefft.engine.compiled_pass import CompiledPass
-from fusefft.engine.executable import Executable
+from fusefft.engine.executable import Executable, explain
 from fusefft.engine.workspace import place_regions
 from fusefft.errors import DeviceError
 from fusefft.ir.scalar import Scalar
@@ -18,6 +19,7 @@ from fusefft.planning.planner import PlannedProblem, plan_problem
 from fusefft.planning.tables import table_memory
 from fusefft.runtime.cpu import cpu_device
 from fusefft.runtime.device import Device, with_allowed_threads
+from fusefft.runtime.targets import TARGETS, AbsentDevice
 
 MemoryCheck = Callable[[int], None]
 
@@ -77,11 +79,25 @@ def _on_cpu(
     return [cpu.compile_pass(pass_, problem, device) for pass_ in plan.passes], plan.regions
 
 
+def build_for_target(problem: Problem, target: str) -> Executable:
+    """Plan for one of TARGETS. The executable has its text and explanation, but no code."""
+    device = AbsentDevice(target, *TARGETS[target])
+    passes, regions = _described(problem, device.limits, device.dialect)
+    return Executable(problem, cast(Device, device), passes, *place_regions(regions))
+
+
 def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[str]]:
     """Return the explanation and the sources for a device that need not be present."""
+    passes = _described(problem, limits, dialect)[0]
+    return explain(passes), [source for each in passes for source in each.sources]
+
+
+def _described(
+    problem: Problem, limits: Limits, dialect: str
+) -> tuple[list[CompiledPass], Mapping[str, int]]:
     _check_precision(problem, limits, "the target")
-    described = []
-    for scheduled in plan_problem(problem, limits).scheduled:
+    plan, described = plan_problem(problem, limits), []
+    for scheduled in plan.scheduled:
         if limits.is_cpu:
             from fusefft.engine import cpu_blueprint
 
@@ -90,8 +106,7 @@ def describe(problem: Problem, limits: Limits, dialect: str) -> tuple[str, list[
             from fusefft.engine import gpu
 
             described.append(gpu.describe(scheduled.pass_, scheduled.schedule, limits, dialect))
-    text = "\n".join(f"pass {number}: {words}" for number, (words, _) in enumerate(described, 1))
-    return text, [source for _, sources in described for source in sources]
+    return [CompiledPass([], *each, None, 0) for each in described], plan.regions
 
 
 def _check_precision(problem: Problem, limits: Limits, name: str) -> None:

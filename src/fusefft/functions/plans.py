@@ -11,11 +11,17 @@ from typing import Any
 from fusefft.functions.dispatch import TRANSFORMS, Example, refuse
 from fusefft.jit.calls import Invocation
 from fusefft.runtime.fork import delaying_forks
+from fusefft.runtime.targets import TARGETS
 from fusefft.sharded.arrays import DistributedArray
 
 
 def plan(
-    function: Callable[..., Any], /, *args: Any, effort: str = "estimate", **kwargs: Any
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    effort: str = "estimate",
+    target: Any = None,
+    **kwargs: Any,
 ) -> Any:
     """Plan and compile the call ``function(*args, **kwargs)`` without running it.
 
@@ -27,6 +33,8 @@ def plan(
         *args: Its own arguments.
         effort: "estimate" chooses kernels by a cost model. "measure" times candidates on scratch
             data and records the winner, for every later plan and call of that problem.
+        target: The name of a device that need not be present, such as "sm_90". Such a plan
+            explains itself but does not run. A value that is no string is the function's own.
         **kwargs: Its own keywords.
 
     Returns:
@@ -50,8 +58,9 @@ def plan(
         >>> abs(p(x)[0])
         array([2., 0., 0.], dtype=float32)
     """
-    if (fused := _fused_call(function, args, kwargs)) and effort in ("estimate", "measure"):
-        return fused(effort)
+    if not isinstance(target, str | None):
+        kwargs["target"], target = target, None
+    fused = _fused_call(function, args, kwargs)
     first = "in1" if "in1" in kwargs else "x"
     x = args[0] if args else kwargs.get(first)
     if not fused and TRANSFORMS.get(getattr(function, "__name__", "")) is not function:
@@ -59,6 +68,12 @@ def plan(
         refuse(x, TypeError(f"{message}, not {function!r}"))
     if effort not in ("estimate", "measure"):
         refuse(x, ValueError(f'effort must be "estimate" or "measure", not {effort!r}'))
+    if target is not None and target not in TARGETS:
+        refuse(x, ValueError(f"target must be one of {', '.join(TARGETS)}, not {target!r}"))
+    if target and (effort == "measure" or isinstance(x, DistributedArray)):
+        refuse(x, ValueError("a plan for a target can be neither measured nor distributed"))
+    if fused:
+        return fused(effort, target)
     if args:
         args = Example(x), *args[1:]
     elif first in kwargs:
@@ -69,14 +84,14 @@ def plan(
 
         if not isinstance(x, DistributedArray):
             kind = TransformPlan if len(invocation.inputs) == 1 else ConvolutionPlan
-            return kind(invocation, effort)
+            return kind(invocation, effort, target)
         from fusefft.sharded.calls import DistributedPlan
 
     return DistributedPlan(invocation, effort)
 
 
 def _fused_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Give a function of the effort that plans the call, if it is one of a fused function."""
+    """If the call is a fused function's, give what plans it for an effort and a target."""
     if isinstance(function, MethodType):
         return _fused_call(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, partial):

@@ -26,6 +26,7 @@ from fusefft.graph.callbacks import (
 from fusefft.graph.geometry import Geometry, Shape
 from fusefft.graph.indexing import base_of, folds, positions, substitute, view
 from fusefft.graph.nodes import UNREAD, Input, Node, Transform, in_order, make_node
+from fusefft.graph.origins import Origins
 from fusefft.ir.callback import COMBINED, coordinate
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.node import Expr, walk
@@ -37,9 +38,14 @@ MOST_TRANSFORMS = 8
 
 MOST_PARAMETERS, MOST_COMBINED = 32, 32
 
+_REARRANGED = "it is read in another arrangement"
+
 
 def chained(
-    outputs: Sequence[Node], layouts: Mapping[int, Layout], targets: Sequence[int | None] = ()
+    outputs: Sequence[Node],
+    layouts: Mapping[int, Layout],
+    targets: Sequence[int | None],
+    origins: Origins,
 ) -> list[Node]:
     """Rewrite a partitioned graph. The arguments are those of `partition`."""
     nodes = [node for node in in_order(outputs) if not node.is_empty]
@@ -56,12 +62,27 @@ def chained(
         if not isinstance(node.operation, Transform):
             continue
         is_computed = base_of(args[0]) is UNREAD
-        private = [new[arg] for arg in node.args if readers[arg] == [node] and not arg.is_empty]
-        private = [x for x in private if (is_computed or x is args[0]) and _may_chain(x, result)]
-        private.sort(key=_nbytes, reverse=True)
-        found = next(filter(None, (_after(x, result, is_computed) for x in private)), None)
-        if found or is_computed:
-            new[node] = found or _with_source(result, layouts, target_of.get(node))
+        arrays = [base_of(arg) for arg in node.args if not arg.is_empty]
+        arrays = [x for x in arrays if isinstance(x.operation, Transform)]
+        parents = [node]
+        for x in sorted(arrays, key=_nbytes, reverse=True):
+            if None in readers[x]:
+                continue
+            if len(set(readers[x])) > 1:
+                origins.stored(new[x], "it is used more than once")
+            elif len(parents) > 1:
+                origins.stored(new[x], "it meets another transform, which stays on chip")
+            elif len(readers[x]) > 1 or not (x is node.args[0] or (is_computed and x in node.args)):
+                origins.stored(new[x], _REARRANGED)
+            elif not _may_chain(new[x], result):
+                origins.stored(new[x], "the type changes, or the chain is at its longest")
+            elif found := _after(new[x], result, is_computed):
+                new[node], parents = found, [new[x], node]
+            else:
+                origins.stored(new[x], _REARRANGED)
+        if is_computed and len(parents) == 1:
+            new[node] = _with_source(result, layouts, target_of.get(node))
+        origins.inherit(new[node], parents)
     return [new.get(node, node) for node in outputs]
 
 
@@ -70,7 +91,7 @@ def _nbytes(x: Node) -> int:
 
 
 def _may_chain(first: Node, second: Node) -> bool:
-    if not isinstance(first.operation, Transform) or first.args[0].is_empty:
+    if first.args[0].is_empty:
         return False
     transforms = [*first.operation.earlier, first.operation]
     count = sum(bool(each.geometry.axes) for each in transforms)

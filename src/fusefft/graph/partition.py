@@ -46,6 +46,7 @@ from fusefft.graph.nodes import (
     make_node,
 )
 from fusefft.graph.operations import INDEX_TYPE
+from fusefft.graph.origins import Origins
 from fusefft.graph.pruning import pruned
 from fusefft.graph.reductions import lines_at_once, reduced
 from fusefft.ir.boolean import TRUE, Bool
@@ -72,18 +73,23 @@ MOST_PARAMETERS = 12
 
 
 def partition(
-    outputs: Sequence[Node], layouts: Mapping[int, Layout], targets: Sequence[int | None] = ()
+    outputs: Sequence[Node],
+    layouts: Mapping[int, Layout],
+    targets: Sequence[int | None] = (),
+    origins: Origins | None = None,
 ) -> list[Node]:
     """Rewrite the outputs as transforms with callbacks.
 
     Args:
         layouts: Those of the Inputs, by position.
         targets: As a Graph's. With them, an argument that is updated can be updated in place.
+        origins: It learns where each new node comes from.
     """
-    outputs = pruned(outputs)
+    origins = origins or Origins()
+    outputs = pruned(outputs, origins)
     nodes = [node for node in in_order(outputs) if not node.is_empty]
     if _is_partitioned(nodes, outputs, layouts):
-        return chained(outputs, layouts, targets)
+        return chained(outputs, layouts, targets, origins)
     # A maximum must equal one of the elements exactly, which a recomputed one need not.
     uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
     compared = {
@@ -96,18 +102,21 @@ def partition(
     private = {x: found for x in read_far if (found := _private_transform(x, uses))}
     # Whatever makes a transform's result smaller should come before its trip through memory.
     narrowing = {x for x, found in private.items() if _dense(x).nbytes < _dense(found).nbytes}
-    state = _Partition(layouts, {node.args[0] for node in nodes if _stacks(node)}, private)
+    underlays = {node.args[0] for node in nodes if _stacks(node)}
+    state = _Partition(layouts, underlays, private, origins)
     for node in nodes:
         state.visit(node)
-        if (node in compared and uses[node] > 1) or node in narrowing:
-            state.store(node)
+        if node in narrowing:
+            state.store(node, "it is smaller than the transform that it comes from")
+        elif node in compared and uses[node] > 1:
+            state.store(node, "its extreme must equal one of its elements exactly")
     results: list[Node] = []
     for output in outputs:
         result = output if output.is_empty else state.store(output)
         while result in results or not isinstance(result.operation, Transform):
             result = copy_of(result) if result.is_empty else state.copy(result)
         results.append(result)
-    return chained(results, layouts, targets)
+    return chained(results, layouts, targets, origins)
 
 
 def _is_partitioned(
@@ -187,7 +196,9 @@ class _Partition:
         layouts: Mapping[int, Layout],
         underlays: Container[Node],
         private: Mapping[Node, Node],
+        origins: Origins,
     ) -> None:
+        self._origins, self._visited = origins, UNREAD
         self._layouts, self._underlays, self._private = layouts, underlays, private
         self._values: dict[Node, Value] = {}
         self._stored: dict[Node, Node] = {}
@@ -195,34 +206,42 @@ class _Partition:
         self._slots: dict[Node, int] = {}
 
     def visit(self, node: Node) -> None:
+        self._visited = node
+        self._note_origin(node)
         match node.operation:
             case Input() | Constant():
                 self._keep(node, node)
             case Number():
                 self._values[node] = self._read(node)
             case Transform():
-                self._keep(node, self._transform(node))
+                self._keep(node, self._origins.inherit(self._transform(node), [node]))
             case Reduce():
                 self._values[node] = self._reduction(node)
             case View(index):
                 (x,) = node.args
                 work = operation_count(parts_of(self._values[x])) if _reads_far(node) else 0
                 if work > LARGEST_REPEATED and node not in self._underlays:
-                    self.store(x)
+                    self.store(x, "it is costly, and is read many times over")
                 self._values[node] = value_at(self._values[x], x.shape, index)
             case _:
                 value, args = self._element(node), list(node.args)
                 while args and not _fits(value):
                     args.sort(key=lambda arg: size_of(self._values[arg]))
-                    self.store(args.pop())
+                    self.store(args.pop(), "its expression has grown too large")
                     value = self._element(node)
                 self._values[node] = value
 
-    def store(self, node: Node) -> Node:
+    def _note_origin(self, node: Node) -> None:
+        computed = [arg for arg in node.args if arg not in self._stored]
+        self._origins.inherit(node, [*computed, node])
+
+    def store(self, node: Node, reason: str = "") -> Node:
         """Return the array in memory that holds a node, making a pass if there is none."""
         if node not in self._stored:
-            array = self._in_memory(node)
-            self._keep(node, array or self._pass(self._values[node], node.shape, node.dtype))
+            if not (array := self._in_memory(node)):
+                array = self._pass(self._values[node], node.shape, node.dtype)
+                self._origins.stored(self._origins.inherit(array, [node]), reason)
+            self._keep(node, array)
         return self._stored[node]
 
     def copy(self, array: Node) -> Node:
@@ -276,7 +295,7 @@ class _Partition:
             lines = lines_at_once(x, self._private.get(x))
             return reduced(self, name, self._values[x], x.shape, axes, x.dtype, lines)
         # The place of the extreme is the least position that holds it. NaN beats every number.
-        self.store(x)
+        self.store(x, "the search for its extreme reads it twice")
         value, name = self._values[x], "maximum" if name == "argmax" else "minimum"
         extreme = reduced(self, name, value, x.shape, axes, x.dtype)
         extreme = self.stored_value(extreme, node.shape, x.dtype)
@@ -286,7 +305,9 @@ class _Partition:
         return reduced(self, "minimum", place, x.shape, axes, INDEX_TYPE)
 
     def stored_value(self, value: Value, shape: Shape, dtype: DType) -> Value:
-        return self._read(self._pass(value, shape, dtype))
+        array = self._origins.inherit(self._pass(value, shape, dtype), [self._visited])
+        self._origins.stored(array, "it holds a reduction's partial results")
+        return self._read(array)
 
     def largest_read(self, value: Value) -> int:
         slots = {node.data[0] for node in walk(parts_of(value)) if node.op == "parameter"}

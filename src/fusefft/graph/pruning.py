@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusefft.graph.geometry import resized
-from fusefft.graph.indexing import positions, substitute, view
+from fusefft.graph.indexing import base_of, positions, substitute, view
 from fusefft.graph.nodes import (
     Elementwise,
     Literal,
@@ -17,13 +17,14 @@ from fusefft.graph.nodes import (
     in_order,
     make_node,
 )
+from fusefft.graph.origins import Origins
 from fusefft.ir.integer import int_variable
 from fusefft.model.problem import Overflow
 
 Box = tuple[range, ...]
 
 
-def pruned(outputs: Sequence[Node]) -> list[Node]:
+def pruned(outputs: Sequence[Node], origins: Origins) -> list[Node]:
     """Crop each transform's result to what is read, and its source to what may not be zero."""
     nodes = [node for node in in_order(outputs) if not node.is_empty]
     boxes, new = _boxes_read(nodes, outputs), dict[Node, Node]()
@@ -33,12 +34,12 @@ def pruned(outputs: Sequence[Node]) -> list[Node]:
         ends[node] = _nonzero_ends(node, ends)
         if isinstance(operation, View):
             new[node] = view(args[0], node.shape, operation.index)
-            continue
-        if isinstance(operation, Transform) and operation.geometry.axes and not args[0].is_empty:
+        elif isinstance(operation, Transform) and operation.geometry.axes and not args[0].is_empty:
             args[0] = _without_zeros(args[0], ends[node.args[0]], operation)
             new[node] = _cropped(make_node(operation, args, node.shape, node.dtype), boxes[node])
+            origins.inherit(base_of(new[node]), [node])
         else:
-            new[node] = make_node(operation, args, node.shape, node.dtype)
+            new[node] = origins.inherit(make_node(operation, args, node.shape, node.dtype), [node])
     return [new.get(node, node) for node in outputs]
 
 

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
 from fusefft.arrays.staging import layout_on
 from fusefft.engine import self_test
+from fusefft.engine.build import build_for_target
 from fusefft.engine.executable import Executable
 from fusefft.graph.geometry import check_length
-from fusefft.graph.lower import Overlaps, lower
+from fusefft.graph.lower import Lowered, Overlaps, lower
+from fusefft.graph.nodes import Node
+from fusefft.graph.origins import Origins
 from fusefft.graph.partition import partition
 from fusefft.jit.cache import executable_for
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.environment import is_checking
-from fusefft.jit.linking import LinkedProgram, link
+from fusefft.jit.linking import LinkedProgram, link, place_workspaces
 from fusefft.jit.placement import check_memory
 from fusefft.jit.signature import Signature
+from fusefft.model.layout import Layout
 from fusefft.model.problem import Problem
 
 
@@ -30,12 +35,36 @@ def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGra
     return CompiledGraph(signature, compile_for)
 
 
-def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedProgram:
-    """Lower the graph for arrays that overlap in this way, build its problems, and link them."""
+def partitioned(
+    signature: Signature, origins: Origins | None = None
+) -> tuple[list[Node], dict[int, Layout]]:
+    """Return the outputs as `lower` takes them, and the layouts of the arrays by position."""
     device, specs, targets = signature.device, signature.specs, signature.targets
     layouts = {p: layout_on(device, specs[p]) for p in (*signature.read, *targets)}
-    outputs = partition(signature.graph.outputs, layouts, targets)
-    lowered = lower(outputs, targets, layouts, overlaps)
+    return partition(signature.graph.outputs, layouts, targets, origins), layouts
+
+
+def _lowered(signature: Signature, overlaps: Overlaps) -> Lowered:
+    outputs, layouts = partitioned(signature)
+    lowered = lower(outputs, signature.targets, layouts, overlaps)
+    check_length([n for p, _ in lowered.problems for each in p.transforms for n in each.lengths])
+    return lowered
+
+
+def plan_for_target(
+    signature: Signature, values: list[Any], target: str
+) -> tuple[list[Executable], int]:
+    """Return executables that only explain themselves, and the bytes of their workspace."""
+    lowered = _lowered(signature, signature.overlaps(signature.positions(values)))
+    problems = [problem for problem, _ in lowered.problems]
+    built = {problem: build_for_target(problem, target) for problem in dict.fromkeys(problems)}
+    executables = [built[problem] for problem in problems]
+    return executables, place_workspaces(lowered, executables)[1]
+
+
+def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedProgram:
+    """Lower the graph for arrays that overlap in this way, build its problems, and link them."""
+    device, lowered = signature.device, _lowered(signature, overlaps)
     problems = [problem for problem, _ in lowered.problems]
 
     def check(workspace_bytes: int) -> None:
@@ -44,8 +73,6 @@ def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedPro
 
     if problems:
         check(0)
-    for problem in problems:
-        check_length([length for each in problem.transforms for length in each.lengths])
 
     def build(problem: Problem) -> Executable:
         is_float = problem.target.scalar.is_float  # measuring compares the results as floats

@@ -14,12 +14,16 @@ from typing import Any, NamedTuple
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradients
 from fusefft.arrays.streams import stream_on
+from fusefft.graph.nodes import Transform, in_order
+from fusefft.graph.origins import Origins
 from fusefft.jit import trees
 from fusefft.jit.arguments import WrittenArgument, as_number, flatten
 from fusefft.jit.bindings import CapturedNames
 from fusefft.jit.cache import Cache
 from fusefft.jit.calls import TRACE
+from fusefft.jit.compile import partitioned
 from fusefft.jit.environment import host_device
+from fusefft.jit.explanation import fused_passes
 from fusefft.jit.plan import Plan
 from fusefft.jit.traced.function import trace_function
 from fusefft.jit.traced.trace import refuse
@@ -150,7 +154,7 @@ class _Entry:
     last_used = 0
 
     def __init__(self, plan: FusedPlan) -> None:
-        self.plan, self.executables = plan, plan._linked.executables
+        self.plan, self.executables = plan, plan._executables
         statics = (value for _, part in plan._structure for value in trees.static_values(part))
         self.bindings = CapturedNames([plan._definition.function, *statics])
 
@@ -159,10 +163,12 @@ class _Entry:
         return chosen is not None and chosen != host_device()
 
 
-def plan_fused(fused: Fused, args: Sequence[Any], kwargs: dict[str, Any], effort: str) -> FusedPlan:
+def plan_fused(
+    fused: Fused, args: Sequence[Any], kwargs: dict[str, Any], effort: str, target: str | None
+) -> FusedPlan:
     definition = fused._definition
     definition = definition._replace(effort=effort) if effort == "measure" else definition
-    return FusedPlan(definition, fused._parameters, *fused._parameters.split(args, kwargs))
+    return FusedPlan(definition, fused._parameters, *fused._parameters.split(args, kwargs), target)
 
 
 class FusedPlan(Plan):
@@ -174,6 +180,7 @@ class FusedPlan(Plan):
         parameters: Parameters,
         structure: Structure,
         leaves: list[Any],
+        target: str | None = None,
     ) -> None:
         self._definition, self._parameters, self._structure = definition, parameters, structure
         function, _, device, self._workers, effort, while_tracing = definition
@@ -187,7 +194,7 @@ class FusedPlan(Plan):
         name, count = _name_of(function), len(arguments)
         with delaying_forks():
             super().__init__(
-                name, traced.graph, specs, values, count, traced.arrays, device, effort
+                name, traced.graph, specs, values, count, traced.arrays, device, effort, target
             )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -225,8 +232,15 @@ class FusedPlan(Plan):
         return self._results(self._launch(flat, None), leaves)
 
     def explain(self) -> str:
-        """Describe each pass, and point out the transforms that an operand made double."""
-        return "\n".join([super().explain(), *(f"note: {note}" for note in self._traced.notes)])
+        """Describe each pass with its source lines and bytes, and say why each value is stored."""
+        origins = Origins(self._traced.lines)
+        outputs = partitioned(self._example.signature, origins)[0]
+        nodes = [
+            x for x in in_order(outputs) if isinstance(x.operation, Transform) and not x.is_empty
+        ]
+        lines = fused_passes(self._executables, [origins[node] for node in nodes])
+        notes = (f"note: {note}" for note in self._traced.notes)
+        return "\n".join([*lines, *notes]) or super().explain()
 
     def _arguments(self, leaves: list[Any]) -> list[Any]:
         """Add the scalars that the host computes, and mark each for `flatten`."""

@@ -62,6 +62,20 @@ class LinkedProgram:
         return factor
 
 
+def place_workspaces(lowered: Lowered, executables: Sequence[Executable]) -> tuple[list[int], int]:
+    """Return where each executable's scratch starts in the workspace, and where that ends."""
+    # The problems take turns with one stretch of the workspace, but a peak must outlast the run.
+    unwatched = [e for e in executables if e.problem.overflow is Overflow.IGNORE]
+    shared = lowered.temporary_bytes
+    end = shared + max((executable.workspace_bytes for executable in unwatched), default=0)
+    starts = []
+    for executable in executables:
+        is_watched = executable.problem.overflow is not Overflow.IGNORE
+        starts.append(whole_regions(end) if is_watched else shared)
+        end = max(end, starts[-1] + executable.workspace_bytes)
+    return starts, end
+
+
 def link(
     lowered: Lowered,
     executables: Sequence[Executable],
@@ -73,16 +87,12 @@ def link(
     if lowered.constants:
         constants = upload_constant(device, np.frombuffer(lowered.constants, np.uint8))
         owners.append(constants)
-    # The problems take turns with one stretch of the workspace, but a peak must outlast the run.
-    unwatched = [e for e in executables if e.problem.overflow is Overflow.IGNORE]
-    shared = lowered.temporary_bytes
-    end = shared + max((executable.workspace_bytes for executable in unwatched), default=0)
+    starts, end = place_workspaces(lowered, executables)
     passes, watched = [], []
-    for (problem, bindings), executable in zip(lowered.problems, executables, strict=True):
-        start = shared
+    for (problem, bindings), executable, start in zip(
+        lowered.problems, executables, starts, strict=True
+    ):
         if problem.overflow is not Overflow.IGNORE:
-            start = whole_regions(end)
-            end = start + executable.workspace_bytes
             watched.append((executable, start))
         bound: dict[Hashable, Any] = {
             name: (None, constants.address + constant) if key == CONSTANTS else (key, constant)

@@ -11,6 +11,7 @@ from fusefft.arrays.library import ArraySpec
 from fusefft.arrays.operands import UNWATCHED
 from fusefft.arrays.streams import stream_on
 from fusefft.engine.executable import Executable, explain
+from fusefft.errors import DeviceError
 from fusefft.graph.keywords import parse_keywords
 from fusefft.graph.nodes import Graph, Node
 from fusefft.graph.transforms import check_spelling
@@ -25,11 +26,11 @@ from fusefft.jit.arguments import (
 )
 from fusefft.jit.cache import Cache
 from fusefft.jit.calls import Invocation, arguments_of, watched_arrays
-from fusefft.jit.compile import compile_graph
+from fusefft.jit.compile import compile_graph, plan_for_target
 from fusefft.jit.compiled import CompiledGraph
+from fusefft.jit.explanation import pass_traffic
 from fusefft.jit.signature import Signature
 from fusefft.jit.tracing import trace_call
-from fusefft.planning.planner import plan_problem
 from fusefft.runtime.fork import delaying_forks
 
 MOST_VARIANTS = 32
@@ -58,6 +59,7 @@ class Plan(Immutable):
         graph: Its targets are positions among the `specs`, which end with any examples of `out`.
         count: How many arguments come before those.
         leading: The positions of the arrays that choose the device.
+        target: The name of an absent device to plan for instead.
     """
 
     def __init__(
@@ -70,32 +72,44 @@ class Plan(Immutable):
         leading: Iterable[int],
         device: Any,
         effort: str,
+        target: str | None,
     ) -> None:
         self._name, self._count, self._leading = name, count, list(leading)
+        self._target = target
+        if target:
+            device = None if any(specs[position].device for position in self._leading) else "cpu"
         self._example = compile_graph(Signature(graph, specs, self._leading, device), effort)
-        self._linked = self._example.program_for(values)
         self._device = self._example.signature.device
         self._variants = Cache(MOST_VARIANTS)
-        self._variants.put(specs, self._example)
         self._entries = self._variants.entries
+        self._executables: Sequence[Executable]
+        if target:
+            planned = plan_for_target(self._example.signature, values, target)
+            self._executables, self._workspace_bytes = planned
+        else:
+            linked = self._example.program_for(values)
+            self._executables, self._workspace_bytes = linked.executables, linked.workspace_bytes
+            self._variants.put(specs, self._example)
+        self._passes = [compiled for each in self._executables for compiled in each.compiled_passes]
 
     def __repr__(self) -> str:
-        return f"<plan of {self._name} on {self._device}, {self.passes} passes>"
+        return f"<plan of {self._name} on {self._target or self._device}, {self.passes} passes>"
 
     @property
     def workspace_bytes(self) -> int:
         """The scratch that a call needs. With `out` and `workspace`, a call allocates nothing."""
-        return self._linked.workspace_bytes
+        return self._workspace_bytes
 
     @property
     def passes(self) -> int:
         """The trips through the device's main memory."""
-        return len(self._linked.program.passes)
+        return len(self._passes)
 
     @property
     def traffic_bytes(self) -> int:
         """What the passes are expected to read from main memory and to write to it."""
-        return sum(map(_traffic_bytes, self._linked.executables))
+        traffic = {each: sum(pass_traffic(each)) for each in dict.fromkeys(self._executables)}
+        return sum(traffic[each] for each in self._executables)
 
     @property
     def exchanges(self) -> int:
@@ -104,15 +118,20 @@ class Plan(Immutable):
 
     def explain(self) -> str:
         """Describe each pass, with its algorithm, radices, tile and threads."""
-        return explain(self._linked.program.passes) or "no pass: the result is empty"
+        return explain(self._passes) or "no pass: the result is empty"
 
     def sources(self) -> list[str]:
         """List the text of the generated kernels."""
-        return [source for compiled in self._linked.program.passes for source in compiled.sources]
+        return [source for compiled in self._passes for source in compiled.sources]
 
     @delaying_forks()
     def _miss(self, specs: tuple[Any, ...]) -> CompiledGraph:
         """Compile for the arguments, then an `out` or None for each result, then a workspace."""
+        if self._target:
+            raise DeviceError(
+                f"this plan is for an absent {self._target}, so it explains itself but cannot run; "
+                "plan without target= on a machine that has the device"
+            )
         graph, signature = self._example.signature.graph, self._example.signature
         for node in graph.inputs:
             check_argument(node, specs[node.operation.position], signature.specs)
@@ -165,7 +184,7 @@ class ExampleParameters:
 class _FunctionPlan(Plan):
     """The plan of one of the transforms or filters."""
 
-    def __init__(self, invocation: Invocation, effort: str) -> None:
+    def __init__(self, invocation: Invocation, effort: str, target: str | None) -> None:
         request, inputs, self._workers, options = invocation
         keywords = parse_keywords(request.function, options)
         arguments = arguments_of(inputs, options)
@@ -173,7 +192,9 @@ class _FunctionPlan(Plan):
         specs, _arrays, values = flatten(arguments, count)
         graph = trace_call(request, keywords, options, specs)
         name, leading = request.function, range(len(inputs))
-        super().__init__(name, graph, specs, values, count, leading, keywords.device, effort)
+        super().__init__(
+            name, graph, specs, values, count, leading, keywords.device, effort, target
+        )
         others = arguments[len(inputs) : count]
         self._parameters = ExampleParameters(graph, options.get("params"), others, len(inputs))
         self._has_parameters = bool(others)
@@ -257,16 +278,6 @@ def check_match(label: str, spec: ArraySpec, example: ArraySpec) -> None:
         is_alike = str(spec) == str(example)
         difference = "in another context" if is_alike else f"{spec}, not {example}"
         raise ValueError(f"{label} does not match the plan's example: it is {difference}")
-
-
-def _traffic_bytes(executable: Executable) -> int:
-    """Count each array that a problem uses once, and what rests between its passes twice."""
-    problem, between = executable.problem, 0
-    if len(executable.compiled_passes) > 1:
-        passes = plan_problem(problem, executable.device.limits).passes
-        between = sum(each.target.layout.nbytes for each in passes[:-1])
-    arrays = filter(None, (problem.source, problem.target, *problem.parameters))
-    return 2 * between + sum(min(a.nbytes, len(a.reach) * len(a.planes)) for a in arrays)
 
 
 def _kind(spec: Any) -> str:

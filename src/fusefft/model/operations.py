@@ -19,7 +19,7 @@ inside the shape, even under a false guard, so loads are never conditional; only
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -220,6 +220,12 @@ class RealDft(Dft):
 def is_anchor(operation: Operation) -> bool:
     """Return whether an operation needs several elements at hand at once."""
     return isinstance(operation, Dft | Mix)
+
+
+def flattened(operations: Sequence[Operation]) -> Iterator[Operation]:
+    """Yield the operations, with the Maps inside a Nested one in its place."""
+    for operation in operations:
+        yield from flattened(operation.maps) if isinstance(operation, Nested) else [operation]
 
 
 def signals(signal: Signal, operations: Sequence[Operation]) -> list[Signal]:

@@ -7,7 +7,6 @@ tables of roots, so those are bounded from the lengths, which may add some megab
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fusefft.algorithms.bluestein import Chirp, ChirpResponse, wide_dtype
@@ -18,7 +17,7 @@ from fusefft.algorithms.real import Tangle, Untangle
 from fusefft.algorithms.roots import LONGEST_TABLE
 from fusefft.algorithms.trig import ROTATIONS
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Dft, Nested, Operation, Shape, signals
+from fusefft.model.operations import Dft, Operation, Shape, flattened, signals
 from fusefft.model.passes import Pass
 from fusefft.planning.planner import PlannedProblem
 
@@ -64,7 +63,7 @@ def table_memory(plan: PlannedProblem, limits: Limits) -> TableMemory:
         entry_bytes = 2 * pass_.precision.size
         shapes = (signal.shape for signal in signals(pass_.source.signal, pass_.operations))
         for outer, shape in zip(pass_.operations, shapes, strict=False):
-            for operation in _flattened([outer]):
+            for operation in flattened([outer]):
                 entries = _entries(operation, shape, limits.vector_bytes // pass_.precision.size)
                 total += entries * entry_bytes
                 each = _ROOT_TEMPORARIES
@@ -76,14 +75,6 @@ def table_memory(plan: PlannedProblem, limits: Limits) -> TableMemory:
     # A GPU's kernels are built side by side, so their blocks are there while a table is computed.
     computing = (total if limits.is_cpu else 2 * total) + temporaries
     return TableMemory(total, max(_HOST_COPIES * total, computing) + _FIXED_HOST_BYTES)
-
-
-def _flattened(operations: Sequence[Operation]) -> Iterator[Operation]:
-    for operation in operations:
-        if isinstance(operation, Nested):
-            yield from _flattened(operation.maps)
-        else:
-            yield operation
 
 
 def _entries(operation: Operation, shape: Shape, lanes: int) -> int:

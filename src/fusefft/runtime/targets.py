@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from fusefft.model.limits import Limits
 
 KIB = 1 << 10
@@ -9,6 +11,17 @@ MIB = 1 << 20
 
 HIP_LARGEST_GRID = (2**32 - 1) // 1024
 """A HIP launch counts its threads, not its blocks, in 32 bits."""
+
+
+class AbsentDevice(NamedTuple):
+    """All that planning needs of a device."""
+
+    model: str
+    dialect: str
+    limits: Limits
+
+    def __str__(self) -> str:
+        return f"an absent {self.model}"
 
 
 def _nvidia(

@@ -125,6 +125,7 @@ class TracedArray(NDArrayOperatorsMixin):
         self.memory, self.steps, self.element_strides = memory, steps, strides
         self.is_writeable, self.is_scalar = is_writeable and not is_scalar, is_scalar
         node = self.node
+        memory.trace.note_line(node)
         self._shape, self._dtype = node.shape, numpy_dtype(node.dtype)
 
     @property

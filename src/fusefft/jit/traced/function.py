@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusefft.arrays.library import ArraySpec
@@ -39,6 +39,7 @@ class TracedFunction(NamedTuple):
     results: Structure
     sources: Sequence[int | None]
     notes: Sequence[str]
+    lines: Mapping[Node, str]
 
 
 def trace_function(
@@ -88,7 +89,9 @@ def trace_function(
         TRACE.reset(token)
     graph = Graph(tuple(trace.inputs), outputs, (*[None] * len(new), *written))
     notes = list(dict.fromkeys(trace.notes))
-    return TracedFunction(graph, trace.formulas, positions, written, results, sources, notes)
+    return TracedFunction(
+        graph, trace.formulas, positions, written, results, sources, notes, trace.lines
+    )
 
 
 def _storable(node: Node, like: ArraySpec) -> Node:

@@ -53,7 +53,7 @@ class FunctionTrace:
 
     Attributes:
         formulas: Those of the scalars whose positions follow the `count` arguments.
-        notes: Remarks for `explain`.
+        notes, lines: For `explain`, remarks, and where the user made each node.
         inputs: The Input and Number nodes.
         written: The positions of the arguments that are written to.
     """
@@ -63,6 +63,7 @@ class FunctionTrace:
         self.inputs: list[Node] = []
         self.formulas: list[Formula] = []
         self.notes: list[str] = []
+        self.lines: dict[Node, str] = {}
         self.written: set[int] = set()
         self._constants: dict[tuple[Any, ...], Node] = {}
         self._operations = 0
@@ -75,6 +76,10 @@ class FunctionTrace:
                 f"this one has more, at {user_line()}. Python's loops are unrolled: fuse one step, "
                 "and call it in the loop"
             )
+
+    def note_line(self, node: Node) -> None:
+        if node.args and node not in self.lines:
+            self.lines[node] = user_line()
 
     def constant(self, array: np.ndarray[Any, Any]) -> Node:
         """Make a node of an array's present values. Equal arrays get the same one."""

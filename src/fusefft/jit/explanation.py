@@ -1,0 +1,50 @@
+"""Describes a plan's passes: their bytes, and the lines of a fused function that they compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from fusefft.algorithms.elementwise import Combine, Invoke
+from fusefft.engine import records
+from fusefft.engine.executable import Executable
+from fusefft.graph.origins import Origin
+from fusefft.ir.callback import COMBINED
+from fusefft.model.layout import Layout
+from fusefft.model.operations import flattened
+from fusefft.planning.planner import plan_problem
+
+
+def pass_traffic(executable: Executable) -> list[int]:
+    """Count, for each pass, the bytes of every array that it uses. Cached code keeps no plan."""
+    problem, device = executable.problem, executable.device
+    record = records.read(problem, device)
+    plan = records.plan_from(record, problem, device) if record else None
+    traffic = []
+    for pass_ in (plan or plan_problem(problem, device.limits)).passes:
+        callbacks = [
+            op.callback for op in flattened(pass_.operations) if isinstance(op, Invoke | Combine)
+        ]
+        slots = {read.data[0] for callback in callbacks for read in callback.reads} - {COMBINED}
+        source = None if pass_.source.guide else pass_.source.layout
+        layouts = source, pass_.target.layout, *(pass_.parameters[slot] for slot in slots)
+        traffic.append(sum(map(_distinct_bytes, filter(None, layouts))))
+    return traffic
+
+
+def _distinct_bytes(layout: Layout) -> int:
+    return min(layout.nbytes, len(layout.reach) * len(layout.planes))
+
+
+def fused_passes(executables: Sequence[Executable], origins: Sequence[Origin]) -> Iterator[str]:
+    """Yield the lines of `explain`. Any executables beyond the `origins` copy a result."""
+    number, traffic = 0, {each: pass_traffic(each) for each in dict.fromkeys(executables)}
+    for at, executable in enumerate(executables):
+        origin = origins[at] if at < len(origins) else Origin(())
+        yield from (f"# {line}" for line in origin.lines)
+        if at >= len(origins):
+            yield "# a result waited in the workspace, as its place was still needed"
+        for compiled, nbytes in zip(executable.compiled_passes, traffic[executable], strict=False):
+            number += 1
+            yield f"pass {number}: {compiled.explanation}; {nbytes} bytes"
+        if origin.reason:
+            yield f"  stored because {origin.reason}"
