@@ -8,7 +8,7 @@ from typing import Any
 
 from fusefft.graph.geometry import Shape
 from fusefft.graph.indexing import positions
-from fusefft.graph.nodes import Node, Number, Transform
+from fusefft.graph.nodes import Node, Number, Transform, make_node
 from fusefft.ir.callback import AXIS_OF, COMBINED, ELEMENT, Callback, coordinate
 from fusefft.ir.integer import Int
 from fusefft.ir.names import parameter_name
@@ -95,3 +95,10 @@ def with_reader(transform: Transform, callback: Callback | None) -> Transform:
     return (
         replace(transform, load=callback) if transform.load else replace(transform, store=callback)
     )
+
+
+def node_like(node: Node, transform: Transform, source: Node, slots: Mapping[Node, int]) -> Node:
+    """Make a node like this one, with another transform, source and parameters."""
+    scale = node.args[-1:] if transform.has_scale else ()
+    transform = replace(transform, slots=tuple(slots.values()))
+    return make_node(transform, [source, *slots, *scale], node.shape, node.dtype)

@@ -1,4 +1,4 @@
-"""Gives each transform its source: the transform before it if the two can chain, else an array.
+"""Joins transforms in a row into one problem.
 
 The partition leaves a computed source as a callback that reads parameters alone. Where one of those
 is a transform that nothing else reads, and each element needs only its counterpart there, or a few
@@ -7,7 +7,6 @@ along one axis, the two become one problem. The planner then decides what goes t
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,6 +15,7 @@ from typing import Any
 from fusefft.graph.callbacks import (
     as_element,
     index_of,
+    node_like,
     reader_of,
     rewritten,
     with_ones,
@@ -24,9 +24,10 @@ from fusefft.graph.callbacks import (
     with_unit_axes,
 )
 from fusefft.graph.geometry import Geometry, Shape
-from fusefft.graph.indexing import base_of, folds, positions, substitute, view
-from fusefft.graph.nodes import UNREAD, Input, Node, Transform, in_order, make_node
+from fusefft.graph.indexing import base_of, positions, substitute
+from fusefft.graph.nodes import UNREAD, Node, Transform, in_order, make_node
 from fusefft.graph.origins import Origins
+from fusefft.graph.sources import with_source
 from fusefft.ir.callback import COMBINED, coordinate
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.node import Expr, walk
@@ -37,6 +38,7 @@ MOST_TRANSFORMS = 8
 """In one chain. A long loop is then several problems that are alike, and compiled once."""
 
 MOST_PARAMETERS, MOST_COMBINED = 32, 32
+"""The arrays and numbers that a chain reads, and the elements that it combines into one."""
 
 _REARRANGED = "it is read in another arrangement"
 
@@ -81,7 +83,7 @@ def chained(
             else:
                 origins.stored(new[x], _REARRANGED)
         if is_computed and len(parents) == 1:
-            new[node] = _with_source(result, layouts, target_of.get(node))
+            new[node] = with_source(result, layouts, target_of.get(node))
         origins.inherit(new[node], parents)
     return [new.get(node, node) for node in outputs]
 
@@ -91,6 +93,7 @@ def _nbytes(x: Node) -> int:
 
 
 def _may_chain(first: Node, second: Node) -> bool:
+    """Tell whether the first's result can stay on chip as it is, within the limits of a chain."""
     if first.args[0].is_empty:
         return False
     transforms = [*first.operation.earlier, first.operation]
@@ -134,13 +137,7 @@ def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
         later = [with_unit_axes(second.operation, units)]
     *chain, last = *chain, *(with_slots(each, second.parameters, slots) for each in later)
     last = replace(last, precision=before.precision, earlier=tuple(chain), unit_axes=units)
-    return _node_like(second, last, first.args[0], slots)
-
-
-def _node_like(node: Node, transform: Transform, source: Node, slots: Mapping[Node, int]) -> Node:
-    scale = node.args[-1:] if transform.has_scale else ()
-    transform = replace(transform, slots=tuple(slots.values()))
-    return make_node(transform, [source, *slots, *scale], node.shape, node.dtype)
+    return node_like(second, last, first.args[0], slots)
 
 
 def _match(
@@ -204,7 +201,13 @@ def _reading(
     units: Shape,
     places: Sequence[int],
 ) -> list[Transform]:
-    """Have a transform's callback take its reads of `slot` from the transform before it."""
+    """Have a transform's callback take its reads of `slot` from the transform before it.
+
+    Args:
+        indices, axis: Where it reads, in terms of the positions of `shape`, and along which axis
+            those differ.
+        units, places: Where the chain has its unit axes, and the axes of the array that is read.
+    """
 
     def rule(read: Expr, args: tuple[Any, ...]) -> Expr | None:
         if read.op != "parameter" or read.data[0] != slot:
@@ -225,37 +228,3 @@ def _reading(
     geometry = Geometry(Kind.COMPLEX, (), (), with_ones(shape, units), True)
     combining = Transform(geometry, transform.precision, store=transform.load)
     return [replace(combining, combination=combination), replace(transform, load=None)]
-
-
-def _moves_along_all(x: Node) -> bool:
-    return {at for at in positions(x.shape) if at.op == "var"} <= set(walk(x.operation.index))
-
-
-def _with_source(node: Node, layouts: Mapping[int, Layout], target: int | None) -> Node:
-    """Choose the read that the kernel does itself, and gives to the callback as its element."""
-    transform: Transform = node.operation
-    callback, shape, parameters = reader_of(transform), node.args[0].shape, node.parameters
-    views: dict[Expr, Node] = {}
-    for read in callback.reads:
-        x = parameters[read.data[0]]
-        is_exact = x.dtype.scalar.is_float and x.dtype.scalar.size <= transform.precision.size
-        if is_exact and not any(each.op == "parameter" for each in walk(read.args)):
-            index = zip(index_of(read, shape), x.shape, strict=True)
-            views[read] = view(x, shape, [at.clamp(extent) for at, extent in index])
-
-    def merit(x: Node) -> tuple[bool, int]:
-        is_target = isinstance(x.operation, Input) and x.operation.position == target
-        return is_target, math.prod(base_of(x).shape)
-
-    usable = [x for x in views.values() if folds(x, layouts)]
-    if not transform.geometry.axes:  # the source sets the order of the threads
-        usable = [x for x in usable if x is base_of(x) or _moves_along_all(x)]
-    source = max(usable, key=merit, default=None)
-    largest = max((math.prod(parameters[read.data[0]].shape) for read in callback.reads), default=0)
-    # A window or a table would shape the tiles badly.
-    if source is None or merit(source) < (False, min(largest, math.prod(shape))):
-        return node
-    callback = callback.rewritten(lambda x, _: as_element(x) if views.get(x) is source else None)
-    slots: dict[Node, int] = {}
-    transform = with_slots(with_reader(transform, callback), parameters, slots)
-    return _node_like(node, transform, source, slots)

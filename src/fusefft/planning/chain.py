@@ -16,7 +16,7 @@ from fusefft.ir.names import SOURCE, TARGET
 from fusefft.model.layout import Layout
 from fusefft.model.operations import Dft, Dim, Operation, is_anchor, signals
 from fusefft.model.passes import Port
-from fusefft.model.problem import Kind, Problem
+from fusefft.model.problem import Aliasing, Kind, Problem
 from fusefft.planning.methods import ChainBuilder
 from fusefft.planning.transforms import UNIT, TransformAxes
 from fusefft.planning.unrolling import best_unrolling
@@ -93,8 +93,11 @@ class ProblemAxes:
 
     def _unrolled(self) -> Operation:
         """Choose the anchor of a pass without a transform."""
-        store, shape = self.problem.store, self.problem.target.shape
-        if store is None or not (unrolling := best_unrolling(store, shape)):
+        problem = self.problem
+        store, shape = problem.store, problem.target.shape
+        # In place, a thread may overwrite only the elements that it has read.
+        is_safe = problem.aliasing is not Aliasing.SAME_START or problem.source == problem.target
+        if not (store and is_safe and (unrolling := best_unrolling(store, shape))):
             return COPY
         axis, width = unrolling
         return Unroll(self.transforms[0].names[axis], shape[axis], width)
