@@ -100,5 +100,7 @@ print(json.dumps([resident("VmHWM") - before, bound.host_peak_bytes]))
 def test_the_host_bound_covers_the_work_arrays_of_numpys_fft(python, request):
     """tracemalloc does not see those, though they are most of a convolution's peak."""
     folder = f"import sys; sys.path.append({str(request.path.parent)!r})"
-    grown, bound = json.loads(python("-c", folder + RESIDENT).stdout)
+    # Otherwise huge pages, and the freed blocks that malloc keeps, add up to 30 MB by chance.
+    exact = {"MALLOC_MMAP_THRESHOLD_": 1 << 17, "NUMPY_MADVISE_HUGEPAGE": 0}
+    grown, bound = json.loads(python("-c", folder + RESIDENT, **exact).stdout)
     assert grown <= bound <= 2 * grown
