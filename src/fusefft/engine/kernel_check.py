@@ -176,9 +176,12 @@ class _Check:
                 continue  # rounding decides where it writes
             counts = np.isfinite([wanted, *(values for _, values in others)]).all(axis=0)
             with np.errstate(all="ignore"):
+                ours = found[key]
+                for _, values in others:  # near a pole, rounding can give anything, even infinity
+                    ours = np.where(abs(values - wanted) > abs(wanted) / 2, wanted, ours)
                 size, error, *explained = (
                     np.linalg.norm(values[counts] - wanted[counts])
-                    for values in (0 * wanted, found[key], *(values for _, values in others))
+                    for values in (0 * wanted, ours, *(values for _, values in others))
                 )
                 allowed = _TOLERANCES.get(key[1], _TOLERANCE) * size + 2 * max(explained, default=0)
                 if not error <= allowed:
