@@ -23,13 +23,15 @@ from scipy.optimize import least_squares
 
 from fusefft.model.schedule import Queue
 from fusefft.planning.gpu import queues, rates
-from fusefft.planning.gpu.cost import estimate, register_cap, registers_needed
+from fusefft.planning.gpu.cost import estimate, least_time, register_cap, registers_needed
 from fusefft.planning.gpu.rates import Rates
 from fusefft.planning.gpu.schedules import grid_of
+from fusefft.planning.gpu.spills import tolerated_spill
 
 CYCLES_A_SECOND = 1.755e9
-KEPT = ("launch", "spill")
-"""What batches of 512 MiB, and kernels that hardly spill, say nothing about."""
+KEPT = ("launch", "spill", "queue_part")
+"""What batches of 512 MiB, and kernels that hardly spill, say nothing about; and the price of a
+queue's third part, which mostly costs little but now and then doubles the time."""
 
 PULL = 0.25
 """Towards the starting values, for the rates that the samples leave open."""
@@ -54,7 +56,10 @@ class Sample:
         if isinstance(self.schedule, Queue):
             lag, parts = self.schedule.lag, [pass_ for pass_, _ in self.schedule.parts]
             lead = lag * sum(t.tiles for t in self.grids) / self.limits.cores / self.grids[0].blocks
-            cycles = queues.queue_time(self.pass_, parts, demands, lag, lead, self.limits, guess)
+            tables = sum(grid.work.shared_table_bytes for grid in self.grids)
+            cycles = queues.queue_time(
+                self.pass_, parts, demands, tables, lag, lead, self.limits, guess
+            )
         else:
             cycles = demands[0].time(guess)
         return np.log(cycles / CYCLES_A_SECOND / self.seconds)
@@ -105,11 +110,16 @@ def fit(start: Rates, names: Sequence[str], errors: Callable[[Rates], list[Any]]
 
 
 def time_errors(passes: Sequence[Sequence[Sample]], guess: Rates) -> list[Any]:
-    """Return errors in which the order within a pass counts twice, as choosing depends on it."""
+    """Return errors in which the order within a pass counts more, as choosing depends on it."""
     found = []
     for samples in passes:
         errors = [sample.time_error(guess) for sample in samples]
-        found += [2 * error - sum(errors) / len(errors) for error in errors]
+        # At the speed of a copy, the schedules differ by a few percent, and those must count.
+        first = samples[0]
+        floor = least_time(first.pass_, first.limits, rates.fitted_rates()) / CYCLES_A_SECOND
+        weight = 4 if min(sample.seconds for sample in samples) < 1.05 * floor else 1
+        mean = sum(errors) / len(errors)
+        found += [error + weight * (error - mean) for error in errors]
     return found
 
 
@@ -135,7 +145,10 @@ def main(paths: Sequence[str]) -> None:
     by_pass = defaultdict(list)
     for sample in samples:
         # Far slower than even a rough model says: the host was held up while it was timed.
-        if sample.spilled_bytes <= 64 and sample.time_error(guess) > -0.55:
+        if (
+            sample.spilled_bytes <= tolerated_spill(sample.grids[0].blocks)
+            and sample.time_error(guess) > -0.55
+        ):
             by_pass[sample.pass_].append(sample)
     passes = list(by_pass.values())
     print(len(samples), "samples; before:", report(passes, guess))

@@ -58,7 +58,7 @@ def batched(kind: str, precision: str, lengths: tuple[int, ...], nbytes: int = 2
 def random_sizes(seed: int, count: int) -> list[Sizes]:
     """Pick sizes, half of them powers of two, as users' are, and the rest smooth or prime."""
     rng = random.Random(seed)
-    smooth = smooth_numbers(6, 1 << 23, (2, 3, 5, 7))
+    smooth = smooth_numbers(6, 1 << 25, (2, 3, 5, 7))
 
     def side(low: float, high: float, family: str) -> int:
         wanted = 2 ** rng.uniform(low, high)
@@ -75,7 +75,7 @@ def random_sizes(seed: int, count: int) -> list[Sizes]:
         rank = rng.choice([1, 1, 1, 2, 2, 3])
         may_be_prime = rank == 1 and kind == "c2c"
         family = rng.choice(["pow2", "smooth", "prime"] if may_be_prime else ["pow2", "smooth"])
-        low, high = {1: rng.choice([(4, 15), (10, 23)]), 2: (5, 12.5), 3: (4, 8.5)}[rank]
+        low, high = {1: rng.choice([(4, 15), (10, 24)]), 2: (5, 12.7), 3: (4, 8.7)}[rank]
         middle = rng.uniform(low, min(high, 20) if family == "prime" else high)
         found[
             kind, precision, tuple(side(middle - 0.4, middle + 0.4, family) for _ in range(rank))

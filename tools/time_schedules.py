@@ -3,8 +3,7 @@
     python tools/time_schedules.py OUT.pickle --seed 1 --problems 120 --seconds 150
 
 It takes the cost model's favourites and some that it likes less, and checks a sample of each result
-against that of the
-first schedule of its pass. It needs CuPy.
+against that of the first schedule of its pass. It needs CuPy.
 """
 
 from __future__ import annotations
@@ -61,7 +60,7 @@ def candidates(task: tuple[Sizes, Limits, int]) -> list[Sample]:
     plans = candidate_plans(problem, policy, 1.3)
     near = [plan for plan in plans[1:] if plan.cost < 1.3 * plans[0].cost]
     samples = []
-    for rank, plan in enumerate([plans[0], *rng.sample(near, min(2, len(near)))]):
+    for rank, plan in enumerate([plans[0], *rng.sample(near, min(3, len(near)))]):
         for pass_ in plan.passes:
             scheduled = policy.candidates(pass_)
             others = [
@@ -72,11 +71,23 @@ def candidates(task: tuple[Sizes, Limits, int]) -> list[Sample]:
             candidates = [scheduled[0].schedule]
             if rank == 0:
                 candidates += others[:2] + rng.sample(others[2:], min(3, len(others[2:])))
-                candidates += [nudged(pass_, rng.choice(candidates[:3]), rng) for _ in range(3)]
+                candidates += [nudged(pass_, rng.choice(candidates[:3]), rng) for _ in range(2)]
+                candidates += {where_held(each): each for each in reversed(others)}.values()
             samples += [
                 Sample(sizes, pass_, schedule, limits) for schedule in dict.fromkeys(candidates)
             ]
     return samples
+
+
+def where_held(schedule: Schedule | Queue) -> tuple[str, int]:
+    """Tell apart the schedules that the model prices with different constants."""
+    if isinstance(schedule, Queue):
+        return "queue", min(schedule.parts[0][1].blocks, 3)
+    return (
+        ("block", min(schedule.blocks, 2))
+        if schedule.cluster == 1
+        else ("cluster", schedule.spread)
+    )
 
 
 def nudged(pass_: Pass, schedule: Schedule | Queue, rng: random.Random) -> Schedule | Queue:

@@ -9,9 +9,11 @@ from support.problems import NAMES, make_case, relative_error
 from support.schedules import TINY_GPU, kind_of, simulated, variants_of
 
 from fusefft.algorithms.factors import prime_factors
+from fusefft.algorithms.fourstep import Split
 from fusefft.algorithms.rader import RaderIn
 from fusefft.model.problem import Aliasing
 from fusefft.planning.chain import ProblemAxes
+from fusefft.planning.choices import decode_choices, encode_choices
 from fusefft.planning.methods import ChainBuilder, Method
 from fusefft.planning.planner import plan_with, policy_for
 
@@ -104,3 +106,19 @@ class Insisting:
         wanted = Method("rader"), Method("split", self.prime)
         methods = self.policy.methods(subproblem)
         return sorted(methods, key=lambda method: subproblem.is_real or method not in wanted)
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "filter", "real filter"])
+@pytest.mark.parametrize(("shape", "axes"), [((5, 24, 32), [1, 2]), ((2, 6, 20, 14), [1, 2, 3])])
+def test_an_axis_that_straddles_two_passes(name, shape, axes):
+    case = make_case(name, shape, axes)
+    problem_axes, policy = ProblemAxes(case.problem), policy_for(case.problem, TINY_GPU)
+    decision = problem_axes.transforms[0].straddle(
+        ChainBuilder(policy, problem_axes.spacings, {}), 64
+    )
+    builder = ChainBuilder(policy, problem_axes.spacings, dict([decision]))
+    plan = plan_with(problem_axes, builder, policy, np.inf)
+    assert any(isinstance(operation, Split) for operation in plan.passes[0].span.loading)
+    recorded = decode_choices(case.problem, TINY_GPU, encode_choices(plan))
+    assert recorded.passes == plan.passes
+    assert relative_error(simulated(case, plan, TINY_GPU), case.expected) < 2e-15

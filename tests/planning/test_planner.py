@@ -12,6 +12,8 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing, Kind, Problem
 from fusefft.model.schedule import Queue
+from fusefft.planning.gpu.cost import register_cap
+from fusefft.planning.gpu.spills import replanned
 from fusefft.planning.planner import plan_problem
 from fusefft.runtime.targets import TARGETS
 
@@ -99,3 +101,36 @@ def test_source_is_the_same_in_every_process(python):
     )
     first, second = (python("-c", program, PYTHONHASHSEED=seed).stdout for seed in (1, 2))
     assert "__global__" in first and first == second
+
+
+def test_rows_take_a_factor_from_long_columns_unless_that_needs_scratch():
+    def methods(**options):
+        plan = plan_problem(batch_of((4096, 4096), Kind.REAL, **options), H100)
+        return {method.name for method in plan.decisions.values()}
+
+    assert "straddle" in methods()
+    assert "straddle" not in methods(aliasing=Aliasing.OTHER)
+
+
+def test_the_tiles_of_a_batch_share_each_part_of_a_long_table():
+    problem = batch_of((1000003,), scalar=Scalar.FLOAT64, elements=2**25)
+    for scheduled in plan_problem(problem, H100).scheduled:
+        assert scheduled.schedule.groups[0].dims == scheduled.pass_.batch
+
+
+def test_only_a_source_beyond_the_cache_is_prefetched():
+    def prefetches(elements, limits=H100):
+        return "prefetch" in describe(batch_of((16384,), elements=elements), limits, "cuda")[1][0]
+
+    assert prefetches(2**26) and not prefetches(2**20)
+    assert not prefetches(2**26, dataclasses.replace(H100, prefetches=False))
+
+
+@pytest.mark.parametrize("lengths", [(8192,), (2**20,)])
+def test_a_schedule_that_spills_is_replaced(lengths):
+    (scheduled,) = plan_problem(batch_of(lengths), H100).scheduled
+    pass_, schedule = scheduled.pass_, scheduled.schedule
+    first = schedule.parts[0][1] if isinstance(schedule, Queue) else schedule
+    cap = register_cap(first.threads, first.blocks, H100)
+    assert replanned(pass_, schedule, cap + 16, H100) != schedule
+    assert replanned(pass_, schedule, 32, H100) == schedule

@@ -18,6 +18,7 @@ TINY_GPU = Limits(
     cluster=4,
     cache_bytes=48 << 10,
     blocks_can_wait=True,
+    prefetches=True,
 )
 
 

@@ -1,7 +1,7 @@
 """Runs GPU kernels with NumPy, for the schedules that no device in CI has: clusters and queues.
 
 A cluster's threads run in step, and clusters one after another. It fails on an access out of
-bounds, an integer outside its proven bounds, a race on chip, and a wait that a later ticket would
+bounds, an integer outside its proven bounds, a race on chip, and a wait that a later block would
 have to end. Memory starts out as NaN, and arithmetic is double precision.
 """
 
@@ -46,7 +46,7 @@ class _Cluster:
         self.size = kernel.shared_bytes // kernel.precision.size
         self.tile = np.full(kernel.cluster * self.size, np.nan)
         self.writer, self.reader = np.full((2, len(self.tile)), NOBODY)
-        self.loaded, self.word, self.arrived = {}, None, None
+        self.loaded, self.arrived = {}, None
 
     def run(self):
         self._run(self.kernel.body, np.ones(len(self.rank), bool))
@@ -66,11 +66,9 @@ class _Cluster:
                 case ir.Barrier(kind):
                     assert active.all()
                     self._barrier(kind)
-                case ir.TakeTicket():
-                    self.values[statement.variable.data[0]] = self.values[COUNTERS][0]
-                    self.values[COUNTERS][0] += active.sum()
-                case ir.StoreWord():
-                    self.word = found[1][active][0]
+                case ir.Prefetch(buffer):
+                    assert found[0][active].min() >= 0
+                    assert found[0][active].max() < len(self.values[buffer.name])
                 case ir.Declare():
                     self.values[statement.variable.data[0]] = found[1]
                 case ir.CountDone():
@@ -111,8 +109,6 @@ class _Cluster:
             return self.values[_name(node)]
         if node.op == "call":
             return getattr(np, node.data)(*args)
-        if isinstance(node, Int) and node.data[0].table is None:
-            return self.word
         value, is_loaded = self.loaded.get(node, (0, False))
         if (fresh := active & ~np.asarray(is_loaded)).any():
             array, where = self._locate(node.data[0], args[0], fresh, is_write=False)

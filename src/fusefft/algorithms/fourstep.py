@@ -181,3 +181,16 @@ def four_step(
         *transforms[1],
         Merge(dim, second, first, lengths[0]),
     ]
+
+
+def split_throughout(chain: Sequence[Operation], dim: Dim) -> list[Operation]:
+    """Move the Split of `dim` to the start of a chain and its Merge to the end.
+
+    Between them the other axes' operations see two digits, either of which a tile may cut. So the
+    first part of a four-step can share a pass with the axes before it, and the second with those
+    after it. The chain's Maps must not need `dim`. If more moves along `dim`, nothing changes.
+    """
+    own = [operation for operation in chain if dim in operation.dims]
+    if [type(operation) for operation in own] != [Split, Merge]:
+        return list(chain)
+    return [own[0], *(operation for operation in chain if dim not in operation.dims), own[1]]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,18 @@ def launches(
         chosen = plan()
         tables = gpu.Tables()
 
-        def compile_one(scheduled: ScheduledPass[Any]) -> tuple[Blueprint, Binary]:
-            return gpu.compiled(scheduled.pass_, scheduled.schedule, device, tables)[1:]
+        def compile_one(each: ScheduledPass[Any]) -> tuple[ScheduledPass[Any], Blueprint, Binary]:
+            may_replan = not math.isnan(each.cost)  # a tuning record's choice has no predicted cost
+            kernel = gpu.compiled(each.pass_, each.schedule, device, tables, may_replan)
+            return replace(each, schedule=kernel[0]), *kernel[1:]
 
         with ThreadPoolExecutor(len(chosen.scheduled)) as pool:
             run = map if is_simulator(device) else pool.map  # Oclgrind crashes in a second thread
             kernels = list(run(compile_one, chosen.scheduled))
-        binaries.update({blueprint.text: binary for blueprint, binary in kernels})
-        heads = [{**vars(b), "entry": astuple(b.entry), "tables": None} for b, _ in kernels]
-        return (heads, chosen.regions), [each.tables for each, _ in kernels]
+        binaries.update({blueprint.text: binary for _, blueprint, binary in kernels})
+        final = replace(chosen, scheduled=tuple(scheduled for scheduled, _, _ in kernels))
+        heads = [{**vars(b), "entry": astuple(b.entry), "tables": None} for _, b, _ in kernels]
+        return (heads, final.regions), [each.tables for _, each, _ in kernels]
 
     key = ["blueprints", *driver_key(device), *key]
     (heads, regions), contents = disk_cache.fetch_with_tables(key, generate, _MOST_TABLE_BYTES)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fusefft.codegen.gpu.kernels import FIRST_TILE, GpuKernel, generate
 from fusefft.codegen.gpu.tiling import LINES
@@ -15,11 +15,9 @@ from fusefft.ir.names import imag_name
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import COUNTERS, Queue, Schedule
+from fusefft.planning.gpu import spills
 from fusefft.render.c import Source, render
 from fusefft.runtime.device import Binary, Device, Entry
-
-TOLERATED_SPILL_BYTES = 40
-"""More than this usually costs more than one block fewer on each core does."""
 
 
 @dataclass(frozen=True)
@@ -41,21 +39,31 @@ class Blueprint:
 
 
 def compiled(
-    pass_: Pass, schedule: Schedule | Queue, device: Device, tables: Tables
+    pass_: Pass,
+    schedule: Schedule | Queue,
+    device: Device,
+    tables: Tables,
+    may_replan: bool = False,
 ) -> tuple[Schedule | Queue, Blueprint, Binary]:
-    """Compile and check a pass. Its register cap is raised while the compiler reports spills."""
+    """Compile and check a pass. Its register cap is raised while the compiler reports spills.
+
+    Args:
+        may_replan: Where that would leave a core few blocks, the schedule is chosen again, once.
+    """
     while True:
         generated = generate(pass_, schedule, device.limits)
         kernel = generated.kernel
         built = compile_checked(kernel, device, tables, _sample(pass_, schedule, generated))
         binary, blocks = built.binary, kernel.blocks
         is_capped = blocks > 1 and device.dialect == "cuda" and binary.registers < 255
-        if binary.spilled_bytes <= TOLERATED_SPILL_BYTES or not is_capped:
+        if binary.spilled_bytes <= spills.tolerated_spill(blocks) or not is_capped:
             break
         needed = binary.registers + binary.spilled_bytes / 6
-        schedule = _with_blocks(
-            schedule, max(1, min(blocks - 1, int(blocks * binary.registers / needed)))
-        )
+        if may_replan and blocks < spills.MANY_BLOCKS:
+            schedule, may_replan = spills.replanned(pass_, schedule, needed, device.limits), False
+        else:
+            fewer = min(blocks - 1, int(blocks * binary.registers / needed))
+            schedule = spills.with_blocks(schedule, max(1, fewer))
     return schedule, blueprint(pass_, schedule, generated, built.source, tables), binary
 
 
@@ -90,9 +98,3 @@ def describe(
 ) -> tuple[str, list[str]]:
     kernel = generate(pass_, schedule, limits).kernel
     return explain_schedule(pass_, schedule, kernel.shared_bytes), [render(kernel, dialect).text]
-
-
-def _with_blocks(schedule: Schedule | Queue, blocks: int) -> Schedule | Queue:
-    if isinstance(schedule, Schedule):
-        return replace(schedule, blocks=blocks)
-    return replace(schedule, parts=tuple((p, replace(s, blocks=blocks)) for p, s in schedule.parts))

@@ -121,7 +121,7 @@ class Interpreter:
                     self._variables[name_of(other)] = value(own)[lanes ^ mask]
                 case ir.AtomicMax(buffer, position, size):
                     self._raise_key(buffer, value(position), size)
-                case ir.Barrier():
+                case ir.Barrier() | ir.Prefetch():
                     pass
                 case _:
                     raise NotImplementedError(statement)

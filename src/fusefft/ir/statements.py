@@ -48,6 +48,14 @@ class Store(Statement):
 
 
 @dataclass(frozen=True)
+class Prefetch(Statement):
+    """Asks for the line that holds a scalar to be brought into the cache. It changes no result."""
+
+    buffer: Buffer
+    position: Int
+
+
+@dataclass(frozen=True)
 class If(Statement):
     condition: Bool
     body: Sequence[Statement]
@@ -113,13 +121,6 @@ class AtomicMax(Atomic):
 
 
 @dataclass(frozen=True)
-class TakeTicket(Atomic):
-    """Defines `variable` as the word, and adds one to it."""
-
-    variable: Int
-
-
-@dataclass(frozen=True)
 class CountDone(Atomic):
     """Adds one, after all that this thread has written or seen written."""
 
@@ -129,13 +130,6 @@ class AwaitCount(Atomic):
     """Waits until the word has reached `count`, and sees what was written before that."""
 
     count: int
-
-
-@dataclass(frozen=True)
-class StoreWord(Statement):
-    buffer: Buffer
-    position: Int
-    value: Int
 
 
 @dataclass(frozen=True)

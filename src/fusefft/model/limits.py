@@ -20,7 +20,9 @@ class Limits:
             are 32 bits wide.
         cluster: The most blocks that can reach each other's on-chip memory.
         cache_bytes: The last level of cache.
-        blocks_can_wait: Whether a block that has started is sure to go on while others wait for it.
+        blocks_can_wait: Whether a block may wait for one with a lower number: blocks start in
+            order, and one that has started is sure to go on.
+        prefetches: Whether it pays to ask the cache for a later block's tile.
         largest_buffer: The bytes of the largest single allocation.
         largest_grid: The most blocks in one launch.
         fp64: Whether there is double precision.
@@ -38,6 +40,7 @@ class Limits:
     cluster: int = 1
     cache_bytes: int = 0
     blocks_can_wait: bool = False
+    prefetches: bool = False
     largest_buffer: int = 2**62
     largest_grid: int = 2**31 - 1
     fp64: bool = True

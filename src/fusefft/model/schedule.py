@@ -10,14 +10,12 @@ from fusefft.model.operations import Dim, Shape
 from fusefft.model.passes import Pass
 
 COUNTERS = "counters"
-"""The workspace region of a queue's tickets and done counts."""
+"""The workspace region of a queue's counts of finished tiles."""
 
+CACHE_LINE = 128
 
 EARLY_LOAD_BYTES = 288
 """The most that a thread loads from memory before it starts on any of it."""
-
-TICKET_BYTES = 16
-"""The on-chip memory through which a block shares its ticket."""
 
 RESERVED_BYTES = 1024
 """What a driver may keep of each resident block's on-chip memory."""
@@ -81,9 +79,9 @@ class Schedule:
 class Queue:
     """Runs passes in one launch, each close enough behind the last to find its data in the cache.
 
-    The lines that all the passes share are cut into items. Blocks take tickets; a round of
-    tickets holds every tile of pass p for item `round - p * lag`. A tile waits only for earlier
-    tickets, whose blocks are running already, so the queue cannot deadlock.
+    The lines that all the passes share are cut into items. The blocks are numbered in rounds, and
+    a round holds every tile of pass p for item `round - p * lag`. A block waits only for blocks
+    with lower numbers, which have started already.
 
     Attributes:
         slots: A ring holds this many items along `items.dims[0]`, used in turn.
@@ -98,5 +96,5 @@ class Queue:
         """Return the bytes of the workspace that it needs to run `whole`, by name."""
         items = -(-whole.span.line_count // self.items.width)
         rings = [pass_.source for pass_, _ in self.parts if pass_.source.is_ring]
-        counters = {COUNTERS: 4 * (1 + items * len(self.parts))}
+        counters = {COUNTERS: 4 * items * len(self.parts)}
         return counters | {ring.name: ring.layout.nbytes for ring in rings}

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 from fusefft.algorithms import real
 from fusefft.algorithms.bluestein import bluestein, shortest_convolution
 from fusefft.algorithms.factors import divisors
-from fusefft.algorithms.fourstep import digit_names, four_step
+from fusefft.algorithms.fourstep import digit_names, four_step, split_throughout
 from fusefft.algorithms.rader import rader
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Dft, Dim, Operation
@@ -38,6 +38,7 @@ class Method(NamedTuple):
 
     "direct": one Dft; for real data, of the packed pairs if the length is even.
     "split": four-step, with `size` as the second and last of the two lengths.
+    "straddle": a split of an axis whose two parts share their passes with the other axes.
     "bluestein": a convolution of length `size`. Not for real data.
     "rader": for a prime, a convolution that is one shorter. Not for real data, and on a GPU only.
     """
@@ -49,6 +50,8 @@ class Method(NamedTuple):
         """Return whether the algorithm applies to that subproblem."""
         if self.name == "split":
             return self.size in divisors(subproblem.length)[1:-1]
+        if self.name == "straddle":
+            return not subproblem.is_real and self._replace(name="split").solves(subproblem)
         if self.name == "bluestein":
             return not subproblem.is_real and self.size >= shortest_convolution(subproblem.length)
         if self.name == "rader":
@@ -85,7 +88,7 @@ class ChainBuilder:
     def complex(self, dim: Dim, length: int, backwards: bool = False) -> list[Operation]:
         """Return the forward DFT. `backwards` orders its parts as the end of a filter needs."""
         method = self._method(dim, length, False)
-        if method.name == "split":
+        if method.name in ("split", "straddle"):
             order = -1 if backwards else 1
             first, second = digit_names(dim)[::order]
             n1, n2 = (length // method.size, method.size)[::order]
@@ -120,6 +123,13 @@ class ChainBuilder:
         if self._has_real_dft(dim, length):
             return real.halved_inverse(dim, length)
         return real.promoted_inverse(dim, length, self.complex(dim, length, True))
+
+    def straddled(self, chain: list[Operation]) -> list[Operation]:
+        """Return a chain over several axes, with each straddling axis split for all of it."""
+        for subproblem, method in self.decisions.items():
+            if method.name == "straddle":
+                chain = split_throughout(chain, subproblem.dim)
+        return chain
 
     def subproblem(self, dim: Dim, length: int, is_real: bool) -> Subproblem:
         return Subproblem(dim, length, is_real, self.spacings.get(dim, math.inf))

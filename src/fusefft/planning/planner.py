@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, Protocol
 
 from fusefft.model import peak
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
-from fusefft.model.problem import Overflow, Problem
+from fusefft.model.problem import Aliasing, Kind, Overflow, Problem
 from fusefft.model.schedule import Queue
 from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, ProblemAxes
@@ -24,6 +24,9 @@ _PRICE_OF_SCRATCH = 0.05
 
 _MOST_DECISIONS = 4
 """The decisions that are weighed, outermost first. The rest take their likeliest methods."""
+
+_STRADDLING_TILES: tuple[float, ...] = (1 / 7, 2 / 7, 4 / 7, 8 / 7)
+"""The tiles, in blocks' on-chip memories, to which a pass of rows may grow. Queues take two."""
 
 
 class Policy(MethodPolicy, Protocol):
@@ -109,6 +112,8 @@ def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> lis
     amounts = range(1, min(first.rotations, 3)) if not policy.limits.is_cpu else ()
     rotations = [first, *(ProblemAxes(problem, rotation) for rotation in amounts)]
     best = min((attempt(problem_axes, {}) for problem_axes in rotations), key=itemgetter(0))
+    for decision in _straddles(first, policy, min(found, key=attrgetter("cost"), default=None)):
+        best = min(best, attempt(first, decision), key=itemgetter(0))
     decided: set[Subproblem] = set()
     while subproblem := next((q for q in _undecided(best[2]) if q not in decided), None):
         if found and len(decided) >= _MOST_DECISIONS:
@@ -118,6 +123,31 @@ def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> lis
         choices = [{**builder.decisions, subproblem: m} for m in builder.options[subproblem][1:]]
         best = min([best, *(attempt(problem_axes, each) for each in choices)], key=itemgetter(0))
     return sorted(found, key=lambda result: result.cost)
+
+
+def _straddles(
+    problem_axes: ProblemAxes, policy: Policy, best: PlannedProblem | None
+) -> list[dict[Subproblem, Method]]:
+    """Return the decisions that could even out the passes of a large transform over several axes.
+
+    A pass of long columns has narrow tiles, while the pass of rows could take more. Moving a factor
+    from one to the other reorders the rows, which in place would take scratch.
+    """
+    problem, limits = problem_axes.problem, policy.limits
+    is_large = problem.source.nbytes > max(limits.cache_bytes / 2, limits.tile_bytes)
+    if limits.is_cpu or best is None or not is_large or problem.aliasing is not Aliasing.NONE:
+        return []
+    (transform, *later), shares = problem_axes.transforms, _STRADDLING_TILES
+    if later:
+        return []  # transforms in a row share their passes in other ways
+    if len(best.scheduled) == 1:
+        shares = shares[:2] if isinstance(best.scheduled[0].schedule, Queue) else ()
+    elif problem.kind in (Kind.FILTER, Kind.REAL_FILTER):
+        shares = shares[1:3]  # so long a chain is slow to cut
+    builder = ChainBuilder(policy, problem_axes.spacings, {})
+    points = limits.tile_bytes / (2 * problem.precision.size)
+    found = dict.fromkeys(transform.straddle(builder, share * points) for share in shares)
+    return [dict([decision]) for decision in found if decision]
 
 
 def _undecided(builder: ChainBuilder) -> list[Subproblem]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from fusefft.algorithms import trig
 from fusefft.algorithms.elementwise import Combine, Conjugate, Invoke, Swap, inverted
+from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.filters import joined
 from fusefft.algorithms.windows import Crop, Resize, Roll, Uncenter
 from fusefft.ir.callback import Callback
 from fusefft.model.operations import Dim, Operation
 from fusefft.model.problem import Kind, Problem
-from fusefft.planning.methods import ChainBuilder
+from fusefft.planning.methods import ChainBuilder, Method, Subproblem
 
 UNIT = "unit"
 """A dimension of one element that every port has: a place for a complex number's two parts, and
@@ -94,7 +96,7 @@ class TransformAxes:
         crops = [self._resize(axis) for axis in axes if axis.extent > self._needed(axis)]
         conjugate = [Conjugate()]
         if problem.kind is Kind.COMPLEX:
-            chain = self._complex(builder)
+            chain = builder.straddled(self._complex(builder))
             chain = inverted(chain) if problem.inverse and chain else chain
         elif problem.kind is Kind.REAL:
             chain = [*self._real(builder), *(conjugate if problem.inverse else ())]
@@ -105,6 +107,21 @@ class TransformAxes:
         else:
             chain = self._trig(builder, is_complex)
         return [*crops, *chain]
+
+    def straddle(self, builder: ChainBuilder, points: float) -> tuple[Subproblem, Method] | None:
+        """Find an axis with a factor that brings the axes nearer in memory to about `points`."""
+        kind = self.problem.kind
+        if kind in (Kind.COSINE, Kind.SINE) or self.problem.center:
+            return None
+        inner = self.real_axis.length / 2 if self.real_axis else 1
+        for axis in self.axes[::-1] if kind is Kind.HERMITIAN else self.axes:
+            _, factor = min((abs(math.log(inner * n / points)), n) for n in divisors(axis.length))
+            is_near = inner > 1 and 2 / 3 < inner * factor / points < 3 / 2
+            if is_near and 1 < factor < axis.length == axis.extent == axis.kept:
+                second = factor if kind is Kind.HERMITIAN else axis.length // factor
+                return builder.subproblem(axis.dim, axis.length, False), Method("straddle", second)
+            inner *= axis.length
+        return None
 
     def _needed(self, axis: Axis) -> int:
         is_halved = axis is self.real_axis and self.problem.kind is Kind.HERMITIAN
@@ -144,14 +161,14 @@ class TransformAxes:
         assert axis is not None
         window = self._window(axis) if self.problem.kind is Kind.REAL else []
         real = self._pad(axis) + builder.real(axis.dim, axis.length) + window
-        return real + self._complex(builder)
+        return builder.straddled(real + self._complex(builder))
 
     def _hermitian(self, builder: ChainBuilder) -> list[Operation]:
         axis = self.real_axis
         assert axis is not None
         outer = inverted(self._complex(builder))
         last = builder.hermitian(axis.dim, axis.length) + self._window(axis)
-        return outer + self._pad(axis) + last
+        return builder.straddled(outer + self._pad(axis) + last)
 
     def _trig(self, builder: ChainBuilder, is_complex: bool) -> list[Operation]:
         problem = self.problem
@@ -173,5 +190,6 @@ class TransformAxes:
         backward = [Swap(), *backward, Swap()] if backward else []
         if last := self.real_axis:
             backward += builder.hermitian(last.dim, last.length) + self._window(last)
-        forward = self._real(builder) if last else self._complex(builder)
-        return joined(forward, self.invoke("spectral", self.problem.spectral) + backward)
+        forward = self._real(builder) if last else builder.straddled(self._complex(builder))
+        spectral = self.invoke("spectral", self.problem.spectral)
+        return joined(forward, spectral + builder.straddled(backward))

@@ -155,13 +155,11 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
             case ir.Shuffle(other, own, mask):
                 shuffled = dialect.shuffle.format(value(own), mask)
                 emit(f"{type_of(other)} {name_of(other)} = {shuffled};")
-            case ir.StoreWord(buffer, position, word):
-                emit(f"*{printer.pointer(buffer, position)} = {value(word)};")
+            case ir.Prefetch(buffer, position):
+                emit(f"prefetch_line({printer.pointer(buffer, position)});")
             case ir.AtomicMax(buffer, position, size):
                 key = printer.key(size)
                 emit(dialect.atomic_max.format(printer.pointer(buffer, position), key))
-            case ir.TakeTicket(buffer, position, ticket):
-                emit(f"int {name_of(ticket)} = take_ticket({printer.pointer(buffer, position)});")
             case ir.CountDone(buffer, position):
                 emit(f"count_done({printer.pointer(buffer, position)});")
             case ir.AwaitCount(buffer, position, count):

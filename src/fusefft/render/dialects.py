@@ -160,7 +160,9 @@ CUDA = Dialect(
   asm("mapa.u64 %0, %1, %2;" : "=l"(other) : "l"(own), "r"(rank));
   return other;
 }""",
-        "take_ticket": "unsigned take_ticket(unsigned* word) { return atomicAdd(word, 1u); }",
+        "prefetch_line": """void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" :: "l"(address));
+}""",
         "count_done": """void count_done(unsigned* word) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(word) : "memory");
 }""",

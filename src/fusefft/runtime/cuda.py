@@ -118,6 +118,7 @@ class CudaDevice(DriverDevice):
             cluster=self._largest_cluster(tile_bytes) if has_clusters else 1,
             cache_bytes=ask("L2_CACHE_SIZE"),
             blocks_can_wait=self._major >= 7,  # older cards lack the memory model that queues use
+            prefetches=self._major >= 9,
             largest_grid=ask("MAX_GRID_DIM_X"),
         )
 

@@ -39,6 +39,7 @@ def _nvidia(
         cluster=8 if capability >= 90 else 1,
         cache_bytes=cache_mib * MIB,
         blocks_can_wait=capability >= 70,
+        prefetches=capability >= 90,
     )
 
 

@@ -12,6 +12,9 @@ Array = np.ndarray[Any, Any]
 
 BANK_ROW_BYTES = 128
 
+GOOD_COST = 1.05
+"""A layout with this cost is not worth improving. 1 is no conflict and no padding."""
+
 _SAMPLED_ROWS = 12
 _PRICE_OF_MEMORY = 0.5
 """Doubling the tile weighs as much as half an extra cycle on every access."""
@@ -19,8 +22,8 @@ _PRICE_OF_MEMORY = 0.5
 
 def padded_strides(
     extents: Sequence[int], accesses: Sequence[Array], element_bytes: int, most_elements: int
-) -> list[int]:
-    """Return strides for dimensions given fastest first, followed by the elements in all.
+) -> tuple[float, list[int]]:
+    """Return a cost, and strides for dimensions given fastest first, then the elements in all.
 
     Args:
         accesses: For each access, the threads' coordinates as an array (dimension, thread).
@@ -32,7 +35,7 @@ def padded_strides(
     best = _cost(extents, pads, rows, most_elements)[0]
     # One gap at a time can get stuck, where the digits of a line and the lines must agree.
     for chosen in [*combinations(reversed(gaps), 1), *combinations(reversed(gaps), 2)]:
-        if best < 1.05:
+        if best < GOOD_COST:
             break
         options = np.indices((min(lanes, 16),) * len(chosen)).reshape(len(chosen), -1).T
         candidates = np.repeat(pads, len(options), axis=0)
@@ -40,7 +43,7 @@ def padded_strides(
         costs = _cost(extents, candidates, rows, most_elements)
         if costs.min() < best:
             best, pads = costs.min(), candidates[[costs.argmin()]]
-    return [int(stride) for stride in _strides(extents, pads)[0]]
+    return best, [int(stride) for stride in _strides(extents, pads)[0]]
 
 
 def _rows(access: Array, lanes: int) -> Array:

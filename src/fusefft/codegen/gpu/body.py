@@ -19,6 +19,7 @@ from fusefft.algorithms.stages import (
 )
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
+from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST
 from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
 from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
 from fusefft.codegen.gpu.stores import distinct, store_elements, with_peak
@@ -46,6 +47,7 @@ from fusefft.model.operations import (
     Index,
     Map,
     Strides,
+    signals,
     strides_after,
     strides_before,
 )
@@ -74,12 +76,25 @@ class _RoundCode(NamedTuple):
     stores: list[Statement]
 
 
+class Hooks(NamedTuple):
+    """Holds statements that the body runs at certain moments.
+
+    Attributes:
+        while_loading: While a thread's first loads from memory are under way.
+        after_load: When all threads have loaded all they need from memory.
+        before_store: Before any thread stores to memory.
+    """
+
+    while_loading: Sequence[Statement] = ()
+    after_load: Sequence[Statement] = ()
+    before_store: Sequence[Statement] = ()
+
+
 class Body:
     """Generates the statements for one tile of one pass.
 
     Args:
         tile_bytes: What the tile may grow to by padding.
-        before_store: What must be done before any thread stores to memory. It runs late.
     """
 
     def __init__(
@@ -89,14 +104,9 @@ class Body:
         tile: Tile,
         limits: Limits,
         tile_bytes: int,
-        before_store: Sequence[Statement] = (),
+        hooks: Hooks,
     ) -> None:
-        self.pass_, self.schedule, self.tile, self.before_store = (
-            pass_,
-            schedule,
-            tile,
-            before_store,
-        )
+        self.pass_, self.schedule, self.tile, self.hooks = pass_, schedule, tile, hooks
         self.thread = int_variable(THREAD, 0, schedule.threads - 1)
         self.steps = steps_of(pass_, schedule.staging)
         self.cluster: ClusterSplit | None = None
@@ -112,13 +122,24 @@ class Body:
             self.steps, pass_.precision, lambda shape: fastest_first(shape, shape, tile)
         )
 
-        phases = self._phases()
-        storages = [p.target.storage for p in phases if p.target and not p.is_in_place]
-        for storage in storages:
-            storage.pad(tile_bytes)
+        self.reordered: dict[int, Strides] = {}
+        cost, phases = self._padded_phases(tile_bytes)
+        reordered = {n: order for n in self.in_place if (order := self._across_banks(n))}
+        if reordered and cost > 0 and not self.cluster:
+            self.reordered = reordered
+            other_cost, other_phases = self._padded_phases(tile_bytes)
+            phases = other_phases if other_cost + 0.1 < cost else phases
         statements = [statement for phase in phases for statement in self._statements(phase)]
         self.statements, peak_bytes = with_peak(statements, pass_, self.thread, tile.number, limits)
-        self.shared_bytes = max([peak_bytes, *(storage.nbytes for storage in storages)])
+        self.shared_bytes = max(
+            [peak_bytes, *(p.target.storage.nbytes for p in phases if p.target)]
+        )
+
+    def _padded_phases(self, tile_bytes: int) -> tuple[float, list[_Phase]]:
+        """Pad the layouts, and return what their conflicts still cost, and the phases."""
+        phases = self._phases()
+        storages = [p.target.storage for p in phases if p.target and not p.is_in_place]
+        return sum(max(storage.pad(tile_bytes) - GOOD_COST, 0) for storage in storages), phases
 
     def _phases(self) -> list[_Phase]:
         steps, last = self.steps, len(self.steps) - 1
@@ -167,7 +188,24 @@ class Body:
             return strides_after(step.loading, self.pass_.source.byte_strides)
         if number == len(self.steps) - 1:
             return strides_before(step.storing, self.pass_.target.byte_strides)
-        return parameter_strides(step, self.pass_) or self._natural_strides(number)
+        strides = parameter_strides(step, self.pass_) or self.reordered.get(number)
+        return strides or self._natural_strides(number)
+
+    def _across_banks(self, number: int) -> Strides | None:
+        """Return an order with a long dimension first, if the run before it ends within the banks.
+
+        No padding suits both such a run and the last step, which goes along the long dimension.
+        A very short run costs less than the twiddles that its threads share would.
+        """
+        lanes, run = BANK_ROW_BYTES // (2 * self.pass_.precision.size), 1
+        strides = self._natural_strides(number)
+        for dim, extent in fastest_first(self.steps[number].domain, strides, self.tile).items():
+            if extent > 1 and dim not in strides:
+                break  # neighbouring lines run fastest in every step
+            if extent >= lanes and run > lanes / 4 and run % lanes:
+                return {**{other: 2 * stride for other, stride in strides.items()}, dim: 1}
+            run *= extent
+        return None
 
     def _new_layout(self, number: int) -> TileView:
         """Lay out a step's result anew, with a stride for each of the next step's digits."""
@@ -178,6 +216,11 @@ class Body:
         if len(splits) == len(moves):
             shape, order = following.signal.shape, self._layout_order(number + 1)
             cluster_dim = self.cluster_dims[number + 1][0] if self.cluster else ""
+            # Gaps of eight bytes within the runs that other blocks store cost more than conflicts.
+            is_fine = not self.cluster or self.pass_.precision.size == 8
+            later = self._later_splits(number + 1, set(shape) - {cluster_dim}) if is_fine else []
+            shape, order = signals(following.signal, later)[-1].shape, natural_order(order, later)
+            splits += later
         else:
             shape, order = (
                 step.result.shape,
@@ -192,6 +235,19 @@ class Body:
         storage = TileStorage(shape, is_complex, precision, self.start, self.cluster, cluster_dim)
         return TileView(storage).after([split.undone() for split in reversed(splits)])
 
+    def _later_splits(self, reader: int, dims: set[Dim]) -> list[Split]:
+        """Return how later steps split `dims` in place, so that those digits can be padded too."""
+        found = []
+        while reader in self.in_place:
+            step, reader = self.steps[reader], reader + 1
+            for operation in step.core + step.storing + self.steps[reader].loading:
+                if isinstance(operation, Split) and operation.dim in dims:
+                    found.append(operation)
+                    dims = dims | {operation.high, operation.low}
+                else:
+                    dims = dims - set(operation.dims)
+        return found
+
     def _layout_order(self, reader: int) -> Strides:
         """Return the order of the layout that step `reader` reads.
 
@@ -202,7 +258,9 @@ class Body:
             last += 1
         if last not in self.remote or reader - 1 in self.remote:
             return self._natural_strides(reader)
-        order = self._thread_order(last)
+        order, anchor = self._thread_order(last), self.steps[last].anchor
+        if anchor and last in self.in_place:  # the butterfly's digit must not break up the runs
+            order = {**order, anchor.dim: 2 * max(map(abs, order.values()))}
         for number in range(last, reader, -1):
             passed = self.steps[number - 1].storing + self.steps[number].loading
             undone = [op.undone() for op in reversed(passed) if isinstance(op, Split | Merge)]
@@ -231,12 +289,12 @@ class Body:
     def _statements(self, phase: _Phase) -> list[Statement]:
         rounds = [self._round(phase, points) for points in phase.rounds]
         statements: list[Statement] = []
-        if phase.target is None and self.before_store:
-            statements += self.before_store
-            if phase.source is None:
-                statements.append(Barrier())
+        hooks, is_alone = self.hooks, len(self.steps) == 1
+        if phase.target is None and hooks.before_store:
+            statements += [*hooks.before_store, *[Barrier()] * is_alone]
         if phase.source is not None:
             statements += self._exchange(phase)
+            statements += hooks.after_load if phase.number == 1 else ()
         elif phase.is_remote:
             statements.append(Barrier("start"))
         if self._can_interleave(phase.number):
@@ -246,6 +304,8 @@ class Body:
         batches = [rounds] if phase.source else self._batches(rounds)
         for batch in batches:
             statements.append(Evaluate([load for _, loads, _ in batch for load in loads]))
+            if batch is batches[0] and phase.source is None:
+                statements += hooks.while_loading
             if batch is batches[0] or not phase.target:
                 statements += self._before_stores(phase)
             for is_active, _, stores in batch:
@@ -253,6 +313,8 @@ class Body:
         if phase.is_remote and phase.target is None:
             # A block's memory must outlive the others' reads of it.
             statements.append(Barrier("wait"))
+        if is_alone and hooks.after_load:
+            statements += [Barrier(), *hooks.after_load]
         return statements
 
     def _exchange(self, phase: _Phase) -> list[Statement]:

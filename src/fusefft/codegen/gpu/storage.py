@@ -10,7 +10,7 @@ from operator import mul
 import numpy as np
 
 from fusefft.algorithms.fourstep import Merge, Split
-from fusefft.codegen.gpu.banks import Array, padded_strides
+from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST, Array, padded_strides
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import Int, weighted
 from fusefft.ir.memory import Buffer, Space, Write, load_real
@@ -53,6 +53,8 @@ class TileStorage:
     Attributes:
         shape: Fastest first. Of `cluster_dim`, a block has only its share.
         start: The scalars of on-chip memory that lie before it.
+        runs_in_row: Unless 0, the second dimension has two strides: within groups of so many, and
+            between them.
     """
 
     shape: Shape
@@ -62,6 +64,7 @@ class TileStorage:
     cluster: ClusterSplit | None = None
     cluster_dim: Dim = ""
     strides: list[int] = field(default_factory=list)
+    runs_in_row: int = 0
     samples: list[tuple[list[Int], int]] = field(default_factory=list)
 
     @property
@@ -85,18 +88,32 @@ class TileStorage:
     def note(self, index: Index, threads: int) -> None:
         self.samples.append((self.locate(index)[1], threads))
 
-    def pad(self, most_bytes: int) -> None:
+    def pad(self, most_bytes: int) -> float:
+        """Set the strides, and return their cost: see `padded_strides`."""
         extents = list(self.shape.values())
         if len(extents) < 2 or not self.samples:
             self.strides = list(accumulate(extents, mul, initial=1))
-            return
+            return 1
         most_bytes -= self.start * self.precision.size
         accesses = [_by_thread(*sample) for sample in self.samples]
         element_bytes = self.parts * self.precision.size
-        self.strides = padded_strides(extents, accesses, element_bytes, most_bytes // element_bytes)
+        room = element_bytes, most_bytes // element_bytes
+        cost, self.strides = padded_strides(extents, accesses, *room)
+        runs, left = divmod(BANK_ROW_BYTES, extents[0] * element_bytes)
+        if cost < GOOD_COST or runs < 2 or left or extents[1] % runs or self.cluster:
+            return cost
+        # A gap after each row of the banks, not after each run, keeps neighbours free of conflicts.
+        extents[1:2] = runs, extents[1] // runs
+        accesses = [np.array([a[0], a[1] % runs, a[1] // runs, *a[2:]]) for a in accesses]
+        row_cost, strides = padded_strides(extents, accesses, *room)
+        if row_cost * GOOD_COST**2 < cost:
+            cost, self.strides, self.runs_in_row = row_cost, strides, runs
+        return cost
 
     def _addresses(self, index: Index) -> list[tuple[Buffer, Int]]:
         owner, coordinates = self.locate(index)
+        if self.runs_in_row:
+            coordinates[1:2] = divmod(coordinates[1], self.runs_in_row)[::-1]
         buffer = Buffer(TILE, self.precision, WIDEST_ACCESS, Space.SHARED, owner=owner)
         position = weighted(zip(coordinates, self.strides, strict=False)) * self.parts
         return [(buffer, position + (self.start + part)) for part in range(self.parts)]
@@ -142,4 +159,6 @@ def _by_thread(coordinates: Sequence[Int], threads: int) -> Array:
         return thread if node.data[0] == THREAD else thread * 0
 
     found = evaluate(coordinates, leaf)
-    return np.array(np.broadcast_arrays(thread, *found)[1:])
+    by_thread = np.array(np.broadcast_arrays(thread, *found)[1:])
+    # Idle threads repeat the last point, which is no conflict.
+    return by_thread[:, : 1 + np.argmax((by_thread == by_thread[:, -1:]).all(axis=0))]

@@ -67,6 +67,16 @@ class Tiling:
     def local_shape(self) -> Shape:
         return {local_dim(number): group.width for number, group in enumerate(self.groups)}
 
+    def has(self, tile: Int) -> Bool:
+        """Return whether there is a tile with this number."""
+        if not self.is_open:
+            return tile < self.tiles
+        return digits(tile, self.tiles_along)[-1] * self.groups[-1].width < self._open_lines
+
+    @property
+    def _open_lines(self) -> Int:
+        return int_variable(LINES, 1, self.most_tiles * self.groups[-1].width)
+
     def line_at(self, tile: Int, local: Index) -> tuple[dict[Dim, Int], Bool]:
         """Return the index of a tile's line, and whether there is one.
 
@@ -76,10 +86,8 @@ class Tiling:
         along = digits(tile, self.tiles_along)
         for number, (group, count) in enumerate(zip(self.groups, self.counts, strict=True)):
             first, line = along[number] * group.width, local[local_dim(number)]
-            if self.is_open and number == len(self.groups) - 1:
-                total = int_variable(LINES, 1, self.most_tiles * group.width)
-            else:
-                total = as_int(count)
+            is_open = self.is_open and number == len(self.groups) - 1
+            total = self._open_lines if is_open else as_int(count)
             if count % group.width:
                 last = (total - 1 - first).at_least(0)
                 exists, line = exists & (line <= last), line.at_most(last)

@@ -14,8 +14,8 @@ import numpy as np
 
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
-from fusefft.model.schedule import EARLY_LOAD_BYTES, RESERVED_BYTES, TICKET_BYTES
-from fusefft.planning.gpu.grid import CACHE_LINE, Array, ContiguousRuns, ScheduleGrid
+from fusefft.model.schedule import CACHE_LINE, EARLY_LOAD_BYTES, RESERVED_BYTES
+from fusefft.planning.gpu.grid import Array, ContiguousRuns, ScheduleGrid
 from fusefft.planning.gpu.rates import Rates
 
 _MOST_REGISTERS = 255
@@ -28,6 +28,9 @@ _ADDRESS_REGISTERS = 6
 
 _SCHEDULERS = 4
 """A core's registers are split evenly among these, and a subgroup lives in one."""
+
+_NEAREST_INSTRUCTIONS, _CACHED_INSTRUCTIONS = 2048, 8192
+"""Beyond these lengths a butterfly, and a whole kernel, outgrow a cache of instructions."""
 
 _MOST_VALUES = 64
 """In one thread and step. More compile slowly, so they are a last resort."""
@@ -65,6 +68,7 @@ def least_time(pass_: Pass, limits: Limits, rates: Rates) -> float:
 def registers_needed(grid: ScheduleGrid, rates: Rates) -> Array:
     """Estimate the fewest registers with which the compiler does not spill."""
     words, needed = grid.work.value_bytes / 4, 0.0
+    ends_remotely = grid.cluster_option is not None and grid.cluster_option.at_store is None
     for number, (step, rounds) in enumerate(zip(grid.work.steps, grid.rounds, strict=True)):
         together = grid.width if number in (0, len(grid.rounds) - 1) else 1
         own, turns = step.values * words * together, rounds / together
@@ -72,7 +76,8 @@ def registers_needed(grid: ScheduleGrid, rates: Rates) -> Array:
         working = working + step.lookups * words * rates.lookup_registers
         working = working + own * rates.fused_registers * step.is_fused
         working = working + np.minimum(turns - 1, 3) * rates.round_registers
-        waiting = (turns - 1) * own * step.holds_all
+        is_remote_end = ends_remotely and number == len(grid.rounds) - 1
+        waiting = (turns - 1) * own * (step.holds_all or is_remote_end)
         if number == 0:
             waiting = np.minimum(turns - 1, max(EARLY_LOAD_BYTES // 4 // own - 1, 0))
             waiting = waiting * (own + _ADDRESS_REGISTERS * (len(grid.rounds) == 1))
@@ -104,10 +109,12 @@ def _computing(grid: ScheduleGrid, limits: Limits, rates: Rates) -> tuple[Array,
     for number, (step, rounds) in enumerate(zip(work.steps, grid.rounds, strict=True)):
         warps = np.ceil(step.points * grid.share / lanes) * lanes / 32
         instructions = step.arithmetic * (rates.double if words > 2 else 1) + step.lookups
+        instructions = instructions * max(1, step.arithmetic / _NEAREST_INSTRUCTIONS)
         instructions = instructions + (step.bookkeeping + 2 * step.values) * rates.bookkeeping
         instructions = instructions + rates.point_instructions * min(step.values, 3) / 3
         conflicts = 1 + rates.conflict * bool(step.values & (step.values - 1))
         accesses = ((number > 0) + (number < last)) * step.values * conflicts
+        accesses = accesses + step.permutations * step.values * rates.permutation
         own_issue = warps * (instructions * rates.instruction)
         own_on_chip = warps * (words * rates.wavefront * (accesses + step.lookups * rates.lookup))
         serial = instructions * rates.serial_instruction + step.lookups * rates.serial_lookup
@@ -118,7 +125,7 @@ def _computing(grid: ScheduleGrid, limits: Limits, rates: Rates) -> tuple[Array,
             np.maximum(longest, rounds * step.values),
         )
         code = code + rounds * instructions
-    fetching = 1 + rates.long_code * code / 4096
+    fetching = 1 + rates.long_code * code / 4096 + (code / _CACHED_INSTRUCTIONS) ** 8
     return issue * fetching, on_chip, alone * fetching * np.maximum(longest / _MOST_VALUES, 1) ** 3
 
 
@@ -155,7 +162,7 @@ def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
     loaded, stored = work.load.line_bytes * grid.share, work.store.line_bytes * grid.share
 
     registers = registers_needed(grid, rates)
-    shared = work.tile_bytes * grid.share + TICKET_BYTES * is_queued
+    shared = work.tile_bytes * grid.share
     blocks = grid.blocks
     if blocks is None:
         blocks = _blocks_that_fit(threads, registers, shared, limits)
@@ -171,16 +178,19 @@ def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
     detours = rates.spill * spilled * len(work.steps) * threads / 16 + _remote(grid, rates)
 
     # The first level of cache is what on-chip memory leaves, and loads under way wait in it.
-    crowding = np.minimum(shared * blocks / max(limits.core_tile_bytes, limits.tile_bytes), 1) ** 6
+    filled = np.minimum(shared * blocks / max(limits.core_tile_bytes, limits.tile_bytes), 1)
+    crowding = filled**rates.crowded_sharpness
     first_bytes = grid.rounds[0] * work.steps[0].values * work.value_bytes
     waits = np.minimum(np.ceil(first_bytes / EARLY_LOAD_BYTES), grid.rounds[0])
-    latency = alone + detours + rates.latency * waits + rates.ticket * is_queued
+    latency = alone + detours + rates.latency * waits + rates.queue_latency * is_queued
     latency = latency + loaded / rates.core_load_bytes + stored / rates.core_store_bytes
     latency = latency + rates.cluster_latency * np.log2(grid.cluster)
     latency = latency * (1 + rates.crowded_latency * crowding)
     cached = loaded * _in_cache(load, rates.cache_load_run, rates.split_load, rates)
     cached = cached + stored * _in_cache(store, rates.cache_store_run, rates.split_store, rates)
     cached = cached + work.table_bytes * grid.share * rates.table_traffic
+    across = np.minimum(grid.last_width * work.value_bytes, CACHE_LINE)
+    cached = cached + work.crosswise_bytes * grid.share * rates.crosswise_run / across
     cached = cached * (1 + rates.crowded_traffic * crowding)
     cached = cached + (loaded + stored) * rates.queue_traffic * is_queued
 
@@ -199,4 +209,6 @@ def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
         turns * (on_chip + detours),
         latency * (waves if is_queued else np.maximum(waves + 0.5, 1)),
     )
-    return Estimate(demand, blocks, fits)
+    idle = 1 - work.steps[0].points * grid.share / (grid.rounds[0] * threads)
+    slowness = 1 + rates.neighbours * (grid.width > 1) + rates.idle * idle**2
+    return Estimate(Demand(*(part * slowness for part in demand)), blocks, fits)

@@ -6,19 +6,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusefft.model.operations import Dim, Shape
-from fusefft.model.schedule import LineGroup
+from fusefft.model.schedule import CACHE_LINE, LineGroup
 from fusefft.planning.gpu.workload import Access, ClusterOption, Workload
 
 Array = Any
 """A NumPy array with an entry for each schedule, or a number that holds for all."""
 
 SECTOR = 32
-CACHE_LINE = 128
 
 
 class ContiguousRuns(NamedTuple):
@@ -109,6 +109,10 @@ class ScheduleGrid:
             run = np.where(goes_on, strides[dim] * extents[dim], run)
         lanes = run if lanes is None else lanes
         starts = lanes
+        for group in self.groups:  # lines that go on without a gap start no run of their own
+            for inner, outer in pairwise(group.dims):
+                if access.strides[outer] == access.strides[inner] * self.lines[inner]:
+                    strides.pop(outer, None)
         for step in strides.values():
             starts = np.where(step >= lanes, np.gcd(starts, step), starts)
         return ContiguousRuns(

@@ -55,6 +55,8 @@ def _pair(_: Operation, values: int) -> InstructionCounts:
 
 
 def _twiddle(_: Operation, values: int) -> InstructionCounts:
+    if values == 1:  # in a copy, each value looks its own root up, and far from its neighbour's
+        return InstructionCounts(8, 6, 4)
     powers = (values - 1).bit_length()
     return InstructionCounts(8 * (values - 1) - 4 * powers, 0, powers)
 

@@ -15,12 +15,15 @@ from fusefft.model.problem import Overflow
 from fusefft.model.schedule import LineGroup, Queue, Schedule
 from fusefft.planning import buffers
 from fusefft.planning.cutting import packed_port
-from fusefft.planning.gpu.cost import Demand, estimate
+from fusefft.planning.gpu.cost import Demand, estimate, register_cap, registers_needed
 from fusefft.planning.gpu.grid import Array
 from fusefft.planning.gpu.rates import Rates
 from fusefft.planning.gpu.schedules import grids, schedule_at, stagings
 
 MOST_PARTS = 4
+
+REGISTER_DOUBT = 1.1
+"""A part is offered even if it is predicted to need so many times the registers that it has."""
 
 _THREADS = np.array([128, 192, 256, 320, 384, 512, 640, 1024])
 _BLOCKS = np.array([1, 2, 3, 4, 5, 6, 8])
@@ -93,6 +96,7 @@ class _Best:
     demand: Array
     tiles: Array
     makers: dict[tuple[int, int], Callable[[], Schedule]]
+    table_bytes: float = 0
 
 
 def _best_of(pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates: Rates) -> _Best:
@@ -102,6 +106,7 @@ def _best_of(pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates:
         np.full(shape, np.inf), np.zeros((len(Demand._fields), *shape)), np.ones(shape), {}
     )
     for staging, work in stagings(pass_):
+        best.table_bytes = work.shared_table_bytes
         for flat in grids(work, items.one_tile_of(work.lines), threads, limits, False):
             grid = replace(
                 flat,
@@ -115,7 +120,10 @@ def _best_of(pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates:
             halved = result.demand._replace(
                 loads=result.demand.loads / 2, stores=result.demand.stores / 2
             )
-            costs = np.where(result.fits, halved.time(rates), np.inf)
+            # A kernel that spills is compiled again for fewer blocks, which would slow every part.
+            cap = register_cap(grid.threads, _BLOCKS, limits)
+            has_room = (registers_needed(grid, rates) <= REGISTER_DOUBT * cap) | (_BLOCKS == 1)
+            costs = np.where(result.fits & has_room, halved.time(rates), np.inf)
             rows = costs.argmin(axis=0)
             *demands, tiles, _ = np.broadcast_arrays(*result.demand, grid.tiles, costs)
             for column, layer in np.argwhere(costs.min(axis=0) < best.cost):
@@ -130,6 +138,7 @@ def queue_time(
     whole: Pass,
     parts: Sequence[Pass],
     demands: Sequence[Demand],
+    table_bytes: float,
     lag: Array,
     lead: Array,
     limits: Limits,
@@ -137,9 +146,11 @@ def queue_time(
 ) -> Array:
     """Predict a queue's cycles.
 
-    Only the ends reach main memory, and as much of the middle as the cache cannot keep.
+    Only the ends reach main memory, and as much of the middle and the tables as the cache cannot
+    keep. A share counts even so, since the cache is not much faster than main memory.
 
     Args:
+        table_bytes: What all parts read of tables and parameters, for one item.
         lead: The tiles of `lag` rounds, as a share of the blocks that run at once.
     """
     items = item_group(whole)
@@ -148,12 +159,13 @@ def queue_time(
     rings = sum(part.source.is_ring for part in parts)
     held = rings * slots_for(lag) + (len(parts) - 1 - rings) * (lag + 1)
     crowding = held * item_bytes(whole, items) / (limits.cache_bytes * rates.queue_cache)
-    missed = 1 - 1 / (1 + crowding**3)
+    missed = 1 - (1 - rates.queue_share) / (1 + crowding**rates.queue_sharpness)
     total = Demand(*(sum(each) for each in zip(*demands, strict=True)))
     loads, stores = demands[0].loads, demands[-1].stores
+    tables = table_bytes * item_count(whole, items) / limits.cores / rates.memory_bytes
     stall = rates.queue_stall + rates.ring_stall * rings
     time = total._replace(
-        loads=loads + (total.loads - loads) * missed,
+        loads=loads + (total.loads - loads + tables) * missed,
         stores=stores + (total.stores - stores) * missed,
         latency=total.latency * (1 + stall * np.maximum(rates.queue_lead - lead, 0)),
     ).time(rates)
@@ -172,7 +184,8 @@ def ranked(
     tiles, resident = sum(best.tiles for best in bests), limits.cores * _BLOCKS
     lags = np.ceil(_LEADS * resident / tiles)
     demands = [Demand(*best.demand) for best in bests]
-    costs = queue_time(whole, sketch, demands, lags, lags * tiles / resident, limits, rates)
+    tables, leads = sum(best.table_bytes for best in bests), lags * tiles / resident
+    costs = queue_time(whole, sketch, demands, tables, lags, leads, limits, rates)
     fits = tiles * (count + lags * len(parts)) < min(limits.largest_grid, 2**31)
     fits &= np.isfinite(sum(best.cost for best in bests))
     found: dict[Queue, float] = {}

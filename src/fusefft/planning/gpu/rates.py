@@ -30,7 +30,9 @@ class Rates:
     split_store: float
     split_line: float
     table_traffic: float
+    crosswise_run: float
     crowded_traffic: float
+    crowded_sharpness: float
     # Instructions and on-chip memory
     instruction: float
     double: float
@@ -39,6 +41,7 @@ class Rates:
     long_code: float
     wavefront: float
     conflict: float
+    permutation: float
     lookup: float
     request: float
     spill: float
@@ -59,8 +62,10 @@ class Rates:
     cluster_loss: float
     odd_cluster_loss: float
     # Queues
-    ticket: float
+    queue_latency: float
     queue_cache: float
+    queue_share: float
+    queue_sharpness: float
     queue_lead: float
     queue_stall: float
     queue_traffic: float
@@ -68,6 +73,8 @@ class Rates:
     ring_stall: float
     queue_part: float
     # The whole
+    neighbours: float
+    idle: float
     launch: float
     sharpness: float
     # Registers

@@ -15,9 +15,9 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Shape
 from fusefft.model.passes import Pass
-from fusefft.model.schedule import LineGroup, Schedule, Staging
+from fusefft.model.schedule import CACHE_LINE, LineGroup, Schedule, Staging
 from fusefft.planning.gpu.cost import estimate
-from fusefft.planning.gpu.grid import CACHE_LINE, Array, ScheduleGrid
+from fusefft.planning.gpu.grid import Array, ScheduleGrid
 from fusefft.planning.gpu.radices import factorings
 from fusefft.planning.gpu.rates import Rates
 from fusefft.planning.gpu.workload import Access, ClusterOption, Workload, workload
@@ -90,12 +90,27 @@ def groupings(work: Workload, lines: Shape) -> Iterator[tuple[LineGroup, ...]]:
         yield LineGroup(tuple(fast), count), others  # a few channels: take them all
 
 
+def _batch_first(groups: tuple[LineGroup, ...], work: Workload) -> tuple[LineGroup, ...]:
+    """Number the tiles along the batch first, so that they share each part of a large table."""
+    *others, last = groups
+    count = len(work.batch)
+    if not 0 < count < len(last.dims) or set(last.dims[-count:]) != set(work.batch):
+        return groups
+    return *others, LineGroup(last.dims[-count:], 1), LineGroup(last.dims[:-count], 0)
+
+
 def grids(
-    work: Workload, lines: Shape, thread_counts: Array, limits: Limits, clusters: bool
+    work: Workload, lines: Shape, thread_counts: Array, limits: Limits, is_alone: bool
 ) -> Iterator[ScheduleGrid]:
-    """Yield grids with a row for each width and cluster, and a column for each thread count."""
+    """Yield grids with a row for each width and cluster, and a column for each thread count.
+
+    Args:
+        is_alone: Whether the pass has a launch of its own, and is not part of a queue.
+    """
+    has_large_tables = 0 < limits.cache_bytes / 8 < work.shared_table_bytes
     is_narrow = min(work.load.element_bytes, work.store.element_bytes) < 8
-    for groups in groupings(work, lines):
+    for grouping in groupings(work, lines):
+        groups = _batch_first(grouping, work) if is_alone and has_large_tables else grouping
         count = math.prod(lines[dim] for dim in groups[-1].dims)
         unit = work.tile_bytes * math.prod(group.width for group in groups[:-1])
         widths = sorted({min(width, count) for width in _WIDTHS})
@@ -104,7 +119,7 @@ def grids(
         options: list[tuple[ClusterOption | None, list[tuple[int, int]]]] = [
             (None, [(w, 1) for w in alone])
         ]
-        for cluster_option in work.cluster_options if clusters else ():
+        for cluster_option in work.cluster_options if is_alone and limits.cluster > 1 else ():
             # Only for tiles that would otherwise have a core to themselves.
             large = [w for w in widths if w <= 32 and w * unit > limits.tile_bytes / 2]
             sizes = [
@@ -174,9 +189,12 @@ def ranked(
         return []
     found = []
     for staging, work in stagings(pass_):
-        for grid in grids(work, work.lines, thread_counts(limits), limits, limits.cluster > 1):
+        for grid in grids(work, work.lines, thread_counts(limits), limits, True):
             result = estimate(grid, limits, rates)
-            costs = np.where(result.fits, result.demand.time(rates), np.inf)
+            # A subgroup that is idle in every step would only take registers from the others.
+            busiest = max(step.points for step in work.steps) * grid.share
+            is_useful = grid.threads < busiest + limits.subgroup
+            costs = np.where(result.fits & is_useful, result.demand.time(rates), np.inf)
             columns = costs.argmin(axis=1)
             for row in np.argsort(costs.min(axis=1), kind="stable")[:each]:
                 if np.isfinite(cost := costs[row, columns[row]]):

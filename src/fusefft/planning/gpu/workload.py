@@ -6,13 +6,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fusefft.algorithms.bluestein import Chirp, ChirpResponse
+from fusefft.algorithms.elementwise import Invoke
 from fusefft.algorithms.factors import largest_prime_factor
-from fusefft.algorithms.rader import SAVED_SLOTS, RaderIn
+from fusefft.algorithms.fourstep import Unmerged
+from fusefft.algorithms.rader import SAVED_SLOTS, RaderIn, RaderOut
 from fusefft.algorithms.real import Pack, Unpack
 from fusefft.algorithms.stages import Step, follow_cluster_digit, is_remote, stays_in_place
 from fusefft.model.operations import (
     Dft,
     Dim,
+    Nested,
+    Operation,
     Shape,
     Strides,
     strides_after,
@@ -32,6 +37,7 @@ class StepWork:
         points: In one line.
         lookups: Complex numbers read from tables and parameters.
         holds_all: A thread must load all its points before it stores any.
+        permutations: Of its loads and its stores, how many go all over the tile.
     """
 
     points: int
@@ -42,6 +48,7 @@ class StepWork:
     holds_all: bool
     is_fused: bool
     is_prime: bool
+    permutations: int
 
 
 @dataclass(frozen=True)
@@ -80,12 +87,18 @@ class Workload:
 
     Attributes:
         table_bytes: Of tables and parameters that are too large to stay near the core.
+        shared_table_bytes: Of the long ones, which every transform of the batch reads whole.
+        crosswise_bytes: Of parameters whose neighbouring elements belong to neighbouring lines.
+        batch: The dimensions of `lines` that no transform runs along.
     """
 
     steps: tuple[StepWork, ...]
     lines: Shape
     tile_bytes: int
     table_bytes: float
+    shared_table_bytes: int
+    crosswise_bytes: int
+    batch: tuple[Dim, ...]
     value_bytes: int
     load: Access
     store: Access
@@ -114,12 +127,48 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
         lines,
         (max(stored, default=0) + saved_scalars) * size // count,
         looked_up * 2 * size * is_far,
+        _shared_table_bytes(pass_.operations, pass_),
+        _crosswise_parameters(pass_) * pass_.span.line_elements * 2 * size,
+        tuple(dim for dim, extent in lines.items() if dim in pass_.batch and extent > 1),
         2 * size,
         _access(
             pass_.source, first, strides_after(first.loading, pass_.source.byte_strides), count
         ),
         _access(pass_.target, last, strides_before(last.storing, pass_.target.byte_strides), count),
         () if saved_scalars else _cluster_options(steps),
+    )
+
+
+def _slots(operation: Invoke) -> set[int]:
+    return {read.data[0] for read in operation.callback.reads}
+
+
+def _shared_table_bytes(operations: Sequence[Operation], pass_: Pass) -> int:
+    """Add up the chirps, the responses, and the parameters that are smaller than the batch."""
+    total = 0
+    for operation in operations:
+        if isinstance(operation, Nested):
+            total += _shared_table_bytes(operation.maps, pass_)
+        elif isinstance(operation, Chirp | ChirpResponse):
+            total += operation.count * 2 * pass_.precision.size
+        elif isinstance(operation, Invoke):
+            layouts = [pass_.parameters[slot] for slot in _slots(operation)]
+            sizes = [len(layout.reach) for layout in layouts if layout]
+            total += sum(size for size in sizes if size <= pass_.source.layout.nbytes / 2)
+    return total
+
+
+def _crosswise_parameters(pass_: Pass) -> int:
+    """Count the array parameters that a long filter reads while its spectrum is out of order."""
+    lines, strides = pass_.span.lines, pass_.load_strides
+    if any(n > 1 and strides[dim] == pass_.source.layout.element_bytes for dim, n in lines.items()):
+        return 0  # the tile's lines are neighbours in the source, and so in the parameters
+    return sum(
+        len(_slots(each))
+        for operation in pass_.span.core
+        if isinstance(operation, Unmerged) and operation.merge.low in lines
+        for each in operation.maps
+        if isinstance(each, Invoke)
     )
 
 
@@ -130,7 +179,9 @@ def _step_work(step: Step, holds_all: bool, lines: int) -> StepWork:
     )
     points = math.prod(step.domain.values()) // lines
     is_fused, is_prime = len(step.core) > 1, largest_prime_factor(values) == values > 7
-    return StepWork(points, values, arithmetic, bookkeeping, lookups, holds_all, is_fused, is_prime)
+    permutations = sum(isinstance(op, RaderIn | RaderOut) for op in step.loading + step.storing)
+    counts = arithmetic, bookkeeping, lookups
+    return StepWork(points, values, *counts, holds_all, is_fused, is_prime, permutations)
 
 
 def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
