@@ -22,7 +22,7 @@ class InstructionCounts(NamedTuple):
     lookups: float = 0
 
 
-_MOST_HELD_READS = 3
+_MOST_HELD_READS = 8
 """The reads of one callback that wait in registers at once. A long sum uses each as it comes."""
 
 Rule = Callable[[Any, int], InstructionCounts]
