@@ -20,7 +20,7 @@ from fusefft.model.problem import Problem
 from fusefft.render import llvm_driver
 from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
-from fusefft.runtime.cpu.threads import UNLIMITED, scratch, share
+from fusefft.runtime.cpu.threads import THREAD_SCRATCH, UNLIMITED, scratch, share
 from fusefft.runtime.device import Argument, Device, Launch, Run, Stream
 from fusefft.runtime.host import HostMemory
 from fusefft.runtime.launcher import SCRATCH, DriverFunctions, native_launcher
@@ -58,7 +58,8 @@ def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
 
     def run(values: list[Any], stream: Stream, workers: int) -> None:
         if is_brief and workers == 1:
-            call(scratch(scratch_bytes).address, values)
+            nbytes, address = THREAD_SCRATCH.place
+            call(address if nbytes >= scratch_bytes else scratch(scratch_bytes).address, values)
             return
         by_key = dict(zip(formats, values, strict=True))
         for kernel, _, arguments in launches:

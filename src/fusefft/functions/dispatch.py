@@ -9,7 +9,7 @@ from operator import index
 from sys import modules
 from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 
-from numpy import asarray
+from numpy import asarray, ndarray
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.operands import DIRECT, UNWATCHED
@@ -54,6 +54,8 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
         if calls.is_traceable(inputs, options):
             return calls.operate(request, inputs, workers, options)
         return outside_graph(dispatch, request, inputs, workers, options)
+    if type(x) is ndarray and not options and len(inputs) == 1:  # nothing below can apply
+        return call(request, inputs, workers, options)
     if TRACE.get() is not None and (stand_in := stand_in_among(inputs, options)) is not None:
         x = stand_in
     if type(x) is list:

@@ -78,22 +78,21 @@ def flatten(
     """
     specs, arrays, values = [], [], []
     for argument in arguments:
-        library = DIRECT.get(type(argument))
-        if library is not None:
-            spec, address = library.inspect(argument)
+        if (kind := type(argument)) in DIRECT:
+            spec, address = DIRECT[kind].inspect(argument)
             if spec is not None:
                 specs.append(spec)
                 arrays.append(argument)
                 values.append(address)
                 continue
-        if type(argument) is NumberArgument:
+        if kind is NumberArgument:
             specs.append(argument.spec)
             arrays += _NO_ARRAYS
             values += argument.parts
         elif argument is None and specs:
             specs.append(None)
         else:
-            kind, is_out = type(argument), first_written is not None and len(specs) >= first_written
+            is_out = first_written is not None and len(specs) >= first_written
             array = argument.array if kind is TableArgument or kind is WrittenArgument else argument
             operand = operand_of(array, stream, is_out or kind is WrittenArgument)
             specs.append(as_table(operand.spec) if kind is TableArgument else operand.spec)

@@ -48,15 +48,20 @@ class Invocation(NamedTuple):
 def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, options: Any) -> Any:
     """Make the call. `request` has the leading fields of a Request, as a tuple is quicker made."""
     options_key: Hashable = ()
-    out = spec = None
-    if options:
-        arguments, out = arguments_of(inputs, options), options.get("out")
-        options_key = _key_of(options)
-        specs, arrays, values = flatten(arguments, None if out is None else len(arguments) - 1)
-    else:
+    out = scale = spec = None
+    if not options:
         if len(inputs) == 1 and (library := DIRECT.get(type(x := inputs[0]))):
             spec, address = library.inspect(x)  # the commonest call is spared `flatten`'s loop
         specs, arrays, values = ((spec,), [x], [address]) if spec else flatten(inputs)
+    elif (out := options.get("out")) is not None and len(options) == 1:
+        options_key = "out"
+        specs, arrays, values = flatten((*inputs, out), len(inputs))
+    elif type(scale := options.get("scale")) is float and len(options) == 1:
+        options_key = "scale"
+        specs, arrays, values = flatten((*inputs, NumberArgument(REAL, (scale, 0.0, 0))))
+    else:
+        arguments, options_key = arguments_of(inputs, options), _key_of(options)
+        specs, arrays, values = flatten(arguments, None if out is None else len(arguments) - 1)
     compiled = _entries.get((request, options_key, specs))
     if compiled is None or (compiled.default_device and compiled.default_device != host_device()):
         compiled = _miss(request, options, options_key, specs, values)
@@ -66,7 +71,7 @@ def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, option
     if not options:
         return results[0]
     result = results[0] if out is None else out
-    return (result, factor_in(results)) if isinstance(options.get("scale"), str) else result
+    return (result, factor_in(results)) if isinstance(scale, str) else result
 
 
 def arguments_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> list[Any]:

@@ -118,9 +118,10 @@ class CompiledGraph:
             # The library's allocator has to be told of a named stream.
             return self._run_indirectly(arrays, values, workers, stream)
         self.last_used = tick()
-        for slot, smallest, largest, read in self._numbers:
-            if not smallest < abs(values[slot]) < largest:
-                read.check(values[slot : slot + 2])
+        if self._numbers:
+            for slot, smallest, largest, read in self._numbers:
+                if not smallest < abs(values[slot]) < largest:
+                    read.check(values[slot : slot + 2])
         results = []
         try:
             for allocate in self._allocators:

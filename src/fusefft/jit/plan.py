@@ -199,10 +199,10 @@ class _FunctionPlan(Plan):
         self._parameters = ExampleParameters(graph, options.get("params"), others, len(inputs))
         self._has_parameters = bool(others)
         self._gives_factor = isinstance(options.get("scale"), str)
+        self._is_bare = not (self._has_parameters or self._gives_factor)
 
     def _run(self, arguments: list[Any], out: Any, params: Any, stream: Any, workspace: Any) -> Any:
-        is_unwatched = type(arguments[0]) in UNWATCHED and type(out) in UNWATCHED
-        if not (is_unwatched and params is None and len(arguments) == 1) and "torch" in modules:
+        if "torch" in modules:
             used = watched_arrays(arguments, out, params)
             if watching().is_watched(used):
                 watching().refuse_loss("a plan", used)
@@ -235,7 +235,12 @@ class TransformPlan(_FunctionPlan):
         """Run on an array like the example, and return what the function would."""
         if "torch._dynamo" in modules and is_compiling():
             return outside_graph(self, x, out, params, stream, workspace)
-        return self._run([x], out, params, stream, workspace)
+        is_bare = params is stream is workspace is None and self._is_bare
+        if not (is_bare and type(x) in UNWATCHED and type(out) in UNWATCHED):
+            return self._run([x], out, params, stream, workspace)
+        specs, arrays, values = flatten((x,) if out is None else (x, out), 1)
+        results = (self._entries.get(specs) or self._miss(specs)).run(arrays, values, self._workers)
+        return results[0] if out is None else out
 
 
 class ConvolutionPlan(_FunctionPlan):

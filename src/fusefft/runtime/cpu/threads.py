@@ -21,17 +21,20 @@ _PAST_EVERY_TILE = 1 << 62
 class _Scratch(threading.local):
     """Each thread's own tile. It holds nothing between two calls of a Work."""
 
-    def __init__(self) -> None:
-        self._memory, self._nbytes = HostMemory(0), 0
+    memory = HostMemory(0)
+    place = 0, memory.address
+    """Its bytes and its address, which a small call reads at one go."""
 
     def reserve(self, nbytes: int) -> HostMemory:
-        if nbytes > self._nbytes:
-            self._memory, self._nbytes = HostMemory(nbytes), nbytes
-            self._memory.bytes.fill(0)  # idle lanes compute on it, and subnormals are slow
-        return self._memory
+        if nbytes > self.place[0]:
+            memory = HostMemory(nbytes)
+            memory.bytes.fill(0)  # idle lanes compute on it, and subnormals are slow
+            self.memory, self.place = memory, (nbytes, memory.address)
+        return self.memory
 
 
-scratch = _Scratch().reserve
+THREAD_SCRATCH = _Scratch()
+scratch = THREAD_SCRATCH.reserve
 
 
 class _Pool:
