@@ -53,11 +53,12 @@ def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, option
         if len(inputs) == 1 and (library := DIRECT.get(type(x := inputs[0]))):
             spec, address = library.inspect(x)  # the commonest call is spared `flatten`'s loop
         specs, arrays, values = ((spec,), [x], [address]) if spec else flatten(inputs)
+    # The next two are the last branch, spelled out for the commonest options.
     elif (out := options.get("out")) is not None and len(options) == 1:
-        options_key = "out"
+        options_key = "out", False
         specs, arrays, values = flatten((*inputs, out), len(inputs))
     elif type(scale := options.get("scale")) is float and len(options) == 1:
-        options_key = "scale"
+        options_key = "scale", False
         specs, arrays, values = flatten((*inputs, NumberArgument(REAL, (scale, 0.0, 0))))
     else:
         arguments, options_key = arguments_of(inputs, options), _key_of(options)
