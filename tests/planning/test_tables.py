@@ -102,5 +102,6 @@ def test_the_host_bound_covers_the_work_arrays_of_numpys_fft(python, request):
     folder = f"import sys; sys.path.append({str(request.path.parent)!r})"
     # Otherwise huge pages, and the freed blocks that malloc keeps, add up to 30 MB by chance.
     exact = {"MALLOC_MMAP_THRESHOLD_": 1 << 17, "NUMPY_MADVISE_HUGEPAGE": 0}
+    exact["FUSEFFT_CACHE_DIR"] = ""  # so that the first build pages the compiler in
     grown, bound = json.loads(python("-c", folder + RESIDENT, **exact).stdout)
     assert grown <= bound <= 2 * grown
