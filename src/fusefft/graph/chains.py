@@ -25,7 +25,7 @@ from fusefft.graph.callbacks import (
 )
 from fusefft.graph.geometry import Geometry, Shape
 from fusefft.graph.indexing import base_of, positions, substitute
-from fusefft.graph.nodes import UNREAD, Node, Transform, in_order, make_node
+from fusefft.graph.nodes import UNREAD, Node, Transform, make_node, with_elements
 from fusefft.graph.origins import Origins
 from fusefft.graph.sources import with_source
 from fusefft.ir.callback import COMBINED, coordinate
@@ -50,7 +50,7 @@ def chained(
     origins: Origins,
 ) -> list[Node]:
     """Rewrite a partitioned graph. The arguments are those of `partition`."""
-    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    nodes = with_elements(outputs)
     readers: defaultdict[Node, list[Node | None]] = defaultdict(list)
     for node in nodes:
         for arg in node.args if isinstance(node.operation, Transform) else ():
@@ -67,7 +67,7 @@ def chained(
         arrays = [base_of(arg) for arg in node.args if not arg.is_empty]
         arrays = [x for x in arrays if isinstance(x.operation, Transform)]
         parents = [node]
-        for x in sorted(arrays, key=_nbytes, reverse=True):
+        for x in sorted(arrays, key=lambda x: x.layout.nbytes, reverse=True):
             if None in readers[x]:
                 continue
             if len(set(readers[x])) > 1:
@@ -86,10 +86,6 @@ def chained(
             new[node] = with_source(result, layouts, target_of.get(node))
         origins.inherit(new[node], parents)
     return [new.get(node, node) for node in outputs]
-
-
-def _nbytes(x: Node) -> int:
-    return Layout.contiguous(x.shape, *x.dtype).nbytes
 
 
 def _may_chain(first: Node, second: Node) -> bool:

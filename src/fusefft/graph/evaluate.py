@@ -287,7 +287,7 @@ def _callback(
         size = None if (node.data if node.op == "call" else node.op) in _EXACT else np.abs(value)
         return perturb(value, node.precision or precision, size)
 
-    roots: list[Expr] = [callback.real] if callback.imag is None else [callback.real, callback.imag]
+    roots: list[Expr] = [*callback.parts]
     while is_exact and roots[0].op in ("cast", "convert"):
         roots = [roots[0].args[0]]
     parts = _in_turn(walk(roots), roots, compute)

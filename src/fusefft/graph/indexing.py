@@ -85,10 +85,7 @@ def invert(index: Sequence[Int], part: Shape, whole: Shape) -> tuple[Bool, list[
 def folds(x: Node, layouts: Mapping[int, Layout]) -> bool:
     """Tell whether strides alone can read a View of a stored array. Inputs have `layouts`."""
     base = base_of(x)
-    if isinstance(base.operation, Input):
-        layout = layouts[base.operation.position]
-    else:
-        layout = Layout.contiguous(base.shape, *base.dtype)
+    layout = layouts[base.operation.position] if isinstance(base.operation, Input) else base.layout
     return base is x or strided(layout, x.shape, x.operation.index) is not None
 
 

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 
 from fusefft.graph.geometry import Geometry
 from fusefft.graph.indexing import base_of, strided
-from fusefft.graph.nodes import Constant, Input, Node, Number, Transform, View, in_order, make_node
+from fusefft.graph.nodes import (
+    Constant,
+    Input,
+    Node,
+    Number,
+    Transform,
+    View,
+    make_node,
+    with_elements,
+)
 from fusefft.ir.callback import Callback, coordinate, parameter_int
 from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.ir.real import as_real
@@ -58,7 +67,7 @@ def lower(
     overlaps: Overlaps,
 ) -> Lowered:
     """Lower the outputs, each into the argument at its target. `layouts` are by position."""
-    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    nodes = with_elements(outputs)
     transforms = [node for node in nodes if isinstance(node.operation, Transform)]
     last_read = {base_of(arg): n for n, node in enumerate(transforms) for arg in node.args}
     read_until = {x.operation.position: n for x, n in last_read.items() if _is_input(x)}
@@ -77,9 +86,7 @@ def lower(
         first = number + node.dtype.scalar.is_float
         still_read = [position for position, n in read_until.items() if n >= first]
         # A view of this node was made for a contiguous array.
-        is_viewed = node in last_read and layouts[target] != Layout.contiguous(
-            node.shape, *node.dtype
-        )
+        is_viewed = node in last_read and layouts[target] != node.layout
         if is_viewed or any(aliasing(target, p) is not Aliasing.NONE for p in still_read):
             last_read[node] = len(transforms)  # it waits in the workspace until all reading is done
             transforms.append(copy_of(node))
@@ -93,7 +100,7 @@ def lower(
         if node in target_of:
             buffers[node] = _Buffer(layouts[target_of[node]], target_of[node], (0, 0))
         else:
-            layout = Layout.contiguous(node.shape, *node.dtype)
+            layout = node.layout
             taken = {other: span for other, span in taken.items() if last_read[other] >= number}
             taken[node] = _first_gap(list(taken.values()), whole_regions(layout.nbytes))
             temporary_bytes = max(temporary_bytes, taken[node].stop)
@@ -129,7 +136,6 @@ def problem_of(
 ) -> Problem:
     """Make the problem of a Transform. `parameters` has the layouts of arrays, by slot."""
     transform: Transform = node.operation
-    ends = [s + 1 + isinstance(arg.operation, Number) for s, arg in node.parameters.items()]
     earlier, given = [], source
     for each in transform.earlier:
         result = Layout.contiguous(each.geometry.shape, transform.precision, True)
@@ -140,7 +146,7 @@ def problem_of(
     return replace(
         _problem(transform, source, target),
         scaled=transform.has_scale or transform.geometry.factor != 1,
-        parameters=tuple(parameters.get(slot) for slot in range(max(ends, default=0))),
+        parameters=tuple(parameters.get(slot) for slot in range(node.slot_count)),
         aliasing=aliasing,
         earlier=tuple(earlier),
     )
@@ -208,7 +214,7 @@ def _given_buffers(
             case Input(position):
                 buffers[node] = _Buffer(layouts[position], position, (0, 0))
             case Constant(array):
-                layout = Layout.contiguous(node.shape, *node.dtype)
+                layout = node.layout
                 buffers[node] = _Buffer(layout, CONSTANTS, [len(block)])
                 block += array.tobytes().ljust(whole_regions(array.nbytes), b"\0")
     return buffers, bytes(block)

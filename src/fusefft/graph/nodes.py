@@ -18,6 +18,7 @@ from fusefft.graph.geometry import Geometry, Shape
 from fusefft.ir.callback import Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
+from fusefft.model.layout import Layout
 from fusefft.model.problem import Combination, Overflow
 
 
@@ -166,9 +167,20 @@ class Node:
         return 0 in self.shape
 
     @property
+    def layout(self) -> Layout:
+        """How it lies in an array of its own."""
+        return Layout.contiguous(self.shape, *self.dtype)
+
+    @property
     def parameters(self) -> dict[int, Node]:
         """A Transform's parameters by slot."""
         return dict(zip(self.operation.slots, self.args[1:], strict=False))
+
+    @property
+    def slot_count(self) -> int:
+        """The slots that a Transform's parameters reach to."""
+        ends = (n + 1 + isinstance(x.operation, Number) for n, x in self.parameters.items())
+        return max(ends, default=0)
 
 
 _nodes: WeakValueDictionary[tuple[Any, ...], Node] = WeakValueDictionary()
@@ -211,3 +223,8 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
             stack.append((node, True))
             stack += [(arg, False) for arg in reversed(node.args) if not node.is_empty]
     return order
+
+
+def with_elements(roots: Iterable[Node]) -> list[Node]:
+    """List, in order, the nodes that `roots` need and that are not empty."""
+    return [node for node in in_order(roots) if not node.is_empty]

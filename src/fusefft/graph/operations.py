@@ -12,7 +12,7 @@ import numpy as np
 
 from fusefft.graph.dtypes import BY_NAME, DType, numpy_dtype
 from fusefft.graph.geometry import Shape, resized
-from fusefft.graph.indexing import broadcast, positions, reshape, view
+from fusefft.graph.indexing import base_of, broadcast, positions, reshape, view
 from fusefft.graph.nodes import (
     Arange,
     Elementwise,
@@ -21,7 +21,6 @@ from fusefft.graph.nodes import (
     Overlay,
     Reduce,
     Take,
-    View,
     make_node,
 )
 from fusefft.ir.integer import Int
@@ -56,7 +55,7 @@ def cast(x: Node, dtype: DType) -> Node:
         return x
     if x.dtype.is_complex and not dtype.is_complex and dtype.scalar is not Scalar.BOOL:
         return cast(part("real", x), dtype)
-    base = x.args[0] if isinstance(x.operation, View) else x
+    base = base_of(x)
     if base.operation == Elementwise("narrow") and dtype.scalar.is_float:
         x = base.args[0] if base is x else view(base.args[0], x.shape, x.operation.index)
         return cast(x, dtype)

@@ -42,8 +42,8 @@ from fusefft.graph.nodes import (
     Take,
     Transform,
     View,
-    in_order,
     make_node,
+    with_elements,
 )
 from fusefft.graph.operations import INDEX_TYPE
 from fusefft.graph.origins import Origins
@@ -87,7 +87,7 @@ def partition(
     """
     origins = origins or Origins()
     outputs = pruned(outputs, origins)
-    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    nodes = with_elements(outputs)
     if _is_partitioned(nodes, outputs, layouts):
         return chained(outputs, layouts, targets, origins)
     # A maximum must equal one of the elements exactly, which a recomputed one need not.
@@ -101,7 +101,7 @@ def partition(
     read_far = {base_of(node.args[0]) for node in nodes if _reads_far(node)}
     private = {x: found for x in read_far if (found := _private_transform(x, uses))}
     # Whatever makes a transform's result smaller should come before its trip through memory.
-    narrowing = {x for x, found in private.items() if _dense(x).nbytes < _dense(found).nbytes}
+    narrowing = {x for x, found in private.items() if x.layout.nbytes < found.layout.nbytes}
     underlays = {node.args[0] for node in nodes if _stacks(node)}
     state = _Partition(layouts, underlays, private, origins)
     for node in nodes:
@@ -164,10 +164,6 @@ def _private_transform(x: Node, uses: Mapping[Node, int]) -> Node | None:
             if met[arg] == uses[arg]:
                 waiting.append(arg)
     return None
-
-
-def _dense(node: Node) -> Layout:
-    return Layout.contiguous(node.shape, *node.dtype)
 
 
 def _fits(value: Value) -> bool:
@@ -330,7 +326,7 @@ class _Partition:
             loaded = DType(transform.precision, x.dtype.is_complex)
             value = elements.apply("cast", [self._values[x]], [x.dtype], loaded)
             source = broadcast(UNREAD, x.shape)
-            load, parameters = self._callback(value, x.shape, _free_slot(node))
+            load, parameters = self._callback(value, x.shape, node.slot_count)
             others[:0] = parameters.values()
             transform = replace(transform, load=load, slots=(*parameters, *transform.slots))
         return make_node(transform, [source, *others], node.shape, node.dtype)
@@ -380,8 +376,3 @@ def _gathered(value: Value, x: Node, indices: Sequence[Any]) -> Value:
     nan = complex(math.nan, math.nan) if x.dtype.is_complex else math.nan
     missing = elements.constant(nan if x.dtype.scalar.is_float else 0, x.dtype)
     return where(inside, value_at(value, x.shape, index), missing)
-
-
-def _free_slot(transform: Node) -> int:
-    ends = (n + 1 + isinstance(x.operation, Number) for n, x in transform.parameters.items())
-    return max(ends, default=0)

@@ -14,8 +14,8 @@ from fusefft.graph.nodes import (
     Overlay,
     Transform,
     View,
-    in_order,
     make_node,
+    with_elements,
 )
 from fusefft.graph.origins import Origins
 from fusefft.ir.integer import int_variable
@@ -26,7 +26,7 @@ Box = tuple[range, ...]
 
 def pruned(outputs: Sequence[Node], origins: Origins) -> list[Node]:
     """Crop each transform's result to what is read, and its source to what may not be zero."""
-    nodes = [node for node in in_order(outputs) if not node.is_empty]
+    nodes = with_elements(outputs)
     boxes, new = _boxes_read(nodes, outputs), dict[Node, Node]()
     ends: dict[Node, tuple[int, ...]] = {}
     for node in nodes:

@@ -64,6 +64,11 @@ class Callback:
         """Its reads of array parameters."""
         return [node for node in walk(self.parts) if node.op == "parameter"]
 
+    @property
+    def slots(self) -> set[int]:
+        """The slots of the arrays that it reads."""
+        return {read.data[0] for read in self.reads} - {COMBINED}
+
     @cached_property
     def uses_element(self) -> bool:
         names = ELEMENT.real.data, ELEMENT.imag.data

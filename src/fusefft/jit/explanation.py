@@ -8,7 +8,6 @@ from fusefft.algorithms.elementwise import Combine, Invoke
 from fusefft.engine import records
 from fusefft.engine.executable import Executable
 from fusefft.graph.origins import Origin
-from fusefft.ir.callback import COMBINED
 from fusefft.model.layout import Layout
 from fusefft.model.operations import flattened
 from fusefft.planning.planner import plan_problem
@@ -24,7 +23,7 @@ def pass_traffic(executable: Executable) -> list[int]:
         callbacks = [
             op.callback for op in flattened(pass_.operations) if isinstance(op, Invoke | Combine)
         ]
-        slots = {read.data[0] for callback in callbacks for read in callback.reads} - {COMBINED}
+        slots = {slot for callback in callbacks for slot in callback.slots}
         source = None if pass_.source.guide else pass_.source.layout
         layouts = source, pass_.target.layout, *(pass_.parameters[slot] for slot in slots)
         traffic.append(sum(map(_distinct_bytes, filter(None, layouts))))

@@ -16,7 +16,6 @@ from fusefft.graph.lower import Overlaps
 from fusefft.graph.nodes import Graph, Input, Node
 from fusefft.jit.arguments import slots_of
 from fusefft.jit.placement import WORKSPACE_OVERLAP, check_workspace, choose_device, misplaced
-from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream
 
@@ -156,7 +155,7 @@ class Signature:
 
 def _new_result(node: Node, lead: ArraySpec) -> tuple[ArraySpec, Allocator]:
     """Describe a result of the lead's library and on its device, and say how to allocate it."""
-    library, layout = lead.library, Layout.contiguous(node.shape, *node.dtype)
+    library, layout = lead.library, node.layout
     if library.has_dtype(node.dtype):
         is_alike = lead.visible_layout == layout and not lead.is_wrapped
         allocate = library.same_layout_allocator() if is_alike else None

@@ -89,7 +89,7 @@ def route_of(call: TracedCall, arguments: DistributedArguments) -> Route:
         stages, target = [], target or slabs(node.shape, 0, source.distribution.sites)
     else:
         given = Layout.contiguous(source.shape, *source.dtype)
-        whole = problem_of(node, given, Layout.contiguous(node.shape, *node.dtype), {})
+        whole = problem_of(node, given, node.layout, {})
         stages = route(whole, source.distribution, target)
     return Route(stages, target or stages[-1].results, node.dtype, (out or source).devices)
 

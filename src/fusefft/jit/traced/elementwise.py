@@ -11,7 +11,8 @@ import numpy as np
 
 from fusefft.graph import elements, operations
 from fusefft.graph.dtypes import dtype_of
-from fusefft.graph.nodes import Constant, Literal, Node, View
+from fusefft.graph.indexing import base_of
+from fusefft.graph.nodes import Constant, Literal, Node
 from fusefft.ir.traced import Traced
 from fusefft.jit.traced import views
 from fusefft.jit.traced.array import (
@@ -103,7 +104,7 @@ def _weak_type(number: Any) -> Any:
 
 def _may_be_negative(item: Any) -> bool:
     node: Node = traced(item).node
-    match (node.args[0] if isinstance(node.operation, View) else node).operation:
+    match base_of(node).operation:
         case Constant(value) | Literal(value):
             return bool(np.any(value < 0))
     return node.dtype.scalar.is_signed_integer

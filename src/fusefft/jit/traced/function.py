@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 from fusefft.arrays.library import ArraySpec
 from fusefft.counters import COUNTERS
 from fusefft.graph.dtypes import BY_NAME
-from fusefft.graph.nodes import Graph, Node, Reduce, View
+from fusefft.graph.indexing import base_of
+from fusefft.graph.nodes import Graph, Node, Reduce
 from fusefft.graph.operations import cast
 from fusefft.ir.scalar import Scalar
 from fusefft.jit import trees
 from fusefft.jit.calls import HANDLERS, TRACE
 from fusefft.jit.traced import elementwise, index_maps, reductions, transforms  # noqa: F401
-from fusefft.jit.traced.array import Storage, TracedArray, TracedScalar, traced
+from fusefft.jit.traced.array import TracedArray, TracedScalar, traced
+from fusefft.jit.traced.storage import Storage
 from fusefft.jit.traced.trace import Formula, FunctionTrace, refuse
 from fusefft.jit.tracing import input_node
 from fusefft.jit.trees import Structure
@@ -96,7 +98,7 @@ def trace_function(
 
 def _storable(node: Node, like: ArraySpec) -> Node:
     """Give positions 32 bits for a library that has no more, as JAX by default."""
-    base = node.args[0] if isinstance(node.operation, View) else node
+    base = base_of(node)
     is_place = isinstance(base.operation, Reduce) and base.operation.name in ("argmax", "argmin")
     is_narrow = is_place and like.usual_scalar(Scalar.INT64) is Scalar.INT32
     return cast(node, BY_NAME["int32"]) if is_narrow and max(base.args[0].shape) < 2**31 else node

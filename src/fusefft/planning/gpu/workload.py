@@ -16,10 +16,9 @@ from fusefft.algorithms.stages import Step, follow_cluster_digit, is_remote, sta
 from fusefft.model.operations import (
     Dft,
     Dim,
-    Nested,
-    Operation,
     Shape,
     Strides,
+    flattened,
     strides_after,
     strides_before,
 )
@@ -127,7 +126,7 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
         lines,
         (max(stored, default=0) + saved_scalars) * size // count,
         looked_up * 2 * size * is_far,
-        _shared_table_bytes(pass_.operations, pass_),
+        _shared_table_bytes(pass_),
         _crosswise_parameters(pass_) * pass_.span.line_elements * 2 * size,
         tuple(dim for dim, extent in lines.items() if dim in pass_.batch and extent > 1),
         2 * size,
@@ -139,20 +138,14 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
     )
 
 
-def _slots(operation: Invoke) -> set[int]:
-    return {read.data[0] for read in operation.callback.reads}
-
-
-def _shared_table_bytes(operations: Sequence[Operation], pass_: Pass) -> int:
+def _shared_table_bytes(pass_: Pass) -> int:
     """Add up the chirps, the responses, and the parameters that are smaller than the batch."""
     total = 0
-    for operation in operations:
-        if isinstance(operation, Nested):
-            total += _shared_table_bytes(operation.maps, pass_)
-        elif isinstance(operation, Chirp | ChirpResponse):
+    for operation in flattened(pass_.operations):
+        if isinstance(operation, Chirp | ChirpResponse):
             total += operation.count * 2 * pass_.precision.size
         elif isinstance(operation, Invoke):
-            layouts = [pass_.parameters[slot] for slot in _slots(operation)]
+            layouts = [pass_.parameters[slot] for slot in operation.callback.slots]
             sizes = [len(layout.reach) for layout in layouts if layout]
             total += sum(size for size in sizes if size <= pass_.source.layout.nbytes / 2)
     return total
@@ -164,7 +157,7 @@ def _crosswise_parameters(pass_: Pass) -> int:
     if any(n > 1 and strides[dim] == pass_.source.layout.element_bytes for dim, n in lines.items()):
         return 0  # the tile's lines are neighbours in the source, and so in the parameters
     return sum(
-        len(_slots(each))
+        len(each.callback.slots)
         for operation in pass_.span.core
         if isinstance(operation, Unmerged) and operation.merge.low in lines
         for each in operation.maps
