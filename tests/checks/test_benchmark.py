@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 import re
 from collections import Counter
 
@@ -10,6 +11,7 @@ import pytest
 from fusefft.checks.benchmark import cases, jobs, peers, report, results, runner, transforms
 from fusefft.checks.benchmark.comparison import TimingSettings
 from fusefft.checks.benchmark.jobs import Job
+from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.kinds import TIMED, TransformKind
 from fusefft.checks.transform import Precision, TransformSpec
@@ -78,6 +80,32 @@ def test_a_job_agrees_with_its_peer(device, job):
         pytest.skip("it has no peer on this device")
     (rows,) = runner.run([cases.Case("job", job)], found, QUICK, workers=0)
     assert [row.failure for row in rows] == ["", ""] and rows[1].speedup
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        SingleArray("c2c", (48, 64), "single"),
+        SingleArray("c2r", (2048,), "double"),
+        SingleArray("r2c", (16, 12, 16), "single", is_captured=True),
+        ChangingShapes("spectrogram", (16_000, 20_000), 4),
+    ],
+    ids=lambda work: work.kind,
+)
+def test_plain_calls_agree_with_their_peers(device, work):
+    found = discovery.find(device)
+    if not jobs.can_run(work, found):
+        pytest.skip("it has no peer on this device")
+    (rows,) = runner.run([cases.Case("single", work)], found, QUICK, workers=0)
+    assert not any(row.failure for row in rows) and all(row.speedup for row in rows[1:])
+
+
+def test_single_arrays_are_seeded_and_span_their_range():
+    drawn = cases.suite("single", 40, seed=1)
+    assert drawn == cases.suite("single", 40, seed=1) != cases.suite("single", 40, seed=2)
+    sizes = sorted(math.prod(case.work.lengths) for case in drawn)
+    assert 2048 <= sizes[0] < 10_000 and 10**6 < sizes[-1] <= 256**3
+    assert {len(case.work.lengths) for case in drawn} == {1, 2, 3}
 
 
 def test_a_failing_case_does_not_end_the_run(tmp_path, capsys):

@@ -66,7 +66,7 @@ def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
     families = sorted({case.family for case in chosen})
     if unknown := set(arguments.family or ()) - set(families):
         raise WrongCallError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
-    kinds = dict.fromkeys([*TIMED, *jobs.WORK, *loops.FULL])
+    kinds = dict.fromkeys([*TIMED, *jobs.WORK, *loops.FULL, *cases.CHANGING])
     if unknown := set(arguments.kind or ()) - set(kinds):
         raise WrongCallError(f"there is no kind {min(unknown)!r} among {', '.join(kinds)}")
     chosen = [
@@ -165,8 +165,8 @@ def _check_together(arguments: argparse.Namespace, one: TransformSpec | None) ->
         common.refuse_beside(arguments, flags, "--ranks, which has its own cases, on the CPU")
     elif one:
         common.refuse_beside(arguments, _SUITE_FLAGS | _RANDOM_FLAGS, "one transform")
-    elif "random" not in (arguments.suite or ()):
-        common.refuse_beside(arguments, _RANDOM_FLAGS, "any suite but random")
+    elif not set(cases.RANDOM_SUITES) & set(arguments.suite or ()):
+        common.refuse_beside(arguments, _RANDOM_FLAGS, "any suite but random, single and changing")
     if arguments.cold and arguments.jobs == 0:
         raise WrongCallError("--cold needs a process of its own, so it does not go with --jobs 0")
 

@@ -11,12 +11,15 @@ from pathlib import Path
 
 from fusefft.checks.benchmark import csv_files, loops
 from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
+from fusefft.checks.benchmark.plain_calls import CHANGING as CHANGING
+from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TIMED, TransformKind
 from fusefft.checks.transform import Precision, TransformSpec
 
 _FOLDER = Path(__file__).parent / "suites"
 BATCH_BYTES = 1 << 29
+RANDOM_SUITES = "random", "single", "changing"
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Case:
     """Names one transform or job to time, and the family under which it is reported."""
 
     family: str
-    work: TransformSpec | Job | loops.InnerLoop
+    work: TransformSpec | Job | loops.InnerLoop | SingleArray | ChangingShapes
     vkfft_h100_copies: float | None = None
 
     @property
@@ -35,7 +38,7 @@ class Case:
 def suite_names() -> list[str]:
     return [
         *sorted(path.stem for path in _FOLDER.glob("*.csv")),
-        "random",
+        *RANDOM_SUITES,
         "jobs",
         "loops",
         "calls",
@@ -52,6 +55,10 @@ def suite(
         return [Case("job", job) for job in JOBS]
     if name == "calls":
         return [Case("call", job) for job in CALLS]
+    if name == "single":
+        return _single_arrays(count, seed)
+    if name == "changing":
+        return [Case(name, ChangingShapes(*kind, seed=seed)) for kind in CHANGING.items()]
     if name == "random":
         return random_cases(count, seed, nbytes or BATCH_BYTES)
     return read(_FOLDER / f"{name}.csv", nbytes)
@@ -147,3 +154,18 @@ def random_cases(count: int, seed: int, nbytes: int) -> list[Case]:
         if len(cases) == count:
             return cases
     raise WrongCallError(f"there are not {count} different sizes that fit {nbytes} bytes")
+
+
+def _single_arrays(count: int, seed: int) -> list[Case]:
+    """Pick arrays of 2,048 to 256^3 values. Each is timed as a call, and then captured."""
+    generator, arrays = random.Random(seed), dict[SingleArray, None]()
+    while len(arrays) < count:
+        rank, pick = generator.randint(1, 3), generator.choice((_power, _smooth))
+        side = round(_near(generator, 2048, 256**3) ** (1 / rank))
+        lengths = tuple(pick(generator, side, side * 3 // 2) for _ in range(rank))
+        kind = generator.choice(("c2c", "c2c", "r2c", "c2r"))
+        precision = generator.choice(("single", "single", "double"))
+        if 2048 <= math.prod(lengths) <= 256**3:
+            arrays[SingleArray(kind, lengths, precision)] = None
+    captured = [Case("captured", dataclasses.replace(a, is_captured=True)) for a in arrays]
+    return [*(Case("single", array) for array in arrays), *captured]

@@ -59,11 +59,18 @@ class Implementation:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Holds our implementations by effort, the peers', and a copy of as many bytes."""
+    """Holds our implementations by effort, the peers', and a copy of as many bytes.
+
+    Attributes:
+        calls: How many calls an implementation's `run` makes.
+        check_afterwards: Notes failures, where a check before the timing would spoil it.
+    """
 
     ours: dict[str, Implementation]
     peers: list[Implementation]
     copy: Callable[[], object]
+    calls: int = 1
+    check_afterwards: Callable[[], None] = lambda: None
 
 
 @contextmanager

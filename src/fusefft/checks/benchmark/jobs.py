@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import fusefft
-from fusefft.checks.benchmark import footprint
+from fusefft.checks.benchmark import footprint, plain_calls
 from fusefft.checks.benchmark.comparison import (
     OURS,
     Comparison,
@@ -23,6 +23,7 @@ from fusefft.checks.benchmark.comparison import (
     planned,
 )
 from fusefft.checks.benchmark.loops import InnerLoop
+from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
 from fusefft.checks.benchmark.transforms import copier, disagreement
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.installed import is_installed, own_version
@@ -233,11 +234,13 @@ AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
 """How far the two results may differ, as a share of the peak: for bfloat16, one last place."""
 
 
-def can_run(job: Job | InnerLoop, device: Device) -> bool:
+def can_run(job: Job | InnerLoop | SingleArray | ChangingShapes, device: Device) -> bool:
     """Return whether the packages that a job needs on this device are installed."""
     uses_torch = isinstance(job, Job) and job.uses_torch
     if array_library(device) is None or (uses_torch and not is_installed("torch")):
         return False
+    if isinstance(job, SingleArray | ChangingShapes):
+        return plain_calls.can_run(job, device)
     return job.kind != "planned-call" or (device.dialect == "cuda" and is_installed("cuda.core"))
 
 

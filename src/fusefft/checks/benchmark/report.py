@@ -13,7 +13,10 @@ from fusefft.checks.benchmark.results import Measurement
 PLAIN = "plain"
 """The summary's line for all families together, but for those that are more than a bare FFT."""
 
-_NOT_PLAIN = ("filter", "dct", "axis", "job", "loop", "call", "unbatched")
+_NOT_PLAIN = (
+    *("filter", "dct", "axis", "job", "loop", "call"),
+    *("unbatched", "single", "captured", "changing"),
+)
 VKFFT = "vkfft (separate run)"
 BEST = "the best peer"
 
@@ -67,7 +70,7 @@ def copies_in_pairs(
     for case in sorted(_by_case(rows), key=lambda case: case[OURS].effort):
         ours = case.pop(OURS)
         theirs = {name: row.copies for name, row in case.items() if not row.failure}
-        if ours.family == "loop":
+        if ours.family in ("loop", "single"):
             theirs[BEST] = min(filter(None, theirs.values()), default=None)
         for peer, copies in (theirs | {VKFFT: ours.vkfft_h100_copies}).items():
             if ours.copies and copies and not ours.failure:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from fusefft.checks import processes
-from fusefft.checks.benchmark import jobs, loop_comparison, transforms
+from fusefft.checks.benchmark import jobs, loop_comparison, plain_calls, transforms
 from fusefft.checks.benchmark.cases import Case
 from fusefft.checks.benchmark.comparison import (
     OURS,
@@ -24,6 +24,7 @@ from fusefft.checks.benchmark.comparison import (
     interleaved_seconds,
 )
 from fusefft.checks.benchmark.loops import InnerLoop
+from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.operands import Operands
@@ -42,6 +43,10 @@ def _start_case(device: Device) -> None:
 def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[str, float | None]:
     """Return the seconds that each effort's plan took."""
     _start_case(device)
+    if isinstance(case.work, SingleArray):
+        own = plain_calls.single_array(case.work, device, settings).ours["estimate"]
+        return {"estimate": own.plan_seconds}
+    assert not isinstance(case.work, ChangingShapes)
     if isinstance(case.work, TransformSpec):
         make = partial(transforms.ours, case.work, Operands(case.work, device))
     elif isinstance(case.work, InnerLoop):
@@ -67,6 +72,10 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
         comparison, operations = transforms.comparison(work, device, settings), work.operations
     elif isinstance(work, InnerLoop):
         comparison, operations = loop_comparison.comparison(work, device, settings), 0
+    elif isinstance(work, SingleArray):
+        comparison, operations = plain_calls.single_array(work, device, settings), 0
+    elif isinstance(work, ChangingShapes):
+        comparison, operations = plain_calls.changing_shapes(work, device, settings), 0
     else:
         comparison, operations = jobs.comparison(work, device, settings), 0
     sound = [
@@ -75,8 +84,11 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
     timer = (
         loop_comparison.seconds_in_flight if isinstance(work, InnerLoop) else interleaved_seconds
     )
+    timer = plain_calls.seconds_once if isinstance(work, ChangingShapes) else timer
+    comparison.copy()
     copy_seconds, *times = timer([comparison.copy, *sound], device, settings)
-    seconds = dict(zip(sound, times, strict=True))
+    seconds = {run: taken / comparison.calls for run, taken in zip(sound, times, strict=True)}
+    comparison.check_afterwards()
 
     def row(implementation: Implementation, effort: str) -> Measurement:
         facts = {name: value for name, value in vars(implementation).items() if name != "run"}
@@ -121,16 +133,33 @@ def run(
             is done in this process.
         cold: Whether to start from an empty kernel cache.
     """
+    for case in (case for case in cases if isinstance(case.work, ChangingShapes)):
+        yield from _run([case], [], device, settings, 1, cold=True)
+    if not (cases := [case for case in cases if not isinstance(case.work, ChangingShapes)]):
+        return
     if workers is None:
         sizes = [
             c.work.nbytes(False) if isinstance(c.work, TransformSpec) else 1 << 29 for c in cases
         ]
         workers = processes.affordable_workers(device, 4 * sum(sizes) // len(sizes))
-    is_confined = device.limits.is_cpu and any(isinstance(case.work, InnerLoop) for case in cases)
+    yield from _run(cases, cases if workers else [], device, settings, workers, cold)
+
+
+def _run(
+    cases: Sequence[Case],
+    planned_ahead: Sequence[Case],
+    device: Device,
+    settings: TimingSettings,
+    workers: int,
+    cold: bool,
+) -> Iterator[list[Measurement]]:
+    is_confined = device.limits.is_cpu and any(
+        isinstance(case.work, InnerLoop | ChangingShapes) for case in cases
+    )
     with tempfile.TemporaryDirectory() as cache, ExitStack() as stack:
         variables = {"FUSEFFT_CACHE_DIR": cache, "POCL_CACHE_DIR": cache} if cold else {}
         plan, measure = partial(_plan_ahead, settings), partial(_measure, settings)
-        ahead = dict(processes.run_each(plan, cases if workers else [], device, workers, variables))
+        ahead = dict(processes.run_each(plan, planned_ahead, device, workers, variables))
         stack.enter_context(_confined(settings.threads if is_confined else None))
         for case, result in processes.run_each(measure, cases, device, min(workers, 1), variables):
             if isinstance(result, processes.Failure):
