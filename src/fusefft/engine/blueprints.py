@@ -87,5 +87,5 @@ def load_pass(blueprint: Blueprint, binary: Binary, device: Device) -> CompiledP
         blocks = min(at_once, blueprint.tiles - first) * entry.cluster
         launches.append(Launch(kernel, blocks, arguments))
     return CompiledPass(
-        launches, blueprint.explanation, [blueprint.text], tables, len(blueprint.tables)
+        launches, blueprint.explanation, [blueprint.text], tables, len(blueprint.tables), entry
     )

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fusefft.runtime.device import Argument, Launch
+from fusefft.runtime.device import Argument, Entry, Launch
 
 Bindings = Mapping[Hashable, tuple[Hashable | None, Any]]
 """For some keys of a kernel's arguments, the key and the constant that are to replace them."""
@@ -19,6 +19,7 @@ class CompiledPass:
     Attributes:
         launches: Usually one. Their arguments' keys are the names that the kernel uses.
         tables: The memory that the launches refer to, which lives as long as this object.
+        entry: On a GPU, how its one kernel is launched.
     """
 
     launches: Sequence[Launch]
@@ -26,6 +27,7 @@ class CompiledPass:
     sources: Sequence[str]
     tables: object
     table_bytes: int
+    entry: Entry | None = None
 
     def bind(self, bindings: Bindings) -> CompiledPass:
         """Make the same pass with its arguments taken from other values, or from constants."""

@@ -91,23 +91,19 @@ class LoadedPass:
         self.native = self._tile_loop.address, 1, 0
         letters = "".join(letter for _, letter in blueprint.values)
         self._pack = struct.Struct(llvm_driver.RUN_FORMAT + letters).pack
-        self._tables = HostMemory(len(blueprint.tables))
-        self._tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
+        self.tables = HostMemory(len(blueprint.tables))
+        self.tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
 
         self.tiles, tile_work = math.prod(axis[0] for axis in blueprint.grid), blueprint.tile_work
         self.work = self.tiles * tile_work
         self.most_threads = max(1, min(self.tiles, self.work // _THREAD_WORK))
         self._claims = max(1, _CLAIM_WORK // tile_work), max(1, _SIGNAL_WORK // tile_work)
 
-        calls = [(self.routines[n][1].address, list(words)) for n, words in blueprint.calls]
-        for call, word in blueprint.table_words:
-            calls[call][1][word] += self._tables.address
-        words = llvm_driver.pass_words(
-            self.tiles, self._claims, blueprint.grid, len(blueprint.values), calls
-        )
+        self._blueprint = blueprint._replace(tables=b"", sources=[])
+        words = self.words([code.address for _, code in self.routines], self.tables.address)
         self._words = np.array(words, np.int64)
         self._address = self._words.ctypes.data
-        self.table_bytes = self._tables.bytes.nbytes + self._words.nbytes
+        self.table_bytes = self.tables.bytes.nbytes + self._words.nbytes
         self.on_one_thread = [
             Argument("q", None, self._address),
             Argument("q", None, 1),
@@ -115,6 +111,16 @@ class LoadedPass:
             Argument("q", None, 0),
             Argument("q", None, UNLIMITED),
         ]
+
+    def words(self, routines: Sequence[Any], tables: Any) -> list[Any]:
+        """List the pass's words, for its routines and its tables at these addresses."""
+        blueprint = self._blueprint
+        calls = [(routines[n], list(words)) for n, words in blueprint.calls]
+        for call, word in blueprint.table_words:
+            calls[call][1][word] = tables + calls[call][1][word]
+        return llvm_driver.pass_words(
+            self.tiles, self._claims, blueprint.grid, len(blueprint.values), calls
+        )
 
     def share(self, values: Sequence[Any], workers: int) -> None:
         """Run the pass on up to `workers` threads."""

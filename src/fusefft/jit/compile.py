@@ -63,7 +63,13 @@ def plan_for_target(
 
 
 def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedProgram:
-    """Lower the graph for arrays that overlap in this way, build its problems, and link them."""
+    return link(*build_problems(signature, effort, overlaps), signature.formats, signature.device)
+
+
+def build_problems(
+    signature: Signature, effort: str, overlaps: Overlaps
+) -> tuple[Lowered, list[Executable]]:
+    """Lower the graph for arrays that overlap in this way, and build each of its problems."""
     device, lowered = signature.device, _lowered(signature, overlaps)
     problems = [problem for problem, _ in lowered.problems]
 
@@ -85,4 +91,4 @@ def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedPro
             built = dict(zip(distinct, pool.map(build, distinct), strict=True))
     else:
         built = {problem: build(problem) for problem in distinct}
-    return link(lowered, [built[problem] for problem in problems], signature.formats, device)
+    return lowered, [built[problem] for problem in problems]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from fusefft.arrays.streams import is_capturing
+from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.executable import Executable, check_range, fitting_factor
 from fusefft.engine.program import Program
 from fusefft.errors import DeviceError
@@ -16,7 +17,7 @@ from fusefft.graph.lower import CONSTANTS, WORKSPACE, Lowered
 from fusefft.model.layout import whole_regions
 from fusefft.model.peak import GAIN
 from fusefft.model.problem import Overflow
-from fusefft.runtime.device import Device, Stream, upload_constant
+from fusefft.runtime.device import Address, Device, Stream, upload_constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,34 @@ def place_workspaces(lowered: Lowered, executables: Sequence[Executable]) -> tup
     return starts, end
 
 
+def bound_passes(
+    lowered: Lowered, executables: Sequence[Executable], constants: Address = None
+) -> list[CompiledPass]:
+    """List all passes, with a call's values, WORKSPACE and CONSTANTS as their arguments' keys.
+
+    Args:
+        constants: The address of CONSTANTS, to put in the place of that key.
+    """
+    passes, starts = [], place_workspaces(lowered, executables)[0]
+    is_placed = constants is not None
+    for (_, bindings), executable, start in zip(lowered.problems, executables, starts, strict=True):
+        bound: dict[Hashable, Any] = {
+            name: (None, constants + at) if key == CONSTANTS and is_placed else (key, at)
+            for name, (key, at) in bindings.items()
+        }
+        bound |= {name: (WORKSPACE, start + at) for name, at in executable.regions.items()}
+        passes += [compiled.bind(bound) for compiled in executable.compiled_passes]
+    return passes
+
+
+def watched_problems(
+    lowered: Lowered, executables: Sequence[Executable]
+) -> list[tuple[Executable, int]]:
+    """List the executables that report their peak, each with its offset in the workspace."""
+    placed = zip(executables, place_workspaces(lowered, executables)[0], strict=True)
+    return [(each, at) for each, at in placed if each.problem.overflow is not Overflow.IGNORE]
+
+
 def link(
     lowered: Lowered,
     executables: Sequence[Executable],
@@ -84,22 +113,12 @@ def link(
 ) -> LinkedProgram:
     """Link the executables of the lowered problems. `formats` are those of the call's values."""
     owners: list[object] = [*executables]
+    constants = None
     if lowered.constants:
-        constants = upload_constant(device, np.frombuffer(lowered.constants, np.uint8))
-        owners.append(constants)
-    starts, end = place_workspaces(lowered, executables)
-    passes, watched = [], []
-    for (problem, bindings), executable, start in zip(
-        lowered.problems, executables, starts, strict=True
-    ):
-        if problem.overflow is not Overflow.IGNORE:
-            watched.append((executable, start))
-        bound: dict[Hashable, Any] = {
-            name: (None, constants.address + constant) if key == CONSTANTS else (key, constant)
-            for name, (key, constant) in bindings.items()
-        }
-        bound |= {name: (WORKSPACE, start + at) for name, at in executable.regions.items()}
-        passes += [compiled.bind(bound) for compiled in executable.compiled_passes]
+        owners.append(memory := upload_constant(device, np.frombuffer(lowered.constants, np.uint8)))
+        constants = memory.address
+    passes = bound_passes(lowered, executables, constants)
+    watched, end = watched_problems(lowered, executables), place_workspaces(lowered, executables)[1]
     formats = {**formats, WORKSPACE: "q"} if end else formats
     last_pass = None
     if any(problem.overflow is Overflow.RESCALE for problem, _ in lowered.problems):

@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar, cast
 
 from fusefft.errors import DeviceError
 from fusefft.runtime.device import (
@@ -195,6 +195,10 @@ class DriverDevice(ABC):
         with self.current():
             return self._checked(function(*arguments))
 
+    @property
+    def driver_functions(self) -> DriverFunctions:
+        return cast(DriverFunctions, self._native.functions)
+
     def is_capturing(self, stream: int | None) -> bool:
         self._guard.check()
         status = ctypes.c_int()
@@ -231,7 +235,7 @@ class DriverDevice(ABC):
         owners: Iterable[object] = (),
     ) -> Run:
         """Make the function that queues these launches with one native call."""
-        call, guard = native_launcher(launches, formats, self._native.functions), self._guard
+        call, guard = native_launcher(launches, formats, self.driver_functions), self._guard
         used = {*owners, *(launch.kernel for launch in launches)}
 
         def run(values: list[Any], stream: int | None, workers: int) -> None:

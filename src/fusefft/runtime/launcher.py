@@ -25,6 +25,7 @@ from fusefft.errors import DeviceError
 from fusefft.runtime.builtin import builtin
 from fusefft.runtime.cpu.compiler import Code, compile_source, host
 from fusefft.runtime.device import Argument, Launch
+from fusefft.runtime.host import HostArray
 
 MOST_ARGUMENTS = 512
 
@@ -63,6 +64,15 @@ def native_launcher(
 
     `formats` has the key of each of the values, in order, with "q" or "d" for its type.
     """
+    table = launch_table(launches, formats, driver)
+    owners = table, launches, native_loop()
+    return builtin(native_loop().address, table.ctypes.data, "".join(formats.values()), owners)
+
+
+def launch_table(
+    launches: Sequence[Launch], formats: Mapping[Hashable, str], driver: DriverFunctions
+) -> HostArray:
+    """Make the table that `native_loop` walks. It does not keep the launches' kernels alive."""
     positions = {key: position for position, key in enumerate([SCRATCH, *formats], 1)}
     words = [len(launches), ctypes.addressof(COUNTERS), *driver]
     for kernel, blocks, arguments in launches:
@@ -75,9 +85,7 @@ def native_launcher(
         words += function, blocks, threads, shared_bytes, len(arguments)
         for argument in arguments:
             words += _words_of(argument, positions)
-    table = np.array(words, np.int64)
-    owners = table, launches, _loop()
-    return builtin(_loop().address, table.ctypes.data, "".join(formats.values()), owners)
+    return np.array(words, np.int64)
 
 
 def _words_of(argument: Argument, positions: Mapping[Hashable, int]) -> tuple[int, int, int]:
@@ -92,11 +100,12 @@ def _bits(code: str, number: Any) -> int:
 
 
 @cache
-def _loop() -> Code:
+def native_loop() -> Code:
     return Code(compile_source(_SOURCE, host()), "launch")
 
 
-def _load(name: str, array: str, index: int | str, kind: str = "i64") -> str:
+def load_word(name: str, array: str, index: int | str, kind: str = "i64") -> str:
+    """Write the LLVM instructions that load a word of `array` into the variable `name`."""
     address = f"%{name}.at = getelementptr i64, ptr %{array}, i64 {index}"
     return f"{address}\n  %{name} = load {kind}, ptr %{name}.at"
 
@@ -108,16 +117,16 @@ entry:
   %capture = alloca i32
   store i64 0, ptr %current
   store i32 0, ptr %capture
-  {_load("table", "frame", 0, "ptr")}
-  {_load("stream", "frame", 1, "ptr")}
-  {_load("count", "table", 0)}
-  {_load("native_calls", "table", 1, "ptr")}
-  {_load("launch_kernel", "table", 2, "ptr")}
-  {_load("fill_words", "table", 3, "ptr")}
-  {_load("is_capturing", "table", 4, "ptr")}
-  {_load("get_current", "table", 5, "ptr")}
-  {_load("expected", "table", 6)}
-  {_load("can_capture_default", "table", 7)}
+  {load_word("table", "frame", 0, "ptr")}
+  {load_word("stream", "frame", 1, "ptr")}
+  {load_word("count", "table", 0)}
+  {load_word("native_calls", "table", 1, "ptr")}
+  {load_word("launch_kernel", "table", 2, "ptr")}
+  {load_word("fill_words", "table", 3, "ptr")}
+  {load_word("is_capturing", "table", 4, "ptr")}
+  {load_word("get_current", "table", 5, "ptr")}
+  {load_word("expected", "table", 6)}
+  {load_word("can_capture_default", "table", 7)}
   %first = getelementptr i64, ptr %table, i64 8
   %launches = getelementptr i64, ptr %native_calls, i64 1
   %is_cpu = icmp eq ptr %launch_kernel, null
@@ -146,11 +155,11 @@ next_launch:
   %is_finished = icmp eq i64 %done, %count
   br i1 %is_finished, label %finished, label %read_launch
 read_launch:
-  {_load("function", "launch", 0, "ptr")}
-  {_load("blocks", "launch", 1)}
-  {_load("threads", "launch", 2)}
-  {_load("shared", "launch", 3)}
-  {_load("arity", "launch", 4)}
+  {load_word("function", "launch", 0, "ptr")}
+  {load_word("blocks", "launch", 1)}
+  {load_word("threads", "launch", 2)}
+  {load_word("shared", "launch", 3)}
+  {load_word("arity", "launch", 4)}
   %first_argument = getelementptr i64, ptr %launch, i64 5
   %stack = call ptr @llvm.stacksave.p0()
   %words = alloca i64, i64 %arity
@@ -162,10 +171,10 @@ next_argument:
   %is_complete = icmp eq i64 %number, %arity
   br i1 %is_complete, label %choose, label %read_argument
 read_argument:
-  {_load("rule", "argument", 0)}
-  {_load("position", "argument", 1)}
-  {_load("constant", "argument", 2)}
-  {_load("value", "frame", "%position")}
+  {load_word("rule", "argument", 0)}
+  {load_word("position", "argument", 1)}
+  {load_word("constant", "argument", 2)}
+  {load_word("value", "frame", "%position")}
   %sum = add i64 %value, %constant
   %is_constant = icmp eq i64 %rule, {_CONSTANT}
   %is_real = icmp uge i64 %rule, {_DOUBLE_PRODUCT}

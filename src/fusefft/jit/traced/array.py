@@ -28,6 +28,7 @@ from fusefft.jit.traced.storage import Storage
 from fusefft.jit.traced.trace import (
     Formula,
     ScalarAt,
+    conjugate,
     current_trace,
     refuse,
     refuse_leak,
@@ -300,13 +301,13 @@ class TracedScalar(TracedArray):
         super().__init__(Storage(operations.cast(self.number, dtype_of(dtype))), (), is_scalar=True)
 
     def _part(self, name: str) -> TracedArray:
-        return on_host(operator.attrgetter(name), self)
+        return on_host(getattr(np, name), self)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> TracedArray:
         return on_host(np.dtype(dtype).type, self)
 
     def conjugate(self) -> Any:
-        return on_host(operator.methodcaller("conjugate"), self)
+        return on_host(conjugate, self)
 
     conj = conjugate
 

@@ -30,7 +30,10 @@ class ScalarAt(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """How the host computes a scalar at each call, from constants and from earlier scalars."""
+    """How the host computes a scalar at each call, from constants and from earlier scalars.
+
+    Export and JAX find their own form of `function` by its `__name__`.
+    """
 
     function: Callable[..., Any]
     operands: Sequence[Any]
@@ -46,6 +49,15 @@ class Formula(NamedTuple):
                 f"{result!r}; name the arguments that it comes from in static="
             )
         return result
+
+
+def identity(number: Any) -> Any:
+    return number
+
+
+def conjugate(number: Any) -> Any:
+    """Conjugate a number, which stays one of Python's if it was."""
+    return number.conjugate()
 
 
 class FunctionTrace:

@@ -28,7 +28,7 @@ from fusefft.jit.traced.array import (
     on_host,
     traced,
 )
-from fusefft.jit.traced.trace import current_trace, refuse, user_line
+from fusefft.jit.traced.trace import current_trace, identity, refuse, user_line
 
 
 def transform(
@@ -92,7 +92,7 @@ def _joined(parts: Sequence[TracedArray]) -> Node:
 
 def _parameter(value: Any) -> Parameter:
     if is_on_host(value):
-        return Parameter(on_host(lambda number: number, value).number)
+        return Parameter(on_host(identity, value).number)
     if isinstance(value, Table):
         return Parameter(_joined(_parts(value.array)), is_table=True)
     return Parameter(_joined(_parts(value)))

@@ -26,11 +26,16 @@ _using_llvm = threading.RLock()
 
 @dataclass(frozen=True)
 class Target:
-    """A processor, in LLVM's terms."""
+    """A processor, in LLVM's terms.
+
+    Attributes:
+        is_for_linker: Whether the code is for a system's linker, and not for this process.
+    """
 
     triple: str
     name: str
     features: str = ""
+    is_for_linker: bool = False
 
     @property
     def vector_bytes(self) -> int:
@@ -62,7 +67,7 @@ def compile_source(source: str, target: Target) -> Binary:
             except RuntimeError as error:
                 raise DeviceError(f"LLVM could not compile a routine: {error}") from error
 
-    key = [COMPILER, target.triple, target.name, target.features, source]
+    key = [COMPILER, repr(target), source]
     return disk_cache.fetch(key, produce)
 
 
@@ -95,8 +100,9 @@ def _start_llvm() -> None:
 
 def _machine(target: Target) -> Any:
     _start_llvm()
+    placing = {"reloc": "pic", "codemodel": "small"} if target.is_for_linker else {"jit": True}
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        cpu=target.name, features=target.features, opt=_OPTIMISATION, jit=True
+        cpu=target.name, features=target.features, opt=_OPTIMISATION, **placing
     )
 
 
