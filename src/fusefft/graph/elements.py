@@ -35,6 +35,7 @@ _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "real": trace_values.real_part,
     "imag": trace_values.imaginary_part,
     "complex": Complex,
+    "detach": lambda value: value,
 }
 
 

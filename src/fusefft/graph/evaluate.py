@@ -123,14 +123,14 @@ def _node(arguments: Mapping[int, Any], perturb: Perturb, node: Node, args: list
         case Arange():
             return np.arange(node.shape[0])
         case View(index):
-            return np.broadcast_to(args[0][tuple(_at_positions(index, node.shape))], node.shape)
+            return np.broadcast_to(args[0][tuple(at_positions(index, node.shape))], node.shape)
         case Overlay(index):
-            *at, part = np.broadcast_arrays(*_at_positions(index, args[1].shape), args[1])
+            *at, part = np.broadcast_arrays(*at_positions(index, args[1].shape), args[1])
             result = args[0].copy()
             result[*at, ...] = part
         case Take():
             return _gather(args[0], args[1:])
-        case Elementwise("cast" | "narrow"):
+        case Elementwise("cast" | "narrow" | "detach"):
             result = args[0]
         case Elementwise(name):
             result = _function(name)(*args)
@@ -156,7 +156,8 @@ def is_rescaled(node: Node) -> bool:
     return isinstance(node.operation, Transform) and node.operation.overflow is Overflow.RESCALE
 
 
-def _at_positions(roots: Sequence[Expr], shape: Shape) -> list[Any]:
+def at_positions(roots: Sequence[Expr], shape: Shape) -> list[Any]:
+    """Compute expressions at all positions of a shape, as arrays that broadcast to it."""
     grids: dict[Expr, Any] = dict(
         zip(positions(shape), np.indices(shape, sparse=True), strict=True)
     )

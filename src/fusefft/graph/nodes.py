@@ -6,7 +6,7 @@ shared, and comparing or hashing a graph never has to walk it.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -101,8 +101,9 @@ class Elementwise:
     """A function of arguments that have this node's shape, and the types that it computes in.
 
     Attributes:
-        name: A ufunc's; "where", "real", "imag" or "complex" (from two parts); "cast"; or
-            "narrow", a cast to 16 bits that later arithmetic may skip.
+        name: A ufunc's; "where", "real", "imag" or "complex" (from two parts); "cast";
+            "narrow", a cast to 16 bits that later arithmetic may skip; or "detach", a copy that
+            passes no gradient.
     """
 
     name: str
@@ -223,6 +224,15 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
             stack.append((node, True))
             stack += [(arg, False) for arg in reversed(node.args) if not node.is_empty]
     return order
+
+
+def rebuilt(roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node | None]) -> list[Node]:
+    """Rebuild `roots`, where `rule(node, rebuilt_args)` may offer a node's substitute."""
+    new: dict[Node, Node] = {}
+    for node in in_order(roots):
+        args = [new.get(arg, arg) for arg in node.args]
+        new[node] = rule(node, args) or make_node(node.operation, args, node.shape, node.dtype)
+    return [new[root] for root in roots]
 
 
 def with_elements(roots: Iterable[Node]) -> list[Node]:

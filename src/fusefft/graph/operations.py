@@ -23,7 +23,8 @@ from fusefft.graph.nodes import (
     Take,
     make_node,
 )
-from fusefft.ir.integer import Int
+from fusefft.ir.boolean import Bool
+from fusefft.ir.integer import Int, select_int
 from fusefft.ir.scalar import Scalar
 
 INDEX_TYPE = BY_NAME["int64"]
@@ -67,6 +68,35 @@ def computed_as(dtype: DType) -> DType:
     return DType(Scalar.FLOAT32, dtype.is_complex) if dtype.scalar.is_narrow else dtype
 
 
+def widened(x: Node) -> Node:
+    return cast(x, computed_as(x.dtype))
+
+
+def is_zero(x: Node) -> bool:
+    operation = base_of(x).operation
+    return isinstance(operation, Literal) and operation.value == 0
+
+
+def conjugate(x: Node) -> Node:
+    if x.operation == Elementwise("conjugate"):
+        return x.args[0]
+    return elementwise("conjugate", [x], x.dtype) if x.dtype.is_complex else x
+
+
+def add(a: Node, b: Node) -> Node:
+    """Add arrays of one shape and type, leaving out the zeros that transposes are full of."""
+    if is_zero(a) or is_zero(b):
+        return a if is_zero(b) else b
+    is_paired = a.operation == b.operation == Elementwise("complex")
+    if is_paired and any(map(is_zero, a.args + b.args)):
+        return from_parts(*map(add, a.args, b.args))
+    return elementwise("add", [a, b], a.dtype)
+
+
+def stop_gradient(x: Node) -> Node:
+    return elementwise("detach", [x], x.dtype)
+
+
 def narrow(x: Node, dtype: DType) -> Node:
     """Give a result of `computed_as(dtype)` its own type."""
     return x if x.dtype == dtype else elementwise("narrow", [x], dtype)
@@ -102,6 +132,11 @@ def arange(shape: Shape, axis: int) -> Node:
     """Make the array whose elements are their own position along an axis."""
     line = make_node(Arange(), (), (shape[axis],), INDEX_TYPE)
     return view(line, shape, [positions(shape)[axis]])
+
+
+def truths(condition: Bool, shape: Shape) -> Node:
+    """Make the array that says at which positions of a shape a condition holds."""
+    return cast(view(arange((2,), 0), shape, [select_int(condition, 1, 0)]), BY_NAME["bool"])
 
 
 def gather(x: Node, indices: Sequence[Node]) -> Node:
