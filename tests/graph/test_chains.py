@@ -156,3 +156,25 @@ def test_a_long_loop_is_a_few_problems_over_and_over():
 
     problems = [problem for problem, _ in lowered(steps, np.empty((9, 64), "c8"))[0].problems]
     assert (len(problems), len(set(problems))) == (25, 1)
+
+
+@pytest.mark.parametrize(
+    ("join", "count"),
+    [
+        (lambda y: y.reshape(3, -1), 1),
+        (lambda y: abs(y[..., 5:].reshape(3, -1)[:, 30:-3]) + np.arange(156, dtype="f4"), 1),
+        (lambda y: y.swapaxes(0, 1).reshape(7, -1), 1),
+        (lambda y: y.swapaxes(1, 2).reshape(3, -1), 2),
+        (lambda y: y.reshape(21, 32)[1:], 1),
+        (lambda y: y.reshape(3, -1)[:, ::2], 2),
+        (lambda y: fft.fft(y.reshape(3, -1)), 2),
+    ],
+)
+def test_lines_are_laid_end_to_end_as_they_are_stored(join, count, device):
+    def function(x):
+        return join(fft.ifft(fft.fft(x) ** 2))
+
+    x = random_array((3, 7, 32), "c8")
+    assert len(passes(function, x.shape)) == count
+    assert_agrees(on(device), function, x)
+    assert_agrees(lambda *call: evaluated(*call, rewrite=partition), function, x)

@@ -4,8 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from fusefft.ir.integer import as_int
 from fusefft.ir.pair import COMPLEX_ZERO, Complex, select
-from fusefft.model.operations import Element, Environment, Gather, Index, Reader, Scatter, Signal
+from fusefft.model.operations import (
+    Dim,
+    Element,
+    Environment,
+    Gather,
+    Index,
+    Reader,
+    Scatter,
+    Signal,
+    Strides,
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,31 @@ class Crop(Scatter):
 
     def describe(self) -> str:
         return f"crop to {self.length}"
+
+
+@dataclass(frozen=True)
+class Flatten(Scatter):
+    """Lays lines of `extent` end to end along `outer`, and keeps `length` from `start` on."""
+
+    outer: Dim
+    extent: int
+    length: int
+    start: int
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.dim, self.outer
+
+    def after(self, signal: Signal) -> Signal:
+        return Signal({**signal.shape, self.outer: 1, self.dim: self.length}, signal.is_complex)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        position = index[self.outer] * self.extent + index[self.dim]
+        joined = {**index, self.outer: as_int(0), self.dim: position}
+        return Crop(self.dim, self.length, self.start).push(value, joined, env)
+
+    def strides_before(self, strides: Strides) -> Strides:
+        return {**strides, self.outer: strides[self.dim] * self.extent}
 
 
 @dataclass(frozen=True)

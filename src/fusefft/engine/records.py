@@ -52,6 +52,7 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
         "parameters": [layout and _layout(layout) for layout in problem.parameters],
         "aliasing": problem.aliasing.value,
         **({"earlier": [subject(p, device) for p in problem.earlier]} if problem.earlier else {}),
+        **({"flattenings": problem.flattenings} if problem.flattenings else {}),
     }
 
 

@@ -2,7 +2,8 @@
 
 The partition leaves a computed source as a callback that reads parameters alone. Where one of those
 is a transform that nothing else reads, and each element needs only its counterpart there, or a few
-along one axis, the two become one problem. The planner then decides what goes through memory.
+along one axis, the two become one problem. So they do where a pass lays the transform's lines end
+to end, as the blocks of a long filter are. The planner then decides what goes through memory.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ from fusefft.ir.callback import COMBINED, coordinate
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.node import Expr, walk
 from fusefft.model.layout import Layout
-from fusefft.model.problem import Combination, Kind, Overflow
+from fusefft.model.problem import Combination, Flattening, Kind, Overflow
 
 MOST_TRANSFORMS = 8
 """In one chain. A long loop is then several problems that are alike, and compiled once."""
@@ -116,19 +117,27 @@ def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
     before = with_slots(first.operation, first.parameters, slots)
     chain = [*before.earlier, replace(before, earlier=(), unit_axes=())]
     shape, units = second.args[0].shape, before.unit_axes
+    is_flattened = any(each.flattenings for each in chain)
+    if is_flattened and second.operation.geometry.axes:  # its lines are spread over many tiles
+        return None
     if is_computed:
         slot = next(slot for slot, x in second.parameters.items() if x is first)
         reads = [read for read in reader_of(second.operation).reads if read.data[0] == slot]
         indices = list(dict.fromkeys(index_of(read, shape) for read in reads))
-        if not (match := _match(indices, shape, first.shape)):
+        places = [a for a in range(len(before.geometry.shape)) if a not in units]
+        is_plain_pass = len(indices) == 1 and not second.operation.geometry.axes
+        flat = _flattenings(indices[0], shape, first.shape, places) if is_plain_pass else ()
+        match = (None, {}) if flat else _match(indices, shape, first.shape)
+        if not match or (is_flattened and match != (None, {})):
             return None
         axis, shifts = match
-        places = [a for a in range(len(before.geometry.shape)) if a not in units]
+        units = tuple(sorted({*units, *(each.outer for each in flat)}))
         if not all(_roll(chain, places[a], shift) for a, shift in shifts.items()):
             return None
         if axis is not None and len(shape) < len(first.shape):
             units = tuple(sorted({*units, places[axis]}))
         later = _reading(second.operation, shape, slot, indices, axis, units, places)
+        later[0] = replace(later[0], flattenings=flat)
     else:
         later = [with_unit_axes(second.operation, units)]
     *chain, last = *chain, *(with_slots(each, second.parameters, slots) for each in later)
@@ -162,6 +171,29 @@ def _match(
         elif extent > source[number]:
             return None
     return axis, shifts
+
+
+def _flattenings(
+    index: Sequence[Int], shape: Shape, source: Shape, places: Sequence[int]
+) -> tuple[Flattening, ...]:
+    """Find the pairs of axes of `source` that a read runs through as one, if it does no more."""
+    users = [[a for a, entry in enumerate(index) if at in walk([entry])] for at in positions(shape)]
+    outers = {axes[1]: axes[0] for axes in users if len(axes) == 2}
+    kept = [axis for axis in range(len(source)) if axis not in outers.values()]
+    if len(kept) != len(shape):
+        return ()
+    first = [entry.offset for entry in substitute(index, shape, [as_int(0)] * len(shape))]
+    found = []
+    for axis, at, extent in zip(kept, positions(shape), shape, strict=True):
+        if (outer := outers.get(axis)) is None:
+            if index[axis] is not at or extent != source[axis]:
+                return ()
+            continue
+        start = first[outer] * source[axis] + first[axis]
+        if (index[outer], index[axis]) != divmod(at + start, source[axis]):
+            return ()
+        found.append(Flattening(places[outer], places[axis], start))
+    return tuple(found)
 
 
 def _roll(chain: list[Transform], axis: int, shift: int) -> bool:

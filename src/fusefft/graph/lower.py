@@ -171,6 +171,7 @@ def _problem(transform: Transform, source: Layout, target: Layout) -> Problem:
         store=transform.store,
         overflow=transform.overflow,
         combination=transform.combination,
+        flattenings=transform.flattenings,
     )
 
 

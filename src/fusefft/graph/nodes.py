@@ -19,7 +19,7 @@ from fusefft.ir.callback import Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
-from fusefft.model.problem import Combination, Overflow
+from fusefft.model.problem import Combination, Flattening, Overflow
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Transform:
         slots: The slot by which the callbacks know each further argument. A Number takes two.
         has_scale: Whether there is one more argument after those, the Number that is the scale.
         single_slots: The slots of the Numbers that are read in single precision.
-        combination: See Problem.
+        combination, flattenings: See Problem.
         earlier: What runs first on x, each on the result of the one before, with these `slots`.
         unit_axes: The axes of the geometry that the node's shape leaves out. They have length 1.
     """
@@ -149,6 +149,7 @@ class Transform:
     combination: Combination | None = None
     earlier: tuple[Transform, ...] = ()
     unit_axes: Shape = ()
+    flattenings: tuple[Flattening, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

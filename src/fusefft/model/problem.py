@@ -60,6 +60,17 @@ class Combination(NamedTuple):
     positions: tuple[Int, ...]
 
 
+class Flattening(NamedTuple):
+    """Says that the lines along the axis `inner` are laid end to end, in the order of `outer`.
+
+    The result has them along `inner`, from `start` on, and has one element along `outer`.
+    """
+
+    outer: int
+    inner: int
+    start: int
+
+
 @dataclass(frozen=True)
 class Problem:
     """Asks for target = store(scale * transform(pad_or_crop(load(source)))). No extent is zero.
@@ -75,7 +86,7 @@ class Problem:
             they wrap round at the end.
         scaled: Whether a run passes a SCALE; otherwise it is the constant `factor`.
         parameters: By slot, an array parameter's own layout, or None for a scalar.
-        combination: Only where there are no `axes`.
+        combination, flattenings: Only where there are no `axes`. The latter come before `load`.
         earlier: What runs first on the source, each on the result of the one before. Those results
             need never be in memory. They use this problem's parameters.
     """
@@ -101,6 +112,7 @@ class Problem:
     factor: float = 1.0
     combination: Combination | None = None
     earlier: tuple[Problem, ...] = ()
+    flattenings: tuple[Flattening, ...] = ()
 
     @property
     def transforms(self) -> list[Problem]:

@@ -81,7 +81,7 @@ class ProblemAxes:
         chain: list[Operation] = []
         for each in self.transforms:
             problem = each.problem
-            chain += each.invoke("load", problem.load)
+            chain += each.flattenings() + each.invoke("load", problem.load)
             is_complex = signals(self.source.signal, chain)[-1].is_complex
             chain = joined(chain, each.chain(builder, is_complex))
             if each is self.transforms[-1] and not any(map(is_anchor, chain + each.store())):
@@ -134,6 +134,7 @@ def _merged_batch(problem: Problem) -> dict[int, int | None]:
     named = {axis for callback in problem.callbacks if callback for axis in callback.axes}
     moved = {axis for each in problem.transforms for axis in each.axes}
     moved |= {each.combination.axis for each in problem.transforms if each.combination}
+    moved |= {axis for each in problem.transforms for f in each.flattenings for axis in f[:2]}
     all_strides = [source.strides, target.strides, source.imag_strides, target.imag_strides]
     batch = [a for a, extent in enumerate(source.shape) if a not in moved and extent > 1]
     merged: dict[int, int] = {}

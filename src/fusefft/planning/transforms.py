@@ -9,7 +9,7 @@ from fusefft.algorithms import trig
 from fusefft.algorithms.elementwise import Combine, Conjugate, Invoke, Swap, inverted
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.filters import joined
-from fusefft.algorithms.windows import Crop, Resize, Roll, Uncenter
+from fusefft.algorithms.windows import Crop, Flatten, Resize, Roll, Uncenter
 from fusefft.ir.callback import Callback
 from fusefft.model.operations import Dim, Operation
 from fusefft.model.problem import Kind, Problem
@@ -76,6 +76,13 @@ class TransformAxes:
 
     def invoke(self, role: str, callback: Callback | None) -> list[Operation]:
         return [Invoke(role, callback, self.names)] if callback else []
+
+    def flattenings(self) -> list[Operation]:
+        names, before, after = self.names, self.problem.source.shape, self.problem.target.shape
+        return [
+            Flatten(names[inner], names[outer], before[inner], after[inner], start)
+            for outer, inner, start in self.problem.flattenings
+        ]
 
     def store(self) -> list[Operation]:
         """Return the store callback, which may combine several elements."""

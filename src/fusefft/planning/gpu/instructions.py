@@ -98,6 +98,7 @@ _FREE = (
 )
 _LIGHT = (
     *(elementwise.Scale, windows.Resize, windows.Crop, windows.Roll, windows.Uncenter),
+    windows.Flatten,
     *(real.Halve, real.Mirror, real.Fold, real.Unfold, real.ToHartley, real.FromHartley),
     *(trig.Weigh, trig.Alternate, trig.ReadBackwards, trig.WriteBackwards, trig.SeparateParts),
     *(trig.ExtendEven, trig.ExtendOdd, trig.EvensFirst, trig.Interleave, trig.EveryFourth),
