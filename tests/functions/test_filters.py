@@ -151,6 +151,46 @@ def test_a_long_convolution_against_the_direct_sum(mode, device):
     assert_close(to_host(actual), np.convolve(x.astype("f8"), kernel, mode))
 
 
+@pytest.mark.parametrize(
+    ("shapes", "dtypes", "mode", "axes"),
+    [
+        ([(3, 5003), (3, 30)], "c8 f4", "full", 1),
+        ([(1, 4000), (2, 101)], "f4 f4", "same", 1),
+        ([(9, 2), (3001, 2)], "i2 f8", "valid", 0),
+        ([(301, 407), (6, 9)], "f4 f4", "same", None),
+        ([(11, 2, 3000), (10, 1, 8)], "f4 c8", "full", (2, 0)),
+        ([(70, 90, 80), (2, 3, 2)], "f4 f4", "valid", None),
+    ],
+)
+def test_a_short_filter_runs_in_blocks(shapes, dtypes, mode, axes, device):
+    arrays = [random_array(*each, seed=1) for each in zip(shapes, dtypes.split(), strict=True)]
+    expected = reference_convolution(*arrays, mode, axes)
+    planned = fusefft.plan(fusefft.fftconvolve, *arrays, mode, axes, device=device)
+    assert "flatten" in planned.explain()
+    out = Guarded(np.zeros(expected.shape, planned(*arrays).dtype))
+    assert_close(planned(*arrays), expected)
+    assert_close(fusefft.fftconvolve(*arrays, mode, axes, out=out.array, device=device), expected)
+    out.assert_only_elements_changed()
+
+
+def test_blocks_take_every_option_and_may_overwrite_their_signal(device):
+    values, taps = random_array((2, 3001), "f4"), random_array((1, 17), "f4", 1)
+    bias, x = random_array(3001, "f4", 2), to_device(values, device)
+    keywords = {"store": lambda v, b, index: v + b * index[0], "params": {"b": bias}, "scale": 3}
+    fusefft.fftconvolve(x, taps, "same", 1, out=x, **keywords)
+    expected = reference_convolution(values, taps, "same", 1)
+    assert_close(to_host(x), 3 * expected + bias * [[0], [1]])
+    with pytest.raises(fusefft.RangeError):
+        fusefft.fftconvolve(values, taps, axes=1, scale=1e5, out_dtype="float16", device=device)
+
+
+def test_a_long_signal_makes_one_trip_through_memory():
+    x, taps = np.empty((16, 2**22), "f4"), np.empty((1, 513), "f4")
+    planned = fusefft.plan(fusefft.fftconvolve, x, taps, axes=1, target="sm_90")
+    assert planned.passes == 2  # the first is the spectrum of the taps
+    assert planned.traffic_bytes < 2.01 * x.nbytes and planned.workspace_bytes < 2**16
+
+
 @pytest.mark.parametrize("target", [0, 1])
 def test_a_convolution_into_either_operand(target, device):
     values = [random_array((3, 20), "c8", seed) for seed in (0, 1)]

@@ -6,10 +6,9 @@ import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fusefft.graph.convolution import convolution_of, product_with_spectrum
+from fusefft.graph.convolution import convolution_of
 from fusefft.graph.dtypes import DType, check_storable, precision_of
-from fusefft.graph.geometry import Geometry, Request, Shape, geometry_of, resized, spectrum_shape
-from fusefft.graph.indexing import broadcast
+from fusefft.graph.geometry import Request, Shape, geometry_of, spectrum_shape
 from fusefft.graph.keywords import Keywords
 from fusefft.graph.nodes import Node, Number, Transform, make_node
 from fusefft.ir.callback import ELEMENT, Callback
@@ -61,8 +60,8 @@ def transform_node(
         is_complex = load.imag is not None
     convolution = None
     if request.function == "fftconvolve":
-        convolution = convolution_of(request, (x.shape, inputs[1].shape), is_complex)
-        geometry = convolution.filter
+        convolution = convolution_of(request, (x.shape, inputs[1].shape), is_complex, precision)
+        geometry = convolution.last
     else:
         geometry = geometry_of(request, x.shape, is_complex, keywords.center)
     spectral = trace("spectral", spectrum_shape(geometry), True)
@@ -73,13 +72,13 @@ def transform_node(
     by_slot = {b.slot: _as_bound(parameters[b.name].node, b.type) for b in tracer.bindings}
 
     if convolution and 0 not in geometry.shape:
-        other = inputs[1 - convolution.signal]
-        by_slot[tracer.slot_count] = plain_transform(other, convolution.spectrum, precision)
-        product = product_with_spectrum(convolution, tracer.slot_count)
-        load, spectral = (None, product) if geometry.axes else (product, None)
-        x = inputs[convolution.signal]
-        extents = [x.shape[axis] for axis in geometry.axes]
-        x = broadcast(x, resized(geometry.shape, geometry.axes, extents))
+        x, spectrum = convolution.operands(inputs, precision)
+        if convolution.is_blocked:
+            x = convolution.filtered_blocks(x, spectrum)
+        else:
+            by_slot[tracer.slot_count] = spectrum
+            product = convolution.product(tracer.slot_count)
+            load, spectral = (None, product) if geometry.axes else (product, None)
 
     gives_complex = geometry.is_complex if store is None else store.imag is not None
     scalar = keywords.precision or usual_scalar(precision)
@@ -102,12 +101,6 @@ def transform_node(
     )
     args = x, *by_slot.values(), *([] if scale is None else [scale])
     return make_node(operation, args, geometry.shape, stored)
-
-
-def plain_transform(x: Node, geometry: Geometry, precision: Scalar) -> Node:
-    """Make a transform without callbacks, whose result has the type that it is computed in."""
-    dtype = DType(precision, geometry.is_complex)
-    return make_node(Transform(geometry, precision), [x], geometry.shape, dtype)
 
 
 def check_spelling(spare: Collection[str], left_out: Collection[str], fallback: str) -> None:
