@@ -50,5 +50,6 @@ def kind_of(schedule):
         schedule.spread > 0,
         staging.copy_in,
         staging.copy_out,
+        staging.is_mirrored,
         len(schedule.groups),
     )

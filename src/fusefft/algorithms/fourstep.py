@@ -39,6 +39,11 @@ class Digits(AlongOne):
     base: int
 
     @property
+    def is_parting(self) -> bool:
+        """Whether `dim` comes before it, and the digits after."""
+        return isinstance(self, Gather)
+
+    @property
     def dims(self) -> tuple[Dim, ...]:
         return self.dim, self.high, self.low
 
@@ -116,6 +121,32 @@ class Merge(Digits, Scatter):
 
 
 @dataclass(frozen=True)
+class LeadingMerge(Digits, Gather):
+    """Is a Merge that rides on the next anchor, so that the tile between is laid out by digits."""
+
+    is_parting = False
+
+    def after(self, signal: Signal) -> Signal:
+        return self.joined_signal(signal, signal.shape[self.high] * self.base)
+
+    def pull(self, read: Reader, index: Index, env: Environment) -> Complex:
+        return read(self.parted(index))
+
+
+@dataclass(frozen=True)
+class TrailingSplit(Digits, Scatter):
+    """Is a Split that rides on the last anchor, for the same reason."""
+
+    is_parting = True
+
+    def after(self, signal: Signal) -> Signal:
+        return self.parted_signal(signal, signal.shape[self.dim] // self.base, self.base)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        return [Element(self.parted(index), value)]
+
+
+@dataclass(frozen=True)
 class Twiddle(ComplexMap):
     """Multiplies by w(order)^(first * second). A butterfly's values differ in `first`."""
 
@@ -153,9 +184,9 @@ class Unmerged(Nested):
 def natural_order(strides: Strides, operations: Sequence[Operation]) -> Strides:
     """Return strides in the order that the result of `operations` has if nothing is transposed."""
     for operation in operations:
-        if isinstance(operation, Gather) and isinstance(operation, Digits):
-            strides = operation.strides_after(strides)
-        elif isinstance(operation, Scatter) and isinstance(operation, Digits):
+        if isinstance(operation, Digits) and operation.is_parting:
+            strides = operation.parted_strides(strides)
+        elif isinstance(operation, Digits):
             step = min(abs(strides[operation.high]), abs(strides[operation.low]))
             strides = {**strides, operation.dim: step}
     return strides

@@ -79,6 +79,20 @@ class Unpack(Scatter):
         return {**strides, self.dim: strides[self.dim] * 2}
 
 
+def untangled(own: Complex, mirror: Complex, root: Complex) -> tuple[Complex, Complex]:
+    """Return X[k] and X[m - k], from Z[k], Z[m - k] and w(n)^k."""
+    even = (own + mirror.conjugate()) * 0.5
+    odd = (mirror.conjugate() - own).times_i() * (root * 0.5)
+    return even + odd, even.conjugate() - odd.conjugate()
+
+
+def tangled(own: Complex, mirror: Complex, root: Complex) -> tuple[Complex, Complex]:
+    """Return twice Z[k] and Z[m - k], from X[k], X[m - k] and w(n)^k."""
+    even = own + mirror.conjugate()
+    odd = (own - mirror.conjugate()).times_i() * root.conjugate()
+    return even + odd, (even - odd).conjugate()
+
+
 @dataclass(frozen=True)
 class _Mirrored(Mix):
     """Pairs k with m - k."""
@@ -106,10 +120,9 @@ class Untangle(_Mirrored):
     def combine(
         self, values: Sequence[Complex], index: Index, env: Environment
     ) -> list[tuple[Int, Complex]]:
-        group, own, mirror = index[self.dim], values[0], values[1].conjugate()
-        even = (own + mirror) * 0.5
-        odd = (mirror - own).times_i() * (self.root(group, env) * 0.5)
-        return [(group, even + odd), (self.half - group, even.conjugate() - odd.conjugate())]
+        group = index[self.dim]
+        own, mirror = untangled(values[0], values[1], self.root(group, env))
+        return [(group, own), (self.half - group, mirror)]
 
 
 @dataclass(frozen=True)
@@ -130,9 +143,8 @@ class Tangle(_Mirrored):
     ) -> list[tuple[Int, Complex]]:
         group = index[self.dim]
         own, mirror = (select(group.equals(0), Complex(v.real), v) for v in values)
-        even = own + mirror.conjugate()
-        odd = (own - mirror.conjugate()).times_i() * self.root(group, env).conjugate()
-        return [(group, even + odd), ((self.half - group) % self.half, (even - odd).conjugate())]
+        own, mirror = tangled(own, mirror, self.root(group, env))
+        return [(group, own), ((self.half - group) % self.half, mirror)]
 
 
 def _across(value: Complex, frequency: Int, length: int) -> Complex:

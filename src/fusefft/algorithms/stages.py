@@ -13,9 +13,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from fusefft.algorithms.elementwise import Swap
 from fusefft.algorithms.filters import joined
-from fusefft.algorithms.fourstep import Digits, LeadingTwiddle, Merge, Split, Twiddle, digit_names
-from fusefft.algorithms.real import Pack, Unpack
+from fusefft.algorithms.fourstep import (
+    Digits,
+    LeadingMerge,
+    LeadingTwiddle,
+    Merge,
+    Split,
+    TrailingSplit,
+    Twiddle,
+    digit_names,
+)
+from fusefft.algorithms.mirrored import (
+    TanglingButterflies,
+    UntanglingButterflies,
+)
+from fusefft.algorithms.real import Pack, Tangle, Unpack, Untangle
 from fusefft.ir.integer import as_int
 from fusefft.model.operations import (
     Dft,
@@ -83,7 +97,7 @@ def stays_in_place(previous: Step, step: Step, following: Step) -> bool:
     """Return whether a step between two others writes back to the positions that it read."""
     return (
         isinstance(step.anchor, Dft)
-        and isinstance(following.anchor, Dft)
+        and isinstance(following.anchor, Dft | UntanglingButterflies)
         and previous.result.is_complex == step.result.is_complex
         and all(isinstance(op, Map | Split | Merge) for op in step.loading + step.storing)
     )
@@ -107,6 +121,33 @@ def butterflies(dim: Dim, radices: Sequence[int], backwards: bool = False) -> li
     return [*chain, Merge(dim, second, first, rest)]
 
 
+def _untangling(dim: Dim, radices: Sequence[int]) -> list[Operation]:
+    """Return a DFT and the Untangle after it."""
+    (first, second), rest, last = digit_names(dim), math.prod(radices[:-1]), radices[-1]
+    chain = [Split(dim, first, second, last), *butterflies(first, radices[:-1])]
+    return [*chain, LeadingMerge(dim, second, first, rest), UntanglingButterflies(dim, rest, last)]
+
+
+def _tangling(dim: Dim, radices: Sequence[int]) -> list[Operation]:
+    """Return Tangle, Swap and a DFT, which runs backwards."""
+    (first, second), rest, last = digit_names(dim), math.prod(radices[:-1]), radices[-1]
+    chain = [TanglingButterflies(dim, rest, last), TrailingSplit(dim, second, first, rest)]
+    return [*chain, *butterflies(first, radices[:-1], True), Merge(dim, first, second, last)]
+
+
+def packed_dfts(core: Sequence[Operation]) -> dict[int, Dft]:
+    """Return, by their places, the Dfts that are next to their own Tangle or Untangle."""
+    return {
+        at: dft
+        for at, dft in enumerate(core)
+        if isinstance(dft, Dft)
+        and (
+            Untangle(dft.dim, dft.length) in core[at + 1 : at + 2]
+            or tuple(core[at - 2 : at]) == (Tangle(dft.dim, dft.length), Swap())
+        )
+    }
+
+
 def distinct_dfts(core: Sequence[Operation]) -> list[Dft]:
     """Return the Dfts that need radices.
 
@@ -122,14 +163,22 @@ def steps_of(pass_: Pass, staging: Staging) -> list[Step]:
     chain: list[Operation] = (
         _with_copy(span.loading, span.lines) if staging.copy_in else [*span.loading]
     )
-    unmirrored: set[Dft] = set()
-    for operation in span.core:
+    packed = packed_dfts(span.core) if staging.is_mirrored else {}
+    run_forwards: set[Dft] = set()
+    core = iter(enumerate(span.core))
+    for at, operation in core:
         if not isinstance(operation, Dft):
             chain.append(operation)
             continue
-        stages = butterflies(operation.dim, radices[operation], operation in unmirrored)
-        chain = joined(chain, stages)
-        unmirrored ^= {operation}
+        dim, own = operation.dim, radices[operation]
+        if at not in packed or len(own) == 1:
+            chain = joined(chain, butterflies(dim, own, operation in run_forwards))
+        elif Untangle(dim, operation.length) in span.core[at + 1 : at + 2]:
+            chain = joined(chain, _untangling(dim, own))
+            next(core)
+        else:
+            chain[-2:] = _tangling(dim, own)
+        run_forwards ^= {operation}
     chain += _with_copy(span.storing[::-1], span.lines)[::-1] if staging.copy_out else span.storing
     return _cut_into_steps(pass_.source.signal, chain)
 

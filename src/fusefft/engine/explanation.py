@@ -30,6 +30,7 @@ def _explain(pass_: Pass, schedule: Schedule) -> str:
         for dft, radices in zip(distinct_dfts(pass_.span.core), staging.radices, strict=True)
     ]
     facts += ["copied in"] * staging.copy_in + ["copied out"] * staging.copy_out
+    facts += ["mirrored butterflies"] * staging.is_mirrored
     facts.append(f"tile of {math.prod(group.width for group in schedule.groups)} lines")
     facts += [f"cluster of {schedule.cluster} blocks"] * (schedule.cluster > 1)
     facts += [f"{schedule.width} neighbours a thread"] * (schedule.width > 1)

@@ -47,11 +47,13 @@ class Staging:
         radices: For each Dft of the pass, the butterflies' lengths.
         copy_in, copy_out: A step that only moves data between memory and the tile, for when the
             butterflies' own accesses would scatter.
+        is_mirrored: A real transform untangles within its butterflies: see algorithms.mirrored.
     """
 
     radices: tuple[tuple[int, ...], ...]
     copy_in: bool = False
     copy_out: bool = False
+    is_mirrored: bool = False
 
 
 @dataclass(frozen=True)

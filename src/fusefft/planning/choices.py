@@ -53,6 +53,7 @@ def _encode_schedule(pass_: Pass, schedule: Schedule | Queue | None) -> Data:
             "radices": [list(radices) for radices in schedule.staging.radices],
             "copy_in": schedule.staging.copy_in,
             "copy_out": schedule.staging.copy_out,
+            **({"mirrored": True} if schedule.staging.is_mirrored else {}),
             "groups": [
                 {"dims": list(group.dims), "width": group.width} for group in schedule.groups
             ],
@@ -125,7 +126,7 @@ def _decode_launch(pass_: Pass, data: Data, limits: Limits) -> Schedule | Queue:
 def _decode_schedule(pass_: Pass, data: Data, limits: Limits, items: LineGroup | None) -> Schedule:
     radices = tuple(map(tuple, data["radices"]))
     schedule = Schedule(
-        Staging(radices, data["copy_in"], data["copy_out"]),
+        Staging(radices, data["copy_in"], data["copy_out"], data.get("mirrored", False)),
         tuple(LineGroup(tuple(group["dims"]), group["width"]) for group in data["groups"]),
         *(data[field] for field in ("threads", "blocks", "cluster", "spread", "width")),
     )

@@ -8,7 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from fusefft.algorithms import bluestein, elementwise, fourstep, rader, real, trig, windows
+from fusefft.algorithms import (
+    bluestein,
+    elementwise,
+    fourstep,
+    mirrored,
+    rader,
+    real,
+    trig,
+    windows,
+)
 from fusefft.ir.callback import COMBINED, operation_count
 from fusefft.model.operations import Dft, Operation
 from fusefft.planning.gpu.radices import butterfly_instructions
@@ -61,6 +70,12 @@ def _twiddle(_: Operation, values: int) -> InstructionCounts:
     return InstructionCounts(8 * (values - 1) - 4 * powers, 0, powers)
 
 
+def _mirrored(mix: mirrored.MirroredButterflies, values: int) -> InstructionCounts:
+    twiddles = _twiddle(mix, mix.radix)
+    arithmetic = 2 * butterfly_instructions(mix.radix) + twiddles.arithmetic + 20 * mix.radix
+    return InstructionCounts(arithmetic, 8, twiddles.lookups + 1)
+
+
 def _unmerged(operation: fourstep.Unmerged, values: int) -> InstructionCounts:
     return instruction_counts(operation.maps, values)
 
@@ -92,6 +107,8 @@ _FREE = (
         fourstep.Split,
         fourstep.RaggedSplit,
         fourstep.Merge,
+        fourstep.LeadingMerge,
+        fourstep.TrailingSplit,
         real.Pack,
         real.Unpack,
     ),
@@ -114,6 +131,7 @@ RULES: dict[type[Operation], Rule] = {
     **dict.fromkeys((rader.RaderIn, rader.RaderOut), _per_value(0, 2, 0.5)),
     **dict.fromkeys((real.Tangle, real.Untangle, trig.JoinParts), _pair),
     **dict.fromkeys((fourstep.Twiddle, fourstep.LeadingTwiddle), _twiddle),
+    **dict.fromkeys((mirrored.TanglingButterflies, mirrored.UntanglingButterflies), _mirrored),
     Dft: _butterfly,
     fourstep.Unmerged: _unmerged,
     real.Unfolded: _unfolded,

@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from fusefft.algorithms.rader import keeps_rader_whole
-from fusefft.algorithms.stages import distinct_dfts, steps_of
+from fusefft.algorithms.stages import distinct_dfts, packed_dfts, steps_of
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Shape
@@ -31,9 +31,8 @@ _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13))
 def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
     """Yield the radices and copies worth weighing for a pass, each with its workload."""
     largest = _LARGEST_RADIX[pass_.precision]
-    options = [
-        list(enumerate(factorings(d.length, largest))) for d in distinct_dfts(pass_.span.core)
-    ]
+    dfts, mirrorable = distinct_dfts(pass_.span.core), packed_dfts(pass_.span.core).values()
+    options = [list(enumerate(factorings(dft.length, largest))) for dft in dfts]
     if len(options) > 3:
         options = [each[:1] for each in options]
     combinations = sorted(product(*options), key=lambda chosen: sum(rank for rank, _ in chosen))
@@ -47,6 +46,10 @@ def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
                 if any(copies):
                     staging = Staging(radices, *copies)
                     yield staging, workload(pass_, steps_of(pass_, staging))
+            packed = [own for dft, own in zip(dfts, radices, strict=True) if dft in mirrorable]
+            if packed and all(len(own) > 1 and 2 * own[-1] <= largest for own in packed):
+                staging = Staging(radices, is_mirrored=True)
+                yield staging, workload(pass_, steps_of(pass_, staging))
 
 
 def _copies(access: Access, work: Workload) -> Sequence[bool]:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from fusefft.algorithms.bluestein import Chirp, ChirpResponse
 from fusefft.algorithms.elementwise import Invoke
 from fusefft.algorithms.factors import largest_prime_factor
-from fusefft.algorithms.fourstep import Unmerged
+from fusefft.algorithms.fourstep import Split, Unmerged, digit_names
+from fusefft.algorithms.mirrored import MirroredButterflies
 from fusefft.algorithms.rader import SAVED_SLOTS, RaderIn, RaderOut
 from fusefft.algorithms.real import Pack, Unpack
 from fusefft.algorithms.stages import Step, follow_cluster_digit, is_remote, stays_in_place
@@ -185,8 +186,12 @@ def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
     strides = {dim: abs(strides[dim]) for dim in step.signal.shape}
     if is_paired and element_bytes not in strides.values():
         element_bytes *= 2
-    digit = anchor.dim if isinstance(anchor, Dft) else None
-    return Access(layout.nbytes / lines, element_bytes, step.signal.shape, strides, digit)
+    digit, shape = anchor.dim if isinstance(anchor, Dft) else None, step.signal.shape
+    if isinstance(anchor, MirroredButterflies):
+        split = Split(anchor.dim, *digit_names(anchor.dim), anchor.rest)
+        digit, shape = split.high, split.after(step.signal).shape
+        strides = split.strides_after(strides)
+    return Access(layout.nbytes / lines, element_bytes, shape, strides, digit)
 
 
 def _cluster_options(steps: Sequence[Step]) -> tuple[ClusterOption, ...]:
