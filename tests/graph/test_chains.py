@@ -1,23 +1,15 @@
 """Transforms in a row share their passes, skip needless lines, and keep their values."""
 
-import random
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from numpy import fft
 from support.accuracy import random_array
 from support.chains import Loop
-from support.graphs import evaluated, lowered
+from support.graphs import evaluated, lowered, on, passes, simulated
 from support.programs import assert_agrees
-from support.schedules import TINY_GPU, kind_of, variants_of
-from support.simulator import simulate
 
 import fusefft
-from fusefft.graph.lower import CONSTANTS, WORKSPACE
 from fusefft.graph.partition import partition
-from fusefft.planning.planner import plan_problem
-from fusefft.runtime.targets import TARGETS
 
 LONG = (2, 3, 12, 100, 127, 243, 1031, 4096, 20000, 30030, 65536, 70001)
 
@@ -28,17 +20,6 @@ def first_quick(count, seeds):
 
 def check(run, loop):
     assert_agrees(run, loop, *loop.arguments, tolerance=loop.tolerance)
-
-
-def on(device):
-    return lambda function, *arguments: fusefft.fuse(function, device=device)(*arguments)
-
-
-def passes(function, *shapes, dtype="c8"):
-    """List the passes on an H100, with no queue or cluster to hide one in."""
-    limits = replace(TARGETS["sm_90"][1], cluster=1, blocks_can_wait=False)
-    problems = lowered(function, *(np.empty(shape, dtype) for shape in shapes))[0].problems
-    return [each for problem, _ in problems for each in plan_problem(problem, limits).passes]
 
 
 def test_random_loops_keep_their_values():
@@ -71,23 +52,6 @@ def test_a_measured_chain_is_right(seed):
     check(lambda f, *given: fusefft.fuse(f, effort="measure")(*given), Loop(seed, LONG, 50_000))
 
 
-def simulated(function, *arguments):
-    """Run on the simulator, which checks for races. Rare kinds of schedule are as likely as any."""
-    (problems, temporary_bytes, constants), leaves, results = lowered(function, *arguments)
-    blocks = {WORKSPACE: np.full(temporary_bytes // 8, np.nan), CONSTANTS: np.frombuffer(constants)}
-    blocks |= {(n, 0): np.ravel(x).view(float) for n, x in enumerate(leaves + results)}
-    for problem, bindings in problems:
-        values = {}
-        for name, (key, constant) in bindings.items():
-            if isinstance(constant, float):
-                values[name] = constant * (blocks[key][0] if key in blocks else key is None)
-            elif key in blocks:
-                values[name] = blocks[key][constant // 8 :]
-        plans = {kind_of(schedule): plan for schedule, plan in variants_of(problem, TINY_GPU)}
-        simulate(random.Random(0).choice(list(plans.values())), TINY_GPU, values)
-    return results
-
-
 @pytest.mark.parametrize("seed", range(400, 420))
 def test_random_loops_have_no_races(seed):
     check(simulated, Loop(seed, largest=1500, dtypes=("f8", "c16")))
@@ -107,6 +71,8 @@ def test_random_loops_have_no_races(seed):
         (lambda z: fft.ifft(fft.fft(z).mean(1)), [(999, 4, 256)], 1),
         (lambda z: abs(fft.fftshift(fft.fft2(fft.ifftshift(z)))), [(901, 1000)], 2),
         (lambda z: fft.ifft(fft.ifftshift(z * fft.fftshift(fft.fft(z), 1), 1)), [(9, 255)], 1),
+        (lambda z: abs(fft.fft(z)).argmax(1), [(999, 512)], 2),
+        (lambda z, w: np.log(abs(fft.fft(z)) @ w.real), [(99999, 201), (201, 80)], 2),
         (lambda z, w: fft.ifft(fft.fft(z, 512) * w).real[:, 100:300] * 2, [(999, 300), (512,)], 1),
     ],
 )

@@ -1,19 +1,27 @@
 """Makes the graph of a transform or of a fused function, with no compiler."""
 
+import random
+from dataclasses import replace
+
 import numpy as np
 
+import fusefft
 from fusefft.functions.scipy_backend import serving_stand_ins
 from fusefft.graph.dtypes import dtype_of, numpy_dtype
 from fusefft.graph.evaluate import evaluate
 from fusefft.graph.geometry import Request
 from fusefft.graph.keywords import parse_keywords
-from fusefft.graph.lower import lower
+from fusefft.graph.lower import CONSTANTS, WORKSPACE, lower
 from fusefft.graph.nodes import Input, Number, make_node
 from fusefft.graph.partition import partition
 from fusefft.graph.transforms import Parameter, transform_node
 from fusefft.jit.arguments import as_number, flatten
 from fusefft.jit.fuse import Parameters
 from fusefft.jit.traced.function import trace_function
+from fusefft.planning.planner import plan_problem
+from fusefft.runtime.targets import TARGETS
+from support.schedules import TINY_GPU, kind_of, variants_of
+from support.simulator import simulate
 
 
 def leaf(position, value):
@@ -77,3 +85,31 @@ def evaluated(function, *arguments, rewrite=lambda outputs, layouts: outputs):
         if target is not None:
             leaves[target][...] = array
     return [arrays.pop(0) if source is None else leaves[source] for source in traced.sources]
+
+
+def on(device):
+    return lambda function, *arguments: fusefft.fuse(function, device=device)(*arguments)
+
+
+def passes(function, *shapes, dtype="c8"):
+    """List the passes on an H100, with no queue or cluster to hide one in."""
+    limits = replace(TARGETS["sm_90"][1], cluster=1, blocks_can_wait=False)
+    problems = lowered(function, *(np.empty(shape, dtype) for shape in shapes))[0].problems
+    return [each for problem, _ in problems for each in plan_problem(problem, limits).passes]
+
+
+def simulated(function, *arguments):
+    """Run on the simulator, which checks for races. Rare kinds of schedule are as likely as any."""
+    (problems, temporary_bytes, constants), leaves, results = lowered(function, *arguments)
+    blocks = {WORKSPACE: np.full(temporary_bytes // 8, np.nan), CONSTANTS: np.frombuffer(constants)}
+    blocks |= {(n, 0): np.ravel(x).view(float) for n, x in enumerate(leaves + results)}
+    for problem, bindings in problems:
+        values = {}
+        for name, (key, constant) in bindings.items():
+            if isinstance(constant, float):
+                values[name] = constant * (blocks[key][0] if key in blocks else key is None)
+            elif key in blocks:
+                values[name] = blocks[key][constant // 8 :]
+        plans = {kind_of(schedule): plan for schedule, plan in variants_of(problem, TINY_GPU)}
+        simulate(random.Random(0).choice(list(plans.values())), TINY_GPU, values)
+    return results

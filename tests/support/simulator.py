@@ -69,8 +69,15 @@ class _Cluster:
                 case ir.Prefetch(buffer):
                     assert found[0][active].min() >= 0
                     assert found[0][active].max() < len(self.values[buffer.name])
-                case ir.Declare():
-                    self.values[statement.variable.data[0]] = found[1]
+                case ir.Declare(variable):
+                    self.values[_name(variable)] = found[1]
+                case ir.AddTo(variable):
+                    self.values[_name(variable)] = found[0] + found[1]
+                case ir.Loop(variable, _, stop):
+                    for turn in range(stop.offset):
+                        self.values[_name(variable)], before = turn, dict(self.loaded)
+                        self._run(statement.body, active)
+                        self.loaded = before
                 case ir.CountDone():
                     np.add.at(self.values[COUNTERS], found[0][active], 1)
                 case ir.AwaitCount():
@@ -94,7 +101,7 @@ class _Cluster:
 
     def _evaluate(self, roots, active):
         defined = [root for root in roots if root.op == "var" and _name(root) not in self.values]
-        self.values.update({_name(root): root.low for root in defined})
+        self.values.update({_name(root): 0 for root in defined})
         leaf, known = functools.partial(self._leaf, active=active), {}
         for node in _in_order(tuple(roots)):
             known[node] = evaluate_node(node, [known[arg] for arg in node.args], leaf)

@@ -6,12 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.ir.callback import AXIS_OF, Callback
-from fusefft.ir.integer import Int
+from fusefft.ir.integer import Int, group_start
 from fusefft.ir.names import SCALE
 from fusefft.ir.node import rewrite
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
-from fusefft.model.operations import Dim, Environment, Index, Map, Mix, Operation, Signal
+from fusefft.model.operations import (
+    Dim,
+    Element,
+    Environment,
+    Index,
+    Map,
+    Mix,
+    Operation,
+    Shape,
+    Signal,
+)
 
 
 @dataclass(frozen=True)
@@ -113,25 +123,41 @@ class Combine(Mix):
 
 @dataclass(frozen=True)
 class Unroll(Mix):
-    """Changes nothing, but gives `width` neighbours to one thread."""
+    """Changes nothing, but gives `width` neighbours to one thread.
+
+    Attributes:
+        share: Of the reads of the callback beside it, those that are left.
+        within: The same along a second dimension.
+    """
 
     extent: int
     width: int
+    share: float
+    within: Unroll | None = None
 
     @property
-    def groups(self) -> int:
-        return self.extent // self.width
+    def dims(self) -> tuple[Dim, ...]:
+        return self.dim, *(self.within.dims if self.within else ())
 
-    def sources(self, group: Int) -> list[Int]:
-        return [group * self.width + number for number in range(self.width)]
+    def domain(self, shape: Shape) -> Shape:
+        shape = self.within.domain(shape) if self.within else shape
+        return {**shape, self.dim: -(-self.extent // self.width)}
 
-    def combine(
-        self, values: Sequence[Complex], index: Index, env: Environment
-    ) -> list[tuple[Int, Complex]]:
-        return list(zip(self.sources(index[self.dim]), values, strict=True))
+    def inputs(self, index: Index) -> list[Index]:
+        start = group_start(index[self.dim], self.width, self.extent)
+        rows = self.within.inputs(index) if self.within else [index]
+        return [{**row, self.dim: start + n} for row in rows for n in range(self.width)]
+
+    def outputs(self, values: Sequence[Complex], index: Index, env: Environment) -> list[Element]:
+        return list(map(Element, self.inputs(index), values))
 
     def describe(self) -> str:
-        return f"unroll {self.width}"
+        return f"unroll {self.width}" + (f" x {self.within.width}" if self.within else "")
+
+
+def has_sum_loops(operations: Sequence[Operation]) -> bool:
+    """Tell whether a callback adds up in a loop. Such a one has a pass of its own."""
+    return any(op.callback.has_loop for op in operations if isinstance(op, Invoke))
 
 
 def inverted(transform: Sequence[Operation]) -> list[Operation]:

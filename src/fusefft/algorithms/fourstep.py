@@ -90,20 +90,6 @@ class Split(Digits, Gather):
 
 
 @dataclass(frozen=True)
-class RaggedSplit(Split):
-    """Is a Split of a `length` that the base need not divide. The last element fills the rest."""
-
-    length: int
-
-    def after(self, signal: Signal) -> Signal:
-        return self.parted_signal(signal, -(-self.length // self.base), self.base)
-
-    def joined(self, index: Index) -> Index:
-        whole = super().joined(index)
-        return {**whole, self.dim: whole[self.dim].at_most(self.length - 1)}
-
-
-@dataclass(frozen=True)
 class Merge(Digits, Scatter):
     """Turns two digits into `dim`, without moving data."""
 

@@ -34,6 +34,7 @@ from fusefft.ir.integer import as_int
 from fusefft.model.operations import (
     Dft,
     Dim,
+    Index,
     Map,
     Mix,
     Operation,
@@ -81,15 +82,22 @@ class Step:
     @cached_property
     def domain(self) -> Shape:
         """One point for each butterfly, group or copied element."""
-        if (anchor := self.anchor) is None:
-            return self.signal.shape
-        return {**self.signal.shape, anchor.dim: anchor.groups if isinstance(anchor, Mix) else 1}
+        shape, anchor = self.signal.shape, self.anchor
+        if isinstance(anchor, Mix):
+            return anchor.domain(shape)
+        return {**shape, anchor.dim: 1} if anchor else shape
 
-    @property
+    def inputs(self, at: Index) -> list[Index]:
+        """Return the elements that the core takes at one point."""
+        if not isinstance(anchor := self.anchor, Dft):
+            return anchor.inputs(at) if anchor else [at]
+        return [{**at, anchor.dim: as_int(position)} for position in range(anchor.length)]
+
+    @cached_property
     def values(self) -> int:
         """How many values one point has."""
         if isinstance(anchor := self.anchor, Mix):
-            return len(anchor.sources(as_int(0)))
+            return len(anchor.inputs(dict.fromkeys(anchor.dims, as_int(0))))
         return anchor.length if anchor else 1
 
 

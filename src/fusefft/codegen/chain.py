@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from fusefft.ir.boolean import FALSE
 from fusefft.ir.pair import Complex
+from fusefft.ir.sums import SumLoop, take_loops
 from fusefft.model.operations import (
     Element,
     Environment,
@@ -46,3 +47,10 @@ def push(
             if new.guard is not FALSE
         ]
     return elements
+
+
+def without_sums(elements: Sequence[Element], name: str) -> tuple[list[SumLoop], list[Element]]:
+    """Return the loops that the elements' values need, and the elements in terms of their sums."""
+    loops, parts = take_loops([p for e in elements for p in (e.value.real, e.value.imag)], name)
+    values = map(Complex, parts[::2], parts[1::2])
+    return loops, [e._replace(value=value) for e, value in zip(elements, values, strict=True)]

@@ -112,10 +112,12 @@ class Interpreter:
                         counter = counter + value(step)
                 case ir.Declare(declared, initial):
                     self._variables[name_of(declared)] = value(initial)
-                case ir.Accumulate(maximum, term):
-                    before = self._variables[name := name_of(maximum)]
-                    raised = np.fmax(before, value(term))
-                    self._variables[name] = np.where(self._active, raised, before)
+                case ir.Accumulate(total, term) | ir.AddTo(total, term):
+                    before = self._variables[name := name_of(total)]
+                    after = np.fmax(before, value(term))
+                    if isinstance(statement, ir.AddTo):
+                        after = self._rounded(before + value(term), total, True)
+                    self._variables[name] = np.where(self._active, after, before)
                 case ir.Shuffle(other, own, mask):
                     lanes = np.arange(len(self._active))
                     self._variables[name_of(other)] = value(own)[lanes ^ mask]
@@ -141,13 +143,15 @@ class Interpreter:
         for node in walk([root], values.__contains__):
             result = evaluate_node(node, [values[arg] for arg in node.args], self._leaf)
             if isinstance(node, Real):
-                result = np.asarray(result, np.float64)
-                if self._rounding:
-                    result = np.broadcast_to(result, self._active.shape)
-                    precision = node.precision or self._precision
-                    result = self._rounding(result, precision, _may_err(node))
+                result = self._rounded(np.asarray(result, np.float64), node, _may_err(node))
             values[node] = result
         return np.broadcast_to(values[root], self._active.shape)
+
+    def _rounded(self, values: Array, node: Real, may_err: bool) -> Array:
+        if self._rounding is None:
+            return values
+        values = np.broadcast_to(values, self._active.shape)
+        return self._rounding(values, node.precision or self._precision, may_err)
 
     def _leaf(self, node: Expr, args: list[Any]) -> Any:
         if node.op == "var":

@@ -98,7 +98,8 @@ def _may_chain(first: Node, second: Node) -> bool:
     is_pass = not second.operation.geometry.axes
     is_free = is_pass and base_of(second.args[0]) is UNREAD  # its precision makes no difference
     return (
-        0 < count <= MOST_TRANSFORMS - (not is_pass)
+        not (second.operation.store and second.operation.store.has_loop)
+        and 0 < count <= MOST_TRANSFORMS - (not is_pass)
         and len(transforms) < 3 * MOST_TRANSFORMS
         and len({*first.args, *second.args}) <= MOST_PARAMETERS
         and (first.operation.overflow, first.operation.has_scale) == (Overflow.IGNORE, False)

@@ -8,7 +8,7 @@ the int64 that has the same bits.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from fusefft.graph.dtypes import DType, numpy_dtype
@@ -16,10 +16,12 @@ from fusefft.graph.geometry import Shape
 from fusefft.graph.indexing import substitute
 from fusefft.graph.operations import computed_as
 from fusefft.ir import trace_values
+from fusefft.ir.boolean import Bool
 from fusefft.ir.callback import parameter_int, parameter_real
 from fusefft.ir.integer import LOWEST, Int, as_int, select_int, weighted
 from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex
+from fusefft.ir.real import Real
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.trace_real import bitwise
 from fusefft.ir.trace_values import Value, apply_ufunc, parts_of, where
@@ -30,6 +32,7 @@ _IGNORING_SIGN = {
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift"),
     *("logical_and", "logical_or", "logical_xor", "logical_not"),
 }
+_MERGED = "add", "sub", "mul", "div", "neg", "call", "cast", "parameter"
 _STRUCTURAL: dict[str, Callable[..., Any]] = {
     "where": where,
     "real": trace_values.real_part,
@@ -50,6 +53,26 @@ def from_parts(parts: Sequence[Any]) -> Value:
 def value_at(value: Value, shape: Shape, index: Sequence[Int]) -> Value:
     """Move a value, which is in terms of the positions of `shape`, to another index."""
     return from_parts(substitute(parts_of(value), shape, index))
+
+
+def either(condition: Bool, then: Value, otherwise: Value) -> Value:
+    """Choose between two values. Where they compute alike, choose what they read instead.
+
+    So the components of a cross product, or the pieces of a concatenation, cost one, not all.
+    """
+
+    @cache
+    def merged(a: Any, b: Any) -> Any:
+        is_alike = (type(a), a.op, a.data, len(a.args)) == (type(b), b.op, b.data, len(b.args))
+        if a is b or not (is_alike and isinstance(a, Real) and a.op in _MERGED):
+            return a if a is b else where(condition, a, b)
+        if any(type(x) is not type(y) for x, y in zip(a.args, b.args, strict=True)):
+            return where(condition, a, b)
+        return a.make(a.op, tuple(map(merged, a.args, b.args)), a.data)
+
+    if type(then) is not type(otherwise) or condition.op == "const":
+        return where(condition, then, otherwise)
+    return from_parts(list(map(merged, parts_of(then), parts_of(otherwise))))
 
 
 def read(slot: int, index: Sequence[Int], dtype: DType) -> Value:

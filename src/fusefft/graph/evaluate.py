@@ -39,6 +39,7 @@ from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.real import Real
 from fusefft.ir.scalar import Scalar
+from fusefft.ir.sums import written_out
 from fusefft.model.problem import Kind, Overflow
 
 Perturb = Callable[[Array, Scalar, Any], Array]
@@ -268,6 +269,7 @@ def _callback(
 ) -> Array:
     """Apply a callback to every element. If `is_exact`, give the integer that it converts."""
     grids = np.indices(x.shape, sparse=True)
+    callback = callback.rewritten(written_out) if callback.has_loop else callback
     reals = {ELEMENT.real.data: x.real, ELEMENT.imag.data: x.imag}
     for slot, value in parameters.items():
         reals |= {parameter_name(slot): value.real, parameter_name(slot, imag=True): value.imag}

@@ -48,14 +48,16 @@ from fusefft.graph.nodes import (
 from fusefft.graph.operations import INDEX_TYPE
 from fusefft.graph.origins import Origins
 from fusefft.graph.pruning import pruned
-from fusefft.graph.reductions import lines_at_once, reduced
+from fusefft.graph.reductions import reduced
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.callback import Callback, coordinate, operation_count
 from fusefft.ir.integer import Int, int_variable, select_int
 from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, rewrite, walk
+from fusefft.ir.pair import Complex
 from fusefft.ir.real import as_real
 from fusefft.ir.scalar import Scalar
+from fusefft.ir.sums import has_total, is_total
 from fusefft.ir.trace_values import Value, apply_ufunc, as_kind, parts_of, where
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind
@@ -67,6 +69,8 @@ LARGEST_REPEATED = 24
 """The operations in one whose elements a view repeats, as a broadcast does."""
 
 _FEW_PIECES = 8
+
+_SEARCHES = {"argmax": "maximum", "argmin": "minimum"}
 
 MOST_PARAMETERS = 12
 """The arrays and numbers that one expression reads."""
@@ -90,26 +94,30 @@ def partition(
     nodes = with_elements(outputs)
     if _is_partitioned(nodes, outputs, layouts):
         return chained(outputs, layouts, targets, origins)
-    # A maximum must equal one of the elements exactly, which a recomputed one need not.
     uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
+    uses.update(map(base_of, outputs))
+    searches = _searches(nodes)
+    uses.subtract(base_of(node.args[0]) for node in searches)
+    # A maximum must equal one of the elements exactly, which a recomputed one need not.
     compared = {
         base_of(node.args[0])
         for node in nodes
-        if isinstance(node.operation, Reduce) and node.operation.name in ("maximum", "minimum")
+        if isinstance(node.operation, Reduce) and node.operation.name not in ("add", "multiply")
     }
-    uses.update(map(base_of, outputs))
     read_far = {base_of(node.args[0]) for node in nodes if _reads_far(node)}
     private = {x: found for x in read_far if (found := _private_transform(x, uses))}
     # Whatever makes a transform's result smaller should come before its trip through memory.
     narrowing = {x for x, found in private.items() if x.layout.nbytes < found.layout.nbytes}
     underlays = {node.args[0] for node in nodes if _stacks(node)}
-    state = _Partition(layouts, underlays, private, origins)
+    state = _Partition(layouts, underlays, private, searches, origins)
     for node in nodes:
         state.visit(node)
         if node in narrowing:
             state.store(node, "it is smaller than the transform that it comes from")
         elif node in compared and uses[node] > 1:
             state.store(node, "its extreme must equal one of its elements exactly")
+        elif uses[node] > 1 and state.has_loop(node):
+            state.store(node, "it is a matrix product that is used more than once")
     results: list[Node] = []
     for output in outputs:
         result = output if output.is_empty else state.store(output)
@@ -136,6 +144,24 @@ def _is_partitioned(
 
 def _is_view(node: Node) -> bool:
     return isinstance(node.operation, View)
+
+
+def _searches(nodes: Sequence[Node]) -> dict[Node, Node]:
+    """Pair each maximum or minimum with a search for its place, which finds the value too."""
+    found = {
+        (Reduce(_SEARCHES[node.operation.name], node.operation.axes), node.args): node
+        for node in nodes
+        if isinstance(node.operation, Reduce) and _carries_place(node)
+    }
+    reductions = (node for node in nodes if isinstance(node.operation, Reduce))
+    return {x: found[x.operation, x.args] for x in reductions if (x.operation, x.args) in found}
+
+
+def _carries_place(node: Node) -> bool:
+    """Tell whether a Reduce is a search whose positions are exact in its elements' type."""
+    (x,), scalar = node.args, node.args[0].dtype.scalar
+    is_exact = scalar is Scalar.FLOAT64 or x.shape[node.operation.axes[0]] <= 2**24
+    return node.operation.name in _SEARCHES and scalar.is_float and is_exact
 
 
 def _reads_far(node: Node) -> bool:
@@ -168,10 +194,10 @@ def _private_transform(x: Node, uses: Mapping[Node, int]) -> Node | None:
 
 def _fits(value: Value) -> bool:
     depths: dict[Expr, int] = {}
-    for node in walk(parts_of(value)):
-        depths[node] = max((depths[arg] + 1 for arg in node.args), default=0)
-    slots = {node.data[0] for node in depths if node.op == "parameter"}
-    is_small = sum(map(bool, depths.values())) <= LARGEST and max(depths.values()) <= DEEPEST
+    for node in walk(parts_of(value), is_total):
+        depths[node] = max((depths.get(arg, 0) + 1 for arg in node.args), default=0)
+    slots = {node.data[0] for node in walk(parts_of(value)) if node.op == "parameter"}
+    is_small = sum(map(bool, depths.values())) <= LARGEST and max([0, *depths.values()]) <= DEEPEST
     return is_small and len(slots) <= MOST_PARAMETERS
 
 
@@ -185,6 +211,7 @@ class _Partition:
     Args:
         underlays: What a stack writes its other pieces over. Such a view repeats nothing.
         private: For an operand of a reduction, a transform that is computed for it alone.
+        searches: See `_searches`.
     """
 
     def __init__(
@@ -192,8 +219,10 @@ class _Partition:
         layouts: Mapping[int, Layout],
         underlays: Container[Node],
         private: Mapping[Node, Node],
+        searches: Mapping[Node, Node],
         origins: Origins,
     ) -> None:
+        self._searches, self._winners = searches, dict[Node, Complex]()
         self._origins, self._visited = origins, UNREAD
         self._layouts, self._underlays, self._private = layouts, underlays, private
         self._values: dict[Node, Value] = {}
@@ -216,7 +245,8 @@ class _Partition:
             case View(index):
                 (x,) = node.args
                 work = operation_count(parts_of(self._values[x])) if _reads_far(node) else 0
-                if work > LARGEST_REPEATED and node not in self._underlays:
+                is_costly = work > LARGEST_REPEATED or (work and self.has_loop(x))
+                if is_costly and node not in self._underlays:
                     self.store(x, "it is costly, and is read many times over")
                 self._values[node] = value_at(self._values[x], x.shape, index)
             case _:
@@ -239,6 +269,9 @@ class _Partition:
                 self._origins.stored(self._origins.inherit(array, [node]), reason)
             self._keep(node, array)
         return self._stored[node]
+
+    def has_loop(self, node: Node) -> bool:
+        return has_total(parts_of(self._values[node]))
 
     def copy(self, array: Node) -> Node:
         return self._pass(self._read(array), array.shape, array.dtype)
@@ -281,24 +314,39 @@ class _Partition:
                         else None
                     ),
                 )
-                return where(inside, from_parts(new), values[0])
+                return elements.either(inside, from_parts(new), values[0])
         assert isinstance(node.operation, Take)
         return _gathered(values[0], node.args[0], values[1:])
 
     def _reduction(self, node: Node) -> Value:
         (x,), name, axes = node.args, node.operation.name, node.operation.axes
-        if name not in ("argmax", "argmin"):
-            lines = lines_at_once(x, self._private.get(x))
-            return reduced(self, name, self._values[x], x.shape, axes, x.dtype, lines)
+        if node in self._searches:
+            return self._winner(self._searches[node]).real
+        if _carries_place(node):
+            return elements.apply("cast", [self._winner(node).imag], [x.dtype], INDEX_TYPE)
+        if name not in _SEARCHES:
+            transform = self._private.get(base_of(x))
+            return reduced(self, name, self._values[x], x.shape, axes, x.dtype, transform)
         # The place of the extreme is the least position that holds it. NaN beats every number.
         self.store(x, "the search for its extreme reads it twice")
-        value, name = self._values[x], "maximum" if name == "argmax" else "minimum"
+        value, name = self._values[x], _SEARCHES[name]
         extreme = reduced(self, name, value, x.shape, axes, x.dtype)
         extreme = self.stored_value(extreme, node.shape, x.dtype)
         holds: Any = apply_ufunc("equal", value, extreme)
         holds |= apply_ufunc("isnan", value)
         place = select_int(holds, positions(x.shape)[axes[0]], x.shape[axes[0]])
         return reduced(self, "minimum", place, x.shape, axes, INDEX_TYPE)
+
+    def _winner(self, search: Node) -> Complex:
+        """Find an extreme and its place together, as the two parts of a complex number."""
+        if search not in self._winners:
+            (x,), name, axes = search.args, search.operation.name, search.operation.axes
+            place = elements.convert(positions(x.shape)[axes[0]], x.dtype)
+            pair: Any = from_parts([self._values[x], place])
+            dtype, transform = DType(x.dtype.scalar, True), self._private.get(base_of(x))
+            pair = reduced(self, name, pair, x.shape, axes, dtype, transform)
+            self._winners[search] = pair
+        return self._winners[search]
 
     def stored_value(self, value: Value, shape: Shape, dtype: DType) -> Value:
         array = self._origins.inherit(self._pass(value, shape, dtype), [self._visited])
@@ -320,7 +368,7 @@ class _Partition:
         )
         if x.is_empty:
             source = x
-        elif transform.load or self._in_memory(x) or not _fits(self._values[x]):
+        elif transform.load or self._in_memory(x) or self.has_loop(x) or not _fits(self._values[x]):
             source = self.store(x)
         else:
             loaded = DType(transform.precision, x.dtype.is_complex)

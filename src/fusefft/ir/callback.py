@@ -13,6 +13,7 @@ from fusefft.ir.pair import Complex
 from fusefft.ir.precision import loaded_whole, settled
 from fusefft.ir.real import ZERO, Double, Real, Single, converted, promoted, real_variable
 from fusefft.ir.scalar import Scalar
+from fusefft.ir.sums import has_total
 
 ELEMENT = Complex(real_variable("element"), real_variable("element_imag"))
 
@@ -73,6 +74,10 @@ class Callback:
     def uses_element(self) -> bool:
         names = ELEMENT.real.data, ELEMENT.imag.data
         return any(node.op == "var" and node.data in names for node in walk(self.parts))
+
+    @cached_property
+    def has_loop(self) -> bool:
+        return has_total(self.parts)
 
     def rewritten(self, replace: Callable[[Expr, tuple[Any, ...]], Expr | None]) -> Callback:
         real, *imag = rewrite(self.parts, replace)

@@ -229,6 +229,11 @@ def digits(value: Int, extents: Iterable[int]) -> list[Int]:
     return [*result, value]
 
 
+def group_start(group: Int, width: int, length: int) -> Int:
+    """Find where a group of `width` neighbours starts. The last steps back, to end at `length`."""
+    return (group * width).at_most(length - width) if length % width else group * width
+
+
 def _divide(value: Int, divisor: int) -> tuple[Int, Int]:
     """Find quotient and remainder, taking out first all that is provably a multiple."""
     rest = linear([term for term in value.terms if term[1] % divisor], value.offset)

@@ -82,7 +82,7 @@ class Barrier(Statement):
 
 @dataclass(frozen=True)
 class Declare(Statement):
-    """Defines a variable. An accumulator may be read only after the last Accumulate into it."""
+    """Defines a variable. An accumulator may be read only after the last change to it."""
 
     variable: Real | Int
     value: Real | Int
@@ -92,6 +92,12 @@ class Declare(Statement):
 class Accumulate(Statement):
     """Raises `variable` to `value`, unless that is NaN."""
 
+    variable: Real
+    value: Real
+
+
+@dataclass(frozen=True)
+class AddTo(Statement):
     variable: Real
     value: Real
 

@@ -186,6 +186,19 @@ class Mix(AlongOne):
         """
         raise NotImplementedError
 
+    def domain(self, shape: Shape) -> Shape:
+        """Return the shape with one point for each group."""
+        return {**shape, self.dim: self.groups}
+
+    def inputs(self, index: Index) -> list[Index]:
+        """Return the elements that the group at `index` reads."""
+        return [{**index, self.dim: position} for position in self.sources(index[self.dim])]
+
+    def outputs(self, values: Sequence[Complex], index: Index, env: Environment) -> list[Element]:
+        """Return the elements that the group at `index` writes."""
+        combined = self.combine(values, index, env)
+        return [Element({**index, self.dim: position}, value) for position, value in combined]
+
 
 @dataclass(frozen=True)
 class Dft(AlongOne):

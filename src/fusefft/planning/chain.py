@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusefft.algorithms.elementwise import Scale, Unroll
+from fusefft.algorithms.elementwise import Invoke, Scale
 from fusefft.algorithms.filters import joined
-from fusefft.algorithms.sums import with_short_sums
+from fusefft.algorithms.line_groups import with_short_sums
 from fusefft.ir.callback import AXIS_OF, COMBINED
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import weighted
@@ -19,7 +19,7 @@ from fusefft.model.passes import Port
 from fusefft.model.problem import Aliasing, Kind, Problem
 from fusefft.planning.methods import ChainBuilder
 from fusefft.planning.transforms import UNIT, TransformAxes
-from fusefft.planning.unrolling import best_unrolling
+from fusefft.planning.unrolling import unrolled_pass, with_shared_loads
 
 COPY = Dft(UNIT, 1)
 
@@ -33,10 +33,13 @@ class ProblemAxes:
     Args:
         rotation: The first transform's axes are taken from the nearest in memory to the farthest,
             but for the last `rotation` of them, which come first.
+        shares_loads: Whether lines may be loaded together. Older tuning records know no such step.
     """
 
-    def __init__(self, problem: Problem, rotation: int = 0) -> None:
+    def __init__(self, problem: Problem, rotation: int = 0, shares_loads: bool = True) -> None:
         self.problem, self.rotation = problem, rotation
+        # Lines in groups would no longer run in place.
+        self.shares_loads = shares_loads and problem.aliasing is not Aliasing.SAME_START
         extents = _merged_batch(problem)
         names = tuple(f"x{a}" if a in extents else UNIT for a in range(len(problem.source.shape)))
         self.batch = tuple(names[axis] for axis, extent in extents.items() if extent)
@@ -89,18 +92,22 @@ class ProblemAxes:
             if problem.scaled or problem.factor != 1:
                 chain.append(Scale(None if problem.scaled else problem.factor))
             chain += each.store()
-        return chain if builder.policy.limits.is_cpu else with_short_sums(self.source.signal, chain)
+        if builder.policy.limits.is_cpu:
+            return chain
+        chain = with_short_sums(self.source.signal, chain)
+        if not self.shares_loads:
+            return chain
+        return with_shared_loads(self.source.signal, chain, self.problem.precision)
 
     def _unrolled(self) -> Operation:
         """Choose the anchor of a pass without a transform."""
-        problem = self.problem
-        store, shape = problem.store, problem.target.shape
+        problem, store = self.problem, next(iter(self.transforms[0].store()), None)
+        in_place = problem.aliasing is Aliasing.SAME_START
         # In place, a thread may overwrite only the elements that it has read.
-        is_safe = problem.aliasing is not Aliasing.SAME_START or problem.source == problem.target
-        if not (store and is_safe and (unrolling := best_unrolling(store, shape))):
+        if not isinstance(store, Invoke) or (in_place and problem.source != problem.target):
             return COPY
-        axis, width = unrolling
-        return Unroll(self.transforms[0].names[axis], shape[axis], width)
+        shape = self.target.signal.shape
+        return unrolled_pass(store, shape, problem.precision, not in_place) or COPY
 
 
 def _guide(problem: Problem) -> list[int]:

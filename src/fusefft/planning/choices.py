@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+from fusefft.algorithms.elementwise import Unroll
 from fusefft.algorithms.rader import RaderIn, keeps_rader_whole
 from fusefft.algorithms.stages import distinct_dfts
 from fusefft.model.limits import Limits
@@ -37,7 +38,9 @@ def encode_choices(plan: PlannedProblem) -> Data:
         for q, m in plan.decisions.items()
     ]
     passes = [_encode_schedule(candidate.pass_, candidate.schedule) for candidate in plan.scheduled]
-    return {"turn": plan.rotation, "methods": methods, "passes": passes}
+    data = {"turn": plan.rotation, "methods": methods, "passes": passes}
+    shares_loads = any(isinstance(operation, Unroll) for operation in plan.passes[0].operations)
+    return {**data, "shared_loads": True} if shares_loads else data
 
 
 def _encode_schedule(pass_: Pass, schedule: Schedule | Queue | None) -> Data:
@@ -80,7 +83,8 @@ def _require(holds: object, what: str) -> None:
 
 
 def _decode(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
-    problem_axes, policy = ProblemAxes(problem, data["turn"]), policy_for(problem, limits)
+    problem_axes = ProblemAxes(problem, data["turn"], data.get("shared_loads", False))
+    policy = policy_for(problem, limits)
     decisions: dict[Subproblem, Method] = {}
     builder = ChainBuilder(policy, problem_axes.spacings, decisions)
     for entry in data["methods"]:

@@ -152,6 +152,8 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
             case ir.Accumulate(maximum, term):
                 name, fmax = name_of(maximum), printer.function("fmax", maximum)
                 emit(f"{name} = {fmax}({name}, {value(term)});")
+            case ir.AddTo(total, term):
+                emit(f"{name_of(total)} += {value(term)};")
             case ir.Shuffle(other, own, mask):
                 shuffled = dialect.shuffle.format(value(own), mask)
                 emit(f"{type_of(other)} {name_of(other)} = {shuffled};")

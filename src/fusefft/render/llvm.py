@@ -104,7 +104,7 @@ class _Printer(AccessBuilder):
             current = [self.remember((each.variable, ALL_LANES), self.name()) for each in carried]
             final = self.body(loop.body, [each.following for each in carried])
         self.lines.extend((f"br label %{before}", f"{before}:", f"br label %{head}", f"{head}:"))
-        kinds = ["i64", *[typed(self.real, self.lanes)] * len(carried)]
+        kinds = ["i64", *(typed(self.element(each.variable), self.lanes) for each in carried)]
         for name, kind, first, later in zip(
             [counter, *current], kinds, ["0", *initial], [following, *final], strict=True
         ):
@@ -113,8 +113,8 @@ class _Printer(AccessBuilder):
         self.lines.append(f"{following} = add nuw nsw i64 {counter}, 1")
         self.lines.append(f"{goes_on} = icmp ne i64 {following}, {count}")
         self.lines.extend((f"br i1 {goes_on}, label %{head}, label %{after}", f"{after}:"))
-        for each, value in zip(carried, final, strict=True):
-            past = self.here(f"phi {kinds[-1]} [{value}, %{tail}]")
+        for each, kind, value in zip(carried, kinds[1:], final, strict=True):
+            past = self.here(f"phi {kind} [{value}, %{tail}]")
             self.remember((each.variable, ALL_LANES), past)
 
     def _cases(self, statement: Cases, first: int) -> None:

@@ -10,14 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import count
 
+from fusefft.algorithms.elementwise import has_sum_loops
 from fusefft.codegen import memory
-from fusefft.codegen.chain import pull, push
+from fusefft.codegen.chain import pull, push, without_sums
 from fusefft.codegen.cpu.radices import radices_of, stage_cost
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import CountedLoop, Let, Peak, Statement, Stores, variable
+from fusefft.ir.loops import Carried, CountedLoop, Let, Peak, Statement, Stores, variable
 from fusefft.ir.memory import Buffer
+from fusefft.ir.real import ZERO, converted
 from fusefft.ir.scalar import Scalar
+from fusefft.ir.sums import SumLoop, added
 from fusefft.model import peak
 from fusefft.model.operations import (
     Dft,
@@ -140,6 +144,12 @@ def target_writer(pass_: Pass) -> Writer:
     """Return what writes elements to the target, and tracks their peak if that is wanted."""
 
     def write(elements: list[Element]) -> list[Statement]:
+        if not has_sum_loops(pass_.operations):
+            return store(elements)
+        loops, elements = without_sums(elements, f"sum{next(numbers)}")
+        return [*map(_summing, loops), *store(elements)]
+
+    def store(elements: list[Element]) -> list[Statement]:
         writes = [(w, e.guard) for e in elements for w in memory.write(pass_.target, e.at, e.value)]
         if pass_.overflow is Overflow.IGNORE:
             return [Stores(writes)]
@@ -150,7 +160,16 @@ def target_writer(pass_: Pass) -> Writer:
             writes = [(write, guard & ~gain.equals(0.0)) for write, gain, guard in scaled]
         return [*peaks, Stores(writes)]
 
+    numbers = count()
     return write
+
+
+def _summing(loop: SumLoop) -> CountedLoop:
+    sums = [
+        Carried(total, converted(ZERO, type(total)), added([added(terms), total]))
+        for total, terms in loop.terms.items()
+    ]
+    return CountedLoop(loop.counter, as_int(loop.counter.high + 1), [], sums)
 
 
 def stepped(counter: Int, step: int, extent: int) -> Int:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby, zip_longest
+from itertools import count, groupby, zip_longest
 from typing import NamedTuple
 
-from fusefft.algorithms.elementwise import Unroll
+from fusefft.algorithms.elementwise import Unroll, has_sum_loops
 from fusefft.algorithms.fourstep import Merge, Split, natural_order
 from fusefft.algorithms.rader import RaderIn
 from fusefft.algorithms.stages import (
@@ -22,14 +22,13 @@ from fusefft.codegen.chain import pull, push
 from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST
 from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
 from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
-from fusefft.codegen.gpu.stores import distinct, store_elements, with_peak
+from fusefft.codegen.gpu.stores import distinct, store_elements, with_peak, with_sum_loops
 from fusefft.codegen.gpu.threads import (
     Point,
     ThreadMapping,
     compute,
     fastest_first,
     parameter_strides,
-    sources,
 )
 from fusefft.codegen.gpu.tiling import Tile
 from fusefft.codegen.gpu.twiddles import PowerEnvironment
@@ -122,6 +121,7 @@ class Body:
             self.steps, pass_.precision, lambda shape: fastest_first(shape, shape, tile)
         )
 
+        self._sums = count()
         self.reordered: dict[int, Strides] = {}
         cost, phases = self._padded_phases(tile_bytes)
         reordered = {n: order for n in self.in_place if (order := self._across_banks(n))}
@@ -271,7 +271,7 @@ class Body:
         """Tell the storages of one element that each thread reads, and one that it writes."""
         step, threads = phase.step, self.schedule.threads
         env = PowerEnvironment(self.pass_.precision, self.pass_.parameters)
-        index = sources(step, phase.rounds[0][0].at)[0]
+        index = step.inputs(phase.rounds[0][0].at)[0]
         if source := phase.source:
             moves = [op for op in step.loading if not isinstance(op, Map)]
 
@@ -360,6 +360,11 @@ class Body:
             for point in points
             for element in compute(phase.step, point.at, read, pass_, str(phase.number), saved)
         ]
+        early = _needed(loaded, elements + (saved.kept if saved else []))
+        if has_sum_loops(pass_.operations) and not phase.target:
+            loops, elements = with_sum_loops(elements, f"sum{next(self._sums)}")
+            stores = loops + store_elements(pass_, tile, elements)
+            return _RoundCode(points[0].is_active, early, stores)
         if view := phase.target:
             stores = _store_on_chip(view, elements)
         else:
@@ -367,7 +372,6 @@ class Body:
         if saved:
             stores += _store_on_chip(TileView(saved.storage), saved.kept)
             elements += saved.kept
-        early = _needed(loaded, elements)
         if any(pass_.parameters):
             early += _early_values(phase.step, elements, pass_.precision)
         return _RoundCode(points[0].is_active, early, stores)

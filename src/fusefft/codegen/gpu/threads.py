@@ -22,7 +22,7 @@ from fusefft.codegen.gpu.tiling import Tile, local_dim
 from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import Bool
 from fusefft.ir.evaluate import evaluate
-from fusefft.ir.integer import Int, as_int, digits, int_variable
+from fusefft.ir.integer import Int, digits, int_variable
 from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
@@ -94,16 +94,6 @@ class ThreadMapping:
         return rounds
 
 
-def sources(step: Step, at: Index) -> list[Index]:
-    """Return the elements that the core of `step` takes at one point."""
-    anchor = step.anchor
-    if anchor is None:
-        return [at]
-    if isinstance(anchor, Mix):
-        return [{**at, anchor.dim: position} for position in anchor.sources(at[anchor.dim])]
-    return [{**at, anchor.dim: as_int(position)} for position in range(anchor.length)]
-
-
 def compute(
     step: Step, at: Index, read: Reader, pass_: Pass, use: str, saved: SavedValues | None = None
 ) -> list[Element]:
@@ -113,16 +103,13 @@ def compute(
         return PowerEnvironment(pass_.precision, pass_.parameters, f"{use}.{part}", saved)
 
     env = environment("load")
-    elements = [Element(index, pull(step.loading, read, index, env)) for index in sources(step, at)]
+    elements = [Element(index, pull(step.loading, read, index, env)) for index in step.inputs(at)]
     for number, operation in enumerate(step.core):
         values, env = [element.value for element in elements], environment(number)
         if isinstance(operation, Map):
             elements = push([operation], elements, env)
         elif isinstance(operation, Mix):
-            combined = operation.combine(values, at, env)
-            elements = [
-                Element({**at, operation.dim: position}, value) for position, value in combined
-            ]
+            elements = operation.outputs(values, at, env)
         else:
             results = butterfly(values)
             elements = [Element(e.at, value) for e, value in zip(elements, results, strict=True)]

@@ -12,6 +12,7 @@ from fusefft.algorithms import (
     bluestein,
     elementwise,
     fourstep,
+    line_groups,
     mirrored,
     rader,
     real,
@@ -105,7 +106,8 @@ _FREE = (
     *(
         elementwise.Unroll,
         fourstep.Split,
-        fourstep.RaggedSplit,
+        line_groups.Group,
+        line_groups.Ungroup,
         fourstep.Merge,
         fourstep.LeadingMerge,
         fourstep.TrailingSplit,

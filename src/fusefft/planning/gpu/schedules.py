@@ -110,7 +110,7 @@ def grids(
     Args:
         is_alone: Whether the pass has a launch of its own, and is not part of a queue.
     """
-    has_large_tables = 0 < limits.cache_bytes / 8 < work.shared_table_bytes
+    has_large_tables = 0 < limits.cache_bytes / 8 < work.reread_bytes
     is_narrow = min(work.load.element_bytes, work.store.element_bytes) < 8
     for grouping in groupings(work, lines):
         groups = _batch_first(grouping, work) if is_alone and has_large_tables else grouping

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fusefft.algorithms.bluestein import Chirp, ChirpResponse
-from fusefft.algorithms.elementwise import Invoke
+from fusefft.algorithms.elementwise import Invoke, Unroll
 from fusefft.algorithms.factors import largest_prime_factor
 from fusefft.algorithms.fourstep import Split, Unmerged, digit_names
 from fusefft.algorithms.mirrored import MirroredButterflies
@@ -88,6 +89,7 @@ class Workload:
     Attributes:
         table_bytes: Of tables and parameters that are too large to stay near the core.
         shared_table_bytes: Of the long ones, which every transform of the batch reads whole.
+        reread_bytes: Of those, and of any parameter whose elements are each read several times.
         crosswise_bytes: Of parameters whose neighbouring elements belong to neighbouring lines.
         batch: The dimensions of `lines` that no transform runs along.
     """
@@ -97,6 +99,7 @@ class Workload:
     tile_bytes: int
     table_bytes: float
     shared_table_bytes: int
+    reread_bytes: int
     crosswise_bytes: int
     batch: tuple[Dim, ...]
     value_bytes: int
@@ -127,7 +130,8 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
         lines,
         (max(stored, default=0) + saved_scalars) * size // count,
         looked_up * 2 * size * is_far,
-        _shared_table_bytes(pass_),
+        shared := _shared_table_bytes(pass_),
+        max(shared, _reread_bytes(pass_)),
         _crosswise_parameters(pass_) * pass_.span.line_elements * 2 * size,
         tuple(dim for dim, extent in lines.items() if dim in pass_.batch and extent > 1),
         2 * size,
@@ -152,6 +156,15 @@ def _shared_table_bytes(pass_: Pass) -> int:
     return total
 
 
+def _reread_bytes(pass_: Pass) -> int:
+    """Add up the parameters that a load callback reads at several places for one element."""
+    callbacks = [op.callback for op in pass_.span.loading if isinstance(op, Invoke)]
+    places = {(read.data[0], read.args) for each in callbacks for read in each.reads}
+    counts = Counter(slot for slot, _ in places)
+    layouts = [pass_.parameters[slot] for slot, count in counts.items() if count > 1]
+    return sum(len(layout.reach) for layout in layouts if layout)
+
+
 def _crosswise_parameters(pass_: Pass) -> int:
     """Count the array parameters that a long filter reads while its spectrum is out of order."""
     lines, strides = pass_.span.lines, pass_.load_strides
@@ -171,6 +184,10 @@ def _step_work(step: Step, holds_all: bool, lines: int) -> StepWork:
     arithmetic, bookkeeping, lookups = instruction_counts(
         step.loading + step.core + step.storing, values
     )
+    unroll = step.anchor
+    while isinstance(unroll, Unroll):
+        bookkeeping, lookups = bookkeeping * unroll.share, lookups * unroll.share
+        arithmetic, unroll = arithmetic * math.sqrt(unroll.share), unroll.within
     points = math.prod(step.domain.values()) // lines
     is_fused, is_prime = len(step.core) > 1, largest_prime_factor(values) == values > 7
     permutations = sum(isinstance(op, RaderIn | RaderOut) for op in step.loading + step.storing)

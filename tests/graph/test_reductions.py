@@ -1,0 +1,90 @@
+"""Matrix products in a loop, searches in one read, and lines that share their loads."""
+
+import numpy as np
+import pytest
+from numpy import fft
+from support.accuracy import random_array
+from support.graphs import evaluated, on, passes, simulated
+from support.programs import assert_agrees
+
+from fusefft.algorithms.elementwise import Unroll
+from fusefft.graph.partition import partition
+
+
+def filter_bank(x, taps):
+    count = len(x) - len(taps) + 1
+    return fft.rfft(sum(x[i : i + count] * taps[i] for i in range(len(taps))))
+
+
+def accumulated(a, b, c):
+    c += a @ b
+    return c
+
+
+def peaks(x):
+    surface = fft.irfft2(fft.rfft2(x) ** 2).reshape(len(x), -1)
+    return surface.argmax(1), surface.max(1), abs(fft.rfft(x)).argmin(-1)
+
+
+CASES = {
+    "product": (lambda a, b: np.tanh(a @ b), [(37, 67), (67, 23)]),
+    "product used twice": (lambda a, b: ((c := a @ b) * 2, c.sum(0)), [(9, 21), (21, 16)]),
+    "long product": (lambda a, b: a.T @ b, [(1031, 9), (1031, 10)]),
+    "two products": (lambda a, b: (a @ b) @ b.T + a * (a @ a.T).sum(), [(12, 40), (40, 18)]),
+    "product of spectra": (lambda a, b: fft.ifft(fft.fft(a) @ fft.fft(b)), [(11, 24), (24, 20)]),
+    "product in place": (accumulated, [(11, 19), (19, 13), (11, 13)]),
+    "filter bank": (filter_bank, [(30, 32), (8, 32)]),
+    "integrated filter bank": (lambda *x: abs(filter_bank(*x)).mean(0), [(80, 16), (8, 16)]),
+    "peaks": (peaks, [(3, 36, 40)]),
+    "cross product": (lambda a, b: fft.fft(np.cross(a, b, axis=0)), [(3, 5, 12), (3, 5, 12)]),
+}
+
+
+def check(run, name, dtype):
+    function, shapes = CASES[name]
+    assert_agrees(run, function, *(random_array(s, dtype, n) for n, s in enumerate(shapes)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_partition_keeps_the_values(name):
+    check(lambda *call: evaluated(*call, rewrite=partition), name, "f8")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_devices(name, device):
+    check(on(device), name, "f4")
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in CASES if name not in ("peaks", "product in place")]
+)
+def test_no_races(name):
+    check(simulated, name, "f8")
+
+
+def test_a_product_in_double_within_a_pass_in_single(device):
+    def function(a, b):
+        return (a @ b).astype("f4")
+
+    assert_agrees(on(device), function, random_array((9, 40), "f8"), random_array((40, 11), "f8"))
+
+
+def test_a_large_product_has_sums_in_rows_and_columns(accelerator):
+    shapes = (4099, 18), (18, 523)
+    (only,) = passes(np.matmul, *shapes, dtype="f4")
+    assert only.operations[0].describe() == "unroll 8 x 8"
+    assert_agrees(on(accelerator), np.matmul, *(random_array(shape, "f4") for shape in shapes))
+
+
+def test_a_filter_bank_loads_its_taps_once_for_several_lines():
+    (only,) = passes(filter_bank, (999, 512), (8, 512), dtype="f4")
+    assert any(isinstance(operation, Unroll) for operation in only.operations)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i8"])
+def test_searches_take_the_first_of_equals_and_the_first_nan(dtype, device):
+    x = np.random.default_rng(0).integers(-3, 4, (6, 1500)).astype(dtype)
+    if dtype != "i8":
+        x[1, [700, 1400]], x[2, -1], x[3], x[4] = np.nan, np.nan, -np.inf, 0
+        x[4, ::2] = -0.0
+    assert_agrees(on(device), lambda x: (x.argmax(1), x.max(1), x.argmin(1), x.argmin()), x)
