@@ -355,8 +355,6 @@ def test_tensors_come_back_as_tensors_and_gradients_are_refused():
     assert isinstance(result, torch.Tensor)
     assert_close(result.numpy(), expected_spectrum())
     assert_close(fusefft.fuse(lambda x: (w - x) @ (w / x).T)(x).numpy(), (W - X) @ (W / X).T)
-    with pytest.raises(TypeError, match="PyTorch's cos"):
-        fusefft.fuse(torch.cos)(x)
     w = w.clone().requires_grad_()
     with pytest.raises(RuntimeError, match="cannot pass a gradient"):
         spectrum(x, w)

@@ -26,6 +26,7 @@ from fusefft.jit.environment import host_device
 from fusefft.jit.explanation import fused_passes
 from fusefft.jit.plan import Plan
 from fusefft.jit.traced.function import trace_function
+from fusefft.jit.traced.spelling import call_as_spelled
 from fusefft.jit.traced.trace import refuse
 from fusefft.jit.trees import Structure
 from fusefft.runtime.fork import delaying_forks
@@ -114,7 +115,7 @@ class Fused:
         if "torch._dynamo" in modules and is_compiling():
             return outside_graph(partial(self, *args, **kwargs))
         if TRACE.get() is not None:
-            return self._definition.function(*args, **kwargs)
+            return call_as_spelled(self._definition.function, args, kwargs)
         structure, leaves = self._parameters.split(args, kwargs)
         refuse_gradients("a fused function", leaves)
         flat = flatten([_as_argument(leaf) for leaf in leaves])

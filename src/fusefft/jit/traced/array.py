@@ -27,6 +27,7 @@ from fusefft.jit.traced import views
 from fusefft.jit.traced.storage import Storage
 from fusefft.jit.traced.trace import (
     Formula,
+    PyTorchCalledError,
     ScalarAt,
     conjugate,
     current_trace,
@@ -148,8 +149,13 @@ class TracedArray(NDArrayOperatorsMixin):
         return result if out is None else store(result, out[0] if type(out) is tuple else out)
 
     @classmethod
-    def __torch_function__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
-        refuse(f"PyTorch's {function.__name__}", "spell it in NumPy, which serves tensors too")
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if call := current_trace().torch_function:
+            return call(function, args, kwargs or {})
+        raise PyTorchCalledError(
+            f"fusefft.fuse does not support PyTorch's {function.__name__} beside NumPy's "
+            f"functions, at {user_line()}. Instead, spell the whole function in one of them."
+        )
 
     def __array_namespace__(self, api_version: str | None = None) -> Namespace:
         return Namespace()
@@ -171,10 +177,7 @@ class TracedArray(NDArrayOperatorsMixin):
             return lambda *items, **keywords: function((self, *items), keywords)
         if not name.startswith("_") and hasattr(np.ndarray, name):
             refuse(f"an array's .{name}")
-        raise AttributeError(
-            f"an array in a fused function has no attribute {name!r}; "
-            "spell the function in NumPy, whatever the library of its arguments"
-        )
+        raise AttributeError(f"an array in a fused function has no attribute {name!r}")
 
     def __repr__(self) -> str:
         return f"<traced array of {self.dtype} and shape {self.shape}>"

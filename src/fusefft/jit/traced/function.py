@@ -16,6 +16,7 @@ from fusefft.jit import trees
 from fusefft.jit.calls import HANDLERS, TRACE
 from fusefft.jit.traced import elementwise, index_maps, reductions, transforms  # noqa: F401
 from fusefft.jit.traced.array import TracedArray, TracedScalar, traced
+from fusefft.jit.traced.spelling import call_as_spelled
 from fusefft.jit.traced.storage import Storage
 from fusefft.jit.traced.trace import Formula, FunctionTrace, refuse
 from fusefft.jit.tracing import input_node
@@ -56,7 +57,8 @@ def trace_function(
     positions = [at for at, spec in enumerate(specs) if isinstance(spec, ArraySpec)]
     if not positions:
         refuse("a call without arrays", "pass at least one array, which says where to compute")
-    trace, stand_ins = FunctionTrace(len(leaves)), list[TracedArray]()
+    has_tensors = any(specs[position].library.has_autograd for position in positions)
+    trace, stand_ins = FunctionTrace(len(leaves), has_tensors), list[TracedArray]()
 
     def stand_in(label: str) -> TracedArray:
         position = len(stand_ins)
@@ -76,7 +78,7 @@ def trace_function(
             for (key, part), name in zip(structure, names, strict=True)
         }
         args = [given.pop(key) for key in list(given) if type(key) is int]
-        results, returned = _split_results(function(*args, **given))
+        results, returned = _split_results(call_as_spelled(function, args, given))
         written = sorted(trace.written)
         updated = {id(stand_ins[position]): position for position in written}
         sources = [updated.get(id(each)) for each in returned]

@@ -19,7 +19,10 @@ class Storage:
         twins: The memories that NumPy may have made one with this, depending on what is not known
             here. After a write to one of them the others cannot be used.
         widened_at: The line where a narrower value became this one of double precision.
+        has_history: Whether PyTorch's autograd would have recorded how it was computed.
     """
+
+    has_history = False
 
     def __init__(self, node: Node, position: int | None = None) -> None:
         self.trace, self._node, self.position = current_trace(), node, position

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import traceback
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -21,6 +22,10 @@ from fusefft.jit.trees import SCALARS, is_array
 MOST_OPERATIONS = 20_000
 
 OUTSIDE = "do that outside the fused function, and pass the result in"
+
+
+class PyTorchCalledError(TypeError):
+    """A traced array was given to one of PyTorch's functions."""
 
 
 class ScalarAt(NamedTuple):
@@ -68,10 +73,13 @@ class FunctionTrace:
         notes, lines: For `explain`, remarks, and where the user made each node.
         inputs: The Input and Number nodes.
         written: The positions of the arguments that are written to.
+        has_tensors: Whether there are PyTorch's tensors among the arguments.
+        torch_function: While tensors stand in, what makes PyTorch's calls on traced scalars.
     """
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, count: int, has_tensors: bool = False) -> None:
+        self.count, self.has_tensors = count, has_tensors
+        self.torch_function: Callable[..., Any] | None = None
         self.inputs: list[Node] = []
         self.formulas: list[Formula] = []
         self.notes: list[str] = []
@@ -133,10 +141,14 @@ def refuse(what: str, advice: str = OUTSIDE, line: str | None = None) -> NoRetur
     )
 
 
+def is_users(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES
+
+
 def user_line() -> str:
     """Name the innermost line that is not a library's, and quote it."""
     for frame, number in traceback.walk_stack(None):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in LIBRARIES:
+        if is_users(frame):
             name = frame.f_code.co_filename
             text = linecache.getline(name, number, frame.f_globals).strip()
             return f"{name}:{number}" + (f" (`{text}`)" if text else "")

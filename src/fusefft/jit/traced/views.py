@@ -86,7 +86,20 @@ class Paired:
         return self.read(new)
 
 
-Step = Strided | Reshaped | Part | Paired
+@dataclass(frozen=True)
+class Mapped:
+    """PyTorch's views that change what is read: "conjugate" and "detach"."""
+
+    name: str
+
+    def read(self, x: Node) -> Node:
+        return operations.elementwise(self.name, [x], x.dtype)
+
+    def write(self, x: Node, new: Node) -> Node:
+        return self.read(new)
+
+
+Step = Strided | Reshaped | Part | Paired | Mapped
 
 
 def probe(function: Callable[[Any], Any], shape: Shape) -> Any:
