@@ -72,7 +72,7 @@ x * torch.linspace(1, 2, x.shape[-1])
 x * torch.fft.fftfreq(x.shape[-1], dtype=torch.float64)
 x * torch.tensor(0.3, dtype=torch.float64)
 x * (x.abs() > 0.4)
-(x.real.sign().int() + 2) * 0.5 * x
+((x.real - 0.1).sign().int() + 2) * 0.5 * x
 torch.add(x, y, alpha=2)
 x.abs()
 x.abs() ** 1.5

@@ -41,7 +41,7 @@ class TracedTensor(torch.Tensor):
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         refuse("NumPy's functions beside PyTorch's", "spell the whole function in one of them")
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"<traced tensor of {self.dtype} and shape {tuple(self.shape)}>"
 
 
