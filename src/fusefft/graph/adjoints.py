@@ -13,9 +13,8 @@ from fusefft.graph.dtypes import DType
 from fusefft.graph.geometry import Geometry, Shape, half_spectrum, resized
 from fusefft.graph.indexing import positions
 from fusefft.graph.nodes import Node, Transform
-from fusefft.graph.operations import elementwise, literal, truths
+from fusefft.graph.operations import elementwise, literal, plain_transform, truths
 from fusefft.graph.scatter import scattered
-from fusefft.graph.transforms import plain_transform
 from fusefft.ir.boolean import FALSE
 from fusefft.model.problem import Kind
 

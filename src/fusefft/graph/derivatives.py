@@ -91,6 +91,10 @@ def _by_sign(t: _Value, y: _Value, x: _Value) -> _Value | None:
     return _over(t - y * _real_dot(t, y), _call("absolute", x)) if x.node.dtype.is_complex else None
 
 
+def _flat(*values: _Value) -> None:
+    return None
+
+
 def _per_radius(x: _Value, a: _Value, b: _Value) -> _Value:
     radius = _call("hypot", a, b)
     return _over(_over(x, radius), radius)
@@ -142,11 +146,8 @@ _RULES: dict[str, Sequence[Callable[..., _Value | None]]] = {
         lambda t, y, a, b: t * _call("expit", (a - b) * _LN2),
         lambda t, y, a, b: t * _call("expit", (b - a) * _LN2),
     ],
-    "copysign": [lambda t, y, a, b: t * _call("sign", a) * _call("sign", y), lambda *_: None],
-    "heaviside": [
-        lambda *_: None,
-        lambda t, y, a, b: t - _where(_call("equal", a, 0), 0, t),
-    ],
+    "copysign": [lambda t, y, a, b: t * _call("sign", a) * _call("sign", y), _flat],
+    "heaviside": [_flat, lambda t, y, a, b: t - _where(_call("equal", a, 0), 0, t)],
     **dict.fromkeys(("absolute", "fabs"), (_by_size,)),
     **dict.fromkeys(
         ("power", "float_power"),
@@ -163,8 +164,8 @@ _RULES: dict[str, Sequence[Callable[..., _Value | None]]] = {
     **{name: [lambda t, *_: t * (math.pi / 180)] for name in ("deg2rad", "radians")},
     **{name: [lambda t, *_: t * (180 / math.pi)] for name in ("rad2deg", "degrees")},
     **{name: [lambda t, *_: t] for name in ("positive", "cast", "narrow")},
-    **{name: [lambda *_: None] for name in ("floor", "ceil", "trunc", "rint", "detach")},
-    "floor_divide": [lambda *_: None] * 2,
+    **{name: [_flat] for name in ("floor", "ceil", "trunc", "rint", "detach")},
+    "floor_divide": [_flat] * 2,
 }
 """By a function's name, for each operand: what its tangent `t` adds to that of the result `y`."""
 

@@ -24,8 +24,8 @@ from fusefft.graph.operations import (
     gather,
     literal,
     part,
+    plain_transform,
 )
-from fusefft.graph.transforms import plain_transform
 from fusefft.ir.boolean import Bool
 from fusefft.ir.callback import AXIS_OF, ELEMENT, Callback
 from fusefft.ir.integer import Int

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from fusefft.graph.dtypes import BY_NAME, DType, numpy_dtype
-from fusefft.graph.geometry import Shape, resized
+from fusefft.graph.geometry import Geometry, Shape, resized
 from fusefft.graph.indexing import base_of, broadcast, positions, reshape, view
 from fusefft.graph.nodes import (
     Arange,
@@ -21,6 +21,7 @@ from fusefft.graph.nodes import (
     Overlay,
     Reduce,
     Take,
+    Transform,
     make_node,
 )
 from fusefft.ir.boolean import Bool
@@ -137,6 +138,12 @@ def arange(shape: Shape, axis: int) -> Node:
 def truths(condition: Bool, shape: Shape) -> Node:
     """Make the array that says at which positions of a shape a condition holds."""
     return cast(view(arange((2,), 0), shape, [select_int(condition, 1, 0)]), BY_NAME["bool"])
+
+
+def plain_transform(x: Node, geometry: Geometry, precision: Scalar) -> Node:
+    """Make a transform without callbacks, whose result has the type that it is computed in."""
+    dtype = DType(precision, geometry.is_complex)
+    return make_node(Transform(geometry, precision), [x], geometry.shape, dtype)
 
 
 def gather(x: Node, indices: Sequence[Node]) -> Node:
