@@ -48,6 +48,7 @@ nav:
       - half-precision.md
       - plans.md
       - pytorch.md
+      - jax.md
       - distributed.md
       - examples.md
       - coming-from.md

@@ -14,7 +14,7 @@ import pytest
 import fusefft
 
 PAGES = ["index", "transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
-PAGES += ["distributed", "pytorch", "coming-from", "limits", "tutorial", "fuse"]
+PAGES += ["distributed", "pytorch", "coming-from", "limits", "tutorial", "fuse", "jax"]
 DOCUMENTED = [*fusefft.__all__, "DistributedArray.empty", "DistributedArray.gather"]
 
 
@@ -36,8 +36,8 @@ def test_a_public_name_has_examples_that_hold(name):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_hold(page):
-    for module in ("torch", "jax") if page == "pytorch" else ():
-        pytest.importorskip(module)
+    if page in ("pytorch", "jax"):
+        pytest.importorskip(page.removeprefix("py"))
     check_examples("\n".join(blocks(page, "pycon")), page)
 
 

@@ -92,9 +92,6 @@ with pytest.raises(ValueError, match="sharded"):
 
 def test_jax_refusals(jax):
     x = jax.numpy.ones((2, 4))
-    for transformation in (jax.jit, jax.vmap, jax.jacfwd):
-        with pytest.raises(TypeError, match="being traced"):
-            transformation(fusefft.dct)(x)
     with pytest.raises(ValueError, match="read-only"):
         fusefft.dct(x, out=x)
     assert jax.jit(lambda y: y + fusefft.dct(x))(x)[0, 0] == 9, "a constant is not traced"

@@ -1,7 +1,7 @@
-"""JAX's arrays, read and written in device through DLPack.
+"""JAX's arrays, read and written where they lie through DLPack.
 
 A result is a new array from JAX's allocator, filled before anything else can see it. JAX knows
-nothing of our stream, so every call waits for its work.
+nothing of our stream, so every call waits for its work. Traced arrays go to `frameworks.jax`.
 """
 
 from __future__ import annotations
@@ -51,6 +51,11 @@ _ARENAS: dict[Device, _Arena] = {}
 """Those of the GPUs on which an array was met. Asking JAX for its devices would start it."""
 
 
+def note_arena(device: Device, jax_device: Any) -> None:
+    if device not in _ARENAS:
+        _ARENAS[device] = _Arena(jax_device)
+
+
 @lru_cache(KEPT_SPECS)
 def _with_widest_type(spec: ArraySpec, widest: Any) -> ArraySpec:
     """Make another spec for each setting of jax_enable_x64, since results depend on that."""
@@ -61,14 +66,15 @@ class JaxArrays(ForeignArrays):
     def adopt(self, array: Any, stream: Stream) -> Any:
         if isinstance(array, jax.core.Tracer):
             raise TypeError(
-                "fusefft takes concrete JAX arrays only, and this one is being traced by jit, grad "
-                "or vmap; call it outside them, or through jax.pure_callback"
+                "an array that JAX is tracing has no values yet, so it cannot be captured by a "
+                "fused function, nor given to a plan or to value_range; pass it as an argument of "
+                "a transform or of a fused function"
             )
         if len(array.devices()) > 1:
             raise ValueError("a JAX array must lie on one device, and this one is sharded")
         borrowed = borrow_dlpack(array.block_until_ready(), stream)
-        if borrowed.device is not None and borrowed.device not in _ARENAS:
-            _ARENAS[borrowed.device] = _Arena(array.device)
+        if borrowed.device is not None:
+            note_arena(borrowed.device, array.device)
         return borrowed._replace(must_wait=borrowed.device is not None)
 
     def inspect(self, array: Borrowed) -> tuple[ArraySpec, int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
@@ -123,6 +124,12 @@ def parts_of(value: Any) -> tuple[Any, ...]:
     if isinstance(value, Pairs | Table):
         return parts_of(value.array)
     return (value.real, value.imag) if isinstance(value, Planar) else (value,)
+
+
+def has_jax_tracer(values: Iterable[Any]) -> bool:
+    """Tell whether JAX is tracing any of these, or any of their parts."""
+    tracer = sys.modules["jax"].core.Tracer if "jax" in sys.modules else ()
+    return any(isinstance(part, tracer) for value in values for part in parts_of(value))
 
 
 def _plain(value: Any, stream: Stream, is_written: bool) -> Operand:

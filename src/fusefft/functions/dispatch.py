@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeVar
 from numpy import asarray, ndarray
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
-from fusefft.arrays.operands import DIRECT, UNWATCHED
+from fusefft.arrays.operands import DIRECT, UNWATCHED, has_jax_tracer
 from fusefft.graph.geometry import Request, integer, integers
 from fusefft.graph.keywords import DEFAULTS
 from fusefft.jit.calls import HANDLERS, TRACE, Invocation, call, stand_in_among, watched_arrays
@@ -70,7 +70,20 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
             used = watched_arrays(inputs, options.get("out"), options.get("params"))
         if watching().is_watched(used):
             return _torch_calls().handle(request, inputs, workers, options)
-    return call(request, inputs, workers, options)
+    try:
+        return call(request, inputs, workers, options)
+    except (TypeError, ValueError):  # JAX's tracers always fail, so other calls need not look
+        used = watched_arrays(inputs, options.get("out"), options.get("params"))
+        if not has_jax_tracer([*used, options.get("scale")]):
+            raise
+    return jax_calls().call_transform(request, inputs, workers, options)
+
+
+def jax_calls() -> Any:
+    with delaying_forks():
+        from fusefft.frameworks.jax import calls
+
+    return calls
 
 
 @cache

@@ -13,6 +13,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradients
+from fusefft.arrays.operands import has_jax_tracer
 from fusefft.arrays.streams import stream_on
 from fusefft.graph.nodes import Transform, in_order
 from fusefft.graph.origins import Origins
@@ -80,7 +81,12 @@ class Parameters:
 
 
 class Definition(NamedTuple):
-    """A function with the options of `fuse`. `while_tracing` makes the context to trace it in."""
+    """A function with the options of `fuse`.
+
+    Attributes:
+        while_tracing: Makes the context to trace it in.
+        jax_calls: Imports the module that takes its calls on JAX's tracers.
+    """
 
     function: Callable[..., Any]
     static: Sequence[str]
@@ -88,6 +94,7 @@ class Definition(NamedTuple):
     workers: int | None
     effort: str
     while_tracing: Callable[[], AbstractContextManager[Any]]
+    jax_calls: Callable[[], Any]
 
 
 class Fused:
@@ -118,7 +125,16 @@ class Fused:
             return call_as_spelled(self._definition.function, args, kwargs)
         structure, leaves = self._parameters.split(args, kwargs)
         refuse_gradients("a fused function", leaves)
-        flat = flatten([_as_argument(leaf) for leaf in leaves])
+        try:
+            flat = flatten([_as_argument(leaf) for leaf in leaves])
+        except (TypeError, ValueError):  # JAX's tracers always fail, so other calls need not look
+            if not has_jax_tracer(leaves):
+                raise
+            flat = None
+        if flat is None:
+            names = [self._parameters.name(key) for key, _ in structure]
+            call_fused = self._definition.jax_calls().call_fused
+            return call_fused(self._definition, self._entries, structure, names, leaves)
         entry: _Entry | None = self._entries.get((structure, flat[0]))
         rebound = None if entry is None else entry.bindings.rebound()
         if entry is None or rebound or entry.has_other_default_device():
@@ -184,7 +200,7 @@ class FusedPlan(Plan):
         target: str | None = None,
     ) -> None:
         self._definition, self._parameters, self._structure = definition, parameters, structure
-        function, _, device, self._workers, effort, while_tracing = definition
+        function, _, device, self._workers, effort, while_tracing, _ = definition
         names = [parameters.name(key) for key, _ in structure]
         specs = flatten([_as_argument(leaf) for leaf in leaves])[0]
         with while_tracing():
