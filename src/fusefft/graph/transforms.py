@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fusefft.graph.convolution import convolution_of
 from fusefft.graph.dtypes import DType, check_storable, precision_of
-from fusefft.graph.geometry import Geometry, Request, Shape, geometry_of, spectrum_shape
+from fusefft.graph.geometry import Request, Shape, geometry_of, spectrum_shape
 from fusefft.graph.keywords import Keywords
 from fusefft.graph.nodes import Node, Number, Transform, make_node
 from fusefft.ir.callback import ELEMENT, Callback
@@ -101,12 +101,6 @@ def transform_node(
     )
     args = x, *by_slot.values(), *([] if scale is None else [scale])
     return make_node(operation, args, geometry.shape, stored)
-
-
-def plain_transform(x: Node, geometry: Geometry, precision: Scalar) -> Node:
-    """Make a transform without callbacks, whose result has the type that it is computed in."""
-    dtype = DType(precision, geometry.is_complex)
-    return make_node(Transform(geometry, precision), [x], geometry.shape, dtype)
 
 
 def check_spelling(spare: Collection[str], left_out: Collection[str], fallback: str) -> None:
