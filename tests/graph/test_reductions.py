@@ -5,8 +5,10 @@ import pytest
 from numpy import fft
 from support.accuracy import random_array
 from support.graphs import evaluated, on, passes, simulated
+from support.resident import to_device, to_host
 from support.programs import assert_agrees
 
+import fusefft
 from fusefft.algorithms.elementwise import Unroll
 from fusefft.graph.partition import partition
 
@@ -19,6 +21,21 @@ def filter_bank(x, taps):
 def accumulated(a, b, c):
     c += a @ b
     return c
+
+
+def integrated(total, x):
+    total += abs(fft.rfft(x)) ** 2
+    return total
+
+
+def overlap_add(frames, window, depth=4):
+    hop, count = frames.shape[-1] // depth, frames.shape[-2]
+    pieces = np.pad(fft.irfft(fft.rfft(frames) ** 2) * window, [(0, 0), (depth - 1,) * 2, (0, 0)])
+    rows = sum(
+        pieces[:, depth - 1 - k : count + 2 * depth - 2 - k, k * hop : (k + 1) * hop]
+        for k in range(depth)
+    )
+    return rows.reshape(len(frames), -1)[:, 3:-5] * 0.5
 
 
 def peaks(x):
@@ -35,6 +52,12 @@ CASES = {
     "product in place": (accumulated, [(11, 19), (19, 13), (11, 13)]),
     "filter bank": (filter_bank, [(30, 32), (8, 32)]),
     "integrated filter bank": (lambda *x: abs(filter_bank(*x)).mean(0), [(80, 16), (8, 16)]),
+    "overlap-add": (overlap_add, [(2, 70, 16), (16,)]),
+    "short overlap-add": (overlap_add, [(2, 5, 24), (24,)]),
+    "phase steps": (lambda x: (z := fft.rfft(x))[1:] * z[:-1].conj(), [(131, 12)]),
+    "pooling": (lambda x: abs(fft.fft(x)).reshape(40, 2, 5, 3).sum((1, 3)), [(80, 15)]),
+    "integration": (integrated, [(37, 33), (37, 64)]),
+    "integration of one line": (integrated, [(301,), (600,)]),
     "peaks": (peaks, [(3, 36, 40)]),
     "cross product": (lambda a, b: fft.fft(np.cross(a, b, axis=0)), [(3, 5, 12), (3, 5, 12)]),
 }
@@ -56,7 +79,7 @@ def test_on_devices(name, device):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in CASES if name not in ("peaks", "product in place")]
+    "name", [name for name in CASES if CASES[name][0] not in (peaks, accumulated, integrated)]
 )
 def test_no_races(name):
     check(simulated, name, "f8")
@@ -88,3 +111,21 @@ def test_searches_take_the_first_of_equals_and_the_first_nan(dtype, device):
         x[1, [700, 1400]], x[2, -1], x[3], x[4] = np.nan, np.nan, -np.inf, 0
         x[4, ::2] = -0.0
     assert_agrees(on(device), lambda x: (x.argmax(1), x.max(1), x.argmin(1), x.argmin()), x)
+
+
+def test_an_overlap_add_joins_the_pass_of_its_transform():
+    assert len(passes(overlap_add, (4, 9999, 512), (512,), dtype="f4")) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((37, 258), [1]), ((3, 130, 70), [1, 2]), ((90, 21), [0])]
+)
+def test_accumulating_takes_no_pass_of_its_own(shape, axes, device):
+    x, total = random_array(shape, "c8"), random_array(shape, "c8", 1)
+    expected = total + fft.fftn(x.astype(complex), axes=axes, norm="ortho")
+    x, total = to_device(x, device), to_device(total, device)
+    keywords = {"axes": axes, "norm": "ortho", "store": lambda z, total: z + total}
+    apart = fusefft.plan(fusefft.fftn, x, params={"total": total}, **keywords)
+    update = fusefft.plan(fusefft.fftn, x, params={"total": total}, out=total, **keywords)
+    assert update.passes == apart.passes
+    np.testing.assert_allclose(to_host(update(x, out=total)), expected, atol=1e-5)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from fusefft.ir.callback import AXIS_OF, Callback
 from fusefft.ir.integer import Int, group_start
@@ -87,38 +88,48 @@ class Invoke(Map):
         return f"{self.role} callback"
 
 
-@dataclass(frozen=True)
-class Combine(Mix):
-    """Applies a callback to several elements of a line, as a sum or a product of channels does.
+class Terms(NamedTuple):
+    """Says which positions along `dim` an element is made from, in terms of its own coordinate.
 
-    Attributes:
-        extent: Of the result along `dim`, which is less than the signal's.
-        positions: Those that an element of the result is made from, in terms of its coordinate.
+    `extent` is that of the result.
     """
 
+    dim: Dim
     extent: int
     positions: tuple[Int, ...]
+
+    def at(self, coordinate: Int) -> list[Int]:
+        return rewrite(self.positions, lambda node, _: coordinate if node in AXIS_OF else None)
+
+
+@dataclass(frozen=True)
+class Combine(Mix):
+    """Applies a callback to several elements, as a sum of channels or an overlap-add does."""
+
+    along: tuple[Terms, ...]
     callback: Callback
     axes: tuple[Dim, ...]
 
     @property
-    def groups(self) -> int:
-        return self.extent
+    def dims(self) -> tuple[Dim, ...]:
+        return tuple(terms.dim for terms in self.along)
+
+    def domain(self, shape: Shape) -> Shape:
+        return {**shape, **{terms.dim: terms.extent for terms in self.along}}
 
     def after(self, signal: Signal) -> Signal:
-        return self.resized(signal, self.extent, self.callback.imag is not None)
+        return Signal(self.domain(signal.shape), self.callback.imag is not None)
 
-    def sources(self, group: Int) -> list[Int]:
-        return rewrite(self.positions, lambda node, _: group if node in AXIS_OF else None)
+    def inputs(self, index: Index) -> list[Index]:
+        places = zip(*(terms.at(index[terms.dim]) for terms in self.along), strict=True)
+        return [{**index, **dict(zip(self.dims, place, strict=True))} for place in places]
 
-    def combine(
-        self, values: Sequence[Complex], index: Index, env: Environment
-    ) -> list[tuple[Int, Complex]]:
+    def outputs(self, values: Sequence[Complex], index: Index, env: Environment) -> list[Element]:
         value = env.invoke(self.callback, values, [index[dim] for dim in self.axes])
-        return [(index[self.dim], value)]
+        return [Element(index, value)]
 
     def describe(self) -> str:
-        return f"combine {len(self.positions)}"
+        return f"combine {len(self.along[0].positions)}"
 
 
 @dataclass(frozen=True)

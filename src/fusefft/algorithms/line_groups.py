@@ -6,13 +6,17 @@ the chain, and only the digit that counts a group's lines is mixed.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fusefft.algorithms.elementwise import Combine, Invoke
+import numpy as np
+
+from fusefft.algorithms.elementwise import Combine, Invoke, Terms
 from fusefft.algorithms.fourstep import Digits, Merge, Split, digit_names
 from fusefft.ir.callback import AXIS_OF, coordinate
+from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import as_int, group_start, int_variable
 from fusefft.ir.pair import Complex
 from fusefft.model.operations import (
@@ -26,6 +30,9 @@ from fusefft.model.operations import (
     Signal,
     Strides,
 )
+
+_HALO_TILE_BYTES, _MOST_LINES = 66 << 10, 64
+"""A tile whose first lines are its neighbour's too. It must be large, to repeat little."""
 
 
 @dataclass(frozen=True)
@@ -41,8 +48,23 @@ class Groups(Digits):
 
 @dataclass(frozen=True)
 class Group(Groups, Split):
+    """Gives each group its lines, which for a stencil include some of its neighbours'.
+
+    Attributes:
+        reach: The offsets from a group's own lines to the first and the last that it takes.
+        lines: How many there are to take. Past either end, the nearest stands in.
+    """
+
+    reach: tuple[int, int]
+    lines: int
+
     def after(self, signal: Signal) -> Signal:
-        return self.parted_signal(signal, -(-self.length // self.base), self.base)
+        width = self.base + self.reach[1] - self.reach[0]
+        return self.parted_signal(signal, -(-self.length // self.base), width)
+
+    def joined(self, index: Index) -> Index:
+        whole = super().joined(index)
+        return {**whole, self.dim: (whole[self.dim] + self.reach[0]).clamp(self.lines)}
 
 
 @dataclass(frozen=True)
@@ -61,35 +83,78 @@ class Ungroup(Groups, Scatter):
 
 def grouped(chain: Sequence[Operation], dim: Dim, width: int, length: int) -> list[Operation]:
     """Run a chain that moves nothing along `dim` on groups of `width` lines."""
-    fields = dim, *digit_names(dim), width, length
-    merge = Ungroup(*fields) if length % width else Merge(*fields[:-1])
-    return [Group(*fields), *(_within(Group(*fields), each) for each in chain), merge]
+    group = Group(dim, *digit_names(dim), width, length, (0, 0), length)
+    return [group, *(_within(group, each) for each in chain), _ungroup(group)]
 
 
-def with_short_sums(signal: Signal, chain: Sequence[Operation]) -> list[Operation]:
-    """Group the lines for the first Combine that takes neighbouring lines of the batch."""
+def with_line_groups(signal: Signal, chain: list[Operation], size: int) -> list[Operation]:
+    """Group the lines for the first Combine that takes neighbouring lines of a long batch.
+
+    Args:
+        size: The bytes of a scalar.
+    """
     moved: set[str] = set()
     for number, operation in enumerate(chain):
-        if isinstance(operation, Combine) and operation.dim not in moved and operation.groups > 1:
-            dim, width, length = (
-                operation.dim,
-                len(operation.positions),
-                signal.shape[operation.dim],
+        along = operation.along if isinstance(operation, Combine) else ()
+        if batch := [terms for terms in along if terms.dim not in moved and terms.extent > 1]:
+            assert isinstance(operation, Combine)
+            lines, before = signal.shape[batch[0].dim], chain[:number]
+            line = math.prod(n for dim, n in signal.shape.items() if dim in moved)
+            room = _HALO_TILE_BYTES // (line * size * (1 + signal.is_complex))
+            found = _summed(operation, batch[0], lines) or _stencil(
+                operation, batch[0], lines, room
             )
-            group = int_variable("group", 0, operation.groups - 1)
-            terms = [each - group_start(group, width, length) for each in operation.sources(group)]
-            is_whole = operation.groups == -(-length // width)
-            if set(terms) != set(map(as_int, range(width))) or not is_whole:
+            if not found or len(operation.axes) == len(AXIS_OF):
                 break
-            if len(operation.axes) == len(AXIS_OF):
-                break
-            high, low = digit_names(dim)
-            axes = tuple(high if each == dim else each for each in operation.axes)
-            combine = replace(operation, dim=low, extent=1, positions=tuple(terms), axes=axes)
-            before = grouped(chain[:number], dim, width, length)[:-1]
-            return [*before, combine, Merge(dim, high, low, 1), *chain[number + 1 :]]
+            group, *ending = found
+            return [
+                group,
+                *(_within(group, each) for each in before),
+                *ending,
+                *chain[number + 1 :],
+            ]
         moved.update(operation.dims)
-    return list(chain)
+    return chain
+
+
+def _summed(combine: Combine, terms: Terms, lines: int) -> list[Any]:
+    """If each element combines a group of its own, return the Group and what follows the rest."""
+    dim, (high, low), width = terms.dim, digit_names(terms.dim), len(set(terms.positions))
+    number = int_variable("group", 0, terms.extent - 1)
+    within = tuple(at - group_start(number, width, lines) for at in terms.at(number))
+    if set(within) != set(map(as_int, range(width))) or terms.extent != -(-lines // width):
+        return []
+    axes = tuple(high if each == dim else each for each in combine.axes)
+    combine = _with_terms(replace(combine, axes=axes), terms, Terms(low, 1, within))
+    return [Group(dim, high, low, width, lines, (0, 0), lines), combine, Merge(dim, high, low, 1)]
+
+
+def _stencil(combine: Combine, terms: Terms, lines: int, room: int) -> list[Any]:
+    """Do the same if each element combines the lines at fixed offsets. A tile has `room` lines."""
+    here = np.arange(terms.extent)
+    found = [np.broadcast_to(at, here.shape) for at in evaluate(terms.positions, lambda *_: here)]
+    offsets = [int((at - here)[len(here) // 2]) for at in found]
+    reach = min(offsets), max(offsets)
+    width = min(room, _MOST_LINES) - (halo := reach[1] - reach[0])
+    pairs = zip(found, offsets, strict=True)
+    if not all((at == np.clip(here + offset, 0, lines - 1)).all() for at, offset in pairs):
+        return []
+    if not 2 * halo <= width < terms.extent:
+        return []
+    group = Group(terms.dim, *digit_names(terms.dim), width, terms.extent, reach, lines)
+    within = tuple(coordinate(0) + offset - reach[0] for offset in offsets)
+    combine = _within(replace(group, reach=(0, 0), lines=terms.extent), combine)
+    return [group, _with_terms(combine, terms, Terms(group.low, width, within)), _ungroup(group)]
+
+
+def _with_terms(combine: Combine, old: Terms, new: Terms) -> Combine:
+    along = tuple(new if each.dim == old.dim else each for each in combine.along)
+    return replace(combine, dim=along[-1].dim, along=along)
+
+
+def _ungroup(group: Group) -> Operation:
+    fields = group.dim, group.high, group.low, group.base
+    return Ungroup(*fields, group.length) if group.length % group.base else Merge(*fields)
 
 
 def _within(split: Group, operation: Any) -> Any:

@@ -78,5 +78,5 @@ class TableEnvironment:
         assert layout is not None
         if isinstance(node, Int):
             return memory.read_integer(parameter_name(slot), layout, index)
-        value = memory.read_element(parameter_name(slot), layout, index, is_read_only=True)
+        value = memory.read_element(parameter_name(slot), layout, index, "", not layout.is_updated)
         return value.imag if imag else value.real

@@ -57,7 +57,7 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
 
 
 def callback_digests(problem: Problem) -> list[str | None]:
-    combined = [each.combination.positions for each in problem.transforms if each.combination]
+    combined = [positions for each in problem.transforms for _, positions in each.combination]
     digests = [_digest(each.parts) if each else None for each in problem.callbacks]
     return [*digests, *map(_digest, combined)]
 

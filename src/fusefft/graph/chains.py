@@ -2,8 +2,8 @@
 
 The partition leaves a computed source as a callback that reads parameters alone. Where one of those
 is a transform that nothing else reads, and each element needs only its counterpart there, or a few
-along one axis, the two become one problem. So they do where a pass lays the transform's lines end
-to end, as the blocks of a long filter are. The planner then decides what goes through memory.
+along an axis or two, the two become one problem. So they do where a pass lays the transform's lines
+end to end, as the blocks of a long filter are. The planner then decides what goes through memory.
 """
 
 from __future__ import annotations
@@ -25,21 +25,22 @@ from fusefft.graph.callbacks import (
     with_unit_axes,
 )
 from fusefft.graph.geometry import Geometry, Shape
-from fusefft.graph.indexing import base_of, positions, substitute
+from fusefft.graph.indexing import base_of, substitute
 from fusefft.graph.nodes import UNREAD, Node, Transform, make_node, with_elements
 from fusefft.graph.origins import Origins
+from fusefft.graph.reads import Match, flattenings, in_rows, match
 from fusefft.graph.sources import with_source
 from fusefft.ir.callback import COMBINED, coordinate
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.node import Expr, walk
+from fusefft.ir.node import Expr
 from fusefft.model.layout import Layout
-from fusefft.model.problem import Combination, Flattening, Kind, Overflow
+from fusefft.model.problem import Combination, Kind, Overflow
 
 MOST_TRANSFORMS = 8
 """In one chain. A long loop is then several problems that are alike, and compiled once."""
 
-MOST_PARAMETERS, MOST_COMBINED = 32, 32
-"""The arrays and numbers that a chain reads, and the elements that it combines into one."""
+MOST_PARAMETERS = 32
+"""The arrays and numbers that a chain reads."""
 
 _REARRANGED = "it is read in another arrangement"
 
@@ -126,75 +127,32 @@ def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
         reads = [read for read in reader_of(second.operation).reads if read.data[0] == slot]
         indices = list(dict.fromkeys(index_of(read, shape) for read in reads))
         places = [a for a in range(len(before.geometry.shape)) if a not in units]
-        is_plain_pass = len(indices) == 1 and not second.operation.geometry.axes
-        flat = _flattenings(indices[0], shape, first.shape, places) if is_plain_pass else ()
-        match = (None, {}) if flat else _match(indices, shape, first.shape)
-        if not match or (is_flattened and match != (None, {})):
+        is_pass = not second.operation.geometry.axes
+        may_be_rows = is_pass and len(indices) > 1 and len(shape) < len(first.shape)
+        if divided := may_be_rows and in_rows(second, indices):
+            rows = _after(first, divided[0], True)
+            joining = replace(second.operation, store=divided[1], slots=(0,))
+            args = [second.args[0], rows] if rows else []
+            return rows and _after(rows, make_node(joining, args, shape, second.dtype), True)
+        flat = (
+            flattenings(indices[0], shape, first.shape, places)
+            if is_pass and len(indices) == 1
+            else ()
+        )
+        found = Match() if flat else match(indices, shape, first.shape)
+        if found is None or (is_flattened and found != Match()):
             return None
-        axis, shifts = match
-        units = tuple(sorted({*units, *(each.outer for each in flat)}))
-        if not all(_roll(chain, places[a], shift) for a, shift in shifts.items()):
+        if not all(_roll(chain, places[axis], shift) for axis, shift in found.shifts):
             return None
-        if axis is not None and len(shape) < len(first.shape):
-            units = tuple(sorted({*units, places[axis]}))
-        later = _reading(second.operation, shape, slot, indices, axis, units, places)
+        dropped = [places[axis] for axis in found.combined if len(shape) < len(first.shape)]
+        units = tuple(sorted({*units, *dropped, *(each.outer for each in flat)}))
+        later = _reading(second.operation, shape, slot, indices, found.combined, units, places)
         later[0] = replace(later[0], flattenings=flat)
     else:
         later = [with_unit_axes(second.operation, units)]
     *chain, last = *chain, *(with_slots(each, second.parameters, slots) for each in later)
     last = replace(last, precision=before.precision, earlier=tuple(chain), unit_axes=units)
     return node_like(second, last, first.args[0], slots)
-
-
-def _match(
-    indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape
-) -> tuple[int | None, dict[int, int]] | None:
-    """Find the axis along which reads of `source` combine, if any, and their shift along others."""
-    columns = [set(column) for column in zip(*indices, strict=True)]
-    varying = [axis for axis, column in enumerate(columns) if len(column) > 1]
-    if not indices or len(varying) > 1 or len(indices) > MOST_COMBINED:
-        return None
-    axis, here, extents = next(iter(varying), None), positions(shape), list(shape)
-    if axis is not None and len(shape) < len(source):
-        here.insert(axis, as_int(0))
-        extents.insert(axis, 1)
-    if len(extents) != len(source):
-        return None
-    shifts = {}
-    for number, (column, at, extent) in enumerate(zip(columns, here, extents, strict=True)):
-        leaves = {node for node in walk(column) if node.op in ("var", "parameter")}
-        if not leaves <= {at} or (extent < source[number]) != (number == axis):
-            return None
-        if number != axis and (index := column.pop()) is not at:
-            shifts[number] = shift = substitute([index], shape, [as_int(0)] * len(shape))[0].offset
-            if extent != source[number] or index is not (at + shift) % extent:
-                return None
-        elif extent > source[number]:
-            return None
-    return axis, shifts
-
-
-def _flattenings(
-    index: Sequence[Int], shape: Shape, source: Shape, places: Sequence[int]
-) -> tuple[Flattening, ...]:
-    """Find the pairs of axes of `source` that a read runs through as one, if it does no more."""
-    users = [[a for a, entry in enumerate(index) if at in walk([entry])] for at in positions(shape)]
-    outers = {axes[1]: axes[0] for axes in users if len(axes) == 2}
-    kept = [axis for axis in range(len(source)) if axis not in outers.values()]
-    if len(kept) != len(shape):
-        return ()
-    first = [entry.offset for entry in substitute(index, shape, [as_int(0)] * len(shape))]
-    found = []
-    for axis, at, extent in zip(kept, positions(shape), shape, strict=True):
-        if (outer := outers.get(axis)) is None:
-            if index[axis] is not at or extent != source[axis]:
-                return ()
-            continue
-        start = first[outer] * source[axis] + first[axis]
-        if (index[outer], index[axis]) != divmod(at + start, source[axis]):
-            return ()
-        found.append(Flattening(places[outer], places[axis], start))
-    return tuple(found)
 
 
 def _roll(chain: list[Transform], axis: int, shift: int) -> bool:
@@ -206,7 +164,7 @@ def _roll(chain: list[Transform], axis: int, shift: int) -> bool:
 
     for number, transform in reversed(list(enumerate(chain))):
         geometry = transform.geometry
-        if transform.combination and transform.combination.axis == axis:
+        if any(each.axis == axis for each in transform.combination):
             return False
         if axis not in geometry.axes:
             chain[number] = rewritten(transform, rule)
@@ -226,14 +184,14 @@ def _reading(
     shape: Shape,
     slot: int,
     indices: Sequence[tuple[Int, ...]],
-    axis: int | None,
+    axes: Shape,
     units: Shape,
     places: Sequence[int],
 ) -> list[Transform]:
     """Have a transform's callback take its reads of `slot` from the transform before it.
 
     Args:
-        indices, axis: Where it reads, in terms of the positions of `shape`, and along which axis
+        indices, axes: Where it reads, in terms of the positions of `shape`, and along which axes
             those differ.
         units, places: Where the chain has its unit axes, and the axes of the array that is read.
     """
@@ -241,17 +199,21 @@ def _reading(
     def rule(read: Expr, args: tuple[Any, ...]) -> Expr | None:
         if read.op != "parameter" or read.data[0] != slot:
             return None
-        if axis is None:
+        if not axes:
             return as_element(read)
         number = as_int(indices.index(index_of(read, shape)))
         return read.make("parameter", (number,), (COMBINED, read.data[1]))
 
     transform = with_unit_axes(with_reader(transform, reader_of(transform).rewritten(rule)), units)
-    if axis is None:
+    if not axes:
         return [transform]
-    coordinates = [coordinate(places[axis])] * len(shape)
-    sources = substitute([index[axis] for index in indices], shape, coordinates)
-    combination = Combination(places[axis], tuple(sources))
+
+    def along(axis: int) -> Combination:
+        coordinates = [coordinate(places[axis])] * len(shape)
+        sources = substitute([index[axis] for index in indices], shape, coordinates)
+        return Combination(places[axis], tuple(sources))
+
+    combination = tuple(map(along, axes))
     if not transform.geometry.axes:
         return [replace(transform, combination=combination)]
     geometry = Geometry(Kind.COMPLEX, (), (), with_ones(shape, units), True)

@@ -228,10 +228,13 @@ def _one_transform(
         x = x * (geometry.factor * (1 if scale is None else scale))
         x = perturb(x, precision, np.abs(x))
     if transform.combination:
-        axis, sources = transform.combination
-        groups = np.arange(geometry.shape[axis])
-        found = expressions.evaluate(sources, lambda *_: groups)
-        combined = np.stack([x.take(np.broadcast_to(at, groups.shape), axis) for at in found])
+        grids = np.indices(geometry.shape, sparse=True)
+        indices = [list(grids) for _ in transform.combination[0].positions]
+        for axis, sources in transform.combination:
+            found = expressions.evaluate(sources, lambda node, _: grids[AXIS_OF[node]])
+            for index, at in zip(indices, found, strict=True):
+                index[axis] = np.broadcast_to(at, grids[axis].shape)
+        combined = np.stack([x[tuple(index)] for index in indices])
         x, parameters = combined[0], {**parameters, COMBINED: combined}
     return invoke(transform.store, x, is_exact)
 

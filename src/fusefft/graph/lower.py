@@ -10,8 +10,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from fusefft.graph.callbacks import index_of
 from fusefft.graph.geometry import Geometry
-from fusefft.graph.indexing import base_of, strided
+from fusefft.graph.indexing import base_of, positions, strided
 from fusefft.graph.nodes import (
     Constant,
     Input,
@@ -23,11 +24,12 @@ from fusefft.graph.nodes import (
     with_elements,
 )
 from fusefft.ir.callback import Callback, coordinate, parameter_int
+from fusefft.ir.integer import weighted
 from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.ir.real import as_real
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout, whole_regions
-from fusefft.model.problem import Aliasing, Kind, Problem
+from fusefft.model.problem import Aliasing, Kind, Overflow, Problem
 
 WORKSPACE, CONSTANTS = "workspace", "constants"
 """The keys of two blocks of memory. Any other key is an argument's position, with the number of a
@@ -117,14 +119,38 @@ def lower(
         }
         relation = aliasing(result.owner, source.owner)
         is_shifted = relation is Aliasing.SAME_START and any(source.offsets)
-        if is_shifted or any(
-            aliasing(result.owner, a.owner) is not Aliasing.NONE for a in arrays.values()
-        ):
-            relation = Aliasing.OTHER
+        shared = [
+            s for s, a in arrays.items() if aliasing(result.owner, a.owner) is not Aliasing.NONE
+        ]
         parameters = {slot: array.layout for slot, array in arrays.items()}
+        if relation is Aliasing.NONE and all(
+            aliasing(result.owner, arrays[slot].owner) is Aliasing.SAME_START
+            and _is_update(node, slot, arrays[slot], result.layout)
+            for slot in shared
+        ):
+            parameters |= {slot: replace(parameters[slot], is_updated=True) for slot in shared}
+        relation = Aliasing.OTHER if is_shifted or shared else relation
         problem = problem_of(node, source.layout, result.layout, parameters, relation)
         problems.append(BoundProblem(problem, _bindings(node, source, result, arrays)))
     return Lowered(problems, temporary_bytes, constants)
+
+
+def _is_update(node: Node, slot: int, array: _Buffer, target: Layout) -> bool:
+    """Tell whether a parameter that starts at the target is read only where it is written."""
+    transform: Transform = node.operation
+    others = [each.store for each in transform.earlier]
+    others += [c for each in (*transform.earlier, transform) for c in (each.load, each.spectral)]
+    if not transform.store or any(slot in callback.slots for callback in others if callback):
+        return False
+    if target.is_planar or transform.overflow is Overflow.RESCALE or any(array.offsets):
+        return False  # a rescaled result is stored twice
+    for axis in transform.unit_axes:
+        target = target.with_unit_axis(axis)
+    layout, reads = array.layout, [r for r in transform.store.reads if r.data[0] == slot]
+    own = weighted(zip(positions(target.shape), target.strides, strict=True))
+    places = {weighted(zip(index_of(r, target.shape), layout.strides, strict=True)) for r in reads}
+    is_alike = (layout.scalar, layout.imag_offset) == (target.scalar, target.imag_offset)
+    return is_alike and not layout.is_planar and target.scalar.is_float and places == {own}
 
 
 def problem_of(

@@ -146,7 +146,7 @@ class Transform:
     has_scale: bool = False
     overflow: Overflow = Overflow.IGNORE
     single_slots: tuple[int, ...] = ()
-    combination: Combination | None = None
+    combination: tuple[Combination, ...] = ()
     earlier: tuple[Transform, ...] = ()
     unit_axes: Shape = ()
     flattenings: tuple[Flattening, ...] = ()

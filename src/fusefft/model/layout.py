@@ -23,6 +23,8 @@ class Layout:
         imag_offset: For interleaved data, scalars from a real part to its imaginary part.
         imag_strides: For planar data, the strides of the second plane, which has its own address.
         conjugated, negated: The value is the conjugate, or the negative, of what is stored.
+        is_updated: It is a parameter that is the target too. Only the last callback reads it, and
+            each element only where that is stored.
     """
 
     shape: tuple[int, ...]
@@ -33,6 +35,7 @@ class Layout:
     imag_strides: tuple[int, ...] | None = None
     conjugated: bool = False
     negated: bool = False
+    is_updated: bool = False
 
     @classmethod
     def contiguous(cls, shape: Sequence[int], scalar: Scalar, is_complex: bool) -> Layout:

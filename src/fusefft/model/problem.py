@@ -53,7 +53,8 @@ class Overflow(StrEnum):
 class Combination(NamedTuple):
     """Says which elements along `axis` the store callback reads under the slot COMBINED.
 
-    The positions are in terms of the result's coordinate, and the result is the shorter there.
+    The positions are in terms of the result's coordinate. There may be such a list for each of two
+    axes, and the result has fewer elements than the source.
     """
 
     axis: int
@@ -110,7 +111,7 @@ class Problem:
     aliasing: Aliasing = Aliasing.NONE
     overflow: Overflow = Overflow.IGNORE
     factor: float = 1.0
-    combination: Combination | None = None
+    combination: tuple[Combination, ...] = ()
     earlier: tuple[Problem, ...] = ()
     flattenings: tuple[Flattening, ...] = ()
 
@@ -119,6 +120,11 @@ class Problem:
         """Its transforms in order, each with the shape that it is given."""
         given = self.earlier[-1].target if self.earlier else self.source
         return [*self.earlier, replace(self, source=given, earlier=())]
+
+    @property
+    def is_update(self) -> bool:
+        """Whether the target overlaps nothing but parameters that it updates: see Layout."""
+        return any(layout.is_updated for layout in self.parameters if layout)
 
     @property
     def callbacks(self) -> list[Callback | None]:

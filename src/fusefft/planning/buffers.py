@@ -84,7 +84,7 @@ def source_within_target(pass_: Pass) -> Port | None:
 def needs_final_copy(problem: Problem, passes: Sequence[Pass]) -> bool:
     """Return whether the last pass would overwrite what it has yet to read."""
     if _may_overlap_a_parameter(problem):
-        return True
+        return not problem.is_update
     return len(passes) == 1 and not _may_store_at_once(problem, passes[0])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from fusefft.algorithms.elementwise import Invoke, Scale
 from fusefft.algorithms.filters import joined
-from fusefft.algorithms.line_groups import with_short_sums
+from fusefft.algorithms.line_groups import with_line_groups
 from fusefft.ir.callback import AXIS_OF, COMBINED
 from fusefft.ir.evaluate import evaluate
 from fusefft.ir.integer import weighted
@@ -93,8 +93,9 @@ class ProblemAxes:
                 chain.append(Scale(None if problem.scaled else problem.factor))
             chain += each.store()
         if builder.policy.limits.is_cpu:
-            return chain
-        chain = with_short_sums(self.source.signal, chain)
+            # Vectors overlap, so a tile must be finished before any of it is stored.
+            return [*chain, COPY] if self.problem.is_update else chain
+        chain = with_line_groups(self.source.signal, chain, self.problem.precision.size)
         if not self.shares_loads:
             return chain
         return with_shared_loads(self.source.signal, chain, self.problem.precision)
@@ -107,7 +108,10 @@ class ProblemAxes:
         if not isinstance(store, Invoke) or (in_place and problem.source != problem.target):
             return COPY
         shape = self.target.signal.shape
-        return unrolled_pass(store, shape, problem.precision, not in_place) or COPY
+        return (
+            unrolled_pass(store, shape, problem.precision, not (in_place or problem.is_update))
+            or COPY
+        )
 
 
 def _guide(problem: Problem) -> list[int]:
@@ -140,7 +144,7 @@ def _merged_batch(problem: Problem) -> dict[int, int | None]:
     source, target = problem.source, problem.target
     named = {axis for callback in problem.callbacks if callback for axis in callback.axes}
     moved = {axis for each in problem.transforms for axis in each.axes}
-    moved |= {each.combination.axis for each in problem.transforms if each.combination}
+    moved |= {axis for each in problem.transforms for axis, _ in each.combination}
     moved |= {axis for each in problem.transforms for f in each.flattenings for axis in f[:2]}
     all_strides = [source.strides, target.strides, source.imag_strides, target.imag_strides]
     batch = [a for a, extent in enumerate(source.shape) if a not in moved and extent > 1]

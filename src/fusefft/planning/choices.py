@@ -101,7 +101,7 @@ def _decode(problem: Problem, limits: Limits, data: Data) -> PlannedProblem:
         ScheduledPass(
             pass_, None if limits.is_cpu else _decode_launch(pass_, entry, limits), math.nan
         )
-        for pass_, entry in zip(passes, data["passes"], strict=True)
+        for pass_, entry in zip(passes, data["passes"], strict=not problem.is_update)
     ]
     _require(not limits.is_cpu or all(policy.candidates(pass_) for pass_ in passes), "passes")
     return PlannedProblem(problem_axes.rotation, decisions, tuple(scheduled), scratch)

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from fusefft.algorithms import trig
-from fusefft.algorithms.elementwise import Combine, Conjugate, Invoke, Swap, inverted
+from fusefft.algorithms.elementwise import Combine, Conjugate, Invoke, Swap, Terms, inverted
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.filters import joined
 from fusefft.algorithms.windows import Crop, Flatten, Resize, Roll, Uncenter
@@ -87,11 +87,11 @@ class TransformAxes:
     def store(self) -> list[Operation]:
         """Return the store callback, which may combine several elements."""
         store, combination = self.problem.store, self.problem.combination
-        if store is None or combination is None:
+        if store is None or not combination:
             return self.invoke("store", store)
-        axis, positions = combination
-        extent = self.problem.target.shape[axis]
-        return [Combine(self.names[axis], extent, positions, store, self.names)]
+        names, shape = self.names, self.problem.target.shape
+        along = tuple(Terms(names[axis], shape[axis], positions) for axis, positions in combination)
+        return [Combine(along[-1].dim, along, store, names)]
 
     def chain(self, builder: ChainBuilder, is_complex: bool) -> list[Operation]:
         """Return what lies between the load callback and the scale, for such a signal."""

@@ -35,7 +35,8 @@ def generate(pass_: Pass, limits: Limits) -> CpuKernel:
     lanes, span = limits.vector_bytes // pass_.precision.size, pass_.span
     transfers = transfers_of(pass_.source.signal, pass_.operations)
     if len(transfers) == 1:
-        if span.line_elements * 2 * pass_.precision.size > limits.tile_bytes:
+        is_long = span.line_elements * 2 * pass_.precision.size > limits.tile_bytes
+        if is_long or (len(span.core[0].dims) > 1 and not pass_.is_in_place):
             return _streamed(pass_, transfers[0], lanes)
         resting = [*span.loading, *span.core, Dft("", 1), *span.storing]
         transfers = transfers_of(pass_.source.signal, resting)

@@ -58,7 +58,7 @@ class Transfer:
     def domain(self) -> Shape:
         """One point for each element that is pulled, or each group."""
         shape = signals(self.given, self.pulls)[-1].shape
-        return {**shape, self.mix.dim: self.mix.groups} if self.mix else shape
+        return self.mix.domain(shape) if self.mix else shape
 
     @cached_property
     def result(self) -> Signal:
@@ -86,11 +86,8 @@ class Transfer:
         if self.mix is None:
             elements = [Element(index, pull(self.pulls, read, index, env))]
         else:
-            dim, group = self.mix.dim, index[self.mix.dim]
-            sources = [{**index, dim: at} for at in self.mix.sources(group)]
-            values = [pull(self.pulls, read, at, env) for at in sources]
-            results = self.mix.combine(values, index, env)
-            elements = [Element({**index, dim: at}, value) for at, value in results]
+            values = [pull(self.pulls, read, at, env) for at in self.mix.inputs(index)]
+            elements = self.mix.outputs(values, index, env)
         return [push(self.pushes, [element], env) for element in elements]
 
     def body(

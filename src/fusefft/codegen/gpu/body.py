@@ -34,6 +34,7 @@ from fusefft.codegen.gpu.tiling import Tile
 from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import int_variable
+from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
 from fusefft.ir.real import Real
@@ -361,6 +362,7 @@ class Body:
             for element in compute(phase.step, point.at, read, pass_, str(phase.number), saved)
         ]
         early = _needed(loaded, elements + (saved.kept if saved else []))
+        early += [] if phase.target else _updated(elements, pass_)
         if has_sum_loops(pass_.operations) and not phase.target:
             loops, elements = with_sum_loops(elements, f"sum{next(self._sums)}")
             stores = loops + store_elements(pass_, tile, elements)
@@ -389,6 +391,14 @@ def _needed(loaded: Sequence[Expr], elements: Sequence[Element]) -> list[Expr]:
     """Return the loads that the elements depend on. Padding is asked for, but not used."""
     used = set(walk(part for e in elements for part in (e.value.real, e.value.imag)))
     return [node for node in walk(loaded) if node.op == "load" and node in used]
+
+
+def _updated(elements: Sequence[Element], pass_: Pass) -> list[Expr]:
+    """Return the loads of what the stores overwrite. A thread may store an element twice."""
+    slots = enumerate(pass_.parameters)
+    names = {parameter_name(slot) for slot, layout in slots if layout and layout.is_updated}
+    nodes = walk(part for e in elements for part in (e.value.real, e.value.imag)) if names else ()
+    return [node for node in nodes if node.op == "load" and node.data[0].name in names]
 
 
 def _early_values(step: Step, elements: Sequence[Element], precision: Scalar) -> list[Expr]:

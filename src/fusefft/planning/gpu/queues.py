@@ -67,7 +67,7 @@ def connected(whole: Pass, parts: Sequence[Pass], items: LineGroup, slots: int) 
     bound[-1] = replace(bound[-1], target=whole.target, overflow=whole.overflow)
     for number in range(len(parts) - 1, 0, -1):
         port = buffers.source_within_target(bound[number])
-        if port and port.is_ring:
+        if port and (port.is_ring or any(each and each.is_updated for each in whole.parameters)):
             port = None
         if port and whole.is_in_place:
             first = replace(bound[0], target=port)

@@ -1,0 +1,108 @@
+"""Recognises the ways in which a pass may read a transform's result and still join its chain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from fusefft.graph.callbacks import reader_of
+from fusefft.graph.geometry import Shape
+from fusefft.graph.indexing import broadcast, positions, substitute
+from fusefft.graph.nodes import UNREAD, Node, make_node
+from fusefft.ir.callback import AXIS_OF, Callback, coordinate, parameter_real
+from fusefft.ir.integer import Int, as_int
+from fusefft.ir.node import Expr, walk
+from fusefft.model.problem import Flattening
+
+MOST_COMBINED = 32
+"""The elements that a chain combines into one."""
+
+
+class Match(NamedTuple):
+    """Holds the axes along which an element reads several others, and its shift along the rest."""
+
+    combined: Shape = ()
+    shifts: tuple[tuple[int, int], ...] = ()
+
+
+def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Match | None:
+    """Describe the reads of `source` that an element of `shape` makes, if a chain can do them."""
+    columns = [set(column) for column in zip(*indices, strict=True)]
+    combined = tuple(axis for axis, column in enumerate(columns) if len(column) > 1)
+    if not indices or len(combined) > 2 or len(indices) > MOST_COMBINED:
+        return None
+    here, extents = positions(shape), list(shape)
+    if len(combined) == 1 and len(shape) < len(source):
+        here.insert(combined[0], as_int(0))
+        extents.insert(combined[0], 1)
+    if len(extents) != len(source) or (combined and math.prod(shape) >= math.prod(source)):
+        return None
+    shifts = []
+    for axis, (column, at, extent) in enumerate(zip(columns, here, extents, strict=True)):
+        if not {node for node in walk(column) if node.op in ("var", "parameter")} <= {at}:
+            return None
+        if axis in combined:
+            continue
+        index = column.pop()
+        shift = substitute([index], shape, [as_int(0)] * len(shape))[0].offset
+        if extent != source[axis] or index is not (at + shift) % extent:
+            return None
+        shifts += [(axis, shift)] if shift else []
+    return Match(combined, tuple(shifts))
+
+
+def flattenings(
+    index: Sequence[Int], shape: Shape, source: Shape, places: Sequence[int]
+) -> tuple[Flattening, ...]:
+    """Find the pairs of axes of `source` that a read runs through as one, if it does no more."""
+    users = [[a for a, entry in enumerate(index) if at in walk([entry])] for at in positions(shape)]
+    outers = {axes[1]: axes[0] for axes in users if len(axes) == 2}
+    kept = [axis for axis in range(len(source)) if axis not in outers.values()]
+    if len(kept) != len(shape):
+        return ()
+    first = [entry.offset for entry in substitute(index, shape, [as_int(0)] * len(shape))]
+    found = []
+    for axis, at, extent in zip(kept, positions(shape), shape, strict=True):
+        if (outer := outers.get(axis)) is None:
+            if index[axis] is not at or extent != source[axis]:
+                return ()
+            continue
+        start = first[outer] * source[axis] + first[axis]
+        if (index[outer], index[axis]) != divmod(at + start, source[axis]):
+            return ()
+        found.append(Flattening(places[outer], places[axis], start))
+    return tuple(found)
+
+
+def in_rows(node: Node, indices: Sequence[tuple[Int, ...]]) -> tuple[Node, Callback] | None:
+    """Divide a pass whose reads go row by row along one of its axes, as an overlap-add's do.
+
+    Return the same pass with an axis for the rows, and the callback that lays those end to end.
+    """
+    here, shape = positions(node.shape), node.shape
+    quotients = {x for x in walk(at for index in indices for at in index) if x.op == "div"}
+    if len(quotients) != 1 or (quotient := quotients.pop()).args[0].base not in here:
+        return None
+    (dividend,), width = quotient.args, quotient.data
+    axis, start = here.index(dividend.base), dividend.offset
+    row, column, flat = coordinate(axis), coordinate(axis + 1), coordinate(axis) + start
+    merged: Int = (row * width + column - start).clamp(shape[axis])
+
+    def rule(x: Expr, _: Any) -> Expr | None:
+        if x.op in ("div", "mod") and x.data == width and x.args[0] is flat:
+            return row if x.op == "div" else column
+        if x is coordinate(axis):
+            return merged
+        return coordinate(AXIS_OF[x] + 1) if AXIS_OF.get(x, 0) > axis else None
+
+    callback = reader_of(node.operation).rewritten(rule)
+    finer = (*shape[:axis], dividend.high // width + 1, width, *shape[axis + 1 :])
+    geometry = node.operation.geometry._replace(shape=finer)
+    rows = replace(node.operation, geometry=geometry, store=callback)
+    index = [coordinate(each) for each in range(len(shape))]
+    index[axis : axis + 1] = divmod(flat, width)
+    imag = None if callback.imag is None else parameter_real(0, index, imag=True)
+    joining = Callback(parameter_real(0, index), imag)
+    return make_node(rows, [broadcast(UNREAD, finer), *node.args[1:]], finer, node.dtype), joining
