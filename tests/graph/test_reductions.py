@@ -5,8 +5,8 @@ import pytest
 from numpy import fft
 from support.accuracy import random_array
 from support.graphs import evaluated, on, passes, simulated
-from support.resident import to_device, to_host
 from support.programs import assert_agrees
+from support.resident import to_device, to_host
 
 import fusefft
 from fusefft.algorithms.elementwise import Unroll
@@ -128,4 +128,4 @@ def test_accumulating_takes_no_pass_of_its_own(shape, axes, device):
     apart = fusefft.plan(fusefft.fftn, x, params={"total": total}, **keywords)
     update = fusefft.plan(fusefft.fftn, x, params={"total": total}, out=total, **keywords)
     assert update.passes == apart.passes
-    np.testing.assert_allclose(to_host(update(x, out=total)), expected, atol=1e-5)
+    np.testing.assert_allclose(to_host(update(x, out=total, params={"total": total})), expected, atol=1e-5)

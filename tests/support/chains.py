@@ -54,6 +54,25 @@ def _channels(r, x):
     return r.choice([first * last.conj(), np.stack([first + last, first * last], axis)])
 
 
+def _multiplied(r, x):
+    matrix = random_array((x.shape[-1], r.choice(LENGTHS)), x.real.dtype, r.randrange(99))
+    return x @ (matrix / np.sqrt(x.shape[-1], dtype=matrix.dtype))
+
+
+def _taps(r, x):
+    axis, taps = r.randrange(x.ndim), r.randint(2, 6)
+    count = max(x.shape[axis] - taps + 1, 0)
+    return sum(_weighted(r, _along(x, axis, slice(n, n + count))) for n in range(taps)) / taps
+
+
+def _overlapped(r, x):
+    if x.ndim < 2:
+        return x
+    hop = x.shape[-1] // 2
+    rows = x[..., 1:, :hop] + x[..., :-1, hop : 2 * hop]
+    return rows.reshape(*x.shape[:-2], -1)[..., r.randint(0, 2) :]
+
+
 def _siblings(r, x):
     seed = r.random()
     first, second = (_transform(random.Random(seed), _weighted(r, x)) for _ in range(2))
@@ -65,6 +84,9 @@ JOINING = (
     _cropped,
     _padded,
     _channels,
+    _multiplied,
+    _taps,
+    _overlapped,
     lambda r, x: abs(x),
     lambda r, x: x / (1 + abs(x)),
     lambda r, x: np.fft.fftshift(x, r.randrange(x.ndim)),
