@@ -49,6 +49,7 @@ nav:
       - plans.md
       - pytorch.md
       - jax.md
+      - export.md
       - distributed.md
       - examples.md
       - coming-from.md

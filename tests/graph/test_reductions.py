@@ -128,4 +128,6 @@ def test_accumulating_takes_no_pass_of_its_own(shape, axes, device):
     apart = fusefft.plan(fusefft.fftn, x, params={"total": total}, **keywords)
     update = fusefft.plan(fusefft.fftn, x, params={"total": total}, out=total, **keywords)
     assert update.passes == apart.passes
-    np.testing.assert_allclose(to_host(update(x, out=total, params={"total": total})), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        to_host(update(x, out=total, params={"total": total})), expected, atol=1e-5
+    )

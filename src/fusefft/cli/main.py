@@ -11,10 +11,10 @@ from typing import NoReturn
 
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.installed import own_version
-from fusefft.cli import bench, demo, devices, doctor, explain, transform, verify
+from fusefft.cli import bench, demo, devices, doctor, explain, export, transform, verify
 from fusefft.errors import DeviceError
 
-COMMANDS = (devices, bench, verify, doctor, explain, transform, demo)
+COMMANDS = (devices, bench, verify, doctor, explain, export, transform, demo)
 
 DEVICE_FAILED = 1
 WRONG_CALL = 2

@@ -54,9 +54,10 @@ def compile_checked(
     kernel: Kernel, device: Device, tables: Tables, sample: Sample
 ) -> CompiledKernel:
     """Compile a kernel, in its safe form if need be; raise DeviceError if that is wrong too."""
-    safe = self_test.require(device).needs_safe_code
+    safe, _, can_run = self_test.require(device)
     source = render(kernel, device.dialect, safe)
-    if device.dialect in CHECKED_DIALECTS and source.table_bytes <= kernel_check.MOST_BYTES:
+    is_checked = can_run and device.dialect in CHECKED_DIALECTS
+    if is_checked and source.table_bytes <= kernel_check.MOST_BYTES:
 
         def check() -> Binary:
             contents, forms = tables.packed(source, kernel.precision), sorted({safe, True})

@@ -46,10 +46,12 @@ class Capabilities(NamedTuple):
         needs_safe_code: The compiler gets ordinary kernels wrong, and their safe form right.
         most_threads: The most threads that the driver allows even a small kernel, if that is
             fewer than the device claims.
+        can_run: Whether it is there to be tried at all.
     """
 
     needs_safe_code: bool = False
     most_threads: int | None = None
+    can_run: bool = True
 
 
 _passed: weakref.WeakKeyDictionary[Device, Capabilities] = weakref.WeakKeyDictionary()
@@ -58,6 +60,11 @@ _passed: weakref.WeakKeyDictionary[Device, Capabilities] = weakref.WeakKeyDictio
 def driver_key(device: Device) -> list[str]:
     """Identify a device with its driver and compiler, for what is remembered about them."""
     return [generator_digest(), device.dialect, device.model, *device.facts().values()]
+
+
+def assume(device: Any, capabilities: Capabilities) -> None:
+    """Take a device for tested, since it is not present."""
+    _passed[device] = capabilities
 
 
 def require(device: Device) -> Capabilities:

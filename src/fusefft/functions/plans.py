@@ -34,7 +34,8 @@ def plan(
         effort: "estimate" chooses kernels by a cost model. "measure" times candidates on scratch
             data and records the winner, for every later plan and call of that problem.
         target: The name of a device that need not be present, such as "sm_90". Such a plan
-            explains itself but does not run. A value that is no string is the function's own.
+            explains and exports itself but does not run. A value that is no string is the
+            function's own.
         **kwargs: Its own keywords.
 
     Returns:
@@ -49,6 +50,7 @@ def plan(
         - ``p.traffic_bytes`` is what it expects to read from there and to write.
         - ``p.exchanges`` counts how often a distributed array's data is redistributed.
         - ``p.explain()`` describes each pass, and ``p.sources()`` lists the generated kernels.
+        - ``p.export(folder, name)`` writes it as a library for C, C++ and Fortran.
 
     Examples:
         >>> x = np.ones((8, 4), np.float32)

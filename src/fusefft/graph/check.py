@@ -61,6 +61,35 @@ def explain_difference(
     return None
 
 
+def error_bounds(
+    outputs: Sequence[Node], arguments: Mapping[int, Any], expected: Sequence[Array]
+) -> list[Array]:
+    """Say how far rounding may move each element of `expected`, with no result to look at.
+
+    One pair of perturbed evaluations may barely move a float by chance, so it gets the median's
+    room too. An integer that either of them changes may be anything.
+    """
+    bounds = []
+    with np.errstate(all="ignore"):
+        moves = [np.zeros(wanted.shape) for wanted in expected]
+        for sign in () if all(map(_is_plain_transform, outputs)) else (1, -1):
+            perturb = partial(_perturb, np.random.default_rng(0), sign)
+            for n, moved in enumerate(evaluate(outputs, arguments, perturb)):
+                moves[n] = np.maximum(moves[n], _distance(moved, expected[n]))
+        for node, wanted, move in zip(outputs, expected, moves, strict=True):
+            if node.dtype.scalar.is_float and not node.is_empty:
+                bounds.append(_tolerance(node, wanted) + _MARGIN * (move + np.median(move)))
+            else:
+                bounds.append(np.where(move, np.inf, 0))
+    return [np.asarray(bound) for bound in bounds]
+
+
+def _is_plain_transform(node: Node) -> bool:
+    """Tell whether it is a transform of an argument, whose errors `_tolerance` alone bounds."""
+    x = node.operation
+    return isinstance(x, Transform) and not (x.load or x.spectral or x.store or node.args[0].args)
+
+
 def _distance(found: Array, wanted: Array) -> Array:
     """Measure how far apart they are. A NaN is infinitely far, and unequal integers at least 1."""
     distance = np.abs(np.subtract(found, wanted, dtype=np.result_type(found, wanted, np.float64)))

@@ -259,6 +259,10 @@ class FusedPlan(Plan):
         notes = (f"note: {note}" for note in self._traced.notes)
         return "\n".join([*lines, *notes]) or super().explain()
 
+    def _formulas(self) -> dict[int, Any]:
+        formulas = self._traced.formulas
+        return dict(enumerate(formulas, self._count - len(formulas)))
+
     def _arguments(self, leaves: list[Any]) -> list[Any]:
         """Add the scalars that the host computes, and mark each for `flatten`."""
         values = leaves.copy()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from sys import modules
 from typing import Any, NoReturn, Self
 
@@ -62,6 +63,8 @@ class Plan(Immutable):
         target: The name of an absent device to plan for instead.
     """
 
+    _workers: int | None
+
     def __init__(
         self,
         name: str,
@@ -80,6 +83,8 @@ class Plan(Immutable):
             device = None if any(specs[position].device for position in self._leading) else "cpu"
         self._example = compile_graph(Signature(graph, specs, self._leading, device), effort)
         self._device = self._example.signature.device
+        positions = self._example.signature.positions(values)
+        self._positions = [x if isinstance(x, int | float) else 0 for x in positions]
         self._variants = Cache(MOST_VARIANTS)
         self._entries = self._variants.entries
         self._executables: Sequence[Executable]
@@ -123,6 +128,27 @@ class Plan(Immutable):
     def sources(self) -> list[str]:
         """List the text of the generated kernels."""
         return [source for compiled in self._passes for source in compiled.sources]
+
+    def export(self, folder: str | os.PathLike[str], name: str) -> None:
+        """Write the plan as a C library, which needs neither Python nor fusefft.
+
+        Args:
+            folder: It gets the header, the sources, a CMake file and an example program. Only an
+                earlier export's own files are replaced; any other is a FileExistsError.
+            name: A C identifier, with which the names of the library and its functions begin.
+        """
+        self._export(folder, name, None)
+
+    @delaying_forks()
+    def _export(self, folder: Any, name: str, starts: Mapping[Hashable, int] | None) -> None:
+        from fusefft.jit.export.plans import export
+
+        signature, options = self._example.signature, (self._target, self._workers)
+        export(folder, name, signature, self._positions, *options, self._formulas(), starts)
+
+    def _formulas(self) -> Mapping[int, Any]:
+        """Give those of the scalars that the host computes, by position."""
+        return {}
 
     @delaying_forks()
     def _miss(self, specs: tuple[Any, ...]) -> CompiledGraph:

@@ -129,6 +129,9 @@ class DistributedPlan(Immutable):
                 run = RankRun(stack, compiled, arguments, type(x), out, stream, lent)
             return run.complete(self._workers)
 
+    def export(self, folder: Any, name: str) -> None:
+        raise TypeError("only a plan on one device can be exported, and this one is distributed")
+
     def _stream(self, stream: Any) -> Stream:
         devices = set(self._compiled.execution.devices.values())
         if len(devices) > 1:

@@ -1,0 +1,154 @@
+"""Writes the example program, with a known answer that NumPy computes on the host.
+
+The inputs are noise, which the C and this file draw alike from small palettes, so none is stored.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fusefft.graph.check import error_bounds
+from fusefft.graph.evaluate import evaluate
+from fusefft.graph.fourier import Array
+from fusefft.graph.nodes import Number, with_elements
+from fusefft.ir.scalar import Scalar
+from fusefft.jit.arguments import number_from
+from fusefft.jit.export.folder import blob, entries, filled
+from fusefft.jit.export.interface import Interface, Pointer
+from fusefft.model.layout import whole_regions
+from fusefft.runtime.cpu import cpu_device
+
+_MOST_SAMPLES = 1024
+_FACTORS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
+
+_STEPS = np.arange(-128, 128)
+_PALETTES = (
+    (_STEPS / 128, _STEPS),
+    ((_STEPS % 128 + 128) / 256, _STEPS % 2),
+    (_STEPS / 2**14, _STEPS % 2),
+    (_STEPS / 2**20, _STEPS * 0),
+)
+"""Floats that every type holds exactly, and integers. A later pair is tried if the answer is not
+finite, as after a logarithm, an index out of range or an overflow."""
+
+
+def example_files(interface: Interface) -> dict[str, str]:
+    signature, pointers = interface.signature, interface.pointers
+    outputs = signature.graph.outputs
+    needed = 8 * 16 * max((math.prod(node.shape) for node in with_elements(outputs)), default=0)
+    if needed > (free := cpu_device().free_bytes()):
+        raise MemoryError(
+            f"the known answer needs about {needed} bytes on the host, and {free} are free"
+        )
+    for floats, integers in _PALETTES:
+        palettes = [_palette(x.spec.layout.scalar, floats, integers) for x in pointers]
+        arguments = _arguments(interface, palettes)
+        answers = evaluate(outputs, arguments)
+        if all(np.isfinite(answer).all() for answer in answers):
+            break
+    bounds = error_bounds(outputs, arguments, answers)
+
+    texts, rows = [], []
+    for n, (pointer, palette) in enumerate(zip(pointers, palettes, strict=True)):
+        samples: list[tuple[int, float, float]] = []
+        if pointer.is_written:
+            output = signature.targets.index(pointer.position)
+            samples = _samples(pointer, answers[output], bounds[output])
+        texts += [blob(f"palette{n}", palette.tobytes())] if pointer.is_read else []
+        texts += (
+            [f"static const Sample samples{n}[] = {{{entries(samples)}}};\n"] if samples else []
+        )
+        scalar, first = pointer.spec.layout.scalar, _lead(pointer) + pointer.start
+        kind = "b" if scalar is Scalar.BFLOAT16 else scalar.holder.kind.replace("b", "u")
+        drawn = f"palette{n}" if pointer.is_read else "NULL"
+        known = f"samples{n}" if samples else "NULL"
+        rows.append((_size(pointer), first, f"'{kind}'", scalar.size, drawn, known, len(samples)))
+
+    def passed(sample: Pointer | str) -> str:
+        if isinstance(sample, str):
+            return f", {sample}"
+        memory, lead = f"memory[{pointers.index(sample)}]", _lead(sample)
+        return f", (char *){memory} + {lead}" if lead else f", {memory}"
+
+    program = filled(
+        "example.c",
+        buffers=entries(rows),
+        arguments="".join(map(passed, interface.samples)),
+        first_factor=hex(_FACTORS[0]),
+        second_factor=hex(_FACTORS[1]),
+    )
+    return {"NAME_example.c": program, "NAME_answer.h": "".join(texts)}
+
+
+def _palette(scalar: Scalar, floats: Array, integers: Array) -> Array:
+    if scalar is Scalar.BFLOAT16:
+        return (floats.astype(np.float32).view(np.uint32) >> 16).astype(np.uint16)
+    if scalar.is_float or scalar.is_signed_integer:
+        return (floats if scalar.is_float else integers).astype(scalar.holder)
+    return (integers % (2 if scalar is Scalar.BOOL else 256)).astype(scalar.holder)
+
+
+def _lead(pointer: Pointer) -> int:
+    """Count the bytes of a buffer before the pointer. Negative strides reach back into them."""
+    return whole_regions(max(0, -pointer.plane.low - pointer.start))
+
+
+def _size(pointer: Pointer) -> int:
+    return whole_regions(_lead(pointer) + pointer.start + pointer.plane.high + 1)
+
+
+def _arguments(interface: Interface, palettes: Sequence[Array]) -> dict[int, Any]:
+    """Give the arrays and scalars that the example passes, by position."""
+    signature, arguments = interface.signature, dict[int, Any]()
+    for node in signature.graph.inputs:
+        if isinstance(number := node.operation, Number):
+            parts = interface.examples[signature.slots[number.position]]
+            arguments[number.position] = number_from(parts, node.dtype)
+    for seed, (pointer, palette) in enumerate(zip(interface.pointers, palettes, strict=True)):
+        if pointer.is_read:
+            values = _drawn(pointer, palette, seed)
+            arguments[pointer.position] = (
+                arguments[pointer.position] + 1j * values if pointer.part else values
+            )
+    return arguments
+
+
+def _drawn(pointer: Pointer, palette: Array, seed: int) -> Any:
+    """Fill a buffer as the C does, and return the array in it."""
+    layout = pointer.spec.layout.planes[pointer.part]
+    size = layout.scalar.size
+    hashes = (np.arange(_size(pointer) // size, dtype=np.uint64) + (seed << 48)) * _FACTORS[0]
+    buffer = palette[(hashes ^ hashes >> 32) * _FACTORS[1] >> 56]
+
+    def part(offset: int) -> Array:
+        start, strides = _lead(pointer) + pointer.start, [step * size for step in layout.strides]
+        view = np.ndarray(layout.shape, buffer.dtype, buffer, start + offset * size, strides)
+        return layout.scalar.numbers(view)
+
+    if layout.imag_offset is None:
+        return part(0)
+    return part(0) + np.complex128(1j) * part(layout.imag_offset)
+
+
+def _samples(pointer: Pointer, answer: Array, bound: Array) -> list[tuple[int, float, float]]:
+    """Choose elements all over a result, and list their numbers as the C's Sample."""
+    layout, count = pointer.spec.layout.planes[pointer.part], answer.size
+    chosen = np.random.default_rng(0).choice(count, min(count, _MOST_SAMPLES), replace=False)
+    samples = []
+    for flat in sorted({*chosen.tolist(), 0, count - 1}) if count else ():
+        index = np.unravel_index(flat, answer.shape)
+        place, value = (
+            sum(int(at) * step for at, step in zip(index, layout.strides, strict=True)),
+            complex(answer[index]),
+        )
+        parts = {place: value.imag if pointer.part else value.real}
+        parts |= {} if layout.imag_offset is None else {place + layout.imag_offset: value.imag}
+        if np.isfinite(value) and np.isfinite(bound[index]):
+            samples += [
+                (at * layout.scalar.size, x, float(bound[index])) for at, x in parts.items()
+            ]
+    return samples
