@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from fusefft.checks.benchmark import c_peers
 from fusefft.checks.benchmark.comparison import Implementation
 from fusefft.checks.device_buffers import array_library
 from fusefft.checks.installed import is_installed
@@ -27,8 +28,13 @@ Peer = Callable[[TransformSpec, Any, Any, int], Implementation | None]
 def installed(device: Device) -> dict[str, Peer]:
     """Return, by name, the installed peers that run on the device."""
     if device.limits.is_cpu:
-        peers: dict[str, Peer] = {"scipy": _scipy, "pyfftw": _pyfftw, "ducc0": _ducc}
-        return {name: peer for name, peer in peers.items() if is_installed(name)}
+        peers: dict[str, tuple[Peer, object]] = {
+            "scipy": (_scipy, is_installed("scipy")),
+            "fftw": (c_peers.fftw, c_peers.fftw_library("fftw")),
+            "mkl": (c_peers.mkl, c_peers.mkl_library()),
+            "ducc0": (_ducc, is_installed("ducc0")),
+        }
+        return {name: peer for name, (peer, is_present) in peers.items() if is_present}
     if array_library(device) is None:
         return {}
     if device.dialect == "cuda":
@@ -133,30 +139,6 @@ def _scipy(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementa
         return None
     run = _scipy_like(scipy.fft, np, transform, x, workers=threads)
     return Implementation("scipy", run, scipy.__version__)
-
-
-def _pyfftw(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
-    import pyfftw
-
-    if transform.precision is Precision.HALF or transform.kind is TransformKind.FILTER:
-        return None
-    direction: Any = "FFTW_BACKWARD" if transform.is_inverse else "FFTW_FORWARD"
-    if transform.kind is TransformKind.DCT2:
-        direction = ["FFTW_REDFT10"] * len(transform.axes)
-    start = time.perf_counter()
-    plan = pyfftw.FFTW(x, y, transform.axes, direction, ["FFTW_MEASURE"], threads)
-
-    def run() -> Any:
-        plan.execute()
-        return y
-
-    seconds = time.perf_counter() - start
-    return Implementation("pyfftw", run, _fftw_version(pyfftw), plan_seconds=seconds)
-
-
-def _fftw_version(pyfftw: Any) -> str:
-    """Name FFTW's own release too, on which its speed depends, if pyFFTW tells it."""
-    return f"{pyfftw.__version__} (FFTW {getattr(pyfftw, 'fftw_version', '') or 'unknown'})"
 
 
 def _ducc(transform: TransformSpec, x: Any, y: Any, threads: int) -> Implementation | None:
