@@ -39,6 +39,30 @@ def test_each_transform_in_each_layout(name, layout):
     check(processor(), name, *LAYOUTS[layout], dtype=dtype)
 
 
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft", "dct2", "dst3", "centered"])
+@pytest.mark.parametrize(("shape", "axes"), [((2803, 11), (1,)), ((12, 2803), (0,))])
+def test_short_lines_are_unrolled(name, shape, axes):
+    assert "unrolled" in check(processor(), name, shape, axes, dtype=np.float64)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((1101, 16), (1,)),
+        ((13, 1301), (0,)),
+        ((90, 301), (0,)),
+        ((301, 64), (1,)),
+        ((67, 256), (1,)),
+    ],
+)
+def test_fused_stages_and_tiles_of_several_lines_in_place(width, shape, axes):
+    x = random_array(shape, np.complex64)
+    expected = reference("ifftn", x, axes=axes)
+    fusefft.ifftn(x, axes=axes, out=x, device=processor(width))
+    assert_within(x, expected, gate(x.dtype, [shape[axes[0]]]))
+
+
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_vector_width(width, dtype):

@@ -98,6 +98,8 @@ class Routine:
         lifts_constants: Whether lengths, strides and offsets become arguments too, so that one
             compiled routine serves many shapes.
         is_trivial: Whether it does so little that only the time to compile it matters.
+        fuses: Whether a constant multiple may be fused into several sums, and so be rounded
+            differently in each. A callback's t - floor(t) must see one t.
     """
 
     precision: Scalar
@@ -105,3 +107,4 @@ class Routine:
     body: Sequence[Statement]
     lifts_constants: bool = False
     is_trivial: bool = False
+    fuses: bool = False

@@ -19,6 +19,9 @@ from fusefft.render.llvm_order import InstructionOrder
 
 ENTRY = "routine"
 
+# Without a frame pointer LLVM cannot align the stack, and spilled vectors straddle cache lines.
+_ATTRIBUTES = 'nounwind "frame-pointer"="all"'
+
 
 @dataclass(frozen=True)
 class Rendered:
@@ -38,7 +41,7 @@ def render(routine: Routine) -> Rendered:
         "ret void",
         "}",
         *printer.declarations,
-        f'attributes #0 = {{ {effort}nounwind "min-legal-vector-width"="{bits}" }}\n',
+        f'attributes #0 = {{ {effort}{_ATTRIBUTES} "min-legal-vector-width"="{bits}" }}\n',
     ]
     return Rendered("\n".join(lines), tuple(printer.arguments))
 

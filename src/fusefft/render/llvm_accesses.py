@@ -29,6 +29,7 @@ from fusefft.render.llvm_storage import from_stored, stored_type, to_stored
 Item = TypeVar("Item", bound=Expr | Write)
 
 _WIDEST_WINDOW = 4
+_LOADED_SHARE, _STORED_SHARE = 2, 1  # of a transposed vector, one access moves this part
 _BLOCK_BYTES = 16  # shuffles are cheapest when they stay inside such a part of a vector
 
 
@@ -99,7 +100,8 @@ class AccessBuilder(ExpressionBuilder):
             buffer, anchor, _ = group[offsets[0]]
             stride = self.stride(anchor)
             while offsets:
-                if offsets[0] - anchor.offset > (1 if self.is_trivial else 4 * self.lanes):
+                is_far = offsets[0] - anchor.offset > (1 if self.is_trivial else 4 * self.lanes)
+                if is_far and (self.is_trivial or offsets[0] - 1 not in group):
                     anchor = group[offsets[0]][1]
                 count, is_window = self._run_length(offsets, stride, allow_gaps)
                 items = {at - anchor.offset: group[at][2] for at in offsets[:count]}
@@ -184,41 +186,49 @@ class AccessBuilder(ExpressionBuilder):
         return [self.pick(run.element, lanes, vectors, picks(at)) for at in run.items]
 
     def _load_transposed(self, run: Run[Expr]) -> list[str]:
-        lanes, element = self.lanes, stored_type(run.buffer.scalar)
-        block = _BLOCK_BYTES // self.precision.size
-        piece, results = min(block, len(run.items)), []
+        """Turn the blocks of each lane's piece first, and then the scalars inside the blocks."""
+        lanes, element, size = self.lanes, stored_type(run.buffer.scalar), self.precision.size
+        block, results = _BLOCK_BYTES // size, []
+        piece = min(len(run.items), max(block, lanes // _LOADED_SHARE))
         for distance in list(run.items)[::piece]:
-            pieces = [self._read(run, lane, distance, piece) for lane in range(lanes)]
-            vectors = [
-                self._widen(run, self.pick(element, piece, [pieces[n] for n in held], range(lanes)))
-                for held in _lanes_held(lanes, block, piece)
-            ]
-            results += self._unzip(run.element, vectors, block)
+            blocks = []
+            for held in _lanes_held(lanes, block, min(piece, block)):
+                pieces = [self._read(run, lane, distance, piece) for lane in held]
+                vectors = [
+                    self.pick(element, piece, pieces[at : at + lanes // piece], range(lanes))
+                    for at in range(0, len(held), lanes // piece)
+                ]
+                vectors = [self._widen(run, vector) for vector in vectors]
+                blocks.append(self._unzip(run.element, vectors, lanes, block))
+            for vectors in map(list, zip(*blocks, strict=True)):
+                results += self._unzip(run.element, vectors, block)
         return results
 
-    def _unzip(self, element: str, vectors: list[str], block: int) -> list[str]:
-        """Turn each lane's elements, side by side, into one vector an element."""
+    def _unzip(self, element: str, vectors: list[str], span: int, unit: int = 1) -> list[str]:
+        """Deal units out in turn to as many vectors as there are, in each `span` of the lanes."""
         lanes = self.lanes
-        places = product(range(0, lanes, block), (0, lanes), range(0, block, 2))
-        evens = [start + source + at for start, source, at in places]
+        places = product(range(0, lanes, span), (0, lanes), range(0, span, 2 * unit), range(unit))
+        evens = list(map(sum, places))
         for _ in range(len(vectors).bit_length() - 1):
             vectors = [
                 self.shuffle(element, lanes, first, second, [at + parity for at in evens])
-                for parity in (0, 1)
+                for parity in (0, unit)
                 for first, second in zip(vectors[::2], vectors[1::2], strict=True)
             ]
         return vectors
 
-    def _zip(self, element: str, vectors: list[str], block: int) -> list[str]:
+    def _zip(self, element: str, vectors: list[str], span: int, unit: int = 1) -> list[str]:
         """Undo `_unzip`."""
         lanes, half = self.lanes, len(vectors) // 2
-        places = product(range(0, lanes, block), range(block // 2), (0, lanes))
-        lows = [start + source + at for start, at, source in places]
+        if len(vectors) * unit == span and unit > 1:  # a square of blocks is its own inverse
+            return self._unzip(element, vectors, span, unit)
+        places = product(range(0, lanes, span), range(0, span // 2, unit), (0, lanes), range(unit))
+        lows = list(map(sum, places))
         for _ in range(len(vectors).bit_length() - 1):
             vectors = [
                 self.shuffle(element, lanes, first, second, [at + shift for at in lows])
                 for first, second in zip(vectors[:half], vectors[half:], strict=True)
-                for shift in (0, block // 2)
+                for shift in (0, span // 2)
             ]
         return vectors
 
@@ -306,23 +316,21 @@ class AccessBuilder(ExpressionBuilder):
             self._write(run, 0, distance, typed(element, block), pieces[distance])
 
     def _store_transposed(self, run: Run[Write], vectors: list[str]) -> None:
-        lanes, scalar, count = self.lanes, run.buffer.scalar, len(vectors)
-        element, block = stored_type(scalar), _BLOCK_BYTES // self.precision.size
-        piece = min(block, count)
-        zipped = [
-            [
-                to_stored(self, scalar, lanes, vector, run.element)
-                for vector in self._zip(run.element, vectors[at : at + piece], block)
-            ]
-            for at in range(0, count, piece)
-        ]
-        for number, held in enumerate(_lanes_held(lanes, block, piece)):
-            sources = [each[number] for each in zipped]
-            for place, lane in enumerate(held):
-                starts = range(place * piece, len(sources) * lanes, lanes)
-                picks = [start + at for start in starts for at in range(piece)]
-                value = self.pick(element, lanes, sources, picks)
-                self._write(run, lane, min(run.items), f"<{count} x {element}>", value)
+        """Undo the steps of `_load_transposed`."""
+        lanes, scalar, size = self.lanes, run.buffer.scalar, self.precision.size
+        element, block = stored_type(scalar), _BLOCK_BYTES // size
+        piece = min(len(vectors), max(block, lanes // _STORED_SHARE))
+        narrow = min(piece, block)
+        for first, distance in list(enumerate(run.items))[::piece]:
+            starts = range(first, first + piece, narrow)
+            blocks = [self._zip(run.element, vectors[at : at + narrow], block) for at in starts]
+            for number, held in enumerate(_lanes_held(lanes, block, narrow)):
+                zipped = self._zip(run.element, [each[number] for each in blocks], lanes, block)
+                stored = [to_stored(self, scalar, lanes, each, run.element) for each in zipped]
+                for place, lane in enumerate(held):
+                    vector, start = divmod(place * piece, lanes)
+                    value = self.pick(element, lanes, [stored[vector]], range(start, start + piece))
+                    self._write(run, lane, distance, f"<{piece} x {element}>", value)
 
 
 def _lanes_held(lanes: int, block: int, piece: int) -> list[list[int]]:

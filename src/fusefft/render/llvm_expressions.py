@@ -39,8 +39,7 @@ class ExpressionBuilder(Builder):
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
         self.order = InstructionOrder([], [], False)
-        # A callback's t - floor(t) must see one t, so only the library's own routines do this.
-        self.fuses = not routine.lifts_constants
+        self.fuses = routine.fuses
         self._strides: dict[Expr, int | None] = {}
         self._numbers: dict[tuple[Expr, int], str] = {}
 

@@ -11,6 +11,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from fusefft.codegen.cpu.fusion import (
+    FirstStage,
+    Unrolled,
+    with_outer_stages,
+    with_short_lines_unrolled,
+)
 from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, RoutineCall
 from fusefft.codegen.cpu.lines import distance
 from fusefft.codegen.cpu.piecewise import by_cases
@@ -24,26 +30,31 @@ from fusefft.codegen.cpu.prefetch import (
 )
 from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
-from fusefft.codegen.cpu.stages import SLOTS, prefetching
+from fusefft.codegen.cpu.stages import SLOTS, prefetch_count, prefetching
 from fusefft.codegen.cpu.tiling import LineTiling
 from fusefft.codegen.cpu.transfers import (
+    OuterStage,
     Sweep,
     Transfer,
     Writer,
     source_reader,
     stepped,
     target_writer,
+    transfers_of,
     work_of,
 )
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
-from fusefft.model.operations import Dim, Element, Index, Reader, Shape
+from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape
 from fusefft.model.passes import Pass
+from fusefft.model.problem import Overflow
 
 _SLIGHT_ELEMENTS = 128
-_LANE_LOAD_BYTES = 16  # what one lane loads at a time from a row
+_FUSED_ELEMENTS = 1 << 14  # a smaller pass would not repay the routines that few others share
+_MOST_VECTORS = 64  # that a transfer with butterflies holds at once
+_ROW_SHARE = 2  # a lane takes this part of a vector from its row at a time
 
 
 class AcrossLines:
@@ -56,16 +67,35 @@ class AcrossLines:
         self.tile = tile = LineTiling(pass_, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
-        self.is_trivial = pass_.span.line_count * pass_.span.line_elements <= _SLIGHT_ELEMENTS
+        elements = pass_.span.line_count * pass_.span.line_elements
+        self.is_trivial = elements <= _SLIGHT_ELEMENTS
         self.is_scalar = self.is_trivial or tile.extent < lanes
         one_lane = variable("own_lane", 0, min(lanes, tile.extent) - 1)
         self.lane = one_lane if self.is_scalar else lane(lanes)
         self.line = variable("line", 0, max(0, tile.extent - lanes))
         self.group = variable("group", 0, tile.groups - 1)
+        if not self.is_scalar and elements >= _FUSED_ELEMENTS:
+            self.transfers = self._with_butterflies()
 
         is_large = tile.nbytes > LARGEST_FETCHED_COLUMNS
         self.prefetches_rows = tile.has_columns and is_large and not is_cached(pass_)
         self.ahead = None if self.prefetches_rows else prefetch_boxes(pass_, {tile.dim: tile.lines})
+
+    def _with_butterflies(self) -> Sequence[Transfer]:
+        """Return transfers that run as many of the butterflies as they well can."""
+        pass_, tile, transfers = self.pass_, self.tile, self.transfers
+        ends = [port.layout.scalar is pass_.precision for port in (pass_.source, pass_.target)]
+        ends[1] &= pass_.overflow is Overflow.IGNORE
+        if all(ends) and pass_.span.line_elements > 1:
+            operations = with_short_lines_unrolled(pass_.source.signal, pass_.operations)
+            if operations != list(pass_.operations):
+                transfers = transfers_of(pass_.source.signal, operations)
+            if len(transfers) == 1 and pass_.is_in_place and tile.extent % self.lanes:
+                # The last vector steps back, and must not find its lines transformed already.
+                transfers = transfers_of(pass_.source.signal, [*operations, Dft("", 1)])
+        # In rows each lane has its own address, and a butterfly's would overflow the registers.
+        loads, stores = (tile.are_columns(s) for s in (pass_.load_strides, pass_.store_strides))
+        return with_outer_stages(transfers, (ends[0] and loads, ends[1] and stores))
 
     def kernel(self) -> CpuKernel:
         tile, size = self.tile, self.tile.nbytes
@@ -75,6 +105,8 @@ class AcrossLines:
                 Relative(SCRATCH, WORK_BYTES + size * (n % 2)) for n in (number - 1, number)
             )
             calls.append(self._call(number, {"read": read, "written": written}))
+            if isinstance(transfer.mix, Unrolled):
+                notes.append("unrolled")
             if dft := transfer.dft:
                 calls += self._stage_calls(transfer, dft.length, written.addend)
                 notes.append(f"radices {'x'.join(map(str, radices_of(dft.length)))}")
@@ -87,7 +119,9 @@ class AcrossLines:
         )
 
     def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[RoutineCall]:
-        stages = Stages(self.pass_.precision, self.lanes, radices_of(length), transfer.has_real_dft)
+        radices = radices_of(length)[: -1 if transfer.leaves_last_stage else None]
+        is_begun, length = isinstance(transfer.mix, FirstStage), math.prod(radices)
+        stages = Stages(self.pass_.precision, self.lanes, radices, transfer.has_real_dft, is_begun)
         vectors = math.prod(self._order(transfer).values())
         if not self.tile.padding:
             return stages.calls(self.tile.groups * vectors // length, offset)
@@ -124,7 +158,7 @@ class AcrossLines:
         def write(elements: list[Element]) -> list[Statement]:
             writes = []
             for index, value, guard in elements:
-                if dft := transfer.dft:
+                if (dft := transfer.dft) and not isinstance(transfer.mix, FirstStage):
                     slots = replace(SLOTS, table=Slots(radices_of(dft.length)))
                     index = {**index, dft.dim: load_int(slots, index[dft.dim])}
                 position = self._position(order, index)
@@ -150,22 +184,30 @@ class AcrossLines:
         steps = dict.fromkeys(dims, 1)
         if dims and strides and not has_columns and not self.is_scalar:
             scalar = (pass_.source if is_first else pass_.target).layout.scalar
-            scalars = distance(strides, dims[0]) / scalar.size
-            per_load = int(_LANE_LOAD_BYTES // pass_.precision.size // scalars)
-            steps[dims[0]] = per_load if 1 < per_load <= domain[dims[0]] else 1
+            steps[dims[0]] = self._step(transfer, dims[0], distance(strides, dims[0]) / scalar.size)
         sweeps = {d: Sweep(f"position{n}", steps[d], domain[d]) for n, d in enumerate(dims)}
 
         body = self._body(transfer, read, write, sweeps)
         if has_columns and sweeps and self.prefetches_rows:
             row = self._index(transfer, sweeps)
-            row[dims[0]] += ROWS_AHEAD
+            row[dims[0]] += -(-ROWS_AHEAD // transfer.reads)
             row[self.tile.dim] = self.line
             body = [*prefetch_point(pass_, transfer, row, is_first, self.env), *body]
-        loops, rounds = self._loops(body, list(sweeps.values()), has_columns)
-        routine = Routine(
-            pass_.precision, self.lanes, loops, lifts_constants=True, is_trivial=self.is_trivial
-        )
-        return RoutineCall(routine, bindings, rounds)
+        vectors = transfer.reads * math.prod(steps.values()) * (2 if is_first and is_last else 1)
+        turns = prefetch_count(vectors, self.lanes, pass_.precision)
+        loops, rounds = self._loops(body, list(sweeps.values()), has_columns, turns)
+        fuses = isinstance(transfer.mix, OuterStage)
+        routine = Routine(pass_.precision, self.lanes, loops, True, self.is_trivial, fuses)
+        return RoutineCall(routine, bindings, rounds * turns)
+
+    def _step(self, transfer: Transfer, dim: Dim, scalars: float) -> int:
+        """Return how many neighbours along a row to take at once, if they are `scalars` apart."""
+        width = max(16 // self.pass_.precision.size, self.lanes // _ROW_SHARE)
+        if isinstance(transfer.mix, OuterStage):
+            width = min(width, _MOST_VECTORS // transfer.reads)
+        while width // scalars > transfer.domain[dim]:
+            width //= 2
+        return max(1, int(width // scalars))
 
     def _index(self, transfer: Transfer, sweeps: Mapping[Dim, Sweep]) -> dict[Dim, Int]:
         """Return the index at which the loops stand, but for the lane's own dimension."""
@@ -194,7 +236,7 @@ class AcrossLines:
         return [cases] if cases else body
 
     def _loops(
-        self, body: list[Statement], sweeps: Sequence[Sweep], has_columns: bool
+        self, body: list[Statement], sweeps: Sequence[Sweep], has_columns: bool, turns: int
     ) -> tuple[list[Statement], int]:
         """Nest `body` in loops in the order of memory, and count the rounds that prefetch."""
         rounds, round_number = int(self.ahead is not None and not self.is_scalar), as_int(0)
@@ -203,7 +245,7 @@ class AcrossLines:
             for counter in [self.group, *counters] if has_columns else [*counters, self.group]:
                 round_number += counter * rounds
                 rounds *= counter.high + 1
-            body = [*prefetching(round_number, 1), *body]
+            body = [*prefetching(round_number, turns), *body]
 
         def over_groups(body: list[Statement]) -> list[Statement]:
             tile, lanes = self.tile, self.lanes

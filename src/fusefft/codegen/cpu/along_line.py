@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from fusefft.codegen.cpu.kernel import (
     SCRATCH,
@@ -23,15 +22,15 @@ from fusefft.codegen.cpu.kernel import (
 )
 from fusefft.codegen.cpu.line_dft import Line, LineDft
 from fusefft.codegen.cpu.lines import by_closeness
-from fusefft.codegen.cpu.piecewise import by_cases
+from fusefft.codegen.cpu.piecewise import sweeps
 from fusefft.codegen.cpu.prefetch import prefetch_boxes, sides_of, with_prefetch
 from fusefft.codegen.cpu.radices import WORK_BYTES
 from fusefft.codegen.cpu.roots import VectorEnvironment
-from fusefft.codegen.cpu.stages import LineFormat
-from fusefft.codegen.cpu.transfers import Sweep, Transfer, source_reader, target_writer, work_of
+from fusefft.codegen.cpu.stages import FIRST_LINE, LINE, LINES, LineFormat
+from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, work_of
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
-from fusefft.ir.loops import CountedLoop, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, variable
 from fusefft.ir.memory import Buffer, Write, load_real
 from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
@@ -39,20 +38,32 @@ from fusefft.ir.real import real_variable
 from fusefft.model.operations import Dim, Element, Index
 from fusefft.model.passes import Pass
 
+_TILE_BYTES = 8 << 10
 _STAGGER = 320  # bytes between the parts of the scratch, so that they fall in different cache sets
 _VALUE = Complex(real_variable("real"), real_variable("imag"))
 
 
 class AlongLine:
-    """Generates the kernel of a pass whose tile is one line."""
+    """Generates the kernel of a pass whose tile is one line, or a few short ones."""
 
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> None:
         self.pass_, self.transfers, self.lanes, self.dim = pass_, transfers, lanes, dim
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
-        lines, sides = pass_.span.lines, sides_of(pass_)
+        dfts = {n: LineDft(pass_.precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
+        self.dfts, lines, sides = dfts, pass_.span.lines, sides_of(pass_)
         dims = by_closeness(pass_, [each for each in lines if lines[each] > 1])
-        self.grid = [GridAxis(lines[d], *(side.strides[d] for side in sides)) for d in dims]
+        axes = [GridAxis(lines[d], *(side.strides[d] for side in sides)) for d in dims]
+        self.axes = axes or [GridAxis(1)]
         self.line_index = {d: coordinate(axis, lines[d]) for axis, d in enumerate(dims)}
+
+        # Calling a routine costs as much as transforming some dozens of elements.
+        extent, *strides = self.axes[0]
+        most = _TILE_BYTES // (pass_.span.line_elements * 2 * pass_.precision.size)
+        tiles = -(-extent // (most if most and all(dft.is_fused for dft in dfts.values()) else 1))
+        self.lines, self.line = -(-extent // tiles), variable("own_line", 0, extent - 1)
+        self.grid = [GridAxis(tiles, *(step * self.lines for step in strides)), *self.axes[1:]]
+        self.line_index.update(dict.fromkeys(dims[:1], self.line))
+        self.ahead = prefetch_boxes(pass_, dict.fromkeys(dims[:1], self.lines))
         self.plane_bytes = -(-pass_.span.line_elements * pass_.precision.size // 64) * 64 + _STAGGER
         self.plane = self.plane_bytes // pass_.precision.size
 
@@ -61,10 +72,9 @@ class AlongLine:
 
         The scratch has two halves. A Dft's tile takes the one that its line is not in.
         """
-        transfers, last = self.transfers, len(self.transfers) - 1
-        precision, lanes = self.pass_.precision, self.lanes
-        dfts = {n: LineDft(precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
-        half = max([2 * self.plane_bytes, *(dft.tile_bytes for dft in dfts.values())]) + _STAGGER
+        transfers, dfts, last = self.transfers, self.dfts, len(self.transfers) - 1
+        half = max([2 * self.plane_bytes, *(dft.tile_bytes for dft in dfts.values())])
+        half = half * self.lines + _STAGGER
         plain = {
             0: self._plain_source() if 0 in dfts else None,
             last: self._plain_target() if last - 1 in dfts and not dfts[last - 1].is_real else None,
@@ -77,15 +87,19 @@ class AlongLine:
             if not plain.get(number):
                 calls.append(RoutineCall(self._routine(number), {"read": other, "written": own}))
             if number in dfts:
-                line = Line(LineFormat.PLANES, own, self.plane)
+                line = Line(LineFormat.PLANES, own, 2 * self.plane, self.plane)
                 source, target = (plain.get(n) or line for n in (number, number + 1))
-                calls += dfts[number].calls(source, target, other.addend, WORK_BYTES + 2 * half)
+                calls += dfts[number].calls(
+                    source, target, self.lines, other.addend, WORK_BYTES + 2 * half
+                )
+        counts = {"lines_at_once": self.lines, "line_count": self.axes[0].extent}
+        calls = [replace(call, bindings={**call.bindings, **counts}) for call in calls]
         notes = [dft.describe() for dft in dfts.values()]
         return CpuKernel(
-            self.grid or [GridAxis(1)],
-            with_prefetch(calls, prefetch_boxes(self.pass_, {})),
+            self.grid,
+            with_prefetch(calls, self.ahead),
             WORK_BYTES + 2 * half + max((dft.strip_bytes for dft in dfts.values()), default=0),
-            -(-self.pass_.span.line_elements // self.lanes) * work_of(transfers),
+            -(-self.pass_.span.line_elements // self.lanes) * self.lines * work_of(transfers),
             ", ".join([*notes, f"{self.lanes} lanes along the line"]),
         )
 
@@ -94,18 +108,20 @@ class AlongLine:
 
     def _routine(self, number: int) -> Routine:
         pass_, lanes, transfer = self.pass_, self.lanes, self.transfers[number]
+        first = LINE * (2 * self.plane)
 
         def read_planes(index: Index) -> Complex:
-            buffer, position = Buffer("read", pass_.precision, 0), index[self.dim]
+            buffer, position = Buffer("read", pass_.precision, 0), first + index[self.dim]
             parts = (0, self.plane) if transfer.given.is_complex else (0,)
             return Complex(*(load_real(buffer, position + part) for part in parts))
 
         def write_planes(elements: list[Element]) -> list[Statement]:
             buffer, writes = Buffer("written", pass_.precision, 0), []
             for index, value, guard in elements:
-                writes.append((Write(buffer, index[self.dim], value.real), guard))
+                position = first + index[self.dim]
+                writes.append((Write(buffer, position, value.real), guard))
                 if transfer.result.is_complex:
-                    writes.append((Write(buffer, index[self.dim] + self.plane, value.imag), guard))
+                    writes.append((Write(buffer, position + self.plane, value.imag), guard))
             return [Stores(writes)]
 
         read = read_planes if number else source_reader(pass_)
@@ -114,15 +130,8 @@ class AlongLine:
         def build(start: Int, own: Int) -> list[Statement]:
             return transfer.body(read, write, [self._index(transfer, start + own)], self.env)
 
-        sweep = Sweep("position", lanes, transfer.domain[self.dim])
-        vectors = partial(build, own=lane(lanes))
-        body = vectors(sweep.start)
-        if cases := by_cases(vectors, sweep.start, lanes, body):
-            # A vector that straddles two pieces is quicker lane by lane than gathered.
-            own = variable("own_lane", 0, lanes - 1)
-            by_lane = CountedLoop(own, as_int(lanes), build(sweep.start, own))
-            cases = replace(cases, otherwise=[by_lane])
-        loop = sweep.loop([cases] if cases else body)
+        body = [Let(self.line, FIRST_LINE + LINE), *sweeps(build, transfer.domain[self.dim], lanes)]
+        loop = CountedLoop(LINE, LINES, body)
         return Routine(pass_.precision, lanes, [loop], lifts_constants=True)
 
     def _plain_source(self) -> Line | None:
@@ -160,12 +169,12 @@ class AlongLine:
         port, precision = self.pass_.target if is_target else self.pass_.source, self.env.precision
         if any(p.buffer.name != port.name or p.buffer.scalar is not precision for p in parts):
             return None
-        strides = [axis.target_stride if is_target else axis.source_stride for axis in self.grid]
-        tile = weighted(zip(self.line_index.values(), strides, strict=True))
+        strides = [axis.target_stride if is_target else axis.source_stride for axis in self.axes]
+        tile = weighted(zip(self.line_index.values(), strides, strict=False))
         starts = [(p.position - position * len(parts)) * precision.size - tile for p in parts]
         gap = (starts[-1].offset - starts[0].offset) // precision.size
         if any(start.terms for start in starts) or abs(gap) != len(parts) - 1:
             return None
         data = Relative(TILE_TARGET if is_target else TILE_SOURCE, min(s.offset for s in starts))
         form = {0: LineFormat.REALS, 1: LineFormat.PAIRS, -1: LineFormat.SWAPPED_PAIRS}[gap]
-        return Line(form, data, gain=gain)
+        return Line(form, data, strides[0] // precision.size, gain=gain)

@@ -24,7 +24,8 @@ _STREAMED_VECTORS = 512
 
 # Nanoseconds on Zen 3, fitted to rows of random lengths: to start a line's Dft, and for a transfer
 # to move a complex vector, with what is added each time the tile doubles beyond the near cache.
-_STARTING_ALONG = 43
+_HALF_WIDTH = 0.7
+_STARTING_ALONG = 5
 _MOVING_ALONG = 1.2
 _MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
 
@@ -40,15 +41,15 @@ def generate(pass_: Pass, limits: Limits) -> CpuKernel:
             return _streamed(pass_, transfers[0], lanes)
         resting = [*span.loading, *span.core, Dft("", 1), *span.storing]
         transfers = transfers_of(pass_.source.signal, resting)
-    if dim := _lane_dimension(pass_, transfers, lanes, limits):
-        return AlongLine(pass_, transfers, lanes, dim).kernel()
+    if along := _along_line(pass_, transfers, lanes, limits):
+        return AlongLine(pass_, transfers, *along).kernel()
     return AcrossLines(pass_, transfers, lanes).kernel()
 
 
-def _lane_dimension(
+def _along_line(
     pass_: Pass, transfers: Sequence[Transfer], lanes: int, limits: Limits
-) -> Dim | None:
-    """Return the dimension of a line that is best done alone, if it can be."""
+) -> tuple[int, Dim] | None:
+    """Return the lanes and the dimension of a line that is best done alone, if it can be."""
     span = pass_.span
     moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
     if len(moved) != 1:
@@ -57,10 +58,12 @@ def _lane_dimension(
     wide = [line for line, extent in span.lines.items() if extent >= lanes]
     sides = pass_.load_strides, pass_.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
-    along = _cost_along(pass_, transfers, lanes, dim)
+    widths = {lanes: 1, lanes // 2: _HALF_WIDTH} if limits.vector_bytes > 32 else {lanes: 1}
+    along, width = min((_cost_along(pass_, transfers, n, dim) * widths[n], n) for n in widths)
     if group_bytes(pass_, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
-        return dim if along < math.inf else None
-    return dim if not has_columns and along < _cost_across(pass_, transfers, lanes) else None
+        return (width, dim) if along < math.inf else None
+    is_quicker = not has_columns and along < _cost_across(pass_, transfers, lanes)
+    return (width, dim) if is_quicker else None
 
 
 def _cost_along(pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> float:

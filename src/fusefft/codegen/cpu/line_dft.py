@@ -57,10 +57,15 @@ class StripTwiddles:
 
 @dataclass(frozen=True)
 class Line:
-    """Says where a Dft finds or leaves its line. `plane` is the scalars between its two parts."""
+    """Says where a Dft finds or leaves its line.
+
+    Attributes:
+        pitch, plane: The scalars to the tile's next line, and between a line's two parts.
+    """
 
     form: LineFormat
     data: Relative
+    pitch: int
     plane: int = 0
     gain: Relative | None = None
 
@@ -93,23 +98,26 @@ class LineDft:
         factors = ("x".join(map(str, radices_of(n))) for n in (self.rows, self.columns))
         return f"radices {', turn, '.join(factors)}"
 
-    def calls(self, source: Line, target: Line, tile: int, strips: int) -> list[RoutineCall]:
+    def calls(
+        self, source: Line, target: Line, lines: int, tile: int, strips: int
+    ) -> list[RoutineCall]:
         """Return the calls that transform `source` into `target`, which may be the same line.
 
-        `tile` and `strips` are offsets in the scratch.
+        They take several `lines` only if it `is_fused`. `tile` and `strips` are scratch offsets.
         """
-        blocks, pitch_bytes = self.groups * self.last, self.pitch * self.vector_bytes
+        blocks, pitch_bytes = lines * self.groups * self.last, self.pitch * self.vector_bytes
         runs = [(blocks, tile)]
         if self.pitch > self.span:
             runs = [(1, tile + block * pitch_bytes) for block in range(blocks)]
-        calls = self._load_calls(source, tile, strips)
+        calls = self._load_calls(source, lines, tile, strips)
         for run in runs:
             calls += Stages(self.precision, self.lanes, tuple(self.earlier)).calls(*run)
-        return calls + self._store_calls(target, tile)
+        return calls + self._store_calls(target, lines, tile)
 
     def _bindings(self, line: Line, tile: int) -> dict[str, Binding]:
         return {
             "data": line.data,
+            "line_pitch": line.pitch,
             "plane": line.plane,
             "tile": Relative(SCRATCH, tile),
             "rows": self.rows,
@@ -119,7 +127,7 @@ class LineDft:
             "group_pitch": self.last * self.pitch,
         }
 
-    def _load_calls(self, line: Line, tile: int, strips: int) -> list[RoutineCall]:
+    def _load_calls(self, line: Line, lines: int, tile: int, strips: int) -> list[RoutineCall]:
         precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
         twiddled = range(int(self.is_fused), self.kept_rows)
         bindings: dict[str, Binding] = {
@@ -131,7 +139,7 @@ class LineDft:
         }
         if self.is_fused:
             stage = LoadStage(precision, lanes, self.rows, line.form)
-            return [RoutineCall(stage, bindings, self.strips)]
+            return [RoutineCall(stage, bindings, lines * self.strips)]
         calls, form = [], LineFormat.REALS if self.is_real else line.form
         for first in range(0, self.strips, self.strips_at_once):
             count = min(self.strips_at_once, self.strips - first)
@@ -143,9 +151,9 @@ class LineDft:
             ]
         return calls
 
-    def _store_calls(self, line: Line, tile: int) -> list[RoutineCall]:
+    def _store_calls(self, line: Line, lines: int, tile: int) -> list[RoutineCall]:
         shape = self.precision, self.lanes, self.last, line.form
-        routine = StoreStage(*shape, line.gain is not None, is_real=self.is_real)
+        routine = StoreStage(*shape, line.gain is not None, self.span == 1, is_real=self.is_real)
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
             "twiddles": Twiddles(self.last, self.span) if self.last > 1 else 0,
@@ -160,5 +168,5 @@ class LineDft:
         for first in range(0, self.span, at_once):
             count = min(at_once, self.span - first)
             some = {**bindings, "first_point": first, "points": count}
-            calls.append(RoutineCall(routine, some, count * self.groups))
+            calls.append(RoutineCall(routine, some, lines * count * self.groups))
         return calls

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
-from fusefft.ir.integer import Int, linear
-from fusefft.ir.loops import LANE, Cases, Peak, Statement, Stores, variable
+from fusefft.codegen.cpu.transfers import Sweep
+from fusefft.ir.integer import Int, as_int, linear, select_int
+from fusefft.ir.loops import LANE, Cases, CountedLoop, Let, Peak, Statement, Stores, lane, variable
 from fusefft.ir.node import Expr, walk
 
 Build = Callable[[Int], list[Statement]]
@@ -22,10 +24,46 @@ _MOST_CASES = 6
 _MOST_WRAPS = 2
 
 
+def sweeps(
+    build: Callable[[Int, Int], list[Statement]], extent: int, lanes: int
+) -> list[Statement]:
+    """Return loops that run `build(start, lane)` once or more for every position in `extent`.
+
+    Each piece has a loop of vectors, whose last steps back. What lies between goes lane by lane.
+    """
+    sweep = Sweep("position", lanes, extent)
+
+    def vectors(start: Int) -> list[Statement]:
+        return build(start, lane(lanes))
+
+    general = vectors(sweep.start)
+    cases = by_cases(vectors, sweep.start, 1, general)
+    if cases is None:
+        return [sweep.loop(general)]
+    if cases.value is not sweep.start:  # the pieces differ from line to line
+        own = variable("own_lane", 0, lanes - 1)
+        by_lane = CountedLoop(own, as_int(lanes), build(sweep.start, own))
+        return [sweep.loop([replace(cases, otherwise=[by_lane])])]
+    loops: list[Statement] = []
+    counter, single = variable("counter", 0, extent), variable("single", 0, extent - 1)
+    position, left, end = counter, extent, 0
+    for piece, body in cases.cases:
+        start = Int.make("min", (counter * lanes + piece.low, as_int(piece.high)))
+        count = -(-(piece.high - piece.low) // lanes) + 1
+        loops.append(CountedLoop(counter, as_int(count), [Let(piece, start), *body]))
+        first, end = max(end, piece.low), piece.high + lanes
+        position = select_int(position < first, position, position + (end - first))
+        left -= end - first
+    if left:
+        by_lanes = [Let(single, position), *build(single, as_int(0))]
+        loops.append(CountedLoop(counter, as_int(left), by_lanes))
+    return loops
+
+
 def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> Cases | None:
     """Specialise a loop's body for each interval on which its addresses are straight.
 
-    `general` is `build(pivot)`, for a variable that advances by `step`.
+    `general` is `build(pivot)`. Intervals shorter than `step` are left to it.
     """
     bends = _bends(general, pivot)
     if not bends:

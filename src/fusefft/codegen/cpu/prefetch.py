@@ -20,7 +20,7 @@ import numpy as np
 from fusefft.algorithms.roots import Array
 from fusefft.codegen import memory
 from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET, Binding, Relative, RoutineCall
-from fusefft.codegen.cpu.stages import Butterflies, prefetch_count
+from fusefft.codegen.cpu.stages import Butterflies
 from fusefft.codegen.cpu.transfers import Transfer
 from fusefft.ir.loops import Prefetch, Statement
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
@@ -143,8 +143,7 @@ def with_prefetch(
     if boxes is None:
         return calls
     turns = [
-        call.rounds
-        * (prefetch_count(call.routine.radix) if isinstance(call.routine, Butterflies) else 1)
+        call.rounds * (call.routine.turns if isinstance(call.routine, Butterflies) else 1)
         for call in calls
     ]
     shared: dict[str, Binding] = {

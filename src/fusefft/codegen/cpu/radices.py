@@ -46,6 +46,11 @@ def stage_cost(radices: Sequence[int]) -> float:
     return sum(_NANOSECONDS.get(radix, 2 + 0.18 * radix) for radix in radices)
 
 
+def is_written_out(radix: int) -> bool:
+    """Return whether a radix has a butterfly of its own, and not the looped one of large primes."""
+    return radix in _NANOSECONDS
+
+
 @lru_cache(maxsize=4096)
 def radices_of(length: int) -> tuple[int, ...]:
     """Return the cheapest radices, with the largest first, where it needs no twiddles."""
@@ -127,17 +132,18 @@ class Twiddles:
 
 @dataclass(frozen=True)
 class Stages:
-    """Lists the calls to the stages of one Dft."""
+    """Lists the calls to the stages of one Dft, but for the first if that `is_begun`."""
 
     precision: Scalar
     lanes: int
     radices: tuple[int, ...]
     is_real: bool = False
+    is_begun: bool = False
 
     def calls(self, blocks: int, offset: int) -> list[RoutineCall]:
         """Return the calls for `blocks` blocks at `offset`, finishing each while it is cached."""
         if len(self.radices) < 2:
-            return [self._last(blocks, offset)] if self.radices else []
+            return [self._last(blocks, offset)] if self.radices and not self.is_begun else []
         earlier = replace(self, radices=self.radices[:-1])
         block_bytes = math.prod(self.radices) * 2 * self.lanes * self.precision.size
         at_once, calls = max(1, NEAR_BYTES // block_bytes), []
@@ -152,7 +158,7 @@ class Stages:
         points = kept_of(span, self.is_real)
         bindings: dict[str, Binding] = {"tile": Relative(SCRATCH, offset), "blocks": blocks}
         bindings.update(span=span, points=points, twiddles=Twiddles(radix, span))
-        if radix in _NANOSECONDS:
+        if is_written_out(radix):
             stage = RadixStage(self.precision, self.lanes, radix, is_first, is_real=self.is_real)
             return RoutineCall(stage, bindings, blocks * points)
         assert radix * 2 * self.lanes * self.precision.size <= WORK_BYTES

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusefft.algorithms.roots import Array, unit_roots
+from fusefft.algorithms.roots import Array, Roots, unit_roots
 from fusefft.codegen.environment import TableEnvironment
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import lane
@@ -82,6 +82,10 @@ class VectorEnvironment(TableEnvironment):
         return super().root(order, shared, start) * by_lane
 
     def lookup(self, table: ConstantTable, position: Int) -> Complex:
+        if isinstance(table, Roots) and position.op == "const":
+            return self.root(table.order, position * table.step + table.start)
+        if not self._varies(position):
+            return super().lookup(table, position)
         buffer = Buffer("", self.precision, self.precision.size, table=Planes(table))
         return Complex(load_real(buffer, position), load_real(buffer, position + table.count))
 

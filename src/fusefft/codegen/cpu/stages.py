@@ -20,7 +20,7 @@ from enum import StrEnum
 from typing import Self
 
 from fusefft.algorithms.butterflies import butterfly
-from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET
+from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET, coordinate_name
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import CountedLoop, Let, Prefetch, Routine, Statement, Stores, lane, variable
@@ -54,12 +54,17 @@ GROUPS, GROUP_PITCH = number("groups"), number("group_pitch")  # a group is a ve
 FIRST_STRIP, STRIPS = number("first_strip"), number("strip_count")  # and a strip, of columns
 FIRST_POINT, POINTS = number("first_point"), number("points")  # in the span
 PLANE = number("plane")  # scalars from a real part to its imaginary part
+LINE_PITCH = number("line_pitch")  # scalars from one of a tile's lines to the next
 FIRST_TURN = number("first_turn")  # in the table of offsets to prefetch
 GAIN = real_variable("gain")
 SLOTS = Buffer("slots", Scalar.INT32, 4, bounds=(0, 1 << 30))
 
 _BLOCK, _POINT, _STRIP, _GROUP = map(number, ("block", "point", "strip", "group"))
 _ROW, _COLUMN = map(number, ("row", "column"))
+
+# A tile may have several short lines, and then the last tile has those that are left.
+LINE, FIRST_LINE = number("line"), number(coordinate_name(0)) * number("lines_at_once")
+LINES = Int.make("min", (number("lines_at_once"), number("line_count") - FIRST_LINE))
 
 
 @dataclass(frozen=True)
@@ -100,13 +105,13 @@ class _Template:
         real = position * 2
         return [real, real + 1] if form is LineFormat.PAIRS else [real + 1, real]
 
-    def element(self, form: LineFormat, row: Int) -> Complex:
-        position = row * COLUMNS + _COLUMN + lane(self.lanes)
-        return Complex(*(load_real(self.buffer("data"), at) for at in self.parts(form, position)))
+    def element(self, form: LineFormat, line: Int, row: Int) -> Complex:
+        parts = self.parts(form, row * COLUMNS + _COLUMN + lane(self.lanes))
+        return Complex(*(load_real(self.buffer("data"), line * LINE_PITCH + at) for at in parts))
 
     def put_element(self, form: LineFormat, position: Int, value: Complex) -> list[Write]:
         parts = zip(self.parts(form, position), (value.real, value.imag), strict=True)
-        return [Write(self.buffer("data"), *part) for part in parts]
+        return [Write(self.buffer("data"), LINE * LINE_PITCH + at, part) for at, part in parts]
 
     def transposed(self, group: Int, rows: Sequence[Complex]) -> Stores:
         """Store `rows` as the lanes of a group, and the present lanes as its elements."""
@@ -118,7 +123,7 @@ class _Template:
         return Int.make("min", (count * self.lanes, extent - self.lanes))
 
     def finish(self, loop: CountedLoop) -> Routine:
-        return Routine(self.precision, self.lanes, [loop])
+        return Routine(self.precision, self.lanes, [loop], fuses=True)
 
 
 def placed_results(
@@ -134,9 +139,12 @@ def placed_results(
     return placed + upper
 
 
-def prefetch_count(radix: int) -> int:
-    """Return how many cache lines a butterfly prefetches, of the next source and target each."""
-    return -(-radix // 2)
+def prefetch_count(vectors: int, lanes: int, precision: Scalar) -> int:
+    """Return the cache lines that a round prefetches of the next source, and of the next target.
+
+    It is half of what its own complex vectors fill, so that two routines fetch a whole tile.
+    """
+    return -(-vectors * 2 * lanes * precision.size // 128)
 
 
 def prefetching(round_number: Int, turns: int) -> list[Statement]:
@@ -156,11 +164,15 @@ class Butterflies(_Template):
     is_real: bool = field(default=False, kw_only=True)
     prefetches: bool = field(default=False, kw_only=True)
 
+    @property
+    def turns(self) -> int:
+        return prefetch_count(self.radix, self.lanes, self.precision)
+
     def with_prefetch(self) -> Self:
         return replace(self, prefetches=True)
 
     def prefetch(self, butterfly: Int) -> list[Statement]:
-        return prefetching(butterfly, prefetch_count(self.radix)) if self.prefetches else []
+        return prefetching(butterfly, self.turns) if self.prefetches else []
 
 
 @dataclass(frozen=True)
@@ -190,14 +202,17 @@ class LoadStage(Butterflies):
     form: LineFormat
 
     def routine(self) -> Routine:
-        rows = butterfly([self.element(self.form, as_int(row)) for row in range(self.radix)])
+        rows = butterfly([self.element(self.form, LINE, as_int(row)) for row in range(self.radix)])
         for row in range(1, self.radix):
             rows[row] *= self.vector("twiddles", _STRIP * (self.radix - 1) + row - 1)
-        body = [Let(_COLUMN, self.first_of(_STRIP, COLUMNS)), *self.prefetch(_STRIP)]
+        body = [
+            Let(_COLUMN, self.first_of(_STRIP, COLUMNS)),
+            *self.prefetch(LINE * STRIPS + _STRIP),
+        ]
         for group, start in enumerate(range(0, self.radix, self.lanes)):
             start = min(start, self.radix - self.lanes)
-            body.append(self.transposed(as_int(group), rows[start : start + self.lanes]))
-        return self.finish(CountedLoop(_STRIP, STRIPS, body))
+            body.append(self.transposed(LINE * GROUPS + group, rows[start : start + self.lanes]))
+        return self.finish(CountedLoop(LINE, LINES, [CountedLoop(_STRIP, STRIPS, body)]))
 
 
 @dataclass(frozen=True)
@@ -208,7 +223,7 @@ class CopyStrips(_Template):
 
     def routine(self) -> Routine:
         point = _STRIP * ROWS + load_int(SLOTS, _ROW)
-        writes = self.put("strips", point, self.element(self.form, _ROW))
+        writes = self.put("strips", point, self.element(self.form, as_int(0), _ROW))
         following = self.parts(self.form, _ROW * COLUMNS + _COLUMN + STRIPS * self.lanes)[0]
         body: list[Statement] = [
             Let(_COLUMN, self.first_of(FIRST_STRIP + _STRIP, COLUMNS)),
@@ -244,23 +259,27 @@ class StoreStage(Butterflies):
 
     form: LineFormat
     is_scaled: bool
+    is_first: bool
 
     def routine(self) -> Routine:
-        point = FIRST_POINT + _POINT
-        start = _GROUP * GROUP_PITCH + point
-        values = [self.vector("tile", start + PITCH * r) for r in range(self.radix)]
+        point, pitch = (as_int(0), as_int(1)) if self.is_first else (FIRST_POINT + _POINT, PITCH)
+        group = LINE * GROUPS + _GROUP
+        values = [
+            self.vector("tile", group * GROUP_PITCH + point + pitch * r) for r in range(self.radix)
+        ]
+        values = values if self.is_first else self.twiddled(values, point)
         placed, length = [], SPAN * ROWS * self.radix
-        for r, value in enumerate(butterfly(self.twiddled(values, point))):
+        for r, value in enumerate(butterfly(values)):
             position = point * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
             if not self.is_real or r <= self.radix // 2:
                 placed.append((position, value * GAIN if self.is_scaled else value))
             if self.is_real and r >= self.radix // 2:
                 placed.append((length - position, value.conjugate()))
         writes = [self.put_element(self.form, *each) for each in placed]
-        body = [*self.prefetch(_GROUP * POINTS + _POINT), stores(writes)]
-        points = CountedLoop(_POINT, POINTS, body)
-        groups = CountedLoop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), points])
-        return self.finish(groups)
+        body = [*self.prefetch(group if self.is_first else group * POINTS + _POINT), stores(writes)]
+        body = body if self.is_first else [CountedLoop(_POINT, POINTS, body)]
+        groups = CountedLoop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), *body])
+        return self.finish(CountedLoop(LINE, LINES, [groups]))
 
 
 def stores(writes: Sequence[Sequence[Write]]) -> Stores:

@@ -45,14 +45,24 @@ Writer = Callable[[list[Element]], list[Statement]]
 
 
 @dataclass(frozen=True)
+class OuterStage(Mix):
+    """Is the base of the Mixes that run butterflies in a transfer, with no callback beside them."""
+
+
+@dataclass(frozen=True)
 class Transfer:
-    """Describes one loop. It reads the signal `given`, and `dft` is then run on what it writes."""
+    """Describes one loop. It reads the signal `given`, and `dft` is then run on what it writes.
+
+    Attributes:
+        leaves_last_stage: Whether the next transfer runs that stage of `dft`.
+    """
 
     given: Signal
     pulls: tuple[Operation, ...]
     mix: Mix | None
     pushes: tuple[Operation, ...]
     dft: Dft | None
+    leaves_last_stage: bool = False
 
     @cached_property
     def domain(self) -> Shape:
@@ -66,6 +76,11 @@ class Transfer:
         mixes = [self.mix] if self.mix else []
         signal = signals(self.given, [*self.pulls, *mixes, *self.pushes])[-1]
         return self.dft.after(signal) if self.dft and not self.has_real_dft else signal
+
+    @property
+    def reads(self) -> int:
+        """How many elements a point of the domain stands for."""
+        return len(self.mix.inputs(dict.fromkeys(self.domain, as_int(0)))) if self.mix else 1
 
     @property
     def has_real_dft(self) -> bool:
@@ -88,6 +103,8 @@ class Transfer:
         else:
             values = [pull(self.pulls, read, at, env) for at in self.mix.inputs(index)]
             elements = self.mix.outputs(values, index, env)
+        if isinstance(self.mix, OuterStage):  # no two are alike
+            return [push(self.pushes, elements, env)]
         return [push(self.pushes, [element], env) for element in elements]
 
     def body(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -18,6 +20,9 @@ from fusefft.runtime.device import Binary
 from fusefft.runtime.fork import delaying_forks
 
 _OPTIMISATION = 2
+
+# LLVM's schedulers undo the printer's order, and a large butterfly then spills three times as much.
+_SKIPPED = ("enable-misched", "enable-post-misched")
 _LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 COMPILER = f"LLVM {_LLVM_VERSION} -O{_OPTIMISATION}, through llvmlite {llvmlite.__version__}"
 
@@ -63,12 +68,25 @@ def compile_source(source: str, target: Target) -> Binary:
                 with llvm.parse_assembly(source, context) as module:
                     module.triple, module.data_layout = target.triple, str(machine.target_data)
                     module.verify()
-                    return Binary(machine.emit_object(module))
+                    with _without(_SKIPPED):
+                        return Binary(machine.emit_object(module))
             except RuntimeError as error:
                 raise DeviceError(f"LLVM could not compile a routine: {error}") from error
 
-    key = [COMPILER, repr(target), source]
+    key = [COMPILER, *_SKIPPED, repr(target), source]
     return disk_cache.fetch(key, produce)
+
+
+@contextmanager
+def _without(options: Sequence[str]) -> Iterator[None]:
+    """Turn passes off, and on again: the options are the process's, and Numba may share them."""
+    for option in options:
+        llvm.set_option("fusefft", f"-{option}=false")
+    try:
+        yield
+    finally:
+        for option in options:
+            llvm.set_option("fusefft", f"-{option}=true")
 
 
 class Code:
