@@ -257,25 +257,50 @@ def doubled(value):
     return 2 * value
 
 
-UNDIFFERENTIABLE = {
-    "load": lambda x: fusefft.fft(x, load=doubled),
-    "store": lambda x: fusefft.fftconvolve(x.detach(), x, store=doubled),
-    "filter": lambda x: fusefft.fftfilter(x, doubled),
-    "parameter": lambda x: fusefft.fft(np.ones(4), load=lambda v, w: v * w, params={"w": x}),
-    "table": lambda x: fusefft.fft(
-        x.detach(), load=lambda v, w: w[0], params={"w": fusefft.Table(x)}
-    ),
-    "plan": lambda x: fusefft.plan(fusefft.dct, torch.empty(4, dtype=REAL, device=x.device))(x),
-}
+def weighted(value, w, gain):
+    return np.tanh(value * w) * gain
 
 
-@pytest.mark.parametrize("name", UNDIFFERENTIABLE)
-def test_a_gradient_is_never_dropped(random, name):
-    call, x = UNDIFFERENTIABLE[name], random(4)
-    with pytest.raises(RuntimeError, match="cannot pass a gradient"):
-        call(x)
+def test_callbacks_and_their_parameters(random):
+    def ours(x, w, table):
+        return fusefft.rfft(
+            x,
+            load=weighted,
+            store=lambda z, table, index: abs(z) * table[index[1] // 2],
+            params={"w": w, "gain": 0.5, "table": fusefft.Table(table), "spare": x},
+        )
+
+    x, w, table = inputs = random((2, 6)), random(6), random(2)
+    expected = torch.fft.rfft((x * w).tanh() / 2).abs() * table.repeat_interleave(2)
+    assert_close(host(ours(*inputs)), host(expected))
+    check(ours, *inputs)
+
+
+def test_a_filter_and_a_parameter_beside_an_array(random):
+    x, gains = random((2, 5)), random(4, COMPLEX)
+    check(lambda x, h: fusefft.fftfilter(x, lambda z, h: z * h, 7, 1, params={"h": h}), x, gains)
+    check(lambda w: fusefft.fft(np.ones(5), load=lambda v, w: v * w, params={"w": w}), random(5))
+
+
+def test_a_callback_that_reads_an_object_is_traced_at_each_call(random):
+    x, factors = random(4), [2.0]
+    for factors[0] in (2.0, 3.0):
+        y = fusefft.fft(x, load=lambda v: v * factors[0])
+        assert torch.autograd.grad(y[0].real, x)[0].tolist() == factors * 4
+
+
+def test_plans(random):
+    x, w = random((2, 4)), random(4)
+    planned = fusefft.plan(fusefft.dct, x, load=weighted, params={"w": w, "gain": 2.0})
+    assert_close(host(planned(x, params={"w": w})), reference("dct", host(2 * (x * w).tanh())))
+    check(lambda x, w: planned(x, params={"w": w, "gain": 0.3}), x, w)
+    with pytest.raises(ValueError, match="does not match the plan's example"):
+        planned(x[:1], params={"w": w})
+    with pytest.raises(RuntimeError, match=r"a plan with out=.* cannot pass a gradient"):
+        planned(x, torch.empty_like(x), {"w": w})
     with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode gradient"):
-        call(forward_ad.make_dual(x.detach(), x.detach()))
+        dual = forward_ad.make_dual(x.detach(), x.detach())
+        planned(dual, torch.empty_like(x), {"w": w.detach()})
 
 
 def test_out_refuses_a_gradient_as_torch_does(random):

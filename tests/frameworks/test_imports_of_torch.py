@@ -17,7 +17,7 @@ assert "torch" not in sys.modules
 import torch
 with torch.no_grad():
     fusefft.dct(torch.nn.Parameter(torch.ones(4)))
-assert not {"fusefft.frameworks.torch.operators", "torch._dynamo"} & sys.modules.keys()
+assert not {"fusefft.frameworks.torch.operator", "torch._dynamo"} & sys.modules.keys()
 """
 
 

@@ -17,26 +17,25 @@ REAL, COMPLEX = torch.float64, torch.complex128
 EXECUTION = ("raise", None, None)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "transform", "stored"),
-    [
-        (COMPLEX, ("fftn", [7], [1], "ortho", 0, False, True, False), COMPLEX),
-        (REAL, ("rfftn", [3, 4], [0, 1], "backward", 0, False, False, False), COMPLEX),
-        (COMPLEX, ("rfftn", [9], [1], "forward", 0, False, False, True), REAL),
-        (torch.bfloat16, ("idctn", [5], [1], "backward", 1, False, False, False), torch.float32),
-    ],
-)
-def test_opcheck_of_the_transform(random, dtype, transform, stored):
-    x = random((3, 5), dtype)
+def test_opcheck(random):
+    graph = make_fx(lambda a, b: fusefft.fftconvolve(a, b, axes=1, scale=0.5))
+    a, b = random((3, 5), COMPLEX, False), random((1, 2), requires_grad=False)
+    (call,) = graph(a, b).graph.find_nodes(op="call_function", target=torch.ops.fusefft.run.default)
+    tensors = [a.requires_grad_(), b.requires_grad_()]
+    torch.library.opcheck(torch.ops.fusefft.run, (tensors, *call.args[1:]))
+
+
+def test_the_operators_in_models_that_the_first_release_exported(random):
+    x, z, ops = random((3, 5)), random((3, 5), COMPLEX), torch.ops.fusefft
     fusefft.fft(x)  # the operators are defined at first need
-    torch.library.opcheck(torch.ops.fusefft.transform, (x, *transform, 0.5, stored, *EXECUTION))
-
-
-@pytest.mark.parametrize(("mode", "dtype"), [("full", REAL), ("same", COMPLEX), ("valid", REAL)])
-def test_opcheck_of_the_convolution(random, mode, dtype):
-    a, b = random((3, 5), dtype), random((1, 2))
-    fusefft.fft(a)
-    torch.library.opcheck(torch.ops.fusefft.convolve, (a, b, mode, [1], 1.0, dtype, *EXECUTION))
+    ortho = "fftn", [7], [1], "ortho", 0, False, False, False, 0.5, COMPLEX, *EXECUTION
+    assert_same_with_gradients(
+        lambda z: ops.transform(z, *ortho), lambda z: torch.fft.fft(z, 7, norm="ortho") / 2, z
+    )
+    adjoint = "rfftn", [9], [1], "forward", 0, False, False, True, 1.0, REAL, *EXECUTION
+    assert_close(ops.transform(z, *adjoint), torch.fft.ifft(z, 9).real)
+    product = torch.fft.irfft(torch.fft.rfft(x, 9) ** 2, 9)
+    assert_close(ops.convolve(x, x, "full", [1], 1.0, REAL, *EXECUTION), product)
 
 
 def a_little_of_everything(x, kernel):
@@ -104,8 +103,8 @@ def test_what_no_operator_can_say_breaks_the_graph(random, compiled):
     assert counter.frame_count <= 4  # the user's code alone
     with pytest.raises(Exception, match="fusefft runs plans, callbacks"):
         compiled(lambda x: fusefft.fft(x, load=abs))(x)
-    with pytest.raises(RuntimeError, match="cannot pass a gradient"):
-        compiled(lambda x: fusefft.fft(x, load=abs), fullgraph=False)(random(4))
+    broken = compiled(lambda x: fusefft.fft(x, load=abs), fullgraph=False)
+    assert_same_with_gradients(broken, lambda x: torch.fft.fft(x.abs()), random(4))
 
 
 @pytest.mark.parametrize("axes", [(0, 0), (2, None), (None, 1)])
@@ -162,14 +161,26 @@ def test_tracers_record_the_operator(random, tracer):
     assert_close(TRACERS[tracer](Layer(), x)(other), Layer()(other))
 
 
-def test_a_callback_refuses_to_be_batched_or_traced(random):
+def test_a_callback_is_batched_and_traced_but_the_automatic_scale_is_not(random):
     function, x = lambda x: fusefft.fft(x, load=abs), random((2, 4), requires_grad=False)
-    with pytest.raises(RuntimeError, match=r"a callback cannot run under torch\.vmap"):
-        torch.vmap(function)(x)
+    assert_close(torch.vmap(function)(x), torch.fft.fft(x.abs()))
+    assert_close(make_fx(function)(x)(x + 1), torch.fft.fft((x + 1).abs()))
     with pytest.raises(RuntimeError, match=r'"auto" cannot run under torch\.vmap'):
         torch.vmap(partial(fusefft.fft, scale="auto"))(x)
-    with pytest.raises(RuntimeError, match="a callback cannot be traced"):
-        make_fx(function)(x)
+
+
+def test_symbolic_trace_keeps_a_call_whole(random):
+    def function(x):
+        return fusefft.fuse(np.sin)(fusefft.dct(x, n=6, load=abs) + 1)
+
+    assert_same_with_gradients(torch.fx.symbolic_trace(function), function, random((2, 4)))
+
+
+def test_an_exported_graph_is_differentiated_and_batched(random):
+    x, other = random((2, 4), requires_grad=False), random((3, 2, 4))
+    module = torch.export.export(Layer(), (x,)).module()
+    assert_same_with_gradients(module, Layer(), other[0])
+    assert_close(torch.vmap(make_fx(Layer())(x))(other.detach()), Layer()(other))
 
 
 def test_an_exported_length_stays_dynamic(random):

@@ -114,6 +114,14 @@ def test_kinks_have_pytorchs_derivatives():
     np.testing.assert_array_equal(dz, 0)
 
 
+def test_sinc_and_norms_at_zero():
+    x = np.array([0.0, 0.3])
+    check(np.sinc, x)
+    check(lambda x: fusefft.fftn(x, axes=(), store=np.sinc), x, plain=np.sinc)
+    graph, values = graph_of(lambda x: np.linalg.norm(x) + x.std(), np.zeros(3))
+    np.testing.assert_array_equal(backward(graph, [0], values, [1.0])[0], 0)
+
+
 TRANSFORMS = [
     *[(name, {}) for name in ("fftn", "ifftn", "rfftn", "irfftn", "hfftn", "ihfftn")],
     *[("fftn", {"center": True}), ("ifftn", {"center": True, "scale": 0.3})],

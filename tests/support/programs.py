@@ -161,12 +161,14 @@ class Program:
         tolerance: For absolute errors, from the coarsest precision and the largest value met.
     """
 
-    def __init__(self, seed, length=9):
+    def __init__(self, seed, length=9, is_double=False):
+        """With `is_double` the arguments are, and no step narrows a float."""
         r = random.Random(seed)
         shape = tuple(r.choices(LENGTHS[: r.choice([6, 10])], k=r.choice([1, 2, 2, 3])))
         shape = shape[: 2 if np.prod(shape) > LARGEST else 3]
         shapes = [shape, r.choice([shape, shape[1:]])]
-        self.arguments = [random_array(s, r.choice(DTYPES), r.randrange(99)) for s in shapes]
+        dtypes, self._is_double = ("f8", "c16") if is_double else DTYPES, is_double
+        self.arguments = [random_array(s, r.choice(dtypes), r.randrange(99)) for s in shapes]
         if r.random() < 0.3:
             self.arguments[0] = np.asfortranarray(self.arguments[0])
         self._steps, exact, self.tolerance = [], [True, True], 0
@@ -196,6 +198,8 @@ class Program:
             and values[second].dtype.kind in "fc"
         ):
             return False  # that truncates, which is a threshold too
+        if self._is_double and values[-1].dtype.char in "efF":
+            return False
         largest = max(np.abs(x.astype(complex)).max(initial=1) for x in values)
         if not (0 < values[-1].size <= LARGEST and largest < 1e4):
             return False

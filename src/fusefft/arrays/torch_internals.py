@@ -39,6 +39,7 @@ is_wrapped_by_func = _private(
     "_C._functorch.is_functorch_wrapped_tensor",
     lambda tensor: torch.func.debug_unwrap(tensor) is not tensor,
 )
+is_old_batch = _private("_C._functorch.is_legacy_batchedtensor", lambda tensor: False)
 _in_func_transform = _private("_C._are_functorch_transforms_active", _perhaps)
 _forward_mode = vars(forward_ad)
 
@@ -46,3 +47,11 @@ _forward_mode = vars(forward_ad)
 def is_transformed() -> bool:
     """Tell whether `torch.vmap`, another of `torch.func` or forward mode is running."""
     return bool(_in_func_transform() or _forward_mode.get("_current_level", 0) >= 0)
+
+
+def quick_apply(function: Any) -> Callable[..., Any]:
+    """Give an `autograd.Function`'s `apply` without the part that only `torch.func` needs."""
+    apply: Callable[..., Any] = getattr(
+        super(torch.autograd.Function, function), "apply", function.apply
+    )
+    return apply

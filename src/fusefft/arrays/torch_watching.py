@@ -10,10 +10,17 @@ from torch.autograd import forward_ad
 
 from fusefft.arrays import torch_internals as internals
 from fusefft.arrays.operands import UNWATCHED, parts_of
-from fusefft.arrays.torch_internals import in_dispatch_mode, in_jit_trace, is_transformed
+from fusefft.arrays.torch_internals import (
+    has_storage,
+    in_dispatch_mode,
+    in_function_mode,
+    in_jit_trace,
+    is_transformed,
+)
 from fusefft.arrays.wrappers import Pairs, Planar, Table
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_SPECIAL_TYPES = (torch.Tensor, torch.fx.Proxy)
 _WRAPPERS = (Pairs, Planar, Table)
 
 
@@ -28,18 +35,30 @@ def is_watched(values: Iterable[Any]) -> bool:
                 return True
         elif kind in UNWATCHED:
             continue
-        elif issubclass(kind, torch.Tensor) or (kind in _WRAPPERS and is_watched(parts_of(value))):
+        elif issubclass(kind, _SPECIAL_TYPES) or (
+            kind in _WRAPPERS and is_watched(parts_of(value))
+        ):
             return True
     return False
 
 
+def only_records(x: Any) -> bool:
+    """Tell, quickly, whether a watched value is a plain tensor that merely needs a gradient."""
+    return (
+        type(x) in _PLAIN_TYPES
+        and not (is_transformed() or in_dispatch_mode() or in_function_mode() or in_jit_trace())
+        and has_storage(x)
+        and not x.is_meta
+    )
+
+
 def is_eager(tensors: Iterable[torch.Tensor]) -> bool:
     """Tell whether these tensors are just their memory, and nothing traces or intercepts calls."""
-    if torch.compiler.is_compiling() or in_dispatch_mode() or internals.in_function_mode():
+    if torch.compiler.is_compiling() or in_dispatch_mode() or in_function_mode():
         return False
     return all(
         type(tensor) in _PLAIN_TYPES
-        and internals.has_storage(tensor)  # a batch of gradients has none
+        and has_storage(tensor)  # a batch of gradients has none
         and not (
             tensor.is_meta or internals.is_zero_tensor(tensor) or internals.is_functional(tensor)
         )

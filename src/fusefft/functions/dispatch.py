@@ -15,7 +15,15 @@ from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.operands import DIRECT, UNWATCHED, has_jax_tracer
 from fusefft.graph.geometry import Request, integer, integers
 from fusefft.graph.keywords import DEFAULTS
-from fusefft.jit.calls import HANDLERS, TRACE, Invocation, call, stand_in_among, watched_arrays
+from fusefft.jit.calls import (
+    FRAMEWORKS,
+    HANDLERS,
+    TRACE,
+    Invocation,
+    call,
+    stand_in_among,
+    watched_arrays,
+)
 from fusefft.jit.environment import parse_workers
 from fusefft.runtime.fork import delaying_forks
 from fusefft.sharded.bricks import Bricks, spec_of
@@ -76,10 +84,10 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
         used = watched_arrays(inputs, options.get("out"), options.get("params"))
         if not has_jax_tracer([*used, options.get("scale")]):
             raise
-    return jax_calls().call_transform(request, inputs, workers, options)
+    return _jax_calls().call_transform(request, inputs, workers, options)
 
 
-def jax_calls() -> Any:
+def _jax_calls() -> Any:
     with delaying_forks():
         from fusefft.frameworks.jax import calls
 
@@ -92,6 +100,18 @@ def _torch_calls() -> Any:
         from fusefft.frameworks.torch import calls
 
     return calls
+
+
+def _torch_calls_anywhere() -> Any:
+    """`torch.compile` can read an import, but neither a cache nor a lock."""
+    if not is_compiling():
+        return _torch_calls()
+    from fusefft.frameworks.torch import calls
+
+    return calls
+
+
+FRAMEWORKS.update(torch=_torch_calls_anywhere, jax=_jax_calls)
 
 
 def refuse(x: Any, error: Exception) -> NoReturn:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from fusefft.functions.dispatch import jax_calls
 from fusefft.functions.scipy_backend import serving_stand_ins
 from fusefft.graph.keywords import parse_device
 from fusefft.jit.environment import parse_workers
@@ -60,7 +59,5 @@ def fuse(
     names = (static,) if isinstance(static, str) else tuple(static)
     workers = None if workers is None else parse_workers(workers)
     return Fused(
-        Definition(
-            function, names, parse_device(device), workers, effort, serving_stand_ins, jax_calls
-        )
+        Definition(function, names, parse_device(device), workers, effort, serving_stand_ins)
     )

@@ -59,10 +59,8 @@ def dtype_of(dtype: np.dtype[Any]) -> DType:
 
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype.scalar is Scalar.BFLOAT16:
-        try:
-            import ml_dtypes
-        except ImportError as error:
-            raise TypeError("NumPy has no bfloat16 of its own; install ml_dtypes") from error
+        import ml_dtypes
+
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(str(dtype))

@@ -97,6 +97,9 @@ def convert(value: Value, dtype: DType) -> Value:
     if dtype.scalar is Scalar.UINT64 and trace_values.rank(value) <= 1:
         integer: Int = trace_values.as_kind(value, Int)
         return integer
+    if dtype.is_complex and dtype.scalar.is_narrow:  # NumPy has no such type
+        parts = parts_of(trace_values.as_kind(value, Complex))
+        return from_parts([convert(each, DType(dtype.scalar, False)) for each in parts])
     return trace_values.cast(value, numpy_dtype(dtype))
 
 

@@ -79,7 +79,18 @@ def expanded(graph: Graph) -> list[Node]:
         is_transform = isinstance(node.operation, Transform) and not node.is_empty
         return _expanded(node, args) if is_transform else None
 
-    return rebuilt(graph.outputs, rule)
+    return rebuilt(rebuilt(graph.outputs, rule), _guarded_division)
+
+
+def _guarded_division(node: Node, args: Sequence[Node]) -> Node | None:
+    """Keep the zero out of ``where(x == 0, c, n / d)``, as in `sinc`, or its gradient is NaN."""
+    names = [getattr(x.operation, "name", None) for x in (node, *args)]
+    if names[:2] + names[3:] != ["where", "equal", "divide"]:
+        return None
+    condition, then, (dividend, divisor) = args[0], args[1], args[2].args
+    divisor = elementwise("where", [condition, literal(1, divisor.dtype), divisor], divisor.dtype)
+    quotient = elementwise("divide", [dividend, divisor], node.dtype)
+    return elementwise("where", [condition, then, quotient], node.dtype)
 
 
 def _expanded(node: Node, args: Sequence[Node]) -> Node:

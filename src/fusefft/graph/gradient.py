@@ -50,7 +50,8 @@ class Linearization(NamedTuple):
     Attributes:
         forward: It gives the function's results, and then the values that are worth saving.
         linear: From the residuals and then the tangents, it gives the results' tangents.
-        residuals: Their numbers among the arguments and then the results of `forward`.
+        residuals: Their numbers among the arguments and then the results of `forward`. All the
+            Numbers come last.
         saved_tangents: Further outputs for `linear`: the tangents of the saved values.
     """
 
@@ -111,6 +112,8 @@ def linearize(graph: Graph, wrt: Sequence[int], saves: bool = True) -> Lineariza
     values = [x for x in in_order(outputs) if x not in tangents or tangents[x] in linear]
     roots = [x for x in in_order(results) if x in needed]
     kept = worth_saving(roots, graph.inputs, outputs if saves else (), values if saves else ())
+    numbers = [x for x in graph.inputs if isinstance(x.operation, Number)]
+    kept = [x for x in kept if x not in numbers] + numbers
     saved = [x for x in kept if x not in graph.inputs and x not in outputs]
     everything = [*graph.inputs, *outputs, *saved]
     extra = [_tangent_of(x, tangents) for x in saved]

@@ -30,6 +30,9 @@ Handler = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]
 HANDLERS: dict[type, Handler] = {}
 """The types of input whose calls are handled elsewhere. Each type registers itself."""
 
+FRAMEWORKS: dict[str, Callable[[], Any]] = {}
+"""By a framework's name, what imports the module that takes the calls which it has to see."""
+
 TRACE: ContextVar[Any] = ContextVar("trace", default=None)
 """The trace of the fused function that is running on stand-ins, if one is."""
 

@@ -26,10 +26,6 @@ _NUMBERS = frozenset((int, float, complex, bool, np.float32, np.float64, np.int6
 _DEEPEST = 4
 
 
-class FrozenCallback:
-    """A callback of our own that is immutable and hashable, and so is its own fingerprint."""
-
-
 class _UnknownError(Exception):
     """The callback reads something that could have changed."""
 
@@ -58,7 +54,7 @@ def _of_value(value: Any, depth: int) -> Any:
         return kind, repr(value) if value == 0 or value.imag or value != value else value
     if kind is tuple:
         return kind, *[_of_value(each, depth) for each in value]
-    if kind is np.ufunc or id(value) in _BY_IDENTITY or isinstance(value, FrozenCallback):
+    if kind is np.ufunc or id(value) in _BY_IDENTITY:
         return value
     raise _UnknownError
 

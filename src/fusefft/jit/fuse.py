@@ -11,8 +11,9 @@ from functools import partial, update_wrapper
 from sys import modules
 from types import MethodType
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
-from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradients
+from fusefft.arrays.autograd import is_compiling, outside_graph, refuse_gradients, watching
 from fusefft.arrays.operands import has_jax_tracer
 from fusefft.arrays.streams import stream_on
 from fusefft.graph.nodes import Transform, in_order
@@ -20,8 +21,8 @@ from fusefft.graph.origins import Origins
 from fusefft.jit import trees
 from fusefft.jit.arguments import WrittenArgument, as_number, flatten
 from fusefft.jit.bindings import CapturedNames
-from fusefft.jit.cache import Cache
-from fusefft.jit.calls import TRACE
+from fusefft.jit.cache import Cache, tick
+from fusefft.jit.calls import FRAMEWORKS, TRACE
 from fusefft.jit.compile import partitioned
 from fusefft.jit.environment import host_device
 from fusefft.jit.explanation import fused_passes
@@ -36,6 +37,9 @@ MOST_SIGNATURES = 64
 
 RETRACES = 8
 """How many values of one name it takes for a warning."""
+
+FUSED: WeakValueDictionary[str, Fused] = WeakValueDictionary()
+"""All fused functions by their keys, since `torch.compile` can only pass on plain values."""
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -81,12 +85,7 @@ class Parameters:
 
 
 class Definition(NamedTuple):
-    """A function with the options of `fuse`.
-
-    Attributes:
-        while_tracing: Makes the context to trace it in.
-        jax_calls: Imports the module that takes its calls on JAX's tracers.
-    """
+    """A function with the options of `fuse`. `while_tracing` makes the context to trace it in."""
 
     function: Callable[..., Any]
     static: Sequence[str]
@@ -94,11 +93,14 @@ class Definition(NamedTuple):
     workers: int | None
     effort: str
     while_tracing: Callable[[], AbstractContextManager[Any]]
-    jax_calls: Callable[[], Any]
 
 
 class Fused:
-    """What `fusefft.fuse` returns."""
+    """What `fusefft.fuse` returns.
+
+    Attributes:
+        sources: What PyTorch's operator keeps of the calls that it has run.
+    """
 
     def __init__(self, definition: Definition) -> None:
         update_wrapper(self, definition.function, updated=())
@@ -106,6 +108,9 @@ class Fused:
         self._parameters = Parameters(definition.function, definition.static)
         self._entries = Cache(MOST_SIGNATURES)
         self._traced_for: defaultdict[Any, set[int]] | None = defaultdict(set)
+        self.sources: dict[Any, Any] = {}
+        self.name, self._key = _name_of(definition.function), str(tick())
+        FUSED[self._key] = self
 
     def __repr__(self) -> str:
         return f"<fused {self._definition.function!r}>"
@@ -120,11 +125,18 @@ class Fused:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" in modules and is_compiling():
+            if (calls := FRAMEWORKS["torch"]()).is_plain((args, kwargs)):
+                return calls.operate_fused(self._key, args, kwargs)
             return outside_graph(partial(self, *args, **kwargs))
         if TRACE.get() is not None:
             return call_as_spelled(self._definition.function, args, kwargs)
         structure, leaves = self._parameters.split(args, kwargs)
-        refuse_gradients("a fused function", leaves)
+        # The proxies of torch.fx are callable, and so are no leaves.
+        if "torch" in modules and watching().is_watched(leaves or args):
+            calls = FRAMEWORKS["torch"]()
+            if not leaves:
+                return calls.call_fused(self, args, kwargs)
+            return calls.handle_fused(self, structure, leaves)
         try:
             flat = flatten([_as_argument(leaf) for leaf in leaves])
         except (TypeError, ValueError):  # JAX's tracers always fail, so other calls need not look
@@ -133,7 +145,7 @@ class Fused:
             flat = None
         if flat is None:
             names = [self._parameters.name(key) for key, _ in structure]
-            call_fused = self._definition.jax_calls().call_fused
+            call_fused = FRAMEWORKS["jax"]().call_fused
             return call_fused(self._definition, self._entries, structure, names, leaves)
         entry: _Entry | None = self._entries.get((structure, flat[0]))
         rebound = None if entry is None else entry.bindings.rebound()
@@ -200,7 +212,7 @@ class FusedPlan(Plan):
         target: str | None = None,
     ) -> None:
         self._definition, self._parameters, self._structure = definition, parameters, structure
-        function, _, device, self._workers, effort, while_tracing, _ = definition
+        function, _, device, self._workers, effort, while_tracing = definition
         names = [parameters.name(key) for key, _ in structure]
         specs = flatten([_as_argument(leaf) for leaf in leaves])[0]
         with while_tracing():
@@ -234,7 +246,12 @@ class FusedPlan(Plan):
                 "only the values of arrays and of run-time scalars may differ"
             )
         outs = None if out is None else self._outs(out, leaves)
-        refuse_gradients("a plan", [*leaves, *(outs or ())])
+        is_bare = out is stream is workspace is self._target is None
+        if is_bare and "torch" in modules and watching().is_watched(leaves):
+            calls, graph = FRAMEWORKS["torch"](), self._traced.graph
+            run = partial(calls.run_plan, graph, self._device, self._workers)
+            return calls.results_of(self._traced, leaves, self._arguments(leaves), run)
+        refuse_gradients("a plan with out=, stream= or workspace=", [*leaves, *(outs or ())])
         stream = None if stream is None else stream_on(self._device, stream)
         arguments = self._arguments(leaves)
         if outs is not None or workspace is not None:

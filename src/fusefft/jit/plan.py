@@ -26,7 +26,7 @@ from fusefft.jit.arguments import (
     flatten,
 )
 from fusefft.jit.cache import Cache
-from fusefft.jit.calls import Invocation, arguments_of, watched_arrays
+from fusefft.jit.calls import FRAMEWORKS, Invocation, arguments_of, watched_arrays
 from fusefft.jit.compile import compile_graph, plan_for_target
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.explanation import pass_traffic
@@ -228,14 +228,18 @@ class _FunctionPlan(Plan):
         self._is_bare = not (self._has_parameters or self._gives_factor)
 
     def _run(self, arguments: list[Any], out: Any, params: Any, stream: Any, workspace: Any) -> Any:
-        if "torch" in modules:
-            used = watched_arrays(arguments, out, params)
-            if watching().is_watched(used):
-                watching().refuse_loss("a plan", used)
-        if stream is not None:
-            stream = stream_on(self._device, stream)
+        used = watched_arrays(arguments, out, params) if "torch" in modules else ()
         if params is not None or self._has_parameters:
             arguments += self._parameters.complete(params)
+        if used and watching().is_watched(used):
+            if out is stream is workspace is self._target is None and not self._gives_factor:
+                graph = self._example.signature.graph
+                return FRAMEWORKS["torch"]().run_plan(
+                    graph, self._device, self._workers, arguments
+                )[0]
+            watching().refuse_loss('a plan with out=, stream=, workspace= or scale="auto"', used)
+        if stream is not None:
+            stream = stream_on(self._device, stream)
         if workspace is not None:
             arguments += out, workspace
         elif out is not None:

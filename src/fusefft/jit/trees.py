@@ -89,6 +89,8 @@ def split(value: Any, leaves: list[Any], is_static: bool = False, traced: Any = 
     elif isinstance(value, traced) or is_array(value):
         leaves.append(value)
         return _AN_ARRAY
+    elif kind.__name__ == "SymInt":  # an integer that PyTorch keeps symbolic
+        return STATIC, Key(value)
     else:
         raise UnknownLeafError(value)
     return kind, keys, *[split(child, leaves, is_static, traced) for child in children]

@@ -1,5 +1,5 @@
-"""The transforms as PyTorch operators, for calls that PyTorch differentiates, batches or traces.
+"""Runs the calls that PyTorch differentiates, batches or traces, as one operator: run this graph.
 
-`calls` turns such a call into an operator of `transforms` or `convolutions`, which `operators`
-registers. Nothing here is imported before PyTorch is.
+`calls` turns a call into one of `graphs`, and `operator` applies that to tensors. Nothing here is
+imported before PyTorch is.
 """

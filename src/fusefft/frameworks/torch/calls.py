@@ -1,70 +1,108 @@
-"""Turns a call of a public function into the operators.
+"""Takes the calls that PyTorch watches: of transforms, of fused functions and of plans.
 
-`torch.compile` reads `operate` as Python and puts `_operate` into its graph whole, so that the
-arguments are normalised by the same code as ever, on sizes that may be symbolic.
+`torch.compile` reads `operate` and `operate_fused` as Python, and puts what they call into its
+graph whole. So the same code as ever normalises the arguments, on sizes that may be symbolic.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from sys import modules
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
+from torch.fx import Proxy
 
+from fusefft.arrays import torch_internals as internals
 from fusefft.arrays import torch_watching as watching
 from fusefft.arrays.numpy_arrays import LIBRARY as NUMPY
-from fusefft.arrays.torch_internals import in_jit_trace
-from fusefft.arrays.wrappers import Pairs, Planar
-from fusefft.frameworks.torch import convolutions, transforms
-from fusefft.frameworks.torch.operators import RunOptions
-from fusefft.graph.convolution import convolved_shape
-from fusefft.graph.dtypes import (
-    COMPLEX32,
-    DType,
-    check_storable,
-    parse_dtype,
-    precision_of,
-    stored_in_out,
+from fusefft.arrays.wrappers import Pairs, Planar, Table
+from fusefft.frameworks.torch import operator
+from fusefft.frameworks.torch.fused import fused_function
+from fusefft.frameworks.torch.graphs import Function, Source, Traced
+from fusefft.frameworks.torch.transforms import Argument, transform_function
+from fusefft.graph.dtypes import parse_dtype, stored_in_out
+from fusefft.graph.geometry import (
+    FAMILIES,
+    Request,
+    check_out_shape,
+    half_spectrum,
+    half_turns,
+    resized,
 )
-from fusefft.graph.geometry import Request, check_out_shape, half_turns, many_axes
-from fusefft.graph.keywords import CALLBACKS, parse_keywords, parse_scale
-from fusefft.ir.scalar import Scalar
+from fusefft.graph.keywords import CALLBACKS, parse_scale
+from fusefft.graph.nodes import Graph, Input
+from fusefft.jit import trees
+from fusefft.jit.arguments import (
+    NumberArgument,
+    TableArgument,
+    as_parameter,
+    check_params,
+    number_from,
+)
 from fusefft.jit.calls import call, watched_arrays
+from fusefft.jit.fuse import FUSED, Fused
+from fusefft.jit.traced.function import TracedFunction
+from fusefft.model.problem import Kind
 
 Tensor = torch.Tensor
 
+_MOST_RECORDERS = 512
+_recorders: dict[Any, Function] = {}
+"""The functions of eager calls with one tensor and no options, which need no other look."""
+
+_CONTAINERS = SimpleNamespace()
+_structures: dict[str, trees.Structure] = {}
+"""By a fused function's key, that of the results of its last call under `torch.compile`."""
+
 
 def is_traceable(inputs: tuple[Any, ...], options: dict[str, Any]) -> bool:
-    """Tell whether the operators can express the call, without running anything first."""
-    return _obstacle(inputs, options) is None and not isinstance(options.get("scale"), str)
+    """Tell whether `torch.compile` can put the call into its graph."""
+    if any(options.get(role) is not None for role in CALLBACKS):
+        return False
+    out, is_rescaled = options.get("out"), isinstance(options.get("scale"), str)
+    return any(map(is_tensor, inputs)) and isinstance(out, Tensor | None) and not is_rescaled
 
 
 def handle(request: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any]) -> Any:
-    """Make a call that PyTorch watches, outside `torch.compile`."""
-    out, obstacle = options.get("out"), _obstacle(inputs, options)
-    is_rescaled = isinstance(options.get("scale"), str)
-    if obstacle is None and is_rescaled and out is not None:
-        obstacle = 'out= with scale="auto"'
-    if obstacle is not None:
-        watching.refuse_loss(obstacle, watched_arrays(inputs, out, options.get("params")))
+    """Make a call of a transform or filter, outside `torch.compile`."""
+    if not options and len(inputs) == 1 and watching.only_records(x := inputs[0]):
+        if (function := _recorders.get(key := (request, workers, x.shape, x.dtype))) is None:
+            if len(_recorders) >= _MOST_RECORDERS:
+                _recorders.clear()
+            function = transform_function(Request(*request), [_argument(x)], [x], workers, {})
+            function = _recorders[key] = function.then("save", (0,), "values")
+        return operator.record(function, (), x)[0]
+    out, is_rescaled = options.get("out"), isinstance(options.get("scale"), str)
+    used = watched_arrays(inputs, out, options.get("params"))
+    if any(isinstance(x, Proxy) for x in used):
+        return _proxy(
+            lambda inputs, others: handle(request, inputs, workers, options | others),
+            inputs,
+            {name: options[name] for name in ("out", "params") if name in options},
+        )
+    if out is not None and (is_rescaled or not isinstance(out, Tensor)):
+        watching.refuse_loss('out= with scale="auto"' if is_rescaled else "out=", used)
         return call(request, inputs, workers, options)
     if not is_rescaled:
-        return operate(request, inputs, workers, options)
+        return _transform(request, inputs, workers, options)
     with torch.no_grad():  # a first run finds the factor, which is then a constant
-        watching.refuse_loss('scale="auto"', inputs)
+        watching.refuse_loss('scale="auto"', used)
         _, factor = call(request, inputs, workers, options)
-    return operate(request, inputs, workers, {**options, "scale": factor}), factor
+    return _transform(request, inputs, workers, {**options, "scale": factor}), factor
 
 
 def operate(request: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any]) -> Any:
-    """Make a traceable call through the operators."""
-    chosen = {name: options[name] for name in options if name not in ("out", "params", *CALLBACKS)}
+    """Make a traceable call under `torch.compile`."""
+    chosen = {name: options[name] for name in options if name not in ("params", *CALLBACKS)}
     if not isinstance(chosen.get("device"), str | None):
         chosen["device"] = str(chosen["device"])
-    operands = tuple([_operand(value) for value in inputs])
-    is_wrapped = isinstance(inputs[0], Pairs | Planar)
-    return _operate(tuple(request), operands, is_wrapped, options.get("out"), workers, chosen)
+    if isinstance(inputs[0], Pairs | Planar):
+        chosen["params"] = None  # any option rules out the plain copy of a call with no axes
+    return _transform(tuple(request), tuple([_operand(value) for value in inputs]), workers, chosen)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -72,16 +110,6 @@ def shift(x: Tensor, axes: Any, direction: int, held_back: int) -> Tensor:
     """Do `fftshift` or its inverse under `torch.compile`."""
     shifts, axes = half_turns(x.shape, axes, direction, held_back)
     return x.roll(shifts, axes) if axes else x.clone()
-
-
-def _obstacle(inputs: tuple[Any, ...], options: dict[str, Any]) -> str | None:
-    """Name what the operators cannot express."""
-    if any(options.get(role) is not None for role in CALLBACKS):
-        return "a callback"
-    if not any(is_tensor(value) for value in inputs):
-        return "an input that is not a tensor"
-    out = options.get("out")
-    return None if out is None or isinstance(out, Tensor) else "out="
 
 
 def is_tensor(value: Any) -> bool:
@@ -92,6 +120,8 @@ def is_tensor(value: Any) -> bool:
 
 def _operand(value: Any) -> Tensor:
     """Make a tensor. Pairs and Planar are joined by operations that PyTorch can differentiate."""
+    if isinstance(value, Tensor):
+        return value
     if isinstance(value, Pairs):
         value = Planar(*_operand(value.array).unbind(-1))
     if isinstance(value, Planar):
@@ -102,106 +132,63 @@ def _operand(value: Any) -> Tensor:
             )
         dtype = torch.float64 if real.dtype in (torch.float64, torch.int32) else torch.float32
         return torch.complex(real.to(dtype), imag.to(dtype))
-    if isinstance(value, Tensor):
-        return value
-    is_compiling = torch.compiler.is_dynamo_compiling()
-    return torch.from_numpy(np.array(value if is_compiling else NUMPY.adopt(value, None)))
+    if torch.compiler.is_dynamo_compiling():
+        return torch.from_numpy(np.array(value))
+    if hasattr(value, "__cuda_array_interface__"):
+        return torch.as_tensor(value, device="cuda")
+    return torch.from_numpy(np.array(NUMPY.adopt(value, None)))
+
+
+def _argument(x: Tensor, name: str | None = None, is_table: bool = False) -> Argument:
+    return Argument(name, str(x.dtype).removeprefix("torch."), x.ndim, is_table)
+
+
+def _apply(function: Function, tensors: Sequence[Tensor], scalars: Sequence[Any]) -> Any:
+    """Apply a function to a user's tensors. Those on the host join the others on their device."""
+    if internals.in_jit_trace():
+        raise RuntimeError("torch.jit.trace cannot record a transform; use torch.export")
+    distributed = modules.get("torch.distributed.tensor")
+    if distributed and any(isinstance(x, distributed.DTensor) for x in tensors):
+        from fusefft.frameworks.torch.dtensors import apply_sharded
+
+        return apply_sharded(function, tensors, scalars)
+    if len(tensors) > 1 and (lead := next((x for x in tensors if not x.is_cpu), None)) is not None:
+        tensors = [x.to(lead.device) if x.is_cpu else x for x in tensors]
+    return operator.apply(function, tensors, scalars)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _operate(
-    fields: tuple[Any, ...],
-    inputs: tuple[Tensor, ...],
-    is_wrapped: bool,
-    out: Tensor | None,
-    workers: int | None,
-    options: dict[str, Any],
-) -> Tensor:
-    request = Request(*fields)
-    if in_jit_trace():
-        raise RuntimeError("torch.jit.trace cannot record a transform; use torch.export")
+def _transform(fields: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any]) -> Any:
+    request, out, scale = Request(*fields), options.get("out"), options.get("scale")
+    tensors = list(map(_operand, inputs))
+    arguments, scalars = list(map(_argument, tensors)), []
+    for name, value in check_params(options.get("params")).items():
+        if isinstance(given := as_parameter(name, value), NumberArgument):
+            arguments.append(
+                Argument(name, str(given.spec.dtype), None, False, given.spec.is_numpy)
+            )
+            scalars.append(number_from(given.parts, given.spec.dtype))
+        else:
+            tensors.append(_operand(value.array if isinstance(value, Table) else value))
+            arguments.append(_argument(tensors[-1], name, isinstance(value, Table)))
+    if scale is not None:
+        is_symbolic = isinstance(scale, torch.SymFloat | torch.SymInt)
+        scalars.append(float(scale) if is_symbolic else parse_scale(scale))
     if out is not None:
-        watching.refuse_gradient("out=", [*inputs, out])
-    if isinstance(options.get("scale"), torch.SymFloat | torch.SymInt):
-        options = {**options, "scale": float(options["scale"])}
-    normalize: Any = _remembered if not options and watching.is_eager(inputs) else _normalize
-    dtypes, held = tuple([x.dtype for x in inputs]), None if out is None else out.dtype
-    transform, run = normalize(request, inputs[0].shape, dtypes, held, workers, **options)
-    if transform is None:
-        result = _convolve(request, inputs[0], inputs[1], run)
-    elif not (transform.axes or options or is_wrapped or out is not None):
-        result = inputs[0].clone()
-    else:
-        result = transforms.apply(inputs[0], transform, run)
-    return result if out is None else _written(out, result)
-
-
-def _normalize(
-    request: Request,
-    shape: torch.Size,
-    dtypes: tuple[torch.dtype, ...],
-    held: torch.dtype | None,
-    workers: int | None,
-    /,
-    **options: Any,
-) -> tuple[transforms.TransformArguments | None, RunOptions]:
-    """Work out an operator's arguments, the first for a transform only. `held` is `out`'s dtype."""
-    keywords, scale = parse_keywords(request.function, options), parse_scale(options.get("scale"))
-    types = [parse_dtype(dtype) for dtype in dtypes]
-    is_complex, transform = any(dtype.is_complex for dtype in types), None
-    if len(dtypes) == 1:
-        geometry = transforms.symbolic_geometry(request, shape, is_complex, keywords.center)
-        is_complex, is_orthogonal = geometry.is_complex, request.orthogonalize
-        transform = transforms.TransformArguments(
-            request.function.removesuffix("n") + "n",
-            geometry.lengths,
-            geometry.axes,
-            request.norm or "backward",
-            request.trig_type,
-            request.norm == "ortho" if is_orthogonal is None else bool(is_orthogonal),
-            geometry.center,
+        watching.refuse_gradient("out=", [*tensors, out])
+        asked = options.get("out_dtype")
+        stored = stored_in_out(
+            parse_dtype(out.dtype), None if asked is None else parse_dtype(asked)
         )
-    stored = keywords.out_dtype
-    stored = stored if held is None else stored_in_out(parse_dtype(held), stored)
-    if stored is None and keywords.precision:
-        stored = DType(keywords.precision, is_complex)
-    return transform, RunOptions(
-        1.0 if scale is None else scale,
-        _result_dtype(types, is_complex, stored),
-        keywords.overflow.value,
-        keywords.device,
-        workers,
-        options.get("precision"),
-    )
-
-
-_remembered = lru_cache(maxsize=256)(_normalize)
-
-
-def _result_dtype(types: list[DType], is_complex: bool, stored: DType | None) -> torch.dtype:
-    if stored is None:
-        precision = max(map(precision_of, types), key=lambda scalar: scalar.size)
-        is_half = all(dtype == COMPLEX32 for dtype in types)
-        stored = DType(Scalar.FLOAT16 if is_half else precision, is_complex)
-    check_storable(stored, is_complex)
-    if stored == DType(Scalar.BFLOAT16, is_complex=True):
-        raise TypeError("a complex result in bfloat16 can be neither differentiated nor traced")
-    dtype: torch.dtype = getattr(torch, str(stored))
-    return dtype
-
-
-def _convolve(request: Request, in1: Tensor, in2: Tensor, run: RunOptions) -> Tensor:
-    shapes = tuple(in1.shape), tuple(in2.shape)
-    convolved_shape(request, shapes)
-    if in1.is_cpu != in2.is_cpu:
-        device = in2.device if in1.is_cpu else in1.device
-        in1, in2 = in1.to(device), in2.to(device)
-    if 0 in shapes[0] + shapes[1]:
-        return (in1.flatten()[:0] + in2.flatten()[:0]).to(run.dtype)
-    if not in1.ndim:
-        return convolutions.apply(in1[None], in2[None], "full", (0,), run)[0]
-    axes, _ = many_axes(shapes[0], None, request.axes)
-    return convolutions.apply(in1, in2, request.mode, axes, run)
+        options = {**options, "out_dtype": str(stored)}
+    function = transform_function(request, arguments, tensors, workers, options)
+    is_bare = not options and len(inputs) == 1 and tensors[0] is inputs[0]
+    if is_bare and (
+        request.axes == () or request.lengths == () == (request.axes or ()) or not tensors[0].ndim
+    ):
+        return tensors[0].clone()  # SciPy keeps even an integer dtype where there is no axis
+    (result,) = _apply(function, tensors, scalars)
+    return result if out is None else _written(out, result)
 
 
 def _written(out: Tensor, result: Tensor) -> Tensor:
@@ -210,3 +197,170 @@ def _written(out: Tensor, result: Tensor) -> Tensor:
     if out.device != result.device:
         raise ValueError(f"out lies on another device, {out.device}, than the input")
     return out.copy_(result)
+
+
+def _proxy(function: Callable[..., Any], *arguments: Any) -> Proxy:
+    """Have `torch.fx.symbolic_trace` keep a call whole."""
+    found: list[Any] = []
+    torch.fx.node.map_aggregate(arguments, found.append)
+
+    def fusefft_call(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    tracer = next(x for x in found if isinstance(x, Proxy)).tracer
+    return tracer.create_proxy("call_function", fusefft_call, arguments, {})
+
+
+def is_plain(value: Any) -> bool:
+    """Tell whether `torch.compile` can put an argument of a fused function into its graph."""
+    if type(value) in (tuple, list, dict):
+        return all([is_plain(x) for x in (value.values() if type(value) is dict else value)])  # noqa: C419
+    return value is None or isinstance(value, Tensor | int | float | complex | str | torch.dtype)
+
+
+def operate_fused(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a fused function under `torch.compile`, whose graph can only give a list of tensors."""
+    results = _flat_results(key, args, kwargs)
+    return _nested(_last_outline(key), iter(results))
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _last_outline(key: str) -> Any:
+    return _outline(_structures[key])
+
+
+def _outline(part: trees.Structure) -> Any:
+    """Write a structure in the literals that `torch.compile` can take for constants."""
+    if isinstance(kind := part[0], str):
+        return (kind,) if kind is trees.ARRAY else (kind, part[1].value)
+    setattr(_CONTAINERS, name := f"type{id(kind)}", kind)
+    return name, part[1] and tuple(each.value for each in part[1]), *map(_outline, part[2:])
+
+
+def _nested(outline: Any, results: Iterator[Any]) -> Any:
+    if outline[0] in (trees.ARRAY, trees.STATIC):
+        return next(results) if outline[0] == trees.ARRAY else outline[1]
+    kind, items = getattr(_CONTAINERS, outline[0]), [_nested(each, results) for each in outline[2:]]
+    if outline[1] is not None:
+        return kind(zip(outline[1], items, strict=True))
+    return kind(items) if kind in (tuple, list) else kind(*items)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _flat_results(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    args, kwargs = _with_plain_floats((args, kwargs))
+    results: list[Any] = []
+    _structures[key] = trees.split(call_fused(FUSED[key], args, kwargs), results, traced=Tensor)
+    return results
+
+
+def _with_plain_floats(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict(zip(value, map(_with_plain_floats, value.values()), strict=True))
+    if isinstance(value, tuple | list):  # PyTorch's own kinds of these have taken their place
+        return (tuple if isinstance(value, tuple) else list)(map(_with_plain_floats, value))
+    return float(value) if isinstance(value, torch.SymFloat) else value
+
+
+def call_fused(fused: Fused, args: Any, kwargs: Any, shapes: Any = None) -> Any:
+    """Call a fused function. `shapes` are those of its results, if they are known and symbolic."""
+    if any(isinstance(x, Proxy) for x in args):
+        return _proxy(lambda args, kwargs: fused(*args, **kwargs), args, kwargs)
+    return handle_fused(fused, *fused._parameters.split(args, kwargs), shapes)
+
+
+def handle_fused(fused: Fused, structure: Any, leaves: list[Any], shapes: Any = None) -> Any:
+    given = [x if isinstance(x, trees.SCALARS) else _operand(x) for x in leaves]
+    function, traced = fused_function(fused, structure, given, shapes)
+    scalars = [x for x in given if not isinstance(x, Tensor)]
+
+    def run(values: list[Any]) -> Any:
+        return _apply(function, [x for x in values if isinstance(x, Tensor)], scalars)
+
+    return results_of(traced, leaves, given, run)
+
+
+def results_of(
+    traced: TracedFunction, leaves: list[Any], values: list[Any], run: Callable[[list[Any]], Any]
+) -> Any:
+    """Run a fused function's graph on `values`, and write to its arguments so that PyTorch sees."""
+    for position in traced.written:
+        if not isinstance(leaves[position], Tensor):
+            raise TypeError("an argument that is written to must be a tensor here, to be recorded")
+        if torch.is_grad_enabled():  # the backward pass may need the old values
+            values[position] = leaves[position].clone()
+    results = list(run(values))
+    for position in reversed(traced.written):
+        leaves[position].copy_(results.pop())
+    made = iter(results)
+    return trees.join(
+        traced.results, (next(made) if at is None else leaves[at] for at in traced.sources)
+    )
+
+
+def run_plan(graph: Graph, device: Any, workers: Any, arguments: Sequence[Any]) -> Any:
+    """Run a plan's graph on its arguments by position, some of them marked for `flatten`."""
+    tensors, scalars = [], []
+    for node in graph.inputs:
+        value = arguments[node.operation.position]
+        if not isinstance(node.operation, Input):
+            scalars.append(number_from(value.parts, value.spec.dtype))
+            continue
+        tensors.append(x := _operand(value.array if isinstance(value, TableArgument) else value))
+        if (x.shape, parse_dtype(x.dtype)) != (node.shape, node.dtype):
+            raise ValueError(
+                f"{node.operation.label} does not match the plan's example: it is {x.dtype} of "
+                f"shape {tuple(x.shape)}, not {node.dtype} of shape {node.shape}"
+            )
+    return _apply(_plan_source(graph, device, workers).at(()), tensors, scalars)
+
+
+@lru_cache(64)
+def _plan_source(graph: Graph, device: Any, workers: Any) -> Source:
+    return Source("a plan", lambda _: Traced(graph), device, workers)
+
+
+def _saved_transform(
+    x: Tensor, function: str, lengths: Any, axes: Any, norm: str, trig_type: int, *others: Any
+) -> Any:
+    orthogonalize, center, is_adjoint, *run = others
+    request = Request(function, tuple(lengths), tuple(axes), norm, trig_type, orthogonalize)
+    workers, options = _saved_options(*run)
+    options |= {"center": center}
+    if not is_adjoint:
+        return _transform(request, (x,), workers, options)
+    is_half = FAMILIES[function.removesuffix("n")][0] is Kind.HERMITIAN
+    shape = resized(tuple(x.shape), axes, half_spectrum(tuple(lengths)) if is_half else lengths)
+    like, options["out_dtype"] = x.new_empty(shape, dtype=options["out_dtype"]), x.dtype
+    forward = transform_function(request, [_argument(like)], [like], workers, options)
+    adjoint = forward.then("save", (0,), "needed").then("backward", (0,), (0,))
+    return _apply(adjoint, [x], [options["scale"]])[0]
+
+
+def _saved_convolution(in1: Tensor, in2: Tensor, mode: str, axes: Any, *run: Any) -> Any:
+    request = Request("fftconvolve", None, tuple(axes), mode=mode)
+    return _transform(request, (in1, in2), *_saved_options(*run))
+
+
+def _saved_options(*run: Any) -> tuple[Any, dict[str, Any]]:
+    names = "scale", "out_dtype", "on_overflow", "device", "workers", "precision"
+    options = dict(zip(names, run, strict=False))
+    return options.pop("workers"), options
+
+
+# The models that the first release exported hold these two operators.
+for _name, _body, _schema in (
+    (
+        "transform",
+        _saved_transform,
+        "Tensor x, str function, SymInt[] lengths, int[] axes, str norm, int type, "
+        "bool orthogonalize, bool center, bool adjoint",
+    ),
+    ("convolve", _saved_convolution, "Tensor in1, Tensor in2, str mode, int[] axes"),
+):
+    torch.library.define(
+        f"fusefft::{_name}",
+        f"({_schema}, float scale, ScalarType dtype, str on_overflow, str? device, int? workers, "
+        "str? precision=None) -> Tensor",
+    )
+    torch.library.impl(f"fusefft::{_name}", "CompositeImplicitAutograd", _body)

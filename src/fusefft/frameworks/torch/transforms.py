@@ -1,169 +1,144 @@
-"""The operator ``fusefft::transform``: any Fourier, cosine or sine transform, or its adjoint.
-
-A transform's adjoint is its inverse function under the opposite `norm`, but for the end points.
-The interior of a half spectrum, and of a cosine or sine series that is not orthogonalised, counts
-twice and the ends once. Callbacks put that right inside the same kernels. The adjoint of padding is
-cropping, and the reverse.
-"""
+"""Makes the function of a call of a transform or filter, whose sizes may be symbolic."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import lru_cache
+from ast import literal_eval
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import torch
 
-from fusefft.frameworks.torch import operators
-from fusefft.frameworks.torch.operators import Ends, RunOptions
-from fusefft.graph.geometry import FAMILIES, Geometry, Request, geometry_of
-from fusefft.jit.calls import call
-from fusefft.model.problem import Kind
-
-_OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
-_SCHEMA = (
-    "Tensor x, str function, SymInt[] lengths, int[] axes, str norm, int type, bool orthogonalize, "
-    f"bool center, bool adjoint, {operators.OPTIONS_SCHEMA}"
+from fusefft.arrays.operands import as_table
+from fusefft.frameworks.torch.graphs import (
+    Function,
+    Source,
+    SymbolicFunction,
+    TensorType,
+    Traced,
+    host_spec,
 )
+from fusefft.frameworks.torch.shapes import hint
+from fusefft.graph.convolution import convolved_shape
+from fusefft.graph.dtypes import BY_NAME
+from fusefft.graph.geometry import Request, geometry_of
+from fusefft.graph.keywords import CALLBACKS, parse_keywords
+from fusefft.jit.arguments import REAL, NumberSpec
+from fusefft.jit.fingerprints import fingerprint
+from fusefft.jit.tracing import input_node, trace_call
 
 
-class TransformArguments(NamedTuple):
-    """The operator's arguments between the tensor and the RunOptions.
+class Argument(NamedTuple):
+    """An input, or the parameter `name`. A scalar has no rank."""
 
-    Attributes:
-        function: The name of an n-D function.
-        adjoint: Whether to apply that function's adjoint, to a tensor like its result.
-    """
-
-    function: str
-    lengths: Sequence[int]
-    axes: Sequence[int]
-    norm: str
-    trig_type: int
-    orthogonalize: bool
-    center: bool
-    adjoint: bool = False
-
-    def request(self) -> Request:
-        """Say what is computed, the weights of the ends apart."""
-        function, norm = self.function, self.norm
-        if self.adjoint:
-            function = function[1:] if function.startswith("i") else f"i{function}"
-            norm = _OPPOSITE_NORMS[norm]
-        lengths, axes = tuple(self.lengths), tuple(self.axes)
-        return Request(function, lengths, axes, norm, self.trig_type, self.orthogonalize)
+    name: str | None
+    dtype: str
+    rank: int | None
+    is_table: bool = False
+    is_numpy: bool = False
 
 
-def apply(x: torch.Tensor, transform: TransformArguments, run: RunOptions) -> torch.Tensor:
-    return _operator(x, *transform, *run)
+@dataclass(frozen=True)
+class _Callbacks:
+    """A call's callbacks by role. Two are equal if their keys show that they trace alike."""
+
+    key: Any = ()
+    by_role: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
 
-def symbolic_geometry(request: Request, shape: Sequence[int], *rest: bool) -> Geometry:
-    """Normalise without the square root in the factor, which would pin a symbolic length."""
-    request = request._replace(norm=None) if request.norm == "ortho" else request
-    return geometry_of(request, tuple(shape), *rest)
-
-
-def _split(arguments: Sequence[Any]) -> tuple[TransformArguments, RunOptions]:
-    count = len(TransformArguments._fields)
-    return TransformArguments(*arguments[:count]), RunOptions(*arguments[count:])
-
-
-def _kernel(x: torch.Tensor, *arguments: Any) -> Any:
-    function, lengths, axes, *others = arguments
-    request, workers, options = _plain_call(
-        x.shape, x.is_complex(), function, tuple(lengths), tuple(axes), *others
+def transform_function(
+    request: Request,
+    arguments: Sequence[Argument],
+    tensors: Sequence[torch.Tensor],
+    workers: int | None,
+    options: Mapping[str, Any],
+) -> Function:
+    """Find the function. Its scalars are the parameters that are no tensors, and then any scale."""
+    keywords, lengths = parse_keywords(request.function, options), request.lengths
+    if keywords.out_dtype == BY_NAME["bcomplex32"]:
+        raise TypeError("a complex result in bfloat16 can be neither differentiated nor traced")
+    chosen = {
+        "out_dtype": keywords.out_dtype and str(keywords.out_dtype),
+        "precision": keywords.precision and str(options["precision"]),
+        "center": keywords.center or None,
+        "on_overflow": keywords.overflow.value,
+        "scale": None if options.get("scale") is None else 1.0,
+    }
+    given = () if lengths is None else lengths if type(lengths) is tuple else (lengths,)
+    sizes = (*given, *(n for x in tensors for n in x.shape))
+    orthogonalize, real = (
+        x if x is None else bool(x) for x in (request.orthogonalize, request.real)
     )
-    return call(request, (x,), workers, options)
-
-
-@lru_cache(maxsize=512)
-def _plain_call(
-    shape: torch.Size, is_complex: bool, *arguments: Any
-) -> tuple[Request, int | None, dict[str, Any]]:
-    """Translate the operator's arguments into a request, its workers and its options."""
-    transform, run = _split(arguments)
-    request = transform.request()
-    kind, _ = FAMILIES[request.function.removesuffix("n")]
-    if transform.adjoint and kind in (Kind.REAL, Kind.HERMITIAN):
-        run = run._replace(scale=run.scale * (2 if kind is Kind.REAL else 0.5))
-    drops_imag = kind is Kind.REAL and is_complex
-    geometry = geometry_of(request, tuple(shape), is_complex and not drops_imag)
-    doubled, halved = _ends(geometry) if transform.adjoint else ((), ())
-    options = operators.options_of(
-        run,
-        center=transform.center or None,
-        load=operators.weigh(doubled, 2.0, drops_imag),
-        store=operators.weigh(halved, 0.5, geometry.is_complex and not run.dtype.is_complex),
+    blank = (0,) * len(given) if type(lengths) is tuple else None if lengths is None else 0
+    description = (
+        tuple(request._replace(lengths=blank, orthogonalize=orthogonalize, real=real)),
+        tuple(map(tuple, arguments)),
+        tuple((name, value) for name, value in chosen.items() if value is not None),
+        keywords.device,
+        workers,
     )
-    return request, run.workers, options
+    example = tuple(map(hint, sizes))
+    by_role = keywords.callbacks
+    key: Any = tuple((role, fingerprint(by_role[role])) for role in CALLBACKS if role in by_role)
+    if any(each is None for _, each in key):  # such a call is traced every time
+        key = _trace(description, by_role, example).graph, len(sizes)
+    source = _source(description, _Callbacks(key, by_role))
+    function = source.at(example)
+    if all(type(n) is int for n in sizes):
+        return function
+    source.name(function)
+    shapes = [tuple(x.shape) for x in tensors]
+    if request.function == "fftconvolve":
+        shape = convolved_shape(request, (shapes[0], shapes[1]))[1]
+    else:  # the square root of "ortho" would pin a symbolic length
+        shape = geometry_of(request._replace(norm=None), shapes[0], False).shape
+    inputs = [TensorType(x.shape, x.dtype) for x in tensors]
+    return SymbolicFunction(source, sizes, (), inputs, [function.results[0]._replace(shape=shape)])
 
 
-def _ends(adjoint: Geometry) -> tuple[Ends, Ends]:
-    """Find those to double before the transform, and to halve after it, to make it an adjoint."""
-    kind, trig_type = adjoint.kind, adjoint.trig_type
-    sides = list(zip(adjoint.axes, adjoint.lengths, strict=True))
-    ends: Ends
-    if kind in (Kind.REAL, Kind.HERMITIAN):
-        ends = tuple((axis, (0,) if n % 2 else (0, n // 2)) for axis, n in sides[-1:])
-        return ((), ends) if kind is Kind.REAL else (ends, ())
-    if adjoint.orthogonalize:
-        return (), ()
-    if trig_type in (2, 3):
-        ends = tuple((axis, (0 if kind is Kind.COSINE else n - 1,)) for axis, n in sides)
-        return ((), ends) if trig_type == 2 else (ends, ())
-    ends = tuple((axis, (0, n - 1)) for axis, n in sides if (kind, trig_type) == (Kind.COSINE, 1))
-    return ends, ends
+def described_source(name: str) -> Source:
+    """Make the source of a call without callbacks, whose name says all about it."""
+    if not name.startswith("("):
+        raise RuntimeError(
+            f"the graph calls {name!r}, which this process has not met; first make that call on "
+            "meta tensors of the shapes that the graph was traced for"
+        )
+    return _source(literal_eval(name), _Callbacks())
 
 
-def _fake(x: torch.Tensor, *arguments: Any) -> torch.Tensor:
-    transform, run = _split(arguments)
-    shape = symbolic_geometry(transform.request(), x.shape, False).shape
-    return x.new_empty(shape, dtype=run.dtype)
+@lru_cache(512)
+def _source(description: tuple[Any, ...], callbacks: _Callbacks) -> Source:
+    fields, arguments, _, device, workers = description
+    is_plain = not callbacks.by_role
+    return Source(
+        repr((*description[:3], device and str(device), workers)) if is_plain else fields[0],
+        partial(_trace, description, callbacks.by_role),
+        device,
+        workers,
+        is_linear=is_plain and len(arguments) == 1,
+        is_described=is_plain,
+    )
 
 
-def _batched(info: Any, batch_axes: Sequence[Any], x: torch.Tensor, *arguments: Any) -> Any:
-    transform, run = _split(arguments)
-    transform = transform._replace(axes=[axis + 1 for axis in transform.axes])
-    return apply(x.movedim(batch_axes[0], 0), transform, run), 0
-
-
-def _remember(ctx: Any, inputs: Sequence[Any], output: torch.Tensor) -> None:
-    x, *ctx.arguments = inputs
-    ctx.shape, ctx.dtype = x.shape, x.dtype
-
-
-def _backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-    transform, run = _split(ctx.arguments)
-    adjoint = transform._replace(adjoint=not transform.adjoint)
-    result = apply(gradient, adjoint, run.derivative(ctx.dtype))
-    for axis in transform.axes:
-        extent, wanted = result.shape[axis], ctx.shape[axis]
-        start = extent // 2 - wanted // 2 if transform.center else 0
-        result = window(result, axis, start, wanted)
-    return result, *[None] * (len(ctx.needs_input_grad) - 1)
-
-
-def window(x: torch.Tensor, axis: int, start: int, count: int) -> torch.Tensor:
-    """Take `count` elements from `start` on: a view, or else all of `x` between zeros."""
-    extent = x.shape[axis]
-    if count <= extent:
-        return x if count == extent else x.narrow(axis, start, count)
-    return torch.constant_pad_nd(x, [0, 0] * (x.ndim - 1 - axis) + [-start, start + count - extent])
-
-
-def _forward(ctx: Any, tangent: torch.Tensor, *_: None) -> torch.Tensor:
-    transform, run = _split(ctx.arguments)
-    return apply(tangent, transform, run.derivative(run.dtype))
-
-
-_operator = operators.define(
-    "transform",
-    _SCHEMA,
-    kernel=_kernel,
-    fake=_fake,
-    batched=_batched,
-    remember=_remember,
-    backward=_backward,
-    forward=_forward,
-)
+def _trace(description: Any, callbacks: Mapping[str, Any], sizes: tuple[int, ...]) -> Traced:
+    request, each = Request(*description[0]), iter(sizes)
+    if (blank := request.lengths) is not None:
+        request = request._replace(
+            lengths=tuple(islice(each, len(blank))) if blank != 0 else next(each)
+        )
+    arguments, specs = [Argument(*fields) for fields in description[1]], list[Any]()
+    for _, dtype, rank, is_table, is_numpy in arguments:
+        if rank is None:
+            specs.append(NumberSpec(BY_NAME[dtype], is_numpy))
+        else:
+            spec = host_spec(tuple(islice(each, rank)), dtype)
+            specs.append(as_table(spec) if is_table else spec)
+    options = {**dict(description[2]), **callbacks}
+    options["params"] = dict.fromkeys(x.name for x in arguments if x.name is not None)
+    specs += [REAL] * ("scale" in options)
+    graph = trace_call(request, parse_keywords(request.function, options), options, specs)
+    used = {x.operation.position: x for x in graph.inputs}
+    inputs = [used.get(n) or input_node(n, "a parameter", spec) for n, spec in enumerate(specs)]
+    return Traced(graph._replace(inputs=tuple(inputs)))

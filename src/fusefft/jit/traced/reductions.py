@@ -98,7 +98,12 @@ def _spread(
     squares = _squared(a - _mean(a, axis, keepdims=True)).sum(axis, keepdims=keepdims)
     variance = squares / float(max(count - ddof - correction, 0))
     working = variance.astype(_working_type(stored), copy=False)
-    return _narrowed(np.sqrt(working) if is_root else working, stored)
+    return _narrowed(_root(working) if is_root else working, stored)
+
+
+def _root(x: Any) -> Any:
+    """Take a square root whose gradient at zero is zero, as that of PyTorch's norms is."""
+    return np.sqrt(np.where(x == 0, 0, x))
 
 
 def _squared(x: Any) -> Any:
@@ -109,7 +114,7 @@ def _squared(x: Any) -> Any:
 def _vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     x = x.astype(float) if x.dtype.kind in "biu" else x
     if ord == 2:
-        return np.sqrt(_squared(x).sum(axis, keepdims=keepdims))
+        return _root(_squared(x).sum(axis, keepdims=keepdims))
     if ord in (np.inf, -np.inf):
         return (np.max if ord > 0 else np.min)(abs(x), axis, keepdims=keepdims)
     if ord == 0:
