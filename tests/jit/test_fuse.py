@@ -348,7 +348,7 @@ def test_checking_passes_a_right_result(monkeypatch):
     assert fused(np.ones((3, 35), "f4"), 0.2)[0].tolist() == [0] * 3
 
 
-def test_tensors_come_back_as_tensors_and_gradients_are_refused():
+def test_tensors_come_back_as_tensors_and_captured_gradients_are_refused():
     torch = pytest.importorskip("torch")
     x, w = torch.tensor(X), torch.tensor(W)
     result = fusefft.fuse(lambda x: spectrum(w * x, 1))(x)
@@ -356,8 +356,7 @@ def test_tensors_come_back_as_tensors_and_gradients_are_refused():
     assert_close(result.numpy(), expected_spectrum())
     assert_close(fusefft.fuse(lambda x: (w - x) @ (w / x).T)(x).numpy(), (W - X) @ (W / X).T)
     w = w.clone().requires_grad_()
-    with pytest.raises(RuntimeError, match="cannot pass a gradient"):
-        spectrum(x, w)
+    assert spectrum(x, w).requires_grad
     with pytest.raises(TypeError, match="captured tensor that needs a gradient"):
         fusefft.fuse(lambda x: x * w)(x)
 
