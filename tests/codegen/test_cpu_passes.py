@@ -113,6 +113,32 @@ def test_padding_that_ends_anywhere_in_a_vector(length):
     check(processor(), "centered", (19, length // 32), (1,), (48,))
 
 
+@pytest.mark.parametrize("name", ["fftn", "ifftn"])
+@pytest.mark.parametrize(
+    ("shape", "keywords"),
+    [
+        ((5, 1024), {"axes": (1,)}),
+        ((40, 105), {"axes": (1,), "s": (111,)}),
+        ((2, 2100), {"axes": (0,)}),
+        ((70, 139), {}),
+        ((21, 18, 20), {"s": (24, 15, 20), "norm": "ortho"}),
+        ((2, 8400), {"axes": (1,), "device": processor(None, 8192)}),
+        ((4200, 6), {"device": processor(None, 8192)}),
+    ],
+)
+def test_real_data_has_half_its_spectrum_computed(name, shape, keywords):
+    x, function = random_array(shape, np.float64), getattr(fusefft, name)
+    assert "complete" in fusefft.plan(function, x, **keywords).explain()
+    expected = reference(name, x, **{k: v for k, v in keywords.items() if k != "device"})
+    weights = 1 + np.arange(expected.shape[-1]) % 2
+    result = function(x, store=lambda z, index: z * (1 + index[-1] % 2), **keywords)
+    assert_within(result, expected * weights, gate(x.dtype, expected.shape))
+
+
+def test_real_data_needs_no_workspace_for_its_half_spectrum():
+    assert not fusefft.plan(fusefft.fftn, np.zeros((40, 50, 60))).workspace_bytes
+
+
 def test_several_axes_in_one_tile():
     assert "pass 2" not in check(processor(), "fft", (19, 6, 10), (1, 2))
 

@@ -187,6 +187,32 @@ class Mirror(Gather):
 
 
 @dataclass(frozen=True)
+class Complete(Scatter):
+    """Keeps the lower half of a real array's spectrum where it is, and adds its mirror image.
+
+    Attributes:
+        others: The other transformed dimensions, with their lengths.
+    """
+
+    length: int
+    others: tuple[tuple[Dim, int], ...]
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        return self.dim, *(dim for dim, _ in self.others)
+
+    def after(self, signal: Signal) -> Signal:
+        return self.resized(signal, self.length)
+
+    def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
+        frequency = index[self.dim]
+        image = {**index, **{dim: (length - index[dim]) % length for dim, length in self.others}}
+        image[self.dim] = (self.length - frequency).at_most(self.length - 1)
+        has_image = (frequency > 0) & (frequency * 2 < self.length)
+        return [Element(index, value), Element(image, value.conjugate(), has_image)]
+
+
+@dataclass(frozen=True)
 class ToHartley(Mirror):
     """Reads half a spectrum as the real signal Re X - Im X."""
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from fusefft.algorithms.fourstep import Merge
+from fusefft.algorithms.real import Complete
 from fusefft.ir.names import SOURCE, TARGET
 from fusefft.model.operations import Dft, Dim, Strides, is_anchor, signals
 from fusefft.model.passes import Pass, Port
@@ -60,6 +61,8 @@ def source_within_target(pass_: Pass) -> Port | None:
     ]
     # Merges at the end only rename the target's dimensions, so the source may use their digits.
     operations = [operation for operation in pass_.operations if operation.dims]
+    if isinstance(operations[-1], Complete):  # it only adds elements where no line lies
+        operations.pop()
     while isinstance(last := operations[-1], Merge):
         planes = [last.parted_strides(plane) for plane in planes]
         operations.pop()

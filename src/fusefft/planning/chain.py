@@ -86,7 +86,7 @@ class ProblemAxes:
             problem = each.problem
             chain += each.flattenings() + each.invoke("load", problem.load)
             is_complex = signals(self.source.signal, chain)[-1].is_complex
-            chain = joined(chain, each.chain(builder, is_complex))
+            chain = joined(chain, each.chain(builder, is_complex, each is self.transforms[-1]))
             if each is self.transforms[-1] and not any(map(is_anchor, chain + each.store())):
                 chain.append(COPY if builder.policy.limits.is_cpu else self._unrolled())
             if problem.scaled or problem.factor != 1:

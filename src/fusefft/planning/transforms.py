@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from fusefft.algorithms import trig
 from fusefft.algorithms.elementwise import Combine, Conjugate, Invoke, Swap, Terms, inverted
-from fusefft.algorithms.factors import divisors
+from fusefft.algorithms.factors import divisors, largest_prime_factor
 from fusefft.algorithms.filters import joined
+from fusefft.algorithms.real import Complete
 from fusefft.algorithms.windows import Crop, Flatten, Resize, Roll, Uncenter
 from fusefft.ir.callback import Callback
 from fusefft.model.operations import Dim, Operation
 from fusefft.model.problem import Kind, Problem
+from fusefft.planning.cpu import LARGEST_PRIME
 from fusefft.planning.methods import ChainBuilder, Method, Subproblem
 
 UNIT = "unit"
@@ -93,7 +95,7 @@ class TransformAxes:
         along = tuple(Terms(names[axis], shape[axis], positions) for axis, positions in combination)
         return [Combine(along[-1].dim, along, store, names)]
 
-    def chain(self, builder: ChainBuilder, is_complex: bool) -> list[Operation]:
+    def chain(self, builder: ChainBuilder, is_complex: bool, is_last: bool) -> list[Operation]:
         """Return what lies between the load callback and the scale, for such a signal."""
         problem = self.problem
         # Crops come first and pads last, so no line is transformed in vain.
@@ -102,7 +104,12 @@ class TransformAxes:
             axes[:-1] = axes[-2::-1]
         crops = [self._resize(axis) for axis in axes if axis.extent > self._needed(axis)]
         conjugate = [Conjugate()]
-        if problem.kind is Kind.COMPLEX:
+        if is_last and not is_complex and self._gains_by_symmetry(builder):
+            first, *others = self.axes
+            chain = self._pad(first) + builder.real(first.dim, first.length)
+            chain += self._complex(builder, others) + (conjugate if problem.inverse else [])
+            chain += [Complete(first.dim, first.length, tuple((a.dim, a.length) for a in others))]
+        elif problem.kind is Kind.COMPLEX:
             chain = builder.straddled(self._complex(builder))
             chain = inverted(chain) if problem.inverse and chain else chain
         elif problem.kind is Kind.REAL:
@@ -130,6 +137,21 @@ class TransformAxes:
             inner *= axis.length
         return None
 
+    def _gains_by_symmetry(self, builder: ChainBuilder) -> bool:
+        """Return whether the spectrum of real data had better be half computed, and mirrored.
+
+        A GPU waits for memory, and the result is as large either way.
+        """
+        problem, axes = self.problem, self.axes
+        if problem.kind is not Kind.COMPLEX or problem.center or not builder.policy.limits.is_cpu:
+            return False
+        is_whole = all(axis.kept == axis.length > 1 and not axis.start for axis in axes)
+        # An odd line that is convolved has no quicker real transform.
+        is_convolved = [
+            a.length % 2 and largest_prime_factor(a.length) > LARGEST_PRIME for a in axes
+        ]
+        return is_whole and (len(axes) > 1 or not all(is_convolved))
+
     def _needed(self, axis: Axis) -> int:
         is_halved = axis is self.real_axis and self.problem.kind is Kind.HERMITIAN
         return axis.length // 2 + 1 if is_halved else axis.length
@@ -150,10 +172,10 @@ class TransformAxes:
         crop = [Crop(axis.dim, axis.kept, 0 if wraps else axis.start)] if axis.kept < extent else []
         return [*roll, *crop]
 
-    def _complex(self, builder: ChainBuilder) -> list[Operation]:
+    def _complex(self, builder: ChainBuilder, axes: list[Axis] | None = None) -> list[Operation]:
         is_filter = self.problem.kind in _FILTERS
         chain: list[Operation] = []
-        for axis in self.axes:
+        for axis in self.axes if axes is None else axes:
             dim, length = axis.dim, axis.length
             if length == 1:
                 continue
