@@ -24,7 +24,7 @@ from shapes import Sizes, batched, random_sizes
 
 from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine import gpu
-from fusefft.engine.blueprints import load_pass
+from fusefft.engine.blueprints import LoadedBlueprint
 from fusefft.engine.program import Program
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
@@ -169,7 +169,9 @@ def sweep(all_sizes: Sequence[Sizes], seed: int, seconds: float) -> Iterator[Sam
         for sample, plan, binary in pool.imap_unordered(prepared, tasks, 3):
             if time.monotonic() > deadline:
                 return
-            yield bench.measure(sample, Program(device, [load_pass(plan, binary, device)]))
+            yield bench.measure(
+                sample, Program(device, [LoadedBlueprint(plan, binary, device).at({})])
+            )
 
 
 def record(samples: Iterator[Sample], path: Path) -> None:

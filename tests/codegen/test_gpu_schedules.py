@@ -15,6 +15,7 @@ from fusefft.model.problem import Aliasing
 from fusefft.planning.chain import ProblemAxes
 from fusefft.planning.choices import decode_choices, encode_choices
 from fusefft.planning.methods import ChainBuilder, Method
+from fusefft.planning.opening import opened
 from fusefft.planning.planner import plan_with, policy_for
 
 
@@ -56,6 +57,18 @@ def test_in_place(shape, axes):
     case = make_case("fft", shape, axes)
     case.problem = dataclasses.replace(case.problem, aliasing=Aliasing.SAME_START)
     check_one_of_each_kind(case)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "axes"),
+    [("fft", (9, 768), [1]), ("irfft", (3, 24, 32), [1, 2])],
+)
+def test_templates_with_other_extents_than_their_own(name, shape, axes):
+    case = make_case(name, shape, axes)
+    template, sizes = opened(case.problem, TINY_GPU, ())
+    assert template.source.shape != case.problem.source.shape
+    for plan in {kind_of(each): plan for each, plan in variants_of(template, TINY_GPU)}.values():
+        assert relative_error(simulated(case, plan, TINY_GPU, sizes), case.expected) < 2e-15
 
 
 def test_more_tiles_than_one_launch_takes():

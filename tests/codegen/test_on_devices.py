@@ -12,7 +12,7 @@ from support.schedules import kind_of, variants_of
 import fusefft
 from fusefft.algorithms.factors import prime_factors
 from fusefft.engine import gpu
-from fusefft.engine.blueprints import load_pass
+from fusefft.engine.blueprints import LoadedBlueprint
 from fusefft.engine.build import build
 from fusefft.engine.executable import Executable
 from fusefft.engine.workspace import place_regions
@@ -51,7 +51,7 @@ def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accel
             gpu.compiled(candidate.pass_, candidate.schedule, device, gpu.Tables())[1:]
             for candidate in plan.scheduled
         ]
-        launches = [load_pass(*kernel, device) for kernel in kernels]
+        launches = [LoadedBlueprint(*kernel, device).at({}) for kernel in kernels]
         executable = Executable(case.problem, device, launches, *place_regions(plan.regions))
         first, *others = (run(executable, case) for _ in range(3))
         transforms = 2 if name.endswith("filter") else 1

@@ -22,12 +22,12 @@ TINY_GPU = Limits(
 )
 
 
-def simulated(case, plan, limits):
+def simulated(case, plan, limits, sizes=None):
     source = case.source.ravel().view(float).copy()
     is_complex = case.problem.target.is_complex
     result = np.full(case.expected.size * (1 + is_complex), np.nan)
     result = source if case.problem.aliasing is Aliasing.SAME_START else result
-    simulate(plan, limits, {"source": source, "target": result})
+    simulate(plan, limits, {"source": source, "target": result}, sizes)
     return result.view(complex if is_complex else float).reshape(case.expected.shape)
 
 

@@ -17,24 +17,28 @@ from fusefft.ir.memory import Space
 from fusefft.ir.node import walk
 from fusefft.ir.scalar import Scalar
 from fusefft.model.schedule import COUNTERS
+from fusefft.model.sizes import evaluated
 
 NOBODY, SEVERAL = -1, -2
 
 
-def simulate(plan, limits, values):
+def simulate(plan, limits, values, sizes=None):
     """`values` has a flat array of doubles for each address, whose first is element zero."""
-    values = dict(values)
-    for name, nbytes in plan.regions.items():
+    sizes = sizes or {}
+    values = {**values, **sizes}
+    regions = {name: evaluated(each, sizes) for name, each in plan.region_formulas.items()}
+    for name, nbytes in regions.items():
         values[name] = np.full(nbytes // plan.passes[0].precision.size, np.nan)
     for scheduled in plan.scheduled:
         generated = generate(scheduled.pass_, scheduled.schedule, limits)
         assert generated.kernel.shared_bytes <= limits.tile_bytes
         assert generated.kernel.threads <= limits.block_threads
-        values[COUNTERS] = np.zeros(plan.regions.get(COUNTERS, 0) // 4, int)
+        values[COUNTERS] = np.zeros(regions.get(COUNTERS, 0) // 4, int)
         tables = {}
+        counts = {name: evaluated(each, sizes) for name, each in generated.arguments.items()}
         a_launch = limits.largest_grid // generated.kernel.cluster
-        for tile in range(generated.tiles):
-            known = {**values, **generated.arguments, FIRST_TILE: tile - tile % a_launch}
+        for tile in range(evaluated(generated.tiles, sizes)):
+            known = {**values, **counts, FIRST_TILE: tile - tile % a_launch}
             _Cluster(generated.kernel, tile % a_launch, known, tables).run()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from fusefft.ir.integer import as_int
+from fusefft.ir.integer import Int, as_int
 from fusefft.ir.pair import COMPLEX_ZERO, Complex, select
 from fusefft.model.operations import (
     Dim,
@@ -60,12 +60,16 @@ class Crop(Scatter):
 
 @dataclass(frozen=True)
 class Flatten(Scatter):
-    """Lays lines of `extent` end to end along `outer`, and keeps `length` from `start` on."""
+    """Lays lines of `extent` end to end along `outer`, and keeps `length` from `start` on.
+
+    Where `length` is only nominal, `true_length` is the size that counts.
+    """
 
     outer: Dim
     extent: int
     length: int
     start: int
+    true_length: Int | None = None
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -75,9 +79,10 @@ class Flatten(Scatter):
         return Signal({**signal.shape, self.outer: 1, self.dim: self.length}, signal.is_complex)
 
     def push(self, value: Complex, index: Index, env: Environment) -> list[Element]:
-        position = index[self.outer] * self.extent + index[self.dim]
-        joined = {**index, self.outer: as_int(0), self.dim: position}
-        return Crop(self.dim, self.length, self.start).push(value, joined, env)
+        position = index[self.outer] * self.extent + index[self.dim] - self.start
+        length = as_int(self.length) if self.true_length is None else self.true_length
+        at = {**index, self.outer: as_int(0), self.dim: position.at_least(0).at_most(length - 1)}
+        return [Element(at, value, (position >= 0) & (position < length))]
 
     def strides_before(self, strides: Strides) -> Strides:
         return {**strides, self.outer: strides[self.dim] * self.extent}

@@ -52,14 +52,34 @@ def read_integer(name: str, layout: Layout, index: Sequence[Int]) -> Int:
     return select_int(value.equals(0), 0, 1) if layout.scalar is Scalar.BOOL else value
 
 
+def located(port: Port, index: Index) -> tuple[str, Layout, list[Int]]:
+    """Return the arguments of `places` for a port's element. An open stride goes into the index."""
+    layout, sizes = port.layout, dict(port.open_strides)
+    if sizes:
+        strides = (
+            1 if d in sizes else step for d, step in zip(port.dims, layout.strides, strict=True)
+        )
+        layout = replace(layout, strides=tuple(strides))
+    return port.name, layout, [times(index[dim], sizes.get(dim, 1)) for dim in port.dims]
+
+
+def times(position: Int, stride: Int | int) -> Int:
+    """Multiply so that the stride's constant factor still proves the product's alignment."""
+    if isinstance(stride, int):
+        return position * stride
+    return weighted(
+        [*((position * atom, n) for atom, n in stride.terms), (position, stride.offset)]
+    )
+
+
 def read(port: Port, index: Index, cache: str = "") -> Complex:
-    return read_element(port.name, port.layout, [index[dim] for dim in port.dims], cache)
+    return read_element(*located(port, index), cache)
 
 
 def write(port: Port, index: Index, value: Complex, cache: str = "") -> list[Write]:
     value = Complex(*promoted(as_computed(value.real), as_computed(value.imag)))
     value, scalar = _with_signs(value, port.layout), port.layout.scalar
-    found = places(port.name, port.layout, [index[dim] for dim in port.dims], cache)
+    found = places(*located(port, index), cache)
     return [
         Write(*place, part if scalar.is_float else _exact_integer(part, scalar))
         for place, part in zip(found, (value.real, value.imag), strict=False)

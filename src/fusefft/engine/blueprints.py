@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
 from typing import Any
@@ -13,10 +13,12 @@ import numpy as np
 from fusefft.codegen.gpu.kernels import FIRST_TILE
 from fusefft.engine import gpu
 from fusefft.engine.compiled_pass import CompiledPass
+from fusefft.engine.executable import Template
 from fusefft.engine.gpu import Blueprint
 from fusefft.engine.self_test import driver_key
 from fusefft.engine.workspace import place_regions
 from fusefft.model.schedule import COUNTERS
+from fusefft.model.sizes import Sizes, TooLargeError, evaluated
 from fusefft.planning.cutting import ScheduledPass
 from fusefft.planning.planner import PlannedProblem
 from fusefft.render.c_expressions import TABLES
@@ -27,12 +29,13 @@ from fusefft.runtime.discovery import is_simulator
 _MOST_TABLE_BYTES = 6 << 20
 
 
-def launches(
+def template_of(
     plan: Callable[[], PlannedProblem],
     key: Sequence[str],
     device: Device,
+    sizes: Sizes,
     check_memory: Callable[[int], None],
-) -> tuple[Sequence[CompiledPass], Mapping[str, int]]:
+) -> Template:
     binaries: dict[str, Binary] = {}
 
     def generate() -> tuple[Any, list[bytes]]:
@@ -41,7 +44,7 @@ def launches(
 
         def compile_one(each: ScheduledPass[Any]) -> tuple[ScheduledPass[Any], Blueprint, Binary]:
             may_replan = not math.isnan(each.cost)  # a tuning record's choice has no predicted cost
-            kernel = gpu.compiled(each.pass_, each.schedule, device, tables, may_replan)
+            kernel = gpu.compiled(each.pass_, each.schedule, device, tables, may_replan, sizes)
             return replace(each, schedule=kernel[0]), *kernel[1:]
 
         with ThreadPoolExecutor(len(chosen.scheduled)) as pool:
@@ -50,7 +53,7 @@ def launches(
         binaries.update({blueprint.text: binary for _, blueprint, binary in kernels})
         final = replace(chosen, scheduled=tuple(scheduled for scheduled, _, _ in kernels))
         heads = [{**vars(b), "entry": astuple(b.entry), "tables": None} for _, b, _ in kernels]
-        return (heads, final.regions), [each.tables for _, each, _ in kernels]
+        return (heads, final.region_formulas), [each.tables for _, each, _ in kernels]
 
     key = ["blueprints", *driver_key(device), *key]
     (heads, regions), contents = disk_cache.fetch_with_tables(key, generate, _MOST_TABLE_BYTES)
@@ -58,34 +61,43 @@ def launches(
         Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": tables})
         for head, tables in zip(heads, contents, strict=True)
     ]
-    check_memory(place_regions(regions)[1] + sum(len(each.tables) for each in blueprints))
+    check_memory(place_regions(regions, sizes)[1] + sum(len(each.tables) for each in blueprints))
     code = (binaries.get(each.text) or device.compile(each.text) for each in blueprints)
-    return [load_pass(*pair, device) for pair in zip(blueprints, code, strict=True)], regions
+    loaded = [LoadedBlueprint(*pair, device) for pair in zip(blueprints, code, strict=True)]
+    return Template(loaded, regions)
 
 
-def load_pass(blueprint: Blueprint, binary: Binary, device: Device) -> CompiledPass:
-    """Load a compiled kernel and its tables onto the device."""
-    entry, constants, tables = blueprint.entry, dict[str, Any](blueprint.constants), None
-    kernel = device.load(binary, entry)
-    if blueprint.tables:
-        tables = upload_constant(device, np.frombuffer(blueprint.tables, np.uint8))
-        constants[TABLES] = tables.address
-    launches = []
-    if blueprint.counter_bytes:
-        launches.append(Launch(None, blueprint.counter_bytes // 4, [Argument.of(COUNTERS, "P")]))
-    # A kernel takes FIRST_TILE just if its grid may be too large for one launch.
-    most_tiles = device.limits.largest_grid // entry.cluster
-    at_once = most_tiles if FIRST_TILE in blueprint.arguments else blueprint.tiles
-    for first in range(0, blueprint.tiles, at_once):
-        constants[FIRST_TILE] = first
-        arguments = [
-            Argument(letter, None, constants[name])
-            if name in constants
-            else Argument.of(name, letter)
-            for name, letter in zip(blueprint.arguments, entry.signature, strict=True)
-        ]
-        blocks = min(at_once, blueprint.tiles - first) * entry.cluster
-        launches.append(Launch(kernel, blocks, arguments))
-    return CompiledPass(
-        launches, blueprint.explanation, [blueprint.text], tables, len(blueprint.tables), entry
-    )
+class LoadedBlueprint:
+    """A compiled kernel and its tables on a device."""
+
+    def __init__(self, blueprint: Blueprint, binary: Binary, device: Device) -> None:
+        self._blueprint, self._device = replace(blueprint, tables=b""), device
+        self._kernel, self.table_bytes = device.load(binary, blueprint.entry), len(blueprint.tables)
+        contents = np.frombuffer(blueprint.tables, np.uint8)
+        self._tables = upload_constant(device, contents) if blueprint.tables else None
+
+    def at(self, sizes: Sizes) -> CompiledPass:
+        blueprint, tables, entry = self._blueprint, self._tables, self._blueprint.entry
+        if (tiles := evaluated(blueprint.tiles, sizes)) > blueprint.most_tiles:
+            raise TooLargeError
+        constants = {name: evaluated(each, sizes) for name, each in blueprint.formulas.items()}
+        constants |= {**sizes, TABLES: tables.address} if tables is not None else sizes
+        launches = []
+        if counters := evaluated(blueprint.counters, sizes):
+            launches.append(Launch(None, counters, [Argument.of(COUNTERS, "P")]))
+        # A kernel takes FIRST_TILE just if its grid may be too large for one launch.
+        most_tiles = self._device.limits.largest_grid // entry.cluster
+        at_once = most_tiles if FIRST_TILE in blueprint.arguments else tiles
+        for first in range(0, tiles, at_once):
+            constants[FIRST_TILE] = first
+            arguments = [
+                Argument(letter, None, constants[name])
+                if name in constants
+                else Argument.of(name, letter)
+                for name, letter in zip(blueprint.arguments, entry.signature, strict=True)
+            ]
+            blocks = min(at_once, tiles - first) * entry.cluster
+            launches.append(Launch(self._kernel, blocks, arguments))
+        return CompiledPass(
+            launches, blueprint.explanation, [blueprint.text], tables, self.table_bytes, entry
+        )

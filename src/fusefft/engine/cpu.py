@@ -17,6 +17,7 @@ from fusefft.engine.cpu_blueprint import CpuBlueprint, blueprint_for
 from fusefft.engine.records import callback_digests
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Problem
+from fusefft.model.sizes import Sizes, evaluated
 from fusefft.render import llvm_driver
 from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
@@ -37,12 +38,8 @@ _SIGNAL_WORK = 10_000_000
 _TileLoop = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 
 
-def compile_pass(pass_: Pass, problem: Problem, device: Device) -> CompiledPass:
-    blueprint = blueprint_for(pass_, callback_digests(problem), device.limits)
-    kernel = LoadedPass(blueprint, device)
-    arguments = [*kernel.on_one_thread, *[Argument.of(*value) for value in blueprint.values]]
-    launch, sources = Launch(kernel, kernel.tiles, arguments), [text for text, _ in kernel.routines]
-    return CompiledPass([launch], blueprint.explanation, sources, kernel, kernel.table_bytes)
+def load_pass(pass_: Pass, problem: Problem, device: Device) -> LoadedPass:
+    return LoadedPass(blueprint_for(pass_, callback_digests(problem), device.limits), device)
 
 
 def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
@@ -93,17 +90,37 @@ class LoadedPass:
         self._pack = struct.Struct(llvm_driver.RUN_FORMAT + letters).pack
         self.tables = HostMemory(len(blueprint.tables))
         self.tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
+        work = blueprint.tile_work
+        self._claims = max(1, _CLAIM_WORK // work), max(1, _SIGNAL_WORK // work)
+        self._blueprint, self._grid = blueprint._replace(tables=b"", sources=[]), blueprint.grid
+        self._steps = np.array(
+            self._step_words([code.address for _, code in self.routines], self.tables.address),
+            np.int64,
+        )
+        self.table_bytes = self.tables.bytes.nbytes + self._steps.nbytes
 
-        self.tiles, tile_work = math.prod(axis[0] for axis in blueprint.grid), blueprint.tile_work
-        self.work = self.tiles * tile_work
+    def at(self, sizes: Sizes) -> CompiledPass:
+        """Make the pass for some sizes. Its launch is a copy of this object that knows its grid."""
+        kernel, blueprint = object.__new__(LoadedPass), self._blueprint
+        vars(kernel).update(vars(self))
+        kernel._set_grid([[evaluated(each, sizes) for each in axis] for axis in blueprint.grid])
+        values = [
+            Argument(letter, None, evaluated(name, sizes))
+            if isinstance(name, list) or name in sizes
+            else Argument.of(name, letter)
+            for name, letter in blueprint.values
+        ]
+        launch = Launch(kernel, kernel.tiles, [*kernel.on_one_thread, *values])
+        explanation = f"{blueprint.explanation}; {kernel.tiles} tiles for the threads to share"
+        sources = [text for text, _ in self.routines]
+        return CompiledPass([launch], explanation, sources, kernel, self.table_bytes)
+
+    def _set_grid(self, grid: list[Any]) -> None:
+        self._grid, self.tiles = grid, math.prod(axis[0] for axis in grid)
+        self.work = self.tiles * self._blueprint.tile_work
         self.most_threads = max(1, min(self.tiles, self.work // _THREAD_WORK))
-        self._claims = max(1, _CLAIM_WORK // tile_work), max(1, _SIGNAL_WORK // tile_work)
-
-        self._blueprint = blueprint._replace(tables=b"", sources=[])
-        words = self.words([code.address for _, code in self.routines], self.tables.address)
-        self._words = np.array(words, np.int64)
-        self._address = self._words.ctypes.data
-        self.table_bytes = self.tables.bytes.nbytes + self._words.nbytes
+        self._words = np.concatenate([self._head_words(), self._steps])
+        self._address = self._words.__array_interface__["data"][0]
         self.on_one_thread = [
             Argument("q", None, self._address),
             Argument("q", None, 1),
@@ -114,13 +131,17 @@ class LoadedPass:
 
     def words(self, routines: Sequence[Any], tables: Any) -> list[Any]:
         """List the pass's words, for its routines and its tables at these addresses."""
-        blueprint = self._blueprint
-        calls = [(routines[n], list(words)) for n, words in blueprint.calls]
-        for call, word in blueprint.table_words:
+        return self._head_words() + self._step_words(routines, tables)
+
+    def _head_words(self) -> list[int]:
+        counts = len(self._blueprint.values), len(self._blueprint.calls)
+        return llvm_driver.head_words(self.tiles, self._claims, self._grid, *counts)
+
+    def _step_words(self, routines: Sequence[Any], tables: Any) -> list[Any]:
+        calls = [(routines[n], list(words)) for n, words in self._blueprint.calls]
+        for call, word in self._blueprint.table_words:
             calls[call][1][word] = tables + calls[call][1][word]
-        return llvm_driver.pass_words(
-            self.tiles, self._claims, blueprint.grid, len(blueprint.values), calls
-        )
+        return llvm_driver.step_words(calls)
 
     def share(self, values: Sequence[Any], workers: int) -> None:
         """Run the pass on up to `workers` threads."""

@@ -17,10 +17,12 @@ from fusefft.codegen.cpu import kernel as names
 from fusefft.codegen.cpu.generate import generate
 from fusefft.codegen.cpu.kernel import CpuKernel, Relative, RoutineCall, Template
 from fusefft.engine.fingerprint import generator_digest
+from fusefft.ir.integer import Int
 from fusefft.ir.loops import Routine
 from fusefft.ir.memory import ConstantTable
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
+from fusefft.model.sizes import Formula, formula
 from fusefft.render import llvm_driver
 from fusefft.render.llvm import Rendered, render
 from fusefft.runtime import disk_cache
@@ -41,15 +43,16 @@ class CpuBlueprint(NamedTuple):
     Attributes:
         calls: For each call, its routine's place in `sources`, and its argument words.
         table_words: The call and the word to which the address of `tables` is to be added.
-        values: The run's, in the frame's order, each with its letter for `struct`.
+        values: The run's, in the frame's order, each with its letter for `struct`. Those that
+            follow from sizes are formulas, and the others names.
     """
 
     explanation: str
     sources: list[str]
-    grid: list[tuple[int, int, int]]
+    grid: list[list[Formula]]
     calls: list[tuple[int, list[int]]]
     table_words: list[tuple[int, int]]
-    values: list[tuple[str, str]]
+    values: list[tuple[Formula, str]]
     scratch_bytes: int
     tile_work: int
     tables: bytes
@@ -79,7 +82,7 @@ def _generate(pass_: Pass, limits: Limits) -> tuple[Any, list[bytes]]:
     *fields, tables = CpuBlueprint(
         _explanation(pass_, kernel),
         list(linker.sources),
-        list(kernel.grid),
+        [list(map(formula, axis)) for axis in kernel.grid],
         linker.calls,
         linker.table_words,
         linker.values,
@@ -92,7 +95,7 @@ def _generate(pass_: Pass, limits: Limits) -> tuple[Any, list[bytes]]:
 
 def _explanation(pass_: Pass, kernel: CpuKernel) -> str:
     operations = ", ".join(operation.describe() for operation in pass_.operations)
-    return f"{operations}; {kernel.explanation}; {kernel.tiles} tiles for the threads to share"
+    return f"{operations}; {kernel.explanation}"
 
 
 def _rendered(routine: Routine | Template) -> Rendered:
@@ -111,15 +114,20 @@ class _Linker:
         self.sources: dict[str, int] = {}
         self.calls: list[tuple[int, list[int]]] = []
         self.table_words: list[tuple[int, int]] = []
-        self.values = [(pass_.source.name, "q"), (pass_.target.name, "q")]
+        self.values: list[tuple[Formula, str]] = [
+            (pass_.source.name, "q"),
+            (pass_.target.name, "q"),
+        ]
         self.tables: list[Array] = []
         self._precision = pass_.precision
         self._offsets: dict[ConstantTable, int] = {}
         self._table_bytes = 0
         self._first_value = llvm_driver.FIRST_COORDINATE_SLOT + rank
         given = [*map(names.coordinate_name, range(rank)), pass_.source.name, pass_.target.name]
-        self._slots = {name: n for n, name in enumerate(given, llvm_driver.FIRST_COORDINATE_SLOT)}
-        self._slots.update(_OWN_SLOTS)
+        self._slots: dict[object, int] = {
+            name: n for n, name in enumerate(given, llvm_driver.FIRST_COORDINATE_SLOT)
+        }
+        self._slots.update(_OWN_SLOTS.items())
 
     def add(self, call: RoutineCall) -> None:
         rendered, words = _rendered(call.routine), []
@@ -129,8 +137,10 @@ class _Linker:
                 continue
             name, is_real, table = argument
             binding = table or call.bindings.get(name)
-            if isinstance(binding, int):
-                words += llvm_driver.ZERO_SLOT, binding
+            if isinstance(binding, Int) and binding.op != "const":
+                words += self._slot(binding, is_real), 0
+            elif isinstance(binding, int | Int):
+                words += llvm_driver.ZERO_SLOT, formula(binding)
             elif binding is None:
                 words += self._slot(name, is_real), 0
             elif isinstance(binding, Relative):
@@ -140,10 +150,12 @@ class _Linker:
                 words += llvm_driver.ZERO_SLOT, self._offset(binding)
         self.calls.append((self.sources.setdefault(rendered.source, len(self.sources)), words))
 
-    def _slot(self, name: str, is_real: bool) -> int:
+    def _slot(self, name: str | Int, is_real: bool) -> int:
         if name not in self._slots:
             self._slots[name] = self._first_value + len(self.values)
-            self.values.append((name, "d" if is_real else "q"))
+            self.values.append(
+                (name if isinstance(name, str) else formula(name), "d" if is_real else "q")
+            )
         return self._slots[name]
 
     def _offset(self, table: ConstantTable) -> int:

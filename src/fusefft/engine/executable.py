@@ -5,16 +5,42 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.program import Program
+from fusefft.engine.workspace import place_regions
 from fusefft.errors import RangeError
 from fusefft.model import peak
 from fusefft.model.problem import Problem
+from fusefft.model.sizes import Formula, Sizes
 from fusefft.runtime.device import Address, Device, Stream
+
+
+class SizelessPass(Protocol):
+    """A loaded kernel with its tables, which can be launched once its sizes are known."""
+
+    table_bytes: int
+
+    def at(self, sizes: Sizes) -> CompiledPass: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """The kernels that serve all problems of one template, and the bytes of their scratch."""
+
+    kernels: Sequence[SizelessPass]
+    regions: Mapping[str, Formula]
+
+    @cached_property
+    def table_bytes(self) -> int:
+        return sum(kernel.table_bytes for kernel in self.kernels)
+
+    def executable(self, problem: Problem, device: Device, sizes: Sizes) -> Executable:
+        passes = [kernel.at(sizes) for kernel in self.kernels]
+        return Executable(problem, device, passes, *place_regions(self.regions, sizes), self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +59,7 @@ class Executable:
     compiled_passes: Sequence[CompiledPass]
     regions: Mapping[str, int]
     workspace_bytes: int
+    template: Template | None = None
 
     @property
     def passes(self) -> int:

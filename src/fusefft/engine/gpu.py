@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fusefft.codegen.gpu.kernels import FIRST_TILE, GpuKernel, generate
-from fusefft.codegen.gpu.tiling import LINES
 from fusefft.engine.compiling import Tables as Tables
 from fusefft.engine.compiling import compile_checked
 from fusefft.engine.explanation import explain_schedule
@@ -14,7 +13,8 @@ from fusefft.engine.kernel_check import Sample, entry_of
 from fusefft.ir.names import imag_name
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
-from fusefft.model.schedule import COUNTERS, Queue, Schedule
+from fusefft.model.schedule import Queue, Schedule
+from fusefft.model.sizes import Formula, Sizes, evaluated
 from fusefft.planning.gpu import spills
 from fusefft.render.c import Source, render
 from fusefft.runtime.device import Binary, Device, Entry
@@ -25,16 +25,17 @@ class Blueprint:
     """A generated kernel's text, tables and arguments: all that is kept on disk but its binary.
 
     Attributes:
-        constants: Those of `arguments` that the plan alone decides.
+        formulas, tiles, most_tiles, counters: As in a GpuKernel.
     """
 
     text: str
     entry: Entry
     arguments: Sequence[str]
-    constants: Mapping[str, int]
-    tiles: int
+    formulas: Mapping[str, Formula]
+    tiles: Formula
+    most_tiles: int
+    counters: Formula
     tables: bytes
-    counter_bytes: int
     explanation: str
 
 
@@ -44,16 +45,20 @@ def compiled(
     device: Device,
     tables: Tables,
     may_replan: bool = False,
+    sizes: Sizes | None = None,
 ) -> tuple[Schedule | Queue, Blueprint, Binary]:
     """Compile and check a pass. Its register cap is raised while the compiler reports spills.
 
     Args:
         may_replan: Where that would leave a core few blocks, the schedule is chosen again, once.
+        sizes: For a pass of a template, those with which to check it.
     """
     while True:
         generated = generate(pass_, schedule, device.limits)
         kernel = generated.kernel
-        built = compile_checked(kernel, device, tables, _sample(pass_, schedule, generated))
+        built = compile_checked(
+            kernel, device, tables, _sample(pass_, schedule, generated, sizes or {})
+        )
         binary, blocks = built.binary, kernel.blocks
         is_capped = blocks > 1 and device.dialect == "cuda" and binary.registers < 255
         if binary.spilled_bytes <= spills.tolerated_spill(blocks) or not is_capped:
@@ -76,21 +81,23 @@ def blueprint(
         source.arguments,
         generated.arguments,
         generated.tiles,
+        generated.most_tiles,
+        generated.counters,
         tables.packed(source, pass_.precision),
-        schedule.regions(pass_)[COUNTERS] if isinstance(schedule, Queue) else 0,
         explain_schedule(pass_, schedule, generated.kernel.shared_bytes),
     )
 
 
-def _sample(pass_: Pass, schedule: Schedule | Queue, generated: GpuKernel) -> Sample:
-    """Choose two tiles to check. If the batch is an argument, the second is as full as its last."""
-    arguments = {**generated.arguments, FIRST_TILE: 0}
-    if LINES in arguments and isinstance(schedule, Schedule):
-        lines, width = arguments[LINES], schedule.groups[-1].width
-        arguments[LINES] = min(lines, width + (lines % width or width))
+def _sample(pass_: Pass, schedule: Schedule | Queue, generated: GpuKernel, sizes: Sizes) -> Sample:
+    """Choose two tiles to check. If the batch is an argument, the second is not full."""
+    arguments = {name: evaluated(each, sizes) for name, each in generated.arguments.items()}
+    arguments |= {**sizes, FIRST_TILE: 0}
+    if isinstance(schedule, Schedule) and (last := f"lines{len(schedule.groups) - 1}") in arguments:
+        width = schedule.groups[-1].width
+        arguments[last] = min(arguments[last], 2 * width - 1)
     source, target = pass_.source.name, pass_.target.name
     aliases = {target: source, imag_name(target): imag_name(source)} if pass_.is_in_place else {}
-    return Sample(min(generated.tiles, 2), arguments, aliases)
+    return Sample(min(evaluated(generated.tiles, sizes), 2), arguments, aliases)
 
 
 def describe(

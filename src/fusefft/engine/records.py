@@ -12,6 +12,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,12 @@ VERSION = 1
 
 
 def directory() -> Path:
-    if named := os.environ.get("FUSEFFT_TUNING_DIR"):
+    return _directory(os.environ.get("FUSEFFT_TUNING_DIR"))
+
+
+@cache
+def _directory(named: str | None) -> Path:
+    if named:
         return Path(named)
     import platformdirs
 
@@ -34,6 +40,7 @@ def directory() -> Path:
 
 def subject(problem: Problem, device: Device) -> dict[str, Any]:
     """What a record is about. It names the file, so it is spelt out and must never change."""
+    flattenings = problem.flattenings
     return {
         "device": device.model,
         "dialect": device.dialect,
@@ -52,7 +59,7 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
         "parameters": [layout and _layout(layout) for layout in problem.parameters],
         "aliasing": problem.aliasing.value,
         **({"earlier": [subject(p, device) for p in problem.earlier]} if problem.earlier else {}),
-        **({"flattenings": problem.flattenings} if problem.flattenings else {}),
+        **({"flattenings": [f[:3] for f in flattenings]} if flattenings else {}),
     }
 
 
@@ -80,6 +87,8 @@ def path_for(problem: Problem, device: Device) -> Path:
 
 def read(problem: Problem, device: Device) -> bytes:
     """The record's text; empty if there is none."""
+    if not os.access(directory(), os.F_OK):  # naming the file takes longer than a new batch extent
+        return b""
     try:
         return path_for(problem, device).read_bytes()
     except OSError:

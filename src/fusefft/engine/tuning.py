@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any
 
 from fusefft.engine import gpu
-from fusefft.engine.blueprints import load_pass
+from fusefft.engine.blueprints import LoadedBlueprint
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.timing import PlanTimer
 from fusefft.model.limits import Limits
@@ -100,10 +100,12 @@ def _compile(
     if device.limits.is_cpu:
         from fusefft.engine import cpu
 
-        compiled = cpu.compile_pass(scheduled.pass_, problem, device)
+        compiled = cpu.load_pass(scheduled.pass_, problem, device).at({})
         return scheduled, lambda: compiled
     schedule, blueprint, binary = gpu.compiled(scheduled.pass_, scheduled.schedule, device, tables)
-    return replace(scheduled, schedule=schedule), lambda: load_pass(blueprint, binary, device)
+    return replace(scheduled, schedule=schedule), lambda: LoadedBlueprint(
+        blueprint, binary, device
+    ).at({})
 
 
 def _fastest(

@@ -208,7 +208,7 @@ def _one_transform(
         # A tone's errors fall on a few bins, so it takes the peak, and not the rms, to bound them.
         return perturb(lines, precision, np.abs(lines).max(geometry.axes, keepdims=True))
 
-    for outer, inner, start in transform.flattenings:
+    for outer, inner, start, _ in transform.flattenings:
         joined = np.concatenate(np.split(x, x.shape[outer], outer), inner)
         x = joined.take(range(start, start + geometry.shape[inner]), inner)
     x = invoke(transform.load, x.astype(np.result_type(x, np.float64)))

@@ -220,7 +220,7 @@ def linear(terms: Terms, constant: int = 0) -> Int:
     return Int.make("sum", atoms, (coefficients, constant))
 
 
-def digits(value: Int, extents: Iterable[int]) -> list[Int]:
+def digits(value: Int, extents: Iterable[Int | int]) -> list[Int]:
     """Split `value` in mixed radix, fastest digit first. The last digit takes all that remains."""
     result = []
     for extent in list(extents)[:-1]:
@@ -272,6 +272,8 @@ def _bounds(node: Int) -> tuple[int, int]:
             return args[0].low // data, args[0].high // data
         case "mod":
             return 0, data - 1
+        case "floordiv" if args[0].low >= 0 and args[1].low > 0:
+            return 0, args[0].high // args[1].low
         case "floormod" if args[1].low > 0:
             return 0, args[1].high - 1
         case "mul":

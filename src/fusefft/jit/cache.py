@@ -9,7 +9,6 @@ import itertools
 import threading
 from collections.abc import Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
-from weakref import WeakValueDictionary
 
 from fusefft.model.problem import Problem
 from fusefft.runtime.device import Device
@@ -70,35 +69,23 @@ class Cache:
 
 CALLS = Cache(MOST_ENTRIES)
 
-_executables: WeakValueDictionary[tuple[Problem, Device], Executable] = WeakValueDictionary()
-"""Lets graphs that come to the same problem share its code. It keeps nothing alive."""
-
 
 def executable_for(
     problem: Problem, device: Device, effort: str, check_memory: Callable[[int], None]
 ) -> Executable:
-    """Find or build a problem's executable. `check_memory` may refuse the bytes that it needs."""
+    """Build a problem's executable. `check_memory` may refuse the bytes that it needs."""
     with delaying_forks():
         from fusefft.engine.build import build
 
-        executable = _executables.get((problem, device)) if effort == "estimate" else None
-        if executable is not None:
-            check_memory(executable.workspace_bytes)
-            return executable
         executable = build(problem, device, effort, check_memory)
-        with _storing:
-            if effort == "estimate":
-                return _executables.setdefault((problem, device), executable)
+        if effort == "measure":
             CALLS.drop(problem)
-            for key in [key for key in _executables if _may_share_tuning(key[0], problem)]:
-                _executables.pop(key, None)
-            _executables[problem, device] = executable
         return executable
 
 
 def _table_bytes(entries: Iterable[Cached]) -> int:
-    executables = {executable for entry in entries for executable in entry.executables}
-    return sum(executable.table_bytes for executable in executables)
+    templates = {executable.template for entry in entries for executable in entry.executables}
+    return sum(template.table_bytes for template in templates if template)
 
 
 def _may_share_tuning(first: Problem, second: Problem) -> bool:

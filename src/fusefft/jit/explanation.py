@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from fusefft.algorithms.elementwise import Combine, Invoke
 from fusefft.engine import records
+from fusefft.engine.build import planned
 from fusefft.engine.executable import Executable
 from fusefft.graph.origins import Origin
 from fusefft.model.layout import Layout
 from fusefft.model.operations import flattened
-from fusefft.planning.planner import plan_problem
+from fusefft.model.sizes import evaluated, formula
 
 
 def pass_traffic(executable: Executable) -> list[int]:
@@ -18,15 +21,25 @@ def pass_traffic(executable: Executable) -> list[int]:
     problem, device = executable.problem, executable.device
     record = records.read(problem, device)
     plan = records.plan_from(record, problem, device) if record else None
-    traffic = []
-    for pass_ in (plan or plan_problem(problem, device.limits)).passes:
+    plan, sizes = (plan, {}) if plan else planned(problem, device.limits)
+    first, traffic = plan.passes[0], []
+    extents = [
+        (evaluated(formula(n), sizes), first.source.signal.shape[d]) for d, n in first.open_extents
+    ]
+    true, nominal = (math.prod(extent[side] for extent in extents) for side in (0, 1))
+    between = [_distinct_bytes(each.source.layout) * true // nominal for each in plan.passes[1:]]
+    ends = [
+        0 if first.source.guide else _distinct_bytes(problem.source),
+        *between,
+        _distinct_bytes(problem.target),
+    ]
+    for pass_, ports in zip(plan.passes, pairwise(ends), strict=True):
         callbacks = [
             op.callback for op in flattened(pass_.operations) if isinstance(op, Invoke | Combine)
         ]
         slots = {slot for callback in callbacks for slot in callback.slots}
-        source = None if pass_.source.guide else pass_.source.layout
-        layouts = source, pass_.target.layout, *(pass_.parameters[slot] for slot in slots)
-        traffic.append(sum(map(_distinct_bytes, filter(None, layouts))))
+        layouts = filter(None, (problem.parameters[slot] for slot in slots))
+        traffic.append(sum(ports) + sum(map(_distinct_bytes, layouts)))
     return traffic
 
 

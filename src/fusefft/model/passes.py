@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.operations import (
@@ -31,6 +32,7 @@ class Port:
         is_ring: Whether it is a queue's ring buffer, which holds only a few items at a time.
         guide: For a source that is not read, as a callback makes the values from parameters: the
             bytes between neighbours in the largest of those, which then shape the tiles.
+        open_strides: The true strides, in scalars, where those of `layout` are only nominal.
     """
 
     name: str
@@ -38,6 +40,7 @@ class Port:
     layout: Layout
     is_ring: bool = False
     guide: tuple[int, ...] = ()
+    open_strides: tuple[tuple[Dim, Int], ...] = ()
 
     @property
     def signal(self) -> Signal:
@@ -89,6 +92,7 @@ class Pass:
         overflow: Unless IGNORE, the pass also reports the peak of what it stores: see model.peak.
         batch: The dimensions that no transform runs along, whose extent a kernel need not know.
         is_in_place: Source and target do share memory.
+        open_extents: The true extents of the lines' dimensions whose shapes are only nominal.
     """
 
     source: Port
@@ -99,6 +103,7 @@ class Pass:
     overflow: Overflow = Overflow.IGNORE
     batch: tuple[Dim, ...] = ()
     is_in_place: bool = False
+    open_extents: tuple[tuple[Dim, Int], ...] = ()
 
     @cached_property
     def span(self) -> Span:

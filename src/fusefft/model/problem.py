@@ -12,6 +12,7 @@ from fusefft.model.layout import Layout
 if TYPE_CHECKING:
     from fusefft.ir.callback import Callback
     from fusefft.ir.integer import Int
+    from fusefft.model.sizes import OpenAxis
 
 
 class Kind(StrEnum):
@@ -65,11 +66,13 @@ class Flattening(NamedTuple):
     """Says that the lines along the axis `inner` are laid end to end, in the order of `outer`.
 
     The result has them along `inner`, from `start` on, and has one element along `outer`.
+    If `outer` is open, `length` is the result's true extent along `inner`.
     """
 
     outer: int
     inner: int
     start: int
+    length: Int | None = None
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,7 @@ class Problem:
         combination, flattenings: Only where there are no `axes`. The latter come before `load`.
         earlier: What runs first on the source, each on the result of the one before. Those results
             need never be in memory. They use this problem's parameters.
+        open_axes: Only in a template, whose layouts are nominal there: see planning.opening.
     """
 
     kind: Kind
@@ -114,6 +118,7 @@ class Problem:
     combination: tuple[Combination, ...] = ()
     earlier: tuple[Problem, ...] = ()
     flattenings: tuple[Flattening, ...] = ()
+    open_axes: tuple[OpenAxis, ...] = ()
 
     @property
     def transforms(self) -> list[Problem]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from fusefft.model.layout import Layout
 from fusefft.model.operations import Dft, Dim, Operation, is_anchor, signals
 from fusefft.model.passes import Port
 from fusefft.model.problem import Aliasing, Kind, Problem
+from fusefft.model.sizes import is_size
 from fusefft.planning.methods import ChainBuilder
 from fusefft.planning.transforms import UNIT, TransformAxes
 from fusefft.planning.unrolling import unrolled_pass, with_shared_loads
@@ -40,13 +42,21 @@ class ProblemAxes:
         self.problem, self.rotation = problem, rotation
         # Lines in groups would no longer run in place.
         self.shares_loads = shares_loads and problem.aliasing is not Aliasing.SAME_START
-        extents = _merged_batch(problem)
+        extents = merged_batch(problem)
         names = tuple(f"x{a}" if a in extents else UNIT for a in range(len(problem.source.shape)))
         self.batch = tuple(names[axis] for axis, extent in extents.items() if extent)
-        self.source = _port(SOURCE, problem.source, extents)
+        self.open_extents, *strides = (
+            tuple(
+                (names[a.axis], getattr(a, field))
+                for a in problem.open_axes
+                if getattr(a, field) is not None
+            )
+            for field in ("extent", "source_stride", "target_stride")
+        )
+        self.source = _port(SOURCE, problem.source, extents, strides[0])
         if guide := _guide(problem):
             self.source = replace(self.source, guide=(*(guide[axis] for axis in extents), 0))
-        self.target = _port(TARGET, problem.target, extents)
+        self.target = _port(TARGET, problem.target, extents, strides[1])
         self.transforms = [TransformAxes(each, names) for each in problem.transforms]
         sides = _spacings(self.source), _spacings(self.target)
         self.spacings = {dim: max(side[dim] for side in sides) for dim in self.source.dims}
@@ -130,7 +140,11 @@ def _guide(problem: Problem) -> list[int]:
         len(shape), len(shape) + 1, 1, np.int64
     )
     address = weighted(zip(read.args, layout.strides, strict=True)) * layout.scalar.size
-    (found,) = evaluate([address], lambda node, _: probes[AXIS_OF[node]] if node in AXIS_OF else 0)
+
+    def leaf(node: Any, _: object) -> Any:
+        return probes[AXIS_OF[node]] if node in AXIS_OF else node.high if is_size(node) else 0
+
+    (found,) = evaluate([address], leaf)
     addresses = np.broadcast_to(found, len(shape) + 1)
     steps = [abs(int(each - addresses[0])) for each in addresses[1:]]
     if not first.axes and any(n > 1 and not step for n, step in zip(shape, steps, strict=True)):
@@ -139,13 +153,15 @@ def _guide(problem: Problem) -> list[int]:
     return steps
 
 
-def _merged_batch(problem: Problem) -> dict[int, int | None]:
+def merged_batch(problem: Problem) -> dict[int, int | None]:
     """Return the axes that remain: batch axes with their merged extents, the others with None."""
     source, target = problem.source, problem.target
     named = {axis for callback in problem.callbacks if callback for axis in callback.axes}
-    moved = {axis for each in problem.transforms for axis in each.axes}
-    moved |= {axis for each in problem.transforms for axis, _ in each.combination}
-    moved |= {axis for each in problem.transforms for f in each.flattenings for axis in f[:2]}
+    named.update(each.axis for each in problem.open_axes)
+    moved: set[int] = set()
+    for each in (*problem.earlier, problem):
+        moved.update(each.axes, *(f[:2] for f in each.flattenings))
+        moved.update(axis for axis, _ in each.combination)
     all_strides = [source.strides, target.strides, source.imag_strides, target.imag_strides]
     batch = [a for a, extent in enumerate(source.shape) if a not in moved and extent > 1]
     merged: dict[int, int] = {}
@@ -161,7 +177,7 @@ def _merged_batch(problem: Problem) -> dict[int, int | None]:
     return dict(sorted({**merged, **dict.fromkeys(moved)}.items()))
 
 
-def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
+def _port(name: str, layout: Layout, extents: dict[int, int | None], open_strides: Any) -> Port:
     def picked(strides: tuple[int, ...]) -> tuple[int, ...]:
         return (*(strides[axis] for axis in extents), 0)
 
@@ -171,7 +187,7 @@ def _port(name: str, layout: Layout, extents: dict[int, int | None]) -> Port:
         strides=picked(layout.strides),
         imag_strides=None if layout.imag_strides is None else picked(layout.imag_strides),
     )
-    return Port(name, (*(f"x{axis}" for axis in extents), UNIT), layout)
+    return Port(name, (*(f"x{axis}" for axis in extents), UNIT), layout, open_strides=open_strides)
 
 
 def _spacings(port: Port) -> dict[Dim, int]:

@@ -8,11 +8,15 @@ from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
 from typing import Any, Protocol
 
+from fusefft.algorithms.windows import Flatten
+from fusefft.ir.integer import as_int
+from fusefft.ir.names import SOURCE, TARGET
 from fusefft.model import peak
 from fusefft.model.limits import Limits
-from fusefft.model.passes import Pass
+from fusefft.model.passes import Pass, Port
 from fusefft.model.problem import Aliasing, Kind, Overflow, Problem
-from fusefft.model.schedule import Queue
+from fusefft.model.schedule import CACHE_LINE, COUNTERS, Queue
+from fusefft.model.sizes import ClosedAxesError, Formula, formula
 from fusefft.planning import buffers
 from fusefft.planning.chain import COPY, ProblemAxes
 from fusefft.planning.cpu import CpuPolicy
@@ -65,6 +69,20 @@ class PlannedProblem:
         return regions
 
     @property
+    def region_formulas(self) -> dict[str, Formula]:
+        """The same in terms of sizes. Rings and the peak do not grow with the batch."""
+        first = self.passes[0]
+        nominal = math.prod(first.source.signal.shape[dim] for dim, _ in first.open_extents)
+        lines = math.prod(extent for _, extent in first.open_extents)
+        regions: dict[str, Any] = self.regions
+        for name in regions.keys() & {*self.scratch, COUNTERS} - {peak.PEAK}:
+            spare = (
+                CACHE_LINE if name == COUNTERS and first.open_extents else 0
+            )  # for a ragged item
+            regions[name] = formula(-(-regions[name] // nominal) * lines + spare)
+        return regions
+
+    @property
     def passes(self) -> list[Pass]:
         return [candidate.pass_ for candidate in self.scheduled]
 
@@ -87,7 +105,13 @@ def policy_for(problem: Problem, limits: Limits) -> Policy:
 
 def plan_problem(problem: Problem, limits: Limits) -> PlannedProblem:
     """Return the cheapest plan that the search finds."""
-    return candidate_plans(problem, policy_for(problem, limits))[0]
+    plan = candidate_plans(problem, policy_for(problem, limits))[0]
+    outer = {f"x{each.axis}" for each in problem.open_axes}
+    for pass_ in plan.passes if outer else ():
+        is_lines = dict(pass_.open_extents).keys() <= pass_.span.lines.keys()
+        if not is_lines or any(dim not in outer for dim, _ in pass_.source.open_strides):
+            raise ClosedAxesError(*(each.axis for each in problem.open_axes))
+    return plan
 
 
 def candidate_plans(problem: Problem, policy: Policy, slack: float = 1.0) -> list[PlannedProblem]:
@@ -158,7 +182,13 @@ def whole_pass(problem_axes: ProblemAxes, builder: ChainBuilder) -> Pass:
     """Return the problem as one pass, which need not fit anywhere."""
     problem, chain = problem_axes.problem, tuple(problem_axes.chain(builder))
     ends = problem_axes.source, chain, problem_axes.target
-    return Pass(*ends, problem.precision, problem.parameters, batch=problem_axes.batch)
+    batch, extents = problem_axes.batch, problem_axes.open_extents
+    moved = {dim for each in chain if not isinstance(each, Flatten) for dim in each.dims}
+    if closed := [
+        a.axis for a in problem.open_axes if f"x{a.axis}" in moved & dict(extents).keys()
+    ]:
+        raise ClosedAxesError(*closed)
+    return Pass(*ends, problem.precision, problem.parameters, batch=batch, open_extents=extents)
 
 
 def plan_with(
@@ -191,6 +221,24 @@ def with_buffers(problem: Problem, passes: Sequence[Pass]) -> tuple[list[Pass], 
         copy = replace(passes[-1], source=rest, operations=(COPY,))
         passes[-1:] = [replace(passes[-1], target=rest), copy]
     passes, scratch = buffers.assign(problem, passes)
+    if problem.open_axes:
+        passes = [
+            replace(p, source=_opened(p.source, p), target=_opened(p.target, p)) for p in passes
+        ]
     if problem.overflow is not Overflow.IGNORE:
         scratch[peak.PEAK] = 4 * peak.PEAK_SLOTS
     return passes, scratch
+
+
+def _opened(port: Port, pass_: Pass) -> Port:
+    """Let the strides of scratch, which has no gaps, follow the open extents inside them."""
+    if port.name in (SOURCE, TARGET):
+        return port
+    shape, strides = port.signal.shape, dict(zip(port.dims, port.layout.strides, strict=True))
+    found = []
+    for dim, stride in strides.items():
+        inner = {d: extent for d, extent in pass_.open_extents if strides[d] < stride}
+        if inner and shape[dim] > 1:
+            factor = stride // math.prod(shape[d] for d in inner)
+            found.append((dim, as_int(math.prod(inner.values()) * factor)))
+    return replace(port, open_strides=tuple(found))

@@ -82,8 +82,8 @@ class TransformAxes:
     def flattenings(self) -> list[Operation]:
         names, before, after = self.names, self.problem.source.shape, self.problem.target.shape
         return [
-            Flatten(names[inner], names[outer], before[inner], after[inner], start)
-            for outer, inner, start in self.problem.flattenings
+            Flatten(names[inner], names[outer], before[inner], after[inner], start, size)
+            for outer, inner, start, size in self.problem.flattenings
         ]
 
     def store(self) -> list[Operation]:

@@ -218,6 +218,8 @@ class ExpressionPrinter:
         ctype = "int" if all(fits_int32(operand) for operand in operands) else self.dialect.long
         if node.op in ("div", "mod"):
             return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'div' else '%'} {node.data}"
+        if node.op in ("floordiv", "floormod") and node.args[0].low >= 0 < node.args[1].low:
+            return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'floordiv' else '%'} {args[1]}"
         if ctype != "int":
             args = [f"(wide){arg}" for arg in args]
         return _INT[node.op].format(*args)

@@ -29,20 +29,15 @@ RUN_FORMAT = "5q"
 """The words before the run's values, for `struct`."""
 
 
-def pass_words(
-    tiles: int,
-    claims: tuple[int, int],
-    grid: Sequence[tuple[int, int, int]],
-    values: int,
-    steps: Sequence[tuple[int, Sequence[int]]],
+def head_words(
+    tiles: int, claims: tuple[int, int], grid: Sequence[Sequence[int]], values: int, steps: int
 ) -> list[int]:
-    """`grid` and `steps` must not be empty."""
-    words = [tiles, *claims, len(grid), values, len(steps)]
-    for dimension in grid:
-        words += dimension
-    for address, arguments in steps:
-        words += address, len(arguments), *arguments
-    return words
+    """List a pass's words up to its steps. It has at least one step and one dimension."""
+    return [tiles, *claims, len(grid), values, steps, *(word for each in grid for word in each)]
+
+
+def step_words(steps: Sequence[tuple[int, Sequence[int]]]) -> list[int]:
+    return [word for address, arguments in steps for word in (address, len(arguments), *arguments)]
 
 
 def _word(name: str, array: str, index: int, kind: str = "i64") -> str:

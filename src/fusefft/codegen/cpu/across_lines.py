@@ -69,10 +69,10 @@ class AcrossLines:
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
         elements = pass_.span.line_count * pass_.span.line_elements
         self.is_trivial = elements <= _SLIGHT_ELEMENTS
-        self.is_scalar = self.is_trivial or tile.extent < lanes
-        one_lane = variable("own_lane", 0, min(lanes, tile.extent) - 1)
+        self.is_scalar = self.is_trivial or tile.extent.low < lanes
+        one_lane = variable("own_lane", 0, min(lanes, tile.extent.high) - 1)
         self.lane = one_lane if self.is_scalar else lane(lanes)
-        self.line = variable("line", 0, max(0, tile.extent - lanes))
+        self.line = variable("line", 0, max(0, tile.extent.high - lanes))
         self.group = variable("group", 0, tile.groups - 1)
         if not self.is_scalar and elements >= _FUSED_ELEMENTS:
             self.transfers = self._with_butterflies()
@@ -90,7 +90,7 @@ class AcrossLines:
             operations = with_short_lines_unrolled(pass_.source.signal, pass_.operations)
             if operations != list(pass_.operations):
                 transfers = transfers_of(pass_.source.signal, operations)
-            if len(transfers) == 1 and pass_.is_in_place and tile.extent % self.lanes:
+            if len(transfers) == 1 and pass_.is_in_place and tile.is_ragged:
                 # The last vector steps back, and must not find its lines transformed already.
                 transfers = transfers_of(pass_.source.signal, [*operations, Dft("", 1)])
         # In rows each lane has its own address, and a butterfly's would overflow the registers.
@@ -249,12 +249,12 @@ class AcrossLines:
 
         def over_groups(body: list[Statement]) -> list[Statement]:
             tile, lanes = self.tile, self.lanes
-            line = stepped(tile.first_group + self.group, lanes, max(tile.extent, lanes))
+            line = stepped(tile.first_group + self.group, lanes, tile.extent.at_least(lanes))
             return [CountedLoop(self.group, tile.group_count, [Let(self.line, line), *body])]
 
         body = over_groups(body) if has_columns else body
         for sweep in sweeps:
             body = [sweep.loop(body)]
         if self.is_scalar:
-            body = [CountedLoop(self.lane, as_int(self.lane.high + 1), body)]
+            body = [CountedLoop(self.lane, self.tile.extent.at_most(self.lanes), body)]
         return body if has_columns else over_groups(body), rounds

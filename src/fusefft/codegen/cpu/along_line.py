@@ -23,11 +23,13 @@ from fusefft.codegen.cpu.kernel import (
 from fusefft.codegen.cpu.line_dft import Line, LineDft
 from fusefft.codegen.cpu.lines import by_closeness
 from fusefft.codegen.cpu.piecewise import sweeps
-from fusefft.codegen.cpu.prefetch import prefetch_boxes, sides_of, with_prefetch
+from fusefft.codegen.cpu.prefetch import prefetch_boxes, with_prefetch
 from fusefft.codegen.cpu.radices import WORK_BYTES
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import FIRST_LINE, LINE, LINES, LineFormat
+from fusefft.codegen.cpu.tiling import line_axis
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, work_of
+from fusefft.codegen.memory import times
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
 from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, variable
@@ -50,17 +52,20 @@ class AlongLine:
         self.pass_, self.transfers, self.lanes, self.dim = pass_, transfers, lanes, dim
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
         dfts = {n: LineDft(pass_.precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
-        self.dfts, lines, sides = dfts, pass_.span.lines, sides_of(pass_)
+        self.dfts, lines = dfts, pass_.span.lines
         dims = by_closeness(pass_, [each for each in lines if lines[each] > 1])
-        axes = [GridAxis(lines[d], *(side.strides[d] for side in sides)) for d in dims]
-        self.axes = axes or [GridAxis(1)]
-        self.line_index = {d: coordinate(axis, lines[d]) for axis, d in enumerate(dims)}
+        self.axes = [line_axis(pass_, dim) for dim in dims] or [GridAxis(1)]
+        self.line_index = {
+            d: coordinate(axis, self.axes[axis].extent) for axis, d in enumerate(dims)
+        }
 
         # Calling a routine costs as much as transforming some dozens of elements.
         extent, *strides = self.axes[0]
         most = _TILE_BYTES // (pass_.span.line_elements * 2 * pass_.precision.size)
-        tiles = -(-extent // (most if most and all(dft.is_fused for dft in dfts.values()) else 1))
-        self.lines, self.line = -(-extent // tiles), variable("own_line", 0, extent - 1)
+        high = as_int(extent).high
+        fewest = -(-high // (most if most and all(dft.is_fused for dft in dfts.values()) else 1))
+        self.lines, self.line = -(-high // fewest), variable("own_line", 0, high - 1)
+        tiles = (extent + (self.lines - 1)) // self.lines
         self.grid = [GridAxis(tiles, *(step * self.lines for step in strides)), *self.axes[1:]]
         self.line_index.update(dict.fromkeys(dims[:1], self.line))
         self.ahead = prefetch_boxes(pass_, dict.fromkeys(dims[:1], self.lines))
@@ -170,7 +175,7 @@ class AlongLine:
         if any(p.buffer.name != port.name or p.buffer.scalar is not precision for p in parts):
             return None
         strides = [axis.target_stride if is_target else axis.source_stride for axis in self.axes]
-        tile = weighted(zip(self.line_index.values(), strides, strict=False))
+        tile = weighted((each, 1) for each in map(times, self.line_index.values(), strides))
         starts = [(p.position - position * len(parts)) * precision.size - tile for p in parts]
         gap = (starts[-1].offset - starts[0].offset) // precision.size
         if any(start.terms for start in starts) or abs(gap) != len(parts) - 1:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fusefft.codegen.cpu.across_lines import AcrossLines
 from fusefft.codegen.cpu.along_line import AlongLine
 from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
-from fusefft.codegen.cpu.lines import by_closeness, distance, with_merged_lines
+from fusefft.codegen.cpu.lines import by_closeness, distance, extent_of, with_merged_lines
 from fusefft.codegen.cpu.piecewise import by_cases
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, lane_waste, line_cost, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
@@ -103,7 +103,8 @@ def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
     others = by_closeness(pass_, [line for line in domain if line != dim and domain[line] > 1])
     index = dict.fromkeys(domain, as_int(0))
-    index.update({line: coordinate(axis, domain[line]) for axis, line in enumerate(others, 1)})
+    extents = {line: extent_of(pass_, line, domain[line]) for line in others}
+    index.update({line: coordinate(axis, extents[line]) for axis, line in enumerate(others, 1)})
 
     def build(start: Int) -> list[Statement]:
         point = {**index, dim: (start + lane(lanes)).at_most(domain[dim] - 1)}
@@ -119,7 +120,7 @@ def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     body = [Let(start, (first + counter) * lanes), *([cases] if cases else body)]
     loop = CountedLoop(counter, (vectors - first).at_most(_STREAMED_VECTORS), body)
     return CpuKernel(
-        [GridAxis(tiles), *(GridAxis(domain[line]) for line in others)],
+        [GridAxis(tiles), *map(GridAxis, extents.values())],
         [RoutineCall(Routine(pass_.precision, lanes, [loop], lifts_constants=True))],
         0,
         2 * _STREAMED_VECTORS,

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from fusefft.ir.integer import Int
+from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import Routine, variable
 from fusefft.ir.memory import ConstantTable
 
@@ -32,7 +31,8 @@ class Relative(NamedTuple):
     addend: int = 0
 
 
-Binding = int | Relative | ConstantTable
+Binding = int | Int | Relative | ConstantTable
+"""An Int is in terms of sizes."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class RoutineCall:
 class GridAxis(NamedTuple):
     """Describes one axis of the grid of tiles. Its strides, in bytes, lead to a tile's data."""
 
-    extent: int
-    source_stride: int = 0
-    target_stride: int = 0
+    extent: Int | int
+    source_stride: Int | int = 0
+    target_stride: Int | int = 0
 
 
 @dataclass(frozen=True)
@@ -71,15 +71,11 @@ class CpuKernel:
     tile_work: int
     explanation: str
 
-    @property
-    def tiles(self) -> int:
-        return math.prod(axis.extent for axis in self.grid)
-
 
 def coordinate_name(axis: int) -> str:
     return f"tile{axis}"
 
 
-def coordinate(axis: int, extent: int) -> Int:
+def coordinate(axis: int, extent: Int | int) -> Int:
     """Return the variable that holds the running tile's position along an axis of the grid."""
-    return variable(coordinate_name(axis), 0, extent - 1)
+    return variable(coordinate_name(axis), 0, as_int(extent).high - 1)

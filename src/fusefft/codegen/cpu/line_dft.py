@@ -27,6 +27,7 @@ from fusefft.codegen.cpu.stages import (
     StoreStage,
     TransposeStrips,
 )
+from fusefft.ir.integer import Int
 from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dft, RealDft
 
@@ -65,7 +66,7 @@ class Line:
 
     form: LineFormat
     data: Relative
-    pitch: int
+    pitch: Int | int
     plane: int = 0
     gain: Relative | None = None
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
 from itertools import permutations
 
+from fusefft.ir.integer import Int, as_int
 from fusefft.model.operations import Dim, Operation, Strides
 from fusefft.model.passes import Pass, Port
 
@@ -22,14 +23,22 @@ def by_closeness(pass_: Pass, dims: Sequence[Dim]) -> list[Dim]:
     return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
 
 
+def extent_of(pass_: Pass, dim: Dim, nominal: int) -> Int:
+    """Return a dimension's true extent. Loops and grids must use no other."""
+    return dict(pass_.open_extents).get(dim, as_int(nominal))
+
+
 def with_merged_lines(pass_: Pass) -> Pass:
     """Merge dimensions of lines that follow each other in memory, as lanes run along one."""
     named = set(_named(pass_.operations))
     free = [dim for dim, extent in pass_.span.lines.items() if extent > 1 and dim not in named]
     for inner, outer in permutations(free, 2):
         source, target = (_merged(port, inner, outer) for port in (pass_.source, pass_.target))
-        if source and target:
-            return with_merged_lines(replace(pass_, source=source, target=target))
+        if source and target and inner not in (extents := dict(pass_.open_extents)):
+            if outer in extents:
+                extents[inner] = extents.pop(outer) * pass_.span.lines[inner]
+            merged = replace(pass_, source=source, target=target)
+            return with_merged_lines(replace(merged, open_extents=tuple(extents.items())))
     return pass_
 
 
@@ -47,6 +56,8 @@ def _named(part: object) -> Iterator[Dim]:
 def _merged(port: Port, inner: Dim, outer: Dim) -> Port | None:
     near, far = port.dims.index(inner), port.dims.index(outer)
     shape = list(port.layout.shape)
+    if not {inner, outer}.isdisjoint(dict(port.open_strides)):
+        return None
     if any(each.strides[far] != each.strides[near] * shape[near] for each in port.layout.planes):
         return None
     shape[near], shape[far] = shape[near] * shape[far], 1

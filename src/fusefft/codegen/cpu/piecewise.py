@@ -10,11 +10,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
+from typing import Any
 
 from fusefft.codegen.cpu.transfers import Sweep
-from fusefft.ir.integer import Int, as_int, linear, select_int
+from fusefft.ir.boolean import FALSE, TRUE
+from fusefft.ir.integer import LOWEST, Int, as_int, linear, select_int
 from fusefft.ir.loops import LANE, Cases, CountedLoop, Let, Peak, Statement, Stores, lane, variable
-from fusefft.ir.node import Expr, walk
+from fusefft.ir.memory import Write
+from fusefft.ir.node import Expr, rewrite, walk
+from fusefft.model.sizes import is_size
 
 Build = Callable[[Int], list[Statement]]
 Interval = tuple[int, int]
@@ -67,7 +72,7 @@ def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> C
     """
     bends = _bends(general, pivot)
     if not bends:
-        return None
+        return _before_open_ends(general)
     # In a four-step pass a condition is on the position in the whole line: the pivot and more.
     rest = max(bends, key=lambda form: (len(form.terms), len(bends[form])))
     value = pivot + rest
@@ -79,8 +84,48 @@ def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> C
         if finer := _bends(body, piece).get(linear([])):
             pending[:0] = _pieces(piece, finer, step)
         else:
-            cases.append((piece, body))
+            cases.append((piece, [inner] if (inner := _before_open_ends(body)) else body))
     return Cases(value, cases, general) if cases else None
+
+
+def _before_open_ends(body: list[Statement]) -> Cases | None:
+    """Specialise a body for the vectors that reach none of the bounds that are sizes."""
+    excesses: dict[Int, int] = {}  # each of these, plus its number, must be negative
+
+    def settled(node: Expr, args: tuple[Any, ...]) -> Expr | None:
+        if node.op not in ("negative", "min", "max"):
+            return None
+        number: Int = args[0] if node.op == "negative" else args[0] - args[1]
+        signs = {weight < 0 for atom, weight in number.terms if is_size(atom)}
+        if len(signs) != 1 or any(atom.op != "var" for atom, _ in number.terms):
+            return None
+        is_below = signs.pop()
+        excess = number if is_below else -number - 1
+        lanes = [(atom, weight) for atom, weight in excess.terms if atom.data[0] == LANE]
+        excess += linear(lanes).high - linear(lanes)
+        excesses[excess.base] = max(excess.offset, excesses.get(excess.base, LOWEST))
+        if node.op == "negative":
+            return TRUE if is_below else FALSE
+        chosen: Expr = args[is_below == (node.op == "max")]
+        return chosen
+
+    if not any(map(is_size, walk(_roots(body)))):
+        return None
+    new = dict(zip(_roots(body), rewrite(_roots(body), settled), strict=True))
+    straight: list[Statement] = []
+    for each in body:
+        if isinstance(each, Stores):
+            writes = [
+                (Write(w.buffer, new[w.position], new[w.value]), new[g]) for w, g in each.writes
+            ]
+            each = Stores(writes)
+        elif isinstance(each, Peak):
+            each = Peak(each.buffer, new[each.value], new[each.guard])
+        straight.append(each)
+    if not excesses:
+        return None
+    worst = reduce(Int.at_least, [base + offset for base, offset in excesses.items()])
+    return Cases(worst, [(variable("excess", LOWEST // 2, -1), straight)], body)
 
 
 def _pieces(value: Int, bends: list[Interval], step: int) -> list[Interval]:
@@ -98,7 +143,9 @@ def _bends(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Interval]]:
     for number, below, above in _conditions(body):
         weights = dict(number.terms)
         scale = weights.pop(pivot, 0)
-        if not scale or any(atom.op != "var" or w % scale for atom, w in weights.items()):
+        if not scale or any(map(is_size, weights)):
+            continue
+        if any(atom.op != "var" or w % scale for atom, w in weights.items()):
             continue
         rest = linear([(atom, w // scale) for atom, w in weights.items() if atom.data[0] != LANE])
         spread = number - (pivot + rest) * scale

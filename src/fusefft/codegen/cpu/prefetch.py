@@ -117,7 +117,7 @@ def prefetch_point(
     written = [element.at for turn in transfer.outputs(note, point, env) for element in turn]
     port, indices = (pass_.source, read) if is_source else (pass_.target, written)
     addresses = [
-        memory.places(port.name, port.layout, [index[dim] for dim in port.dims])[plane]
+        memory.places(*memory.located(port, index))[plane]
         for index in indices
         for plane in range(len(port.layout.planes))
     ]

@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from fusefft.codegen.cpu.kernel import GridAxis, coordinate
-from fusefft.codegen.cpu.lines import by_closeness, distance
+from fusefft.codegen.cpu.lines import by_closeness, distance, extent_of
 from fusefft.codegen.cpu.prefetch import sides_of
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES
 from fusefft.ir.integer import Int, as_int
@@ -26,11 +26,21 @@ def group_bytes(pass_: Pass, lanes: int) -> int:
     return pass_.span.line_elements * 2 * lanes * pass_.precision.size
 
 
+def line_axis(pass_: Pass, dim: Dim) -> GridAxis:
+    """Return the axis of a grid that has one tile for each position along a dimension of lines."""
+    strides: list[Int | int] = []
+    for port, side in zip((pass_.source, pass_.target), sides_of(pass_), strict=True):
+        size = dict(port.open_strides).get(dim)
+        strides.append(side.strides[dim] if size is None else size * port.layout.scalar.size)
+    return GridAxis(extent_of(pass_, dim, pass_.span.lines[dim]), *strides)
+
+
 class LineTiling:
     """Chooses the dimension that holds the lanes, and how many lines a tile has.
 
     Attributes:
         dim, extent: Along which the lanes lie.
+        is_ragged: Whether the last vector may step back.
         groups, lines, nbytes: Of a whole tile.
         padding: The complex vectors left empty after each group.
         first_group, group_count: Of the tile that is running.
@@ -39,8 +49,11 @@ class LineTiling:
     def __init__(self, pass_: Pass, lanes: int) -> None:
         self._pass, self._lanes, lines = pass_, lanes, pass_.span.lines
         dims = by_closeness(pass_, [dim for dim in lines if lines[dim] > 1])
-        self.dim = max(dims, key=lambda dim: min(lines[dim], lanes), default="")
-        self.extent = lines.get(self.dim, 1)
+        fewest = {dim: extent_of(pass_, dim, lines[dim]).low for dim in dims}
+        self.dim = max(dims, key=lambda dim: min(fewest[dim], lanes), default="")
+        nominal = lines.get(self.dim, 1)
+        self.extent = extent_of(pass_, self.dim, nominal)
+        self.is_ragged = not self.extent.is_multiple_of(lanes)
         self._dims = dims or [self.dim]
 
         sides = pass_.load_strides, pass_.store_strides
@@ -48,10 +61,11 @@ class LineTiling:
         self.has_columns = bool(pitches)
         self.padding = int(self.has_columns and group_bytes(pass_, lanes) >= _PADDED_BYTES)
 
-        vectors = -(-self.extent // lanes)
-        self._count = -(-vectors // self._wanted_groups(pitches))
-        self.groups = -(-vectors // self._count)
-        self.lines = min(self.groups * lanes, self.extent)
+        vectors, wanted = (self.extent + (lanes - 1)) // lanes, self._wanted_groups(pitches)
+        self.groups = -(-vectors.high // -(-vectors.high // wanted))
+        self.groups = max(self.groups, min(vectors.high, 1 + self.is_ragged))
+        self._count = (vectors + (self.groups - 1)) // self.groups
+        self.lines = min(self.groups * lanes, self.extent.high)
         padding_bytes = self.padding * 2 * lanes * pass_.precision.size
         self.nbytes = self.groups * (group_bytes(pass_, lanes) + padding_bytes)
 
@@ -71,7 +85,7 @@ class LineTiling:
             wanted = max(wanted, 2, min(wide, shared, FAR_BYTES // nbytes))
         # A last vector that steps back must share a tile with the one it overlaps, as the pass
         # may be in place. So it is the first tile that is short.
-        return max(wanted, 2 if self.extent % self._lanes else 1)
+        return max(wanted, 1 + self.is_ragged)
 
     def are_columns(self, strides: Strides) -> bool:
         """Return whether lanes are closer in memory than a line's own elements."""
@@ -81,20 +95,23 @@ class LineTiling:
     def coordinates(self) -> dict[Dim, Int]:
         """Return the running tile's index along the dimensions that do not hold the lanes."""
         lines, numbered = self._pass.span.lines, enumerate(self._dims)
-        return {dim: coordinate(axis, lines[dim]) for axis, dim in numbered if dim != self.dim}
+        extents = {dim: extent_of(self._pass, dim, lines[dim]) for dim in lines}
+        return {dim: coordinate(axis, extents[dim]) for axis, dim in numbered if dim != self.dim}
 
     def grid(self) -> list[GridAxis]:
-        lines, sides = self._pass.span.lines, sides_of(self._pass)
         return [
             GridAxis(self._count, *self._bytes_across(self.groups))
             if dim == self.dim
-            else GridAxis(lines[dim], *(side.strides[dim] for side in sides))
+            else line_axis(self._pass, dim)
             for dim in self._dims
         ]
 
     def shift(self) -> list[int]:
-        """Return the bytes from a tile's address in the grid to its data, in source and target."""
-        return self._bytes_across(-self._missing_groups)
+        """Return the bytes from a tile's address in the grid to its data, in source and target.
+
+        They serve only to prefetch, so where the extent is open they may be taken as none.
+        """
+        return self._bytes_across(0 if self._missing_groups.terms else -self._missing_groups.offset)
 
     def _bytes_across(self, groups: int) -> list[int]:
         sides = sides_of(self._pass)

@@ -186,7 +186,7 @@ def _summing(loop: SumLoop) -> CountedLoop:
     return CountedLoop(loop.counter, as_int(loop.counter.high + 1), [], sums)
 
 
-def stepped(counter: Int, step: int, extent: int) -> Int:
+def stepped(counter: Int, step: int, extent: Int | int) -> Int:
     """Return where a run of `step` elements starts. The last steps back to end at `extent`."""
     return Int.make("min", (counter * step, as_int(extent - step)))
 

@@ -26,6 +26,7 @@ from fusefft.ir.statements import (
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import COUNTERS, Queue, Schedule, tile_budget
+from fusefft.model.sizes import Formula, formula
 
 FIRST_TILE = "first_tile"
 """The argument of a kernel whose tiles are too many for one launch."""
@@ -35,11 +36,18 @@ _ITEMS = "items"
 
 @dataclass(frozen=True)
 class GpuKernel:
-    """Holds a kernel, its count of tiles, and the arguments that the plan alone decides."""
+    """Holds a kernel, its count of tiles, and the arguments that follow from the sizes.
+
+    Attributes:
+        most_tiles: What the kernel can number.
+        counters: The words that a queue needs cleared.
+    """
 
     kernel: Kernel
-    tiles: int
-    arguments: Mapping[str, int]
+    tiles: Formula
+    most_tiles: int
+    arguments: Mapping[str, Formula]
+    counters: Formula = 0
 
 
 def generate(pass_: Pass, schedule: Schedule | Queue, limits: Limits) -> GpuKernel:
@@ -52,15 +60,15 @@ def generate(pass_: Pass, schedule: Schedule | Queue, limits: Limits) -> GpuKern
 
 
 def _single(pass_: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
-    outermost = schedule.groups[-1].dims[-1:]
-    is_open = bool(outermost) and outermost[0] in pass_.batch
-    tiling = Tiling(tiled_lines(pass_, schedule.staging), schedule.groups, is_open)
+    tiling = Tiling(tiled_lines(pass_, schedule.staging), schedule.groups, dict(pass_.open_extents))
     cluster = schedule.cluster
-    if tiling.tiles * cluster <= limits.largest_grid:
-        number = int_variable(BLOCK, 0, tiling.most_tiles * cluster - 1) // cluster
+    most_tiles = tiling.most_tiles
+    if pass_.open_extents or most_tiles * cluster <= limits.largest_grid:
+        most_tiles = min(most_tiles, limits.largest_grid // cluster)
+        number = int_variable(BLOCK, 0, most_tiles * cluster - 1) // cluster
     else:
         number = int_variable(BLOCK, 0, limits.largest_grid - 1) // cluster
-        number = (number + int_variable(FIRST_TILE, 0, tiling.most_tiles)).clamp(tiling.most_tiles)
+        number = (number + int_variable(FIRST_TILE, 0, most_tiles)).clamp(most_tiles)
     budget = tile_budget(limits, schedule.blocks)
     tile = Tile(tiling, number)
     hooks = Hooks(while_loading=prefetches(pass_, schedule, tile, limits))
@@ -75,12 +83,13 @@ def _single(pass_: Pass, schedule: Schedule, limits: Limits) -> GpuKernel:
         cluster,
         limits.fp64,
     )
-    return GpuKernel(kernel, tiling.tiles, tiling.arguments)
+    arguments = {name: formula(count) for name, count in tiling.arguments.items()}
+    return GpuKernel(kernel, formula(tiling.true_tiles), most_tiles, arguments)
 
 
 def _queue(pass_: Pass, queue: Queue, limits: Limits) -> GpuKernel:
     first = queue.parts[0][1]
-    items = Tiling(pass_.span.lines, [queue.items], queue.items.dims[-1] in pass_.batch)
+    items = Tiling(pass_.span.lines, [queue.items], dict(pass_.open_extents))
     tilings = [
         Tiling(queue.items.one_tile_of(tiled_lines(part, schedule.staging)), schedule.groups)
         for part, schedule in queue.parts
@@ -123,7 +132,11 @@ def _queue(pass_: Pass, queue: Queue, limits: Limits) -> GpuKernel:
         tile_bytes,
         fp64=limits.fp64,
     )
-    return GpuKernel(kernel, order.blocks, {**items.arguments, _ITEMS: items.tiles})
+    counts = {**items.arguments, _ITEMS: items.true_tiles}
+    arguments = {name: formula(count) for name, count in counts.items()}
+    counters = formula(items.true_tiles * len(queue.parts))
+    most_blocks = min(limits.largest_grid, order.most)
+    return GpuKernel(kernel, formula(order.blocks), most_blocks, arguments, counters)
 
 
 @dataclass(frozen=True)
@@ -138,8 +151,8 @@ class _BlockOrder:
     most = 2**31 - 1
 
     @property
-    def blocks(self) -> int:
-        return (self.items.tiles + self.queue.lag * (len(self.tiles) - 1)) * sum(self.tiles)
+    def blocks(self) -> Int:
+        return (self.items.true_tiles + self.queue.lag * (len(self.tiles) - 1)) * sum(self.tiles)
 
     def decode(self, part: int) -> tuple[Bool, Int, Int]:
         """Return whether the block runs pass number `part`, and if so its item and its tile."""

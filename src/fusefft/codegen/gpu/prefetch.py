@@ -62,7 +62,7 @@ def prefetches(pass_: Pass, schedule: Schedule, own: Tile, limits: Limits) -> li
 
     def note(at: Index) -> Complex:
         if not wanted:  # a pair of packed reals lies in one line
-            places = memory.places(source.name, source.layout, [at[dim] for dim in source.dims])
+            places = memory.places(*memory.located(source, at))
             wanted.extend(Prefetch(*place) for place in places[: 1 + source.layout.is_planar])
         return COMPLEX_ZERO
 

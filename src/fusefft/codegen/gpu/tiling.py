@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int, as_int, digits, int_variable
 from fusefft.model.operations import Dim, Index, Shape
 from fusefft.model.passes import Port
 from fusefft.model.schedule import LineGroup
-
-LINES = "lines"
-"""The kernel argument that counts the last group's lines, so that one kernel serves any batch."""
+from fusefft.model.sizes import LARGEST_SIZE
 
 _RING_SLOT = "ring"
 """The entry of an index that says where a ring keeps its line."""
-
-_MOST_32_BIT = 2**31 - 1
-_MOST_LINES = 2**44
 
 
 def local_dim(group: int) -> Dim:
@@ -32,50 +29,63 @@ class Tiling:
     """Cuts lines into numbered tiles.
 
     Attributes:
-        is_open: The outermost extent is left to the argument LINES.
+        open_extents: The true extents of those of `lines` that are nominal, as `tiles` then is.
     """
 
     lines: Shape
     groups: Sequence[LineGroup]
-    is_open: bool = False
-
-    @property
-    def counts(self) -> list[int]:
-        return [math.prod(self.lines[dim] for dim in group.dims) for group in self.groups]
-
-    @property
-    def tiles_along(self) -> list[int]:
-        return [-(-n // group.width) for n, group in zip(self.counts, self.groups, strict=True)]
+    open_extents: Mapping[Dim, Int] = field(default_factory=dict)
 
     @property
     def tiles(self) -> int:
-        return math.prod(self.tiles_along)
+        return math.prod(
+            -(-math.prod(self.lines[dim] for dim in group.dims) // group.width)
+            for group in self.groups
+        )
 
     @property
     def most_tiles(self) -> int:
-        """A bound for the kernel to assume: one that keeps line numbers to 32 bits if it can."""
-        if not self.is_open:
-            return self.tiles
-        narrow = _MOST_32_BIT // (2 * self.groups[-1].width)
-        return narrow if self.tiles <= narrow else _MOST_LINES
+        """A bound for the kernel to assume. With open extents, it keeps line numbers to 32 bits."""
+        widest = max(group.width for group in self.groups)
+        return LARGEST_SIZE // widest if self.open_extents else self.tiles
+
+    @cached_property
+    def _counts(self) -> dict[str, Int]:
+        """Each group's lines and tiles, in terms of sizes."""
+        counts = {}
+        for number, group in enumerate(self.groups):
+            counts[f"lines{number}"] = lines = as_int(math.prod(self._extents(group)))
+            counts[f"tiles{number}"] = (lines + (group.width - 1)) // group.width
+        return counts
 
     @property
-    def arguments(self) -> dict[str, int]:
-        return {LINES: self.counts[-1]} if self.is_open else {}
+    def true_tiles(self) -> Int:
+        return as_int(math.prod(self._counts[f"tiles{n}"] for n in range(len(self.groups))))
+
+    @property
+    def arguments(self) -> dict[str, Int]:
+        """The counts that the host works out for the kernel."""
+        return {name: count for name, count in self._counts.items() if count.op != "const"}
 
     @property
     def local_shape(self) -> Shape:
         return {local_dim(number): group.width for number, group in enumerate(self.groups)}
 
+    def _extents(self, group: LineGroup) -> list[Any]:
+        return [self.open_extents.get(dim, self.lines[dim]) for dim in group.dims]
+
+    def _count(self, name: str) -> Int:
+        count = self._counts[name]
+        return count if count.op == "const" else int_variable(name, 1, LARGEST_SIZE)
+
+    def _along(self, tile: Int) -> list[Int]:
+        return digits(tile, [self._count(f"tiles{n}") for n in range(len(self.groups))])
+
     def has(self, tile: Int) -> Bool:
         """Return whether there is a tile with this number."""
-        if not self.is_open:
+        if not self.open_extents:
             return tile < self.tiles
-        return digits(tile, self.tiles_along)[-1] * self.groups[-1].width < self._open_lines
-
-    @property
-    def _open_lines(self) -> Int:
-        return int_variable(LINES, 1, self.most_tiles * self.groups[-1].width)
+        return self._along(tile)[-1] < self._count(f"tiles{len(self.groups) - 1}")
 
     def line_at(self, tile: Int, local: Index) -> tuple[dict[Dim, Int], Bool]:
         """Return the index of a tile's line, and whether there is one.
@@ -83,16 +93,13 @@ class Tiling:
         Past the end it is the last.
         """
         index, exists = dict.fromkeys(self.lines, as_int(0)), TRUE
-        along = digits(tile, self.tiles_along)
-        for number, (group, count) in enumerate(zip(self.groups, self.counts, strict=True)):
-            first, line = along[number] * group.width, local[local_dim(number)]
-            is_open = self.is_open and number == len(self.groups) - 1
-            total = self._open_lines if is_open else as_int(count)
-            if count % group.width:
-                last = (total - 1 - first).at_least(0)
+        for number, (group, along) in enumerate(zip(self.groups, self._along(tile), strict=True)):
+            first, line = along * group.width, local[local_dim(number)]
+            known = (self.lines[dim] for dim in group.dims if dim not in self.open_extents)
+            if math.prod(known) % group.width:
+                last = (self._count(f"lines{number}") - 1 - first).at_least(0)
                 exists, line = exists & (line <= last), line.at_most(last)
-            extents = [self.lines[dim] for dim in group.dims]
-            index.update(zip(group.dims, digits(first + line, extents), strict=False))
+            index.update(zip(group.dims, digits(first + line, self._extents(group)), strict=False))
         return index, exists
 
 

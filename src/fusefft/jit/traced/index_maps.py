@@ -38,10 +38,17 @@ _MAKING_VIEWS = (
 _PADDING: dict[str, Callable[[Int, int], Int]] = {
     "edge": Int.clamp,
     "wrap": Int.__mod__,
-    "reflect": lambda at, n: (at % max(2 * n - 2, 1)).reflect(2 * n - 2),
-    "symmetric": lambda at, n: (at % (2 * n)).reflect(2 * n - 1),
+    "reflect": lambda at, n: _mirrored(at, 2 * n - 2, 0),
+    "symmetric": lambda at, n: _mirrored(at, 2 * n, 1),
 }
 """By mode, the element of a line of n that stands at a position beyond its ends."""
+
+
+def _mirrored(at: Int, period: int, repeats: int) -> Int:
+    """Mirror a position at both ends. Once needs no remainder, so the period can be a size."""
+    is_once = max(-at.low, at.high) < period and -at.low <= period // 2
+    folded = at.at_least(-repeats - at).at_least(0) if is_once else at % max(period, 1)
+    return folded.reflect(period - repeats)
 
 
 def _viewed_by(function: Any, x: Any, *args: Any, **keywords: Any) -> Any:

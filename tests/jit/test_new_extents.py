@@ -1,0 +1,125 @@
+"""A new batch extent reuses the kernels of its class, and gets the right result from them."""
+
+import functools
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+from support.accuracy import assert_close, random_array, reference, reference_convolution
+
+import fusefft
+from fusefft.jit.cache import CALLS
+
+WINDOW = np.hanning(64).astype("f4")
+
+
+@functools.cache
+def fused(function, device):
+    return fusefft.fuse(function, device=device)
+
+
+def rows(n, device):
+    x = random_array((n, 48), "c8", n)
+    return fusefft.fft(x, device=device), reference("fft", x)
+
+
+def rows_in_place(n, device):
+    x = random_array((n, 48), "c8", n)
+    expected = reference("ifft", x)
+    return fusefft.ifft(x, out=x, device=device), expected
+
+
+def planes_through_scratch(n, device):
+    x = random_array((n, 12, 10), "c8", n)
+    return fusefft.irfft2(x, device=device), reference("irfft2", x)
+
+
+def rows_with_gains(n, device):
+    x, gains = random_array((n, 64), "f4", n), random_array((n, 1), "f4")
+    result = fusefft.rfft(
+        x,
+        load=lambda v, window, gains: v * window * gains,
+        store=lambda z, index: z * (index[0] % 3),
+        params={"window": WINDOW, "gains": gains},
+        device=device,
+    )
+    return result, reference("rfft", x.astype("f8") * WINDOW * gains) * (np.arange(n) % 3)[:, None]
+
+
+def frames_of_channels(n, device):
+    frames = sliding_window_view(random_array((3, 16 * n + 52), "f4", n)[::-1], 64, 1)[:, ::16]
+    return fusefft.rfft(frames, device=device), reference("rfft", frames)
+
+
+def frames_through_scratch(n, device):
+    x = random_array((2, n + 1, 6, 5), "c8", n)[:, 1:]
+    return fusefft.irfft2(x, device=device), reference("irfft2", x)
+
+
+def short_filter(n, device):
+    x, taps = random_array((2, 228 * n + 4), "f4", n), random_array((1, 17), "f4")
+    return fusefft.fftconvolve(x, taps, axes=1, device=device), reference_convolution(
+        x, taps, axes=1
+    )
+
+
+def padded_spectra(x, mode):
+    padded = np.pad(x, ((0, 0), (32, 40)), mode)
+    return np.fft.rfft(sliding_window_view(padded, 64, 1)[:, ::16] * WINDOW)
+
+
+def fused_frames(n, device, mode="constant"):
+    x = random_array((2, 16 * n + 4), "f4", n)
+    result = fused(padded_spectra, device)(x, mode)
+    return result, padded_spectra(x.astype("f8"), mode)
+
+
+def fused_reflected_frames(n, device):
+    return fused_frames(n, device, "reflect")
+
+
+def overlap_add(spectra):
+    pieces = spectra[..., :64] * WINDOW
+    return (pieces[:, 1:, :32] + pieces[:, :-1, 32:]).reshape(len(spectra), -1)
+
+
+def fused_overlap_add(n, device):
+    x = random_array((2, n + 128, 70), "c8", n)
+    return fused(overlap_add, device)(x), overlap_add(x.astype("c16"))
+
+
+JOBS = [
+    *(rows, rows_in_place, planes_through_scratch, rows_with_gains, frames_of_channels),
+    *(frames_through_scratch, short_filter, fused_frames, fused_reflected_frames),
+    fused_overlap_add,
+]
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_new_extent_compiles_nothing(job, device, counts):
+    assert_close(*job(70, device))
+    counts.restart()
+    for n in (71, 96, 65):
+        assert_close(*job(n, device))
+    assert counts.compiles == 0
+
+
+@pytest.mark.parametrize("job", [rows_in_place, rows_with_gains, frames_of_channels])
+def test_every_small_extent_on_the_cpu(job, counts):
+    for n in [*range(16 if job is frames_of_channels else 1, 68), 5000, 5001]:
+        assert_close(*job(n, "cpu"))
+    assert counts.compiles <= 6
+
+
+def test_the_bits_do_not_depend_on_earlier_calls(device):
+    CALLS.drop()
+    alone = rows(77, device)[0]
+    CALLS.drop()
+    rows(100, device)
+    assert np.array_equal(rows(77, device)[0], alone)
+
+
+def test_a_plan_needs_the_workspace_of_its_own_extent():
+    few, many = (fusefft.plan(fusefft.irfft2, np.ones((n, 96, 65), "c8")) for n in (100, 150))
+    assert 2 * many.workspace_bytes == 3 * few.workspace_bytes > 0
+    assert 2 * many.traffic_bytes == 3 * few.traffic_bytes
