@@ -28,6 +28,24 @@ def lane(width: int) -> Int:
     return variable(LANE, 0, width - 1)
 
 
+def paired_lane(width: int, precision: Scalar) -> Int:
+    """Number the lanes in the order that costs least for complex numbers stored as pairs.
+
+    A shuffle is cheapest inside each 16 bytes. So those take half of their lanes from the first
+    vector of pairs, and half from the second. An address may use this or `lane`, but not both.
+    """
+    half = 8 // precision.size
+    starts = (first + at for at in range(0, width // 2, half) for first in (0, width // 2))
+    order = tuple(start + at for start in starts for at in range(half))
+    return Int.make("var", data=(LANE, 0, width - 1, order))
+
+
+def lane_order(node: Int) -> Sequence[int]:
+    """Return the value in each lane of a `lane` or a `paired_lane`."""
+    order: Sequence[int] = node.data[3] if node.data[3:] else range(node.high + 1)
+    return order
+
+
 class Carried(NamedTuple):
     """A variable that each lane takes from one turn of a loop to the next, and past its end."""
 

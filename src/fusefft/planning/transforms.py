@@ -103,7 +103,7 @@ class TransformAxes:
         if problem.kind is Kind.HERMITIAN:
             axes[:-1] = axes[-2::-1]
         crops = [self._resize(axis) for axis in axes if axis.extent > self._needed(axis)]
-        conjugate = [Conjugate()]
+        conjugate: list[Operation] = [Conjugate()]
         if is_last and not is_complex and self._gains_by_symmetry(builder):
             first, *others = self.axes
             chain = self._pad(first) + builder.real(first.dim, first.length)

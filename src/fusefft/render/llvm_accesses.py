@@ -18,7 +18,7 @@ from typing import Any, Generic, TypeVar
 
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int
-from fusefft.ir.loops import Routine
+from fusefft.ir.loops import LANE, Routine, lane_order
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real
@@ -155,15 +155,21 @@ class AccessBuilder(ExpressionBuilder):
         kind = f"<{count} x {stored_type(run.buffer.scalar)}>"
         return self.here(f"load {kind}, ptr {pointer}, align 1")
 
-    def _window_block(self, run: Run[Item]) -> int:
-        """Count the lanes to treat at a time. Two halves cost less than shuffles between them."""
-        size = self.precision.size
+    def _window_order(self, run: Run[Item]) -> Sequence[int]:
+        """List the places of the lanes to treat at a time.
+
+        Two halves cost less than shuffles between them, where the lanes are in natural order.
+        """
+        size, atoms = self.precision.size, (atom for atom, _ in run.anchor.terms)
+        order = lane_order(next(a for a in atoms if a.op == "var" and a.data[0] == LANE))
         has_halves = self.lanes * size == 2 * _BLOCK_BYTES and run.buffer.scalar.size == size
-        return self.lanes // 2 if has_halves and abs(run.stride or 0) > 1 else self.lanes
+        is_halved = has_halves and abs(run.stride or 0) > 1 and order == range(self.lanes)
+        return order[: self.lanes // 2] if is_halved else order
 
     def _load_window(self, run: Run[Expr]) -> list[str]:
         """Load whole vectors, gaps included, but nothing before the first or past the last."""
-        lanes, block, stride = self.lanes, self._window_block(run), run.stride or 0
+        order, stride = self._window_order(run), run.stride or 0
+        lanes, block = self.lanes, len(order)
         reach = (block - 1) * stride
         low, high = min(run.items) + min(reach, 0), max(run.items) + max(reach, 0)
         starts = [min(start, high + 1 - block) for start in range(low, high + 1, block)]
@@ -174,11 +180,11 @@ class AccessBuilder(ExpressionBuilder):
                 element = stored_type(run.buffer.scalar)
                 vector = self.pick(element, block, [vector, *rest], range(lanes))
             vectors.append(self._widen(run, vector))
-        if stride == 1:
+        if stride == 1 and order == range(lanes):
             return vectors
 
         def picks(distance: int) -> list[int]:
-            wanted = [distance + lane * stride for lane in range(block)]
+            wanted = [distance + lane * stride for lane in order]
             numbers = [(at - low) // block for at in wanted]
             places = [n * lanes + at - starts[n] for n, at in zip(numbers, wanted, strict=True)]
             return [first + place for first in firsts for place in places]
@@ -299,14 +305,16 @@ class AccessBuilder(ExpressionBuilder):
         self.lines.append(f"store {kind} {value}, ptr {pointer}, align 1")
 
     def _store_window(self, run: Run[Write], vectors: list[str]) -> None:
-        lanes, block, stride = self.lanes, self._window_block(run), run.stride or 0
-        scalar, firsts = run.buffer.scalar, range(0, lanes, block)
-        element, order = stored_type(scalar), range(block)[:: 1 if stride > 0 else -1]
-        places = [item * lanes + lane for lane in order for item in range(len(vectors))]
-        low, pieces = min(run.items) + order[0] * stride, {}
+        order, stride = self._window_order(run), run.stride or 0
+        lanes, block, scalar = self.lanes, len(order), run.buffer.scalar
+        element, firsts = stored_type(scalar), range(0, lanes, block)
+        rising = sorted(range(block), key=lambda lane: order[lane] * stride)
+        places = [item * lanes + lane for lane in rising for item in range(len(vectors))]
+        low, pieces = min(run.items) + order[rising[0]] * stride, {}
         for start in range(0, len(places), block):
             picks = [first + place for first in firsts for place in places[start : start + block]]
-            vector = vectors[0] if stride == 1 else self.pick(run.element, lanes, vectors, picks)
+            is_plain = picks == list(range(lanes))
+            vector = vectors[0] if is_plain else self.pick(run.element, lanes, vectors, picks)
             stored = to_stored(self, scalar, lanes, vector, run.element)
             for first in firsts:
                 half = range(first, first + block)

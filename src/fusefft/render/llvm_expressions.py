@@ -8,7 +8,7 @@ import numpy as np
 
 from fusefft.ir.boolean import Bool
 from fusefft.ir.integer import Int, Terms
-from fusefft.ir.loops import LANE, Routine
+from fusefft.ir.loops import LANE, Routine, lane_order
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Real, as_real
 from fusefft.ir.scalar import Scalar
@@ -142,8 +142,8 @@ class ExpressionBuilder(Builder):
             case "var" if node.data[0] != LANE:
                 return self.input(RoutineInput(node.data[0]))
             case "var":
-                every = ", ".join(f"i64 {number}" for number in range(width))
-                return f"<{every}>" if lane == ALL_LANES else str(lane)
+                every = ", ".join(f"i64 {number}" for number in lane_order(node))
+                return f"<{every}>" if lane == ALL_LANES else str(lane_order(node)[lane])
             case "sum":
                 return self._sum(node, lane)
         operands = [self.value(arg, lane) for arg in node.args]

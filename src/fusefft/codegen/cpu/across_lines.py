@@ -44,7 +44,16 @@ from fusefft.codegen.cpu.transfers import (
     work_of,
 )
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import (
+    CountedLoop,
+    Let,
+    Routine,
+    Statement,
+    Stores,
+    lane,
+    paired_lane,
+    variable,
+)
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape
@@ -62,7 +71,6 @@ class AcrossLines:
 
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
         self.pass_, self.transfers, self.lanes = pass_, transfers, lanes
-        self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
         self.lines = pass_.span.lines
         self.tile = tile = LineTiling(pass_, lanes)
 
@@ -73,6 +81,10 @@ class AcrossLines:
         one_lane = variable("own_lane", 0, min(lanes, tile.extent.high) - 1)
         self.lane = one_lane if self.is_scalar else lane(lanes)
         self.line = variable("line", 0, max(0, tile.extent.high - lanes))
+        has_pairs = not self.is_scalar and tile.has_pairs()
+        self.own = paired_lane(lanes, pass_.precision) if has_pairs else self.lane
+        own = self.own if has_pairs else lane(lanes)
+        self.env = VectorEnvironment(pass_.precision, pass_.parameters, own=own)
         self.group = variable("group", 0, tile.groups - 1)
         if not self.is_scalar and elements >= _FUSED_ELEMENTS:
             self.transfers = self._with_butterflies()
@@ -223,7 +235,7 @@ class AcrossLines:
         wide = next((dim for dim, sweep in sweeps.items() if sweep.step > 1), None)
 
         def build(line: Int, position: Int | None = None) -> list[Statement]:
-            points = [{**index, self.tile.dim: line + self.lane} if self.tile.dim else index]
+            points = [{**index, self.tile.dim: line + self.own} if self.tile.dim else index]
             if wide:
                 first = index[wide] if position is None else position
                 points = [{**points[0], wide: first + n} for n in range(sweeps[wide].step)]

@@ -32,7 +32,7 @@ from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer
 from fusefft.codegen.memory import times
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int, weighted
-from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, variable
+from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, Stores, lane, variable
 from fusefft.ir.memory import Buffer, Write, load_real
 from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
@@ -50,7 +50,7 @@ class AlongLine:
 
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> None:
         self.pass_, self.transfers, self.lanes, self.dim = pass_, transfers, lanes, dim
-        self.env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
+        self.env = VectorEnvironment(pass_.precision, pass_.parameters, own=lane(lanes))
         dfts = {n: LineDft(pass_.precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
         self.dfts, lines = dfts, pass_.span.lines
         dims = by_closeness(pass_, [each for each in lines if lines[each] > 1])

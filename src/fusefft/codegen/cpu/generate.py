@@ -100,7 +100,7 @@ def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:
     """
     assert transfer.mix is not None
     dim, domain = transfer.mix.dim, transfer.domain
-    env = VectorEnvironment(pass_.precision, pass_.parameters, lanes=lanes)
+    env = VectorEnvironment(pass_.precision, pass_.parameters, own=lane(lanes))
     others = by_closeness(pass_, [line for line in domain if line != dim and domain[line] > 1])
     index = dict.fromkeys(domain, as_int(0))
     extents = {line: extent_of(pass_, line, domain[line]) for line in others}

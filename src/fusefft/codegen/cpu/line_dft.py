@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,10 @@ from fusefft.codegen.cpu.stages import (
     LoadStage,
     StoreStage,
     TransposeStrips,
+    lane_of,
 )
 from fusefft.ir.integer import Int
+from fusefft.ir.loops import lane_order
 from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dft, RealDft
 
@@ -38,20 +41,24 @@ _CONFLICT_BYTES = 2048  # addresses a multiple of this apart crowd into a few ca
 
 @dataclass(frozen=True)
 class StripTwiddles:
-    """Tabulates a vector of w^(row * column) for each strip and each row of `kept`."""
+    """Tabulates a vector of w^(row * column) for each strip and each row of `kept`.
+
+    `lanes` has each lane's column in its strip.
+    """
 
     rows: int
     columns: int
-    lanes: int
+    lanes: Sequence[int]
     kept: range
 
     @property
     def count(self) -> int:
-        return -(-self.columns // self.lanes) * len(self.kept) * self.lanes
+        return -(-self.columns // len(self.lanes)) * len(self.kept) * len(self.lanes)
 
     def values(self, precision: Scalar) -> Array:
-        starts = np.minimum(np.arange(0, self.columns, self.lanes), self.columns - self.lanes)
-        columns = starts[:, None, None] + np.arange(self.lanes)
+        width = len(self.lanes)
+        starts = np.minimum(np.arange(0, self.columns, width), self.columns - width)
+        columns = starts[:, None, None] + np.array(self.lanes)
         exponents = columns * np.array(self.kept)[:, None]
         return in_vectors(exponents, self.rows * self.columns, precision)
 
@@ -110,7 +117,7 @@ class LineDft:
         runs = [(blocks, tile)]
         if self.pitch > self.span:
             runs = [(1, tile + block * pitch_bytes) for block in range(blocks)]
-        calls = self._load_calls(source, lines, tile, strips)
+        calls = self._load_calls(source, target.form, lines, tile, strips)
         for run in runs:
             calls += Stages(self.precision, self.lanes, tuple(self.earlier)).calls(*run)
         return calls + self._store_calls(target, lines, tile)
@@ -128,27 +135,32 @@ class LineDft:
             "group_pitch": self.last * self.pitch,
         }
 
-    def _load_calls(self, line: Line, lines: int, tile: int, strips: int) -> list[RoutineCall]:
+    def _load_calls(
+        self, line: Line, result: LineFormat, lines: int, tile: int, strips: int
+    ) -> list[RoutineCall]:
         precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
+        form = LineFormat.REALS if self.is_real else line.form
+        pairs = form.has_pairs, result.has_pairs
+        order = lane_order(lane_of(form.has_pairs, lanes, precision))
         twiddled = range(int(self.is_fused), self.kept_rows)
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
-            "twiddles": StripTwiddles(self.rows, self.columns, lanes, twiddled),
+            "twiddles": StripTwiddles(self.rows, self.columns, order, twiddled),
             "slots": Slots((*self.earlier, self.last), self.pitch - self.span),
             "strips": Relative(SCRATCH, strips),
             "strip_count": self.strips,
         }
         if self.is_fused:
-            stage = LoadStage(precision, lanes, self.rows, line.form)
+            stage = LoadStage(precision, lanes, self.rows, form, pairs)
             return [RoutineCall(stage, bindings, lines * self.strips)]
-        calls, form = [], LineFormat.REALS if self.is_real else line.form
+        calls = []
         for first in range(0, self.strips, self.strips_at_once):
             count = min(self.strips_at_once, self.strips - first)
             some = {**bindings, "first_strip": first, "strip_count": count}
             calls += [
                 RoutineCall(CopyStrips(precision, lanes, form), {**some, "slots": Slots(radices)}),
                 *Stages(precision, lanes, radices, self.is_real).calls(count, strips),
-                RoutineCall(TransposeStrips(precision, lanes), some),
+                RoutineCall(TransposeStrips(precision, lanes, pairs), some),
             ]
         return calls
 

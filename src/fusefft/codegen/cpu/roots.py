@@ -6,14 +6,15 @@ that holds w^(b * lane) for each b.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from fusefft.algorithms.roots import Array, Roots, unit_roots
 from fusefft.codegen.environment import TableEnvironment
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import lane
+from fusefft.ir.loops import lane, lane_order
 from fusefft.ir.memory import Buffer, ConstantTable, load_real
 from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex
@@ -29,15 +30,15 @@ class LaneRoots:
     order: int
     rows: int
     step: int
-    lanes: int
+    lanes: Sequence[int]
 
     @property
     def count(self) -> int:
-        return self.rows * self.lanes
+        return self.rows * len(self.lanes)
 
     def values(self, precision: Scalar) -> Array:
         rows = np.arange(self.rows, dtype=np.int64) * self.step % self.order
-        return in_vectors(np.outer(rows, np.arange(self.lanes)), self.order, precision)
+        return in_vectors(np.outer(rows, self.lanes), self.order, precision)
 
 
 @dataclass(frozen=True)
@@ -64,21 +65,25 @@ def in_vectors(exponents: Array, order: int, precision: Scalar) -> Array:
 
 @dataclass
 class VectorEnvironment(TableEnvironment):
-    """Gives operations their roots and tables in a form that vector loads can read."""
+    """Gives operations their roots and tables in a form that vector loads can read.
 
-    lanes: int = 1
+    Attributes:
+        own: The `lane` or the `paired_lane` that indices are in terms of.
+    """
+
+    own: Int = field(kw_only=True)
 
     def root(self, order: int, first: Int, second: Int | None = None) -> Complex:
         factors = [first, as_int(1) if second is None else second]
         shared, varying = sorted(factors, key=self._varies)
-        step = dict(varying.terms).get(lane(self.lanes), 0)
-        start = varying - lane(self.lanes) * step
+        step, lanes = dict(varying.terms).get(self.own, 0), self.own.high + 1
+        start = varying - self.own * step
         if not step or self._varies(shared) or self._varies(start) or shared.high >= _MOST_ROWS:
             return super().root(order, first, second)
-        table = LaneRoots(order, shared.high + 1, step, self.lanes)
+        table = LaneRoots(order, shared.high + 1, step, lane_order(self.own))
         buffer = Buffer("", self.precision, self.precision.size, table=table)
-        row = shared * (2 * self.lanes) + lane(self.lanes)
-        by_lane = Complex(load_real(buffer, row), load_real(buffer, row + self.lanes))
+        row = shared * (2 * lanes) + lane(lanes)
+        by_lane = Complex(load_real(buffer, row), load_real(buffer, row + lanes))
         return super().root(order, shared, start) * by_lane
 
     def lookup(self, table: ConstantTable, position: Int) -> Complex:
@@ -90,4 +95,4 @@ class VectorEnvironment(TableEnvironment):
         return Complex(load_real(buffer, position), load_real(buffer, position + table.count))
 
     def _varies(self, number: Int) -> bool:
-        return lane(self.lanes) in walk([number])
+        return self.own in walk([number])

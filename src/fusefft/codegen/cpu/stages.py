@@ -23,7 +23,18 @@ from fusefft.algorithms.butterflies import butterfly
 from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET, coordinate_name
 from fusefft.ir.boolean import TRUE
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import CountedLoop, Let, Prefetch, Routine, Statement, Stores, lane, variable
+from fusefft.ir.loops import (
+    CountedLoop,
+    Let,
+    Prefetch,
+    Routine,
+    Statement,
+    Stores,
+    lane,
+    lane_order,
+    paired_lane,
+    variable,
+)
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
@@ -37,6 +48,15 @@ class LineFormat(StrEnum):
     PLANES = "planes"
     PAIRS = "pairs"
     SWAPPED_PAIRS = "swapped pairs"
+
+    @property
+    def has_pairs(self) -> bool:
+        return self in (LineFormat.PAIRS, LineFormat.SWAPPED_PAIRS)
+
+
+def lane_of(has_pairs: bool, lanes: int, precision: Scalar) -> Int:
+    """Return which of a vector's neighbours in a line each lane has."""
+    return paired_lane(lanes, precision) if has_pairs else lane(lanes)
 
 
 def number(name: str) -> Int:
@@ -74,6 +94,9 @@ class _Template:
     precision: Scalar
     lanes: int
 
+    def own(self, has_pairs: bool) -> Int:
+        return lane_of(has_pairs, self.lanes, self.precision)
+
     def buffer(self, name: str) -> Buffer:
         return Buffer(name, self.precision, self.precision.size)
 
@@ -106,17 +129,21 @@ class _Template:
         return [real, real + 1] if form is LineFormat.PAIRS else [real + 1, real]
 
     def element(self, form: LineFormat, line: Int, row: Int) -> Complex:
-        parts = self.parts(form, row * COLUMNS + _COLUMN + lane(self.lanes))
+        parts = self.parts(form, row * COLUMNS + _COLUMN + self.own(form.has_pairs))
         return Complex(*(load_real(self.buffer("data"), line * LINE_PITCH + at) for at in parts))
 
     def put_element(self, form: LineFormat, position: Int, value: Complex) -> list[Write]:
         parts = zip(self.parts(form, position), (value.real, value.imag), strict=True)
         return [Write(self.buffer("data"), LINE * LINE_PITCH + at, part) for at, part in parts]
 
-    def transposed(self, group: Int, rows: Sequence[Complex]) -> Stores:
-        """Store `rows` as the lanes of a group, and the present lanes as its elements."""
-        point = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + lane(self.lanes))
-        return stores([self.put("tile", point, row, as_int(r)) for r, row in enumerate(rows)])
+    def transposed(self, group: Int, rows: Sequence[Complex], pairs: tuple[bool, bool]) -> Stores:
+        """Store `rows` as the lanes of a group, and the present lanes as its elements.
+
+        `pairs` says whether the line's source and its target have them.
+        """
+        point = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + self.own(pairs[0]))
+        order = enumerate(lane_order(self.own(pairs[1])))
+        return stores([self.put("tile", point, rows[row], as_int(at)) for at, row in order])
 
     def first_of(self, count: Int, extent: Int) -> Int:
         """Return the first of a vector's rows or columns. The last vector steps back to fit."""
@@ -200,6 +227,7 @@ class LoadStage(Butterflies):
     """Takes a line to its tile in one go, where the rows are few enough for one butterfly."""
 
     form: LineFormat
+    pairs: tuple[bool, bool]
 
     def routine(self) -> Routine:
         rows = butterfly([self.element(self.form, LINE, as_int(row)) for row in range(self.radix)])
@@ -211,7 +239,9 @@ class LoadStage(Butterflies):
         ]
         for group, start in enumerate(range(0, self.radix, self.lanes)):
             start = min(start, self.radix - self.lanes)
-            body.append(self.transposed(LINE * GROUPS + group, rows[start : start + self.lanes]))
+            body.append(
+                self.transposed(LINE * GROUPS + group, rows[start : start + self.lanes], self.pairs)
+            )
         return self.finish(CountedLoop(LINE, LINES, [CountedLoop(_STRIP, STRIPS, body)]))
 
 
@@ -237,6 +267,8 @@ class CopyStrips(_Template):
 class TransposeStrips(_Template):
     """Twiddles transformed strips, and transposes them into the tile."""
 
+    pairs: tuple[bool, bool]
+
     def routine(self) -> Routine:
         strip = FIRST_STRIP + _STRIP
         rows = [
@@ -245,7 +277,7 @@ class TransposeStrips(_Template):
             for r in range(self.lanes)
         ]
         first_row = Let(_ROW, self.first_of(_GROUP, KEPT_ROWS))
-        groups = CountedLoop(_GROUP, GROUPS, [first_row, self.transposed(_GROUP, rows)])
+        groups = CountedLoop(_GROUP, GROUPS, [first_row, self.transposed(_GROUP, rows, self.pairs)])
         body = CountedLoop(_STRIP, STRIPS, [Let(_COLUMN, self.first_of(strip, COLUMNS)), groups])
         return self.finish(body)
 
@@ -270,7 +302,7 @@ class StoreStage(Butterflies):
         values = values if self.is_first else self.twiddled(values, point)
         placed, length = [], SPAN * ROWS * self.radix
         for r, value in enumerate(butterfly(values)):
-            position = point * ROWS + SPAN * ROWS * r + _ROW + lane(self.lanes)
+            position = point * ROWS + SPAN * ROWS * r + _ROW + self.own(self.form.has_pairs)
             if not self.is_real or r <= self.radix // 2:
                 placed.append((position, value * GAIN if self.is_scaled else value))
             if self.is_real and r >= self.radix // 2:

@@ -92,6 +92,16 @@ class LineTiling:
         own = [distance(strides, dim) for dim in strides if dim not in self._pass.span.lines]
         return distance(strides, self.dim) < min(own, default=math.inf)
 
+    def has_pairs(self) -> bool:
+        """Return whether the lanes are neighbouring complex numbers, on each side with columns."""
+        pass_, pair = self._pass, 2 * self._pass.precision.size
+        sides = (pass_.source, pass_.load_strides), (pass_.target, pass_.store_strides)
+        return self.has_columns and all(
+            port.layout.imag_offset and strides[self.dim] == pair
+            for port, strides in sides
+            if self.are_columns(strides)
+        )
+
     def coordinates(self) -> dict[Dim, Int]:
         """Return the running tile's index along the dimensions that do not hold the lanes."""
         lines, numbered = self._pass.span.lines, enumerate(self._dims)
