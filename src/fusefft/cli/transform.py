@@ -1,4 +1,4 @@
-"""Transform the array in one .npy file into another."""
+"""Transform an array or a recording, and write the result as a .npy file."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 import inspect
 import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import fusefft
+from fusefft.arrays.operands import operand_of
 from fusefft.checks.errors import WrongCallError
-from fusefft.cli import common
+from fusefft.cli import common, recordings
 from fusefft.functions.dispatch import Example
 from fusefft.graph.dtypes import dtype_of, precision_of
 from fusefft.graph.geometry import check_length, geometry_of
@@ -31,7 +33,7 @@ _TRIGONOMETRIC = [
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="IN.npy")
+    parser.add_argument("input", type=Path, metavar="IN", help="a .npy, WAV or SigMF file")
     parser.add_argument("output", type=common.output_path, metavar="OUT.npy")
     parser.add_argument(
         "--function",
@@ -44,6 +46,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lengths", type=int, nargs="+", help="pad or crop each axis to these")
     parser.add_argument("--norm", choices=["backward", "ortho", "forward"])
     parser.add_argument("--type", type=int, choices=[1, 2, 3, 4], help="of a DCT or DST")
+    parser.add_argument("--pairs", action="store_true", help="the last axis is I and Q")
+    about = "the input is bare samples of this SigMF type, such as cu8, ci16_le or cf32_le"
+    parser.add_argument("--raw", metavar="TYPE", help=about)
 
 
 def _keywords(arguments: argparse.Namespace, function: Any) -> dict[str, Any]:
@@ -66,20 +71,14 @@ def _keywords(arguments: argparse.Namespace, function: Any) -> dict[str, Any]:
     return keywords
 
 
-def _load(path: Path) -> NDArray[Any]:
-    with path.open("rb") as file:
-        try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except Exception as error:  # a damaged header fails in its parser, in many ways
-            raise WrongCallError(f"{path} is not a readable .npy file: {error}") from None
-
-
-def _check(function: Any, keywords: dict[str, Any], values: NDArray[Any], device: Device) -> None:
+def _check(function: Any, keywords: dict[str, Any], x: Any, device: Device) -> None:
     """Refuse all that the function would, so that any error of the call itself is the library's."""
-    request = function(Example(values), **keywords).request
+    request = function(Example(x), **keywords).request
+    values = x.array if isinstance(x, fusefft.Pairs) else x
     try:
-        element = dtype_of(values.dtype)
-        check_length(geometry_of(request, values.shape, element.is_complex).lengths)
+        dtype_of(values.dtype)  # the functions would convert text and times
+        element, shape = (spec := operand_of(x).spec).dtype, spec.shape
+        check_length(geometry_of(request, shape, element.is_complex).lengths)
     except (IndexError, RuntimeError, TypeError, ValueError) as error:  # SciPy's four types
         about = f"the array is {values.dtype}, of the shape {values.shape}"
         raise WrongCallError(f"{error}; {about}") from None
@@ -100,12 +99,21 @@ def _save(path: Path, array: NDArray[Any]) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     function, device = getattr(fusefft, arguments.function), common.chosen_device(arguments)
-    keywords = _keywords(arguments, function)
     if arguments.output.exists() and not arguments.output.is_file():
         raise WrongCallError(f"{arguments.output} is not a regular file, so it cannot be replaced")
-    values = _load(arguments.input)
+    values: Any
+    values, is_paired, is_recording = recordings.read(arguments.input, arguments.raw)
+    if is_paired or arguments.pairs:
+        if values.shape[-1:] != (2,):
+            raise WrongCallError(f"--pairs needs a last axis of 2, but the shape is {values.shape}")
+        values = fusefft.Pairs(values)
+    if is_recording and not arguments.axes and not arguments.function.endswith("2"):
+        arguments.axes = [0]
+    keywords = _keywords(arguments, function)
     _check(function, keywords, values, device)
     result = function(values, device=device, **keywords)
     _save(arguments.output, result)
+    if arguments.output.suffix != ".npy":
+        print(f"warning: despite its name, {arguments.output} is a .npy file", file=sys.stderr)
     print(f"{arguments.output}: {result.dtype} {result.shape}, by {arguments.function} on {device}")
     return 0
