@@ -18,7 +18,7 @@ export FUSEFFT_TEST_OCLGRIND = $(abspath $(VENV))/oclgrind
 # PoCL's cache is keyed by each kernel's text, so it can serve later runs. `make clean` empties it.
 test test-full: export POCL_CACHE_DIR ?= $(abspath $(VENV))/pocl-cache
 
-.PHONY: demo test test-full test-huge test-scipy smoke-windows smoke-arm lint docs clean
+.PHONY: demo test test-full test-huge test-scipy test-scipy-signal smoke-windows smoke-arm lint docs clean
 
 demo: $(VENV)/.demo
 	$(BIN)/fusefft demo
@@ -34,6 +34,9 @@ test-huge: $(VENV)/.dev
 
 test-scipy: $(VENV)/.dev
 	$(BIN)/pytest -m full -k scipy_suite
+
+test-scipy-signal: $(VENV)/.dev
+	$(PYTEST) -m full -k scipy_signal_suite
 
 # The CPU back end on other systems. These need micromamba, and Debian's wine or qemu-user.
 smoke-windows: $(VENV)/win-64/.ready

@@ -44,6 +44,7 @@ nav:
       - arrays.md
       - callbacks.md
       - filters.md
+      - signal.md
       - fuse.md
       - half-precision.md
       - plans.md

@@ -14,8 +14,10 @@ import pytest
 import fusefft
 
 PAGES = ["index", "transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
+PAGES += ["signal"]
 PAGES += ["distributed", "pytorch", "coming-from", "limits", "tutorial", "fuse", "jax"]
 DOCUMENTED = [*fusefft.__all__, "DistributedArray.empty", "DistributedArray.gather"]
+DOCUMENTED += [f"signal.{name}" for name in fusefft.signal.__all__]
 
 
 def blocks(page, language):

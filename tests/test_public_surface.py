@@ -53,6 +53,8 @@ def surface():
         value = getattr(fusefft, name)
         is_error = isinstance(value, type) and issubclass(value, Exception)
         yield f"{name}({value.__base__.__name__})" if is_error else f"{name}{bare(value)}"
+    for name in sorted(fusefft.signal.__all__):
+        yield f"signal.{name}{bare(getattr(fusefft.signal, name))}"
     for name, value in examples().items():
         if callable(value):
             yield f"{name}{bare(value)}"

@@ -5,6 +5,7 @@ The module is also a back end for SciPy: ``scipy.fft.set_backend(fusefft)``.
 
 import sys as _sys
 
+from fusefft import signal as signal
 from fusefft.arrays.wrappers import Pairs, Planar, Table
 from fusefft.errors import DeviceError, RangeError
 from fusefft.functions import scipy_backend as _scipy_backend
@@ -14,6 +15,7 @@ from fusefft.functions.fast_lengths import next_fast_len, prev_fast_len
 from fusefft.functions.filters import fftconvolve, fftfilter
 from fusefft.functions.frequencies import fftfreq, fftshift, ifftshift, rfftfreq
 from fusefft.functions.fusion import fuse
+from fusefft.functions.hankel import fht, fhtoffset, ifht
 from fusefft.functions.plans import plan
 from fusefft.functions.ranges import value_range
 from fusefft.functions.real_transforms import (
@@ -31,6 +33,7 @@ from fusefft.functions.real_transforms import (
     rfftn,
 )
 from fusefft.functions.trig_transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
+from fusefft.functions.workers import get_workers, set_workers
 from fusefft.sharded.arrays import DistributedArray, distribute
 from fusefft.sharded.bricks import Brick
 
@@ -55,7 +58,10 @@ __all__ = [
     "fftfreq",
     "fftn",
     "fftshift",
+    "fht",
+    "fhtoffset",
     "fuse",
+    "get_workers",
     "hfft",
     "hfft2",
     "hfftn",
@@ -67,6 +73,7 @@ __all__ = [
     "ifft2",
     "ifftn",
     "ifftshift",
+    "ifht",
     "ihfft",
     "ihfft2",
     "ihfftn",
@@ -80,6 +87,7 @@ __all__ = [
     "rfft2",
     "rfftfreq",
     "rfftn",
+    "set_workers",
     "value_range",
 ]
 

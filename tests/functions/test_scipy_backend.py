@@ -36,11 +36,11 @@ def test_scipys_other_modules_come_through_it(counts):
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).bits == 64, reason="long double is double here")
-def test_long_double_and_the_hankel_transform_are_declined():
+def test_long_double_is_declined():
     wide = VALUES.astype(np.longdouble)
     with scipy.fft.set_backend(fusefft):
         assert scipy.fft.fft(wide).dtype == np.clongdouble
     with scipy.fft.set_backend(fusefft, only=True):
-        for call in (lambda: scipy.fft.fft(list(wide)), lambda: scipy.fft.fht(VALUES, 0.1, 0)):
+        for call in (lambda: scipy.fft.fft(list(wide)), lambda: scipy.fft.fht(wide, 0.1, 0)):
             with pytest.raises(NotImplementedError):
                 call()

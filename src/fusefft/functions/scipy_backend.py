@@ -15,26 +15,33 @@ from fusefft.arrays.numpy_arrays import LIBRARY as NUMPY
 from fusefft.arrays.operands import library_of
 from fusefft.arrays.wrappers import Pairs, Planar
 from fusefft.functions.dispatch import TRANSFORMS
+from fusefft.functions.workers import set_workers
 from fusefft.graph.dtypes import is_long_double
 from fusefft.jit.calls import HANDLERS
 
 DOMAIN = "numpy.scipy.fft"
 
+WITHOUT_WORKERS: dict[str, Callable[..., Any]] = {}
+"""The functions that are served beside TRANSFORMS, which take no `workers`."""
+
 
 def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run SciPy's function `method`. Long double and the Hankel transforms are left to SciPy."""
-    function = TRANSFORMS.get(method.__name__)
+    """Run SciPy's function `method`. Long double is left to SciPy."""
+    function = TRANSFORMS.get(method.__name__) or WITHOUT_WORKERS.get(method.__name__)
     if function is None:
         return NotImplemented
-    if not args and "x" in kwargs:
+    if not args and (first := _parameters(function)[0]) in kwargs:
         kwargs = dict(kwargs)
-        args = (kwargs.pop("x"),)
+        args = (kwargs.pop(first),)
     is_array_like = args and not isinstance(args[0], (Pairs, Planar, *HANDLERS))
     if is_array_like and library_of(args[0]) is NUMPY:
         args = (np.asarray(args[0]), *args[1:])
         if is_long_double(args[0].dtype):
             return NotImplemented
-    place = _place_of_workers(function)
+    if method.__name__ in WITHOUT_WORKERS:
+        with set_workers(_scipy_workers()):
+            return function(*args, **kwargs)
+    place = _parameters(function).index("workers")
     if len(args) > place:
         if args[place] is None:
             args = (*args[:place], _scipy_workers(), *args[place + 1 :])
@@ -54,7 +61,7 @@ class _StandInBackend:
 
     @staticmethod
     def __ua_function__(method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        is_traced = isinstance(args[0] if args else kwargs.get("x"), tuple(HANDLERS))
+        is_traced = any(isinstance(x, tuple(HANDLERS)) for x in args[:1] or kwargs.values())
         return serve(method, args, kwargs) if is_traced else NotImplemented
 
 
@@ -63,5 +70,5 @@ def _scipy_workers() -> Any:
 
 
 @cache
-def _place_of_workers(function: Callable[..., Any]) -> int:
-    return list(inspect.signature(function).parameters).index("workers")
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)

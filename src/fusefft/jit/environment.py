@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+from contextvars import ContextVar
 from typing import Any
 
 from fusefft.jit.cpython_internals import variable_reader
@@ -13,6 +14,9 @@ _CORES = os.cpu_count() or 1
 
 host_device = variable_reader("FUSEFFT_DEVICE", "cpu")
 """Names the device on which host arrays are transformed, unless the call says."""
+
+WORKERS: ContextVar[int | None] = ContextVar("workers", default=None)
+"""The count of threads that `set_workers` chose."""
 
 _thread_cap = variable_reader("OMP_NUM_THREADS", "")
 
@@ -37,7 +41,9 @@ def parse_workers(workers: Any) -> int:
 
 
 def default_workers() -> int:
-    """Count the cores that the process may use, capped by OMP_NUM_THREADS."""
+    """Give WORKERS, or else count the cores that the process may use, up to OMP_NUM_THREADS."""
+    if chosen := WORKERS.get():
+        return chosen
     cores = len(allowed_cores())
     cap = _thread_cap().partition(",")[0].strip()
     return min(cores, int(cap)) if cap.isdecimal() and int(cap) else cores
