@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from fusefft import signal
 from fusefft.checks import tokens
 from fusefft.checks.benchmark import cases, chart, jobs, loops, ranks, report, results, runner
 from fusefft.checks.benchmark.comparison import OURS, TimingSettings
@@ -66,7 +67,7 @@ def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
     families = sorted({case.family for case in chosen})
     if unknown := set(arguments.family or ()) - set(families):
         raise WrongCallError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
-    kinds = dict.fromkeys([*TIMED, *jobs.WORK, *loops.FULL, *cases.CHANGING])
+    kinds = dict.fromkeys([*TIMED, *jobs.WORK, *loops.FULL, *cases.CHANGING, *signal.__all__])
     if unknown := set(arguments.kind or ()) - set(kinds):
         raise WrongCallError(f"there is no kind {min(unknown)!r} among {', '.join(kinds)}")
     chosen = [

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fusefft.checks.benchmark import csv_files, loops
+from fusefft.checks.benchmark import csv_files, loops, signals
 from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
 from fusefft.checks.benchmark.plain_calls import CHANGING as CHANGING
 from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
@@ -41,6 +41,7 @@ def suite_names() -> list[str]:
         *RANDOM_SUITES,
         "jobs",
         "loops",
+        "signal",
         "calls",
     ]
 
@@ -51,6 +52,8 @@ def suite(
     """Return a suite's cases. With `nbytes`, each batch is resized to so much input."""
     if name == "loops":
         return [Case("loop", loop) for loop in (loops.SMALL if is_cpu else loops.FULL).values()]
+    if name == "signal":
+        return [Case(name, call) for call in signals.calls(is_cpu)]
     if name == "jobs":
         return [Case("job", job) for job in JOBS]
     if name == "calls":

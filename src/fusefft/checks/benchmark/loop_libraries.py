@@ -50,7 +50,7 @@ def fused(loop: InnerLoop, **options: Any) -> Any:
     return fusefft.fuse(partial(loop.function, namespace(np)), **options)
 
 
-def _first_call(name: str, version: str, run: Callable[[], Any], device: Device) -> Implementation:
+def first_call(name: str, version: str, run: Callable[[], Any], device: Device) -> Implementation:
     device.synchronize()
     start = time.perf_counter()
     wait(run(), device)
@@ -60,14 +60,14 @@ def _first_call(name: str, version: str, run: Callable[[], Any], device: Device)
 def _pooled(name: str, version: str, run: Callable[[], Any], device: Device) -> Implementation:
     """Start a library that takes its memory from NumPy or CuPy."""
     if device.limits.is_cpu:
-        implementation = _first_call(name, version, run, device)
+        implementation = first_call(name, version, run, device)
         implementation.peak_bytes = footprint.traced(run)[1]
         return implementation
     cupy = array_library(device)
     cupy.fft.config.get_plan_cache().clear()  # so that cuFFT's work areas count
     pool = cupy.cuda.MemoryPool()
     with cupy.cuda.using_allocator(pool.malloc):
-        implementation = _first_call(name, version, run, device)
+        implementation = first_call(name, version, run, device)
     implementation.peak_bytes = pool.total_bytes()
     return implementation
 
@@ -103,7 +103,7 @@ def _torch(
         function = torch.compile(function, dynamic=False)
     tensors = [torch.utils.dlpack.from_dlpack(array) for array in arguments]
     name, place = "torch.compile" if compiled else "torch", tensors[0].device
-    implementation = _first_call(name, str(torch.__version__), partial(function, *tensors), device)
+    implementation = first_call(name, str(torch.__version__), partial(function, *tensors), device)
     if not device.limits.is_cpu:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(place)
@@ -126,7 +126,7 @@ def _jax(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> Implement
     jax.config.update("jax_enable_x64", loop.precision == "double")
     arrays = [jax.numpy.from_dlpack(array) for array in arguments]
     function = jax.jit(partial(loop.function, namespace(jax.numpy, frames=frames)))
-    implementation = _first_call("jax.jit", jax.__version__, partial(function, *arrays), device)
+    implementation = first_call("jax.jit", jax.__version__, partial(function, *arrays), device)
     if memory := function.lower(*arrays).compile().memory_analysis():
         implementation.peak_bytes = memory.temp_size_in_bytes + memory.output_size_in_bytes
     return implementation

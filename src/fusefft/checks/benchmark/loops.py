@@ -34,7 +34,7 @@ class InnerLoop:
 
     @property
     def precision(self) -> str:
-        return "double" if self.arguments[0].dtype == "c16" else "single"
+        return "double" if self.arguments[0].dtype in ("f8", "c16") else "single"
 
     @property
     def batch(self) -> int:

@@ -15,7 +15,7 @@ from dataclasses import replace
 from functools import partial
 
 from fusefft.checks import processes
-from fusefft.checks.benchmark import jobs, loop_comparison, plain_calls, transforms
+from fusefft.checks.benchmark import jobs, loop_comparison, plain_calls, signals, transforms
 from fusefft.checks.benchmark.cases import Case
 from fusefft.checks.benchmark.comparison import (
     OURS,
@@ -49,6 +49,8 @@ def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[st
     assert not isinstance(case.work, ChangingShapes)
     if isinstance(case.work, TransformSpec):
         make = partial(transforms.ours, case.work, Operands(case.work, device))
+    elif isinstance(case.work, signals.SignalCall):
+        make = partial(signals.ours, case.work)
     elif isinstance(case.work, InnerLoop):
         make = partial(loop_comparison.ours, case.work)
     else:
@@ -70,6 +72,8 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
     work = case.work
     if isinstance(work, TransformSpec):
         comparison, operations = transforms.comparison(work, device, settings), work.operations
+    elif isinstance(work, signals.SignalCall):
+        comparison, operations = signals.comparison(work, device, settings), 0
     elif isinstance(work, InnerLoop):
         comparison, operations = loop_comparison.comparison(work, device, settings), 0
     elif isinstance(work, SingleArray):
