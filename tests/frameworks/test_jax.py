@@ -234,6 +234,13 @@ def test_integer_results_and_arguments_have_no_gradient():
     assert_same(gradient, expected, 1e-5)
 
 
+def test_a_result_that_nothing_reads_is_not_computed():
+    both = fusefft.fuse(lambda x, y, gain: (np.fft.fft(x), gain * np.fft.rfft(y)))
+    function = jax.jit(lambda x, y: both(x, y, 2.0)[1])
+    assert "tensor<6x20xcomplex" not in function.lower(X, WINDOW).as_text()
+    assert_close(function(X, WINDOW), 2 * reference("rfft", WINDOW))
+
+
 def test_types_are_those_of_a_call_outside_jit():
     samples = jnp.asarray(random_array((6, 10, 2), "i2"))
     for call in (
@@ -324,6 +331,10 @@ if is_second:
         for f in (mapped, fused, lambda x, w: abs(jax.numpy.fft.rfft(x * w)))
     )
     assert np.allclose(found, wanted, 1e-5) and np.allclose(spread, wanted, 1e-5)
+    with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+        found = jax.jit(jax.grad(lambda x: fusefft.rfft(x).real.sum()))(jax.device_put(x, rows))
+    assert found.sharding.spec[0] == "rows"
+    assert np.allclose(found, [5, 0, 1, 0, 1, 0, 1, 0], atol=1e-6)
 """
 
 

@@ -9,12 +9,13 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from fusefft.frameworks.jax.handler import TARGET
 from fusefft.frameworks.jax.programs import foreign_call
@@ -65,7 +66,7 @@ class Call:
         graph, used = _without_unused(graph)
         arguments = [arguments[number] for number in used]
         scalars = tuple(x if type(x) is bytes else None for x in arguments)
-        arrays = _varying_alike([x for x in arguments if type(x) is not bytes])
+        arrays = _varying_alike([_gathered(x) for x in arguments if type(x) is not bytes])
         return list(primitive.bind(*arrays, call=replace(self, graph=graph, scalars=scalars)))
 
 
@@ -75,6 +76,13 @@ def _without_unused(graph: Graph) -> tuple[Graph, list[int]]:
     read = {getattr(node.operation, "position", None) for node in in_order(graph.outputs)}
     used = [n for n, node in enumerate(graph.inputs) if node.operation.position in read]
     return gradient.as_function(graph._replace(inputs=tuple(graph.inputs[n] for n in used))), used
+
+
+def _gathered(array: Any) -> Any:
+    """On a mesh with explicit axes, make an array whole on each device, as XLA does on others."""
+    sharding = jax.typeof(array).sharding
+    whole = sharding.update(spec=jax.sharding.PartitionSpec())
+    return jax.sharding.reshard(array, whole) if any(sharding.spec.partitions) else array
 
 
 def _varying_alike(arrays: Sequence[Any]) -> list[Any]:
@@ -172,6 +180,19 @@ def _batch(arrays: Sequence[Any], axes: Sequence[Any], *, call: Call) -> tuple[A
     return call.bind(graph, call.arguments(arrays)), [0] * len(graph.outputs)
 
 
+def _without_dead_results(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+    """Drop the results that nothing reads, as the value of a loss is under `jax.grad`."""
+    call, kept = equation.params["call"], [n for n, used in enumerate(is_used) if used]
+    graph, used = _without_unused(_with_outputs(call.graph, kept))
+    is_read = [number in used for number, x in enumerate(call.scalars) if x is None]
+    pruned = equation.replace(
+        invars=list(compress(equation.invars, is_read)),
+        outvars=list(compress(equation.outvars, is_used)),
+        params={"call": replace(call, graph=graph, scalars=tuple(call.scalars[n] for n in used))},
+    )
+    return is_read, pruned if kept else None
+
+
 primitive = Primitive("fusefft")
 primitive.multiple_results = True
 primitive.def_abstract_eval(_result_types)
@@ -181,3 +202,4 @@ for _platform in ("cpu", "cuda"):
 ad.primitive_jvps[primitive] = _jvp
 ad.primitive_transposes[primitive] = _transpose
 batching.primitive_batchers[primitive] = _batch
+partial_eval.dce_rules[primitive] = _without_dead_results

@@ -16,7 +16,6 @@ from fusefft.arrays.gpus import gpu
 from fusefft.arrays.jax_arrays import LIBRARY, note_arena
 from fusefft.arrays.library import ArraySpec
 from fusefft.engine.executable import Executable
-from fusefft.engine.records import callback_digests
 from fusefft.frameworks.jax.handler import add_program, sharing_function
 from fusefft.graph.lower import WORKSPACE, Lowered
 from fusefft.graph.nodes import UNREAD, Graph, Number
@@ -90,8 +89,10 @@ def _key(graph: Graph, lowered: Lowered, executables: Sequence[Executable], *set
     arguments = [(type(x.operation).__name__, x.shape, x.dtype) for x in graph.inputs]
     digest = hashlib.sha256(repr((arguments, len(graph.outputs), settings)).encode())
     for (problem, bindings), executable in zip(lowered.problems, executables, strict=True):
-        about = problem, callback_digests(problem), bindings, executable.explain()
-        digest.update(repr(about).encode())
+        digest.update(repr((problem, bindings, executable.sources())).encode())
+        for compiled in executable.compiled_passes if executable.device.limits.is_cpu else ():
+            kernel = compiled.launches[0].kernel
+            digest.update(repr(kernel.words(range(len(kernel.routines)), 0)).encode())
     digest.update(lowered.constants)
     return int.from_bytes(digest.digest()[:8]) >> 2
 
