@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
@@ -21,6 +22,7 @@ from fusefft.arrays.wrappers import Pairs, Planar, Table
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPECIAL_TYPES = (torch.Tensor, torch.fx.Proxy)
+_SCALAR_TYPES = (bool, int, float, complex, np.float32, np.float64)
 _WRAPPERS = (Pairs, Planar, Table)
 
 
@@ -50,6 +52,28 @@ def only_records(x: Any) -> bool:
         and has_storage(x)
         and not x.is_meta
     )
+
+
+def eager_call(values: Iterable[Any]) -> tuple[Any, list[Any], list[Any]]:
+    """Split watched values, quickly, into a key, their tensors and their scalars.
+
+    The key is None unless they are plain, and all that PyTorch does is to record a gradient.
+    """
+    key: list[Any] = []
+    tensors: list[Any] = []
+    scalars: list[Any] = []
+    if is_transformed() or in_dispatch_mode() or in_function_mode() or in_jit_trace():
+        return None, tensors, scalars
+    for x in values:
+        if (kind := type(x)) in _PLAIN_TYPES and has_storage(x):
+            key += x.shape, x.stride(), x.dtype, x.device, x.requires_grad
+            tensors.append(x)
+        elif kind in _SCALAR_TYPES and abs(x) < 2**63:
+            key.append(kind)
+            scalars.append(x)
+        else:
+            return None, tensors, scalars
+    return tuple(key), tensors, scalars
 
 
 def is_eager(tensors: Iterable[torch.Tensor]) -> bool:

@@ -64,7 +64,7 @@ def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, option
         options_key = "scale", False
         specs, arrays, values = flatten((*inputs, NumberArgument(REAL, (scale, 0.0, 0))))
     else:
-        arguments, options_key = arguments_of(inputs, options), _key_of(options)
+        arguments, options_key = arguments_of(inputs, options), key_of(options)
         specs, arrays, values = flatten(arguments, None if out is None else len(arguments) - 1)
     compiled = _entries.get((request, options_key, specs))
     if compiled is None or (compiled.default_device and compiled.default_device != host_device()):
@@ -103,7 +103,7 @@ def stand_in_among(inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
     return next((part for part in parts if isinstance(part, tuple(HANDLERS))), None)
 
 
-def _key_of(options: Mapping[str, Any]) -> Hashable:
+def key_of(options: Mapping[str, Any]) -> Hashable:
     """Return what stands for these options in a later call, or None if nothing quick can."""
     key: tuple[Any, ...] = ()
     for name, value in options.items():

@@ -6,7 +6,7 @@ graph whole. So the same code as ever normalises the arguments, on sizes that ma
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import lru_cache
 from sys import modules
 from types import SimpleNamespace
@@ -22,7 +22,7 @@ from fusefft.arrays.numpy_arrays import LIBRARY as NUMPY
 from fusefft.arrays.wrappers import Pairs, Planar, Table
 from fusefft.frameworks.torch import operator
 from fusefft.frameworks.torch.fused import fused_function
-from fusefft.frameworks.torch.graphs import Function, Source, Traced
+from fusefft.frameworks.torch.graphs import Function, Source, TensorFunction, TensorType, Traced
 from fusefft.frameworks.torch.transforms import Argument, transform_function
 from fusefft.graph.dtypes import parse_dtype, stored_in_out
 from fusefft.graph.geometry import (
@@ -43,7 +43,7 @@ from fusefft.jit.arguments import (
     check_params,
     number_from,
 )
-from fusefft.jit.calls import call, watched_arrays
+from fusefft.jit.calls import call, key_of, watched_arrays
 from fusefft.jit.fuse import FUSED, Fused
 from fusefft.jit.traced.function import TracedFunction
 from fusefft.model.problem import Kind
@@ -51,8 +51,8 @@ from fusefft.model.problem import Kind
 Tensor = torch.Tensor
 
 _MOST_RECORDERS = 512
-_recorders: dict[Any, Function] = {}
-"""The functions of eager calls with one tensor and no options, which need no other look."""
+_recorders: dict[Any, TensorFunction] = {}
+"""By the key of an eager call that records a gradient, its function with the step "save"."""
 
 _CONTAINERS = SimpleNamespace()
 _structures: dict[str, trees.Structure] = {}
@@ -67,16 +67,44 @@ def is_traceable(inputs: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return any(map(is_tensor, inputs)) and isinstance(out, Tensor | None) and not is_rescaled
 
 
+class _Plain(torch.autograd.Function):
+    """Records a transform without options. That saves nothing, so its graph can wait."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, given: Any) -> Any:
+        ctx.given = given, x.shape, x.dtype
+        return call(given[0], (x,), given[1], {})
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Any:
+        return operator.apply(_adjoint(*ctx.given), gradients, ())[0], None
+
+
+_record_plain = internals.quick_apply(_Plain)
+
+
+@lru_cache(_MOST_RECORDERS)
+def _adjoint(given: Any, shape: torch.Size, dtype: torch.dtype) -> Function:
+    like = TensorType(shape, dtype)
+    function = transform_function(Request(*given[0]), [_argument(like)], [like], given[1], {})
+    return function.then("save", (0,), "needed").then("backward", (0,), (0,))
+
+
 def handle(request: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any]) -> Any:
     """Make a call of a transform or filter, outside `torch.compile`."""
-    if not options and len(inputs) == 1 and watching.only_records(x := inputs[0]):
-        if (function := _recorders.get(key := (request, workers, x.shape, x.dtype))) is None:
-            if len(_recorders) >= _MOST_RECORDERS:
-                _recorders.clear()
-            function = transform_function(Request(*request), [_argument(x)], [x], workers, {})
-            function = _recorders[key] = function.then("save", (0,), "values")
-        return operator.record(function, (), x)[0]
-    out, is_rescaled = options.get("out"), isinstance(options.get("scale"), str)
+    if not options and len(inputs) == 1 and watching.only_records(inputs[0]):
+        return _record_plain(inputs[0], (request, workers))
+    options_key: Hashable = ()
+    values, scale = inputs, None
+    if options:
+        values += (*check_params(options.get("params")).values(),)
+        values += () if (scale := options.get("scale")) is None else (scale,)
+        options_key = None if options.get("out") is not None else key_of(options)
+    key, tensors, scalars = watching.eager_call(values)
+    key = None if key is None or options_key is None else (request, workers, options_key, key)
+    if function := _recorders.get(key):
+        return operator.record(function, scalars, *tensors)[0]
+    out, is_rescaled = options.get("out"), isinstance(scale, str)
     used = watched_arrays(inputs, out, options.get("params"))
     if any(isinstance(x, Proxy) for x in used):
         return _proxy(
@@ -88,7 +116,7 @@ def handle(request: Any, inputs: tuple[Any, ...], workers: Any, options: dict[st
         watching.refuse_loss('out= with scale="auto"' if is_rescaled else "out=", used)
         return call(request, inputs, workers, options)
     if not is_rescaled:
-        return _transform(request, inputs, workers, options)
+        return _transform(request, inputs, workers, options, key)
     with torch.no_grad():  # a first run finds the factor, which is then a constant
         watching.refuse_loss('scale="auto"', used)
         _, factor = call(request, inputs, workers, options)
@@ -139,8 +167,8 @@ def _operand(value: Any) -> Tensor:
     return torch.from_numpy(np.array(NUMPY.adopt(value, None)))
 
 
-def _argument(x: Tensor, name: str | None = None, is_table: bool = False) -> Argument:
-    return Argument(name, str(x.dtype).removeprefix("torch."), x.ndim, is_table)
+def _argument(x: Tensor | TensorType, name: str | None = None, is_table: bool = False) -> Argument:
+    return Argument(name, str(x.dtype).removeprefix("torch."), len(x.shape), is_table)
 
 
 def _apply(function: Function, tensors: Sequence[Tensor], scalars: Sequence[Any]) -> Any:
@@ -158,7 +186,9 @@ def _apply(function: Function, tensors: Sequence[Tensor], scalars: Sequence[Any]
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _transform(fields: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any]) -> Any:
+def _transform(
+    fields: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any], key: Any = None
+) -> Any:
     request, out, scale = Request(*fields), options.get("out"), options.get("scale")
     tensors = list(map(_operand, inputs))
     arguments, scalars = list(map(_argument, tensors)), []
@@ -188,7 +218,18 @@ def _transform(fields: Any, inputs: tuple[Any, ...], workers: Any, options: dict
     ):
         return tensors[0].clone()  # SciPy keeps even an integer dtype where there is no axis
     (result,) = _apply(function, tensors, scalars)
+    _keep(_recorders, key, function, tensors)
     return result if out is None else _written(out, result)
+
+
+def _keep(
+    recorders: dict[Any, Any], key: Any, function: Function, tensors: Sequence[Tensor]
+) -> None:
+    """Let the next eager call with this key, if there is one, go straight to `operator.record`."""
+    if key is not None and watching.is_eager(tensors) and len({x.device for x in tensors}) == 1:
+        if len(recorders) >= _MOST_RECORDERS:
+            recorders.clear()
+        recorders[key] = function.then("save", operator.needing_gradients(tensors), "values")
 
 
 def _written(out: Tensor, result: Tensor) -> Tensor:
@@ -270,6 +311,11 @@ def call_fused(fused: Fused, args: Any, kwargs: Any, shapes: Any = None) -> Any:
 
 
 def handle_fused(fused: Fused, structure: Any, leaves: list[Any], shapes: Any = None) -> Any:
+    key, tensors, scalars = watching.eager_call(leaves)
+    key = key and (structure, key)
+    if (recorder := fused.recorders.get(key)) and recorder.is_current():
+        results = operator.record(recorder, scalars, *tensors)
+        return trees.join(recorder.traced.details.results, iter(results))
     given = [x if isinstance(x, trees.SCALARS) else _operand(x) for x in leaves]
     function, traced = fused_function(fused, structure, given, shapes)
     scalars = [x for x in given if not isinstance(x, Tensor)]
@@ -277,7 +323,9 @@ def handle_fused(fused: Fused, structure: Any, leaves: list[Any], shapes: Any = 
     def run(values: list[Any]) -> Any:
         return _apply(function, [x for x in values if isinstance(x, Tensor)], scalars)
 
-    return results_of(traced, leaves, given, run)
+    results = results_of(traced, leaves, given, run)
+    _keep(fused.recorders, None if traced.written else key, function, tensors)
+    return results
 
 
 def results_of(
@@ -331,7 +379,7 @@ def _saved_transform(
         return _transform(request, (x,), workers, options)
     is_half = FAMILIES[function.removesuffix("n")][0] is Kind.HERMITIAN
     shape = resized(tuple(x.shape), axes, half_spectrum(tuple(lengths)) if is_half else lengths)
-    like, options["out_dtype"] = x.new_empty(shape, dtype=options["out_dtype"]), x.dtype
+    like, options["out_dtype"] = TensorType(shape, options["out_dtype"]), x.dtype
     forward = transform_function(request, [_argument(like)], [like], workers, options)
     adjoint = forward.then("save", (0,), "needed").then("backward", (0,), (0,))
     return _apply(adjoint, [x], [options["scale"]])[0]

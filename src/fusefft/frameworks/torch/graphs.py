@@ -147,6 +147,10 @@ class TensorFunction:
     def name(self) -> str:
         return self.source.name(self.source.at(self.sizes))
 
+    def is_current(self) -> bool:
+        """Tell whether its source would still trace alike."""
+        return self.source.at(self.sizes).traced is self.traced
+
     def run(self, tensors: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         """Compute the results, on tensors that are just their memory."""
         if self._has_numbers:

@@ -39,14 +39,16 @@ def apply(
         return _Transformed.apply(function, scalars, *tensors)  # type: ignore[no-any-return, no-untyped-call]
     if any(map(internals.is_old_batch, tensors)):
         return _through_plain_schema(function, tensors, scalars)
-    count, wrt = len(function.results), tuple[int, ...]()
-    if torch.is_grad_enabled() and (
-        wrt := tuple(n for n, x in enumerate(tensors) if x.requires_grad)
-    ):
+    count, wrt = len(function.results), needing_gradients(tensors)
+    if wrt:
         function = function.then("save", wrt, "values")
     if isinstance(function, SymbolicFunction) or not is_eager(tensors):
         return _operate(function, tensors, scalars)[:count]
     return record(function, scalars, *tensors)[:count] if wrt else function.run(tensors, scalars)
+
+
+def needing_gradients(tensors: Sequence[Tensor]) -> tuple[int, ...]:
+    return tuple([n for n, x in enumerate(tensors) if x.requires_grad] * torch.is_grad_enabled())
 
 
 def _remember(

@@ -51,7 +51,7 @@ class _Callbacks:
 def transform_function(
     request: Request,
     arguments: Sequence[Argument],
-    tensors: Sequence[torch.Tensor],
+    tensors: Sequence[torch.Tensor | TensorType],
     workers: int | None,
     options: Mapping[str, Any],
 ) -> Function:
