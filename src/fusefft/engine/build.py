@@ -17,6 +17,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Problem
 from fusefft.model.sizes import ClosedAxesError, Sizes, TooLargeError, evaluated
+from fusefft.planning.items import in_items
 from fusefft.planning.opening import opened
 from fusefft.planning.planner import PlannedProblem, plan_problem
 from fusefft.planning.tables import table_memory
@@ -114,7 +115,8 @@ def _compile(
         from fusefft.engine import cpu
 
         chosen = plan()
-        kernels = [cpu.load_pass(pass_, problem, device) for pass_ in chosen.passes]
+        passes = in_items(problem, chosen.passes, limits)
+        kernels = [cpu.load_pass(pass_, problem, device) for pass_ in passes]
         template = Template(kernels, chosen.region_formulas)
     else:
         from fusefft.engine import blueprints

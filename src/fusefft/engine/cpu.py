@@ -23,7 +23,7 @@ from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
 from fusefft.runtime.cpu.threads import THREAD_SCRATCH, UNLIMITED, scratch, share
 from fusefft.runtime.device import Argument, Device, Launch, Run, Stream
-from fusefft.runtime.host import HostMemory
+from fusefft.runtime.host import HostArray, HostMemory
 from fusefft.runtime.launcher import SCRATCH, DriverFunctions, native_launcher
 
 IDLE_ROUTINES = 256
@@ -39,7 +39,8 @@ _TileLoop = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 
 
 def load_pass(pass_: Pass, problem: Problem, device: Device) -> LoadedPass:
-    return LoadedPass(blueprint_for(pass_, callback_digests(problem), device.limits), device)
+    blueprint = blueprint_for(pass_, callback_digests(problem), device.limits)
+    return LoadedPass(blueprint, device, len(pass_.item), pass_.follows)
 
 
 def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
@@ -48,7 +49,14 @@ def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
     It takes one native call, unless a pass is shared among threads, or is so long that it has to
     come back to Python on the way for Ctrl-C to be heard.
     """
-    call = native_launcher(launches, formats, DriverFunctions())
+    runs: list[list[Launch]] = []
+    for launch in launches:
+        if runs and launch.kernel.follows:
+            runs[-1].append(launch)
+        else:
+            runs.append([launch])
+    joined = [_item_by_item(each) if len(each) > 1 else each[0] for each in runs]
+    call = native_launcher(joined, formats, DriverFunctions())
     kernels: list[LoadedPass] = [launch.kernel for launch in launches]
     scratch_bytes = max((kernel.scratch_bytes for kernel in kernels), default=0)
     is_brief = sum(kernel.work for kernel in kernels) <= _SIGNAL_WORK
@@ -59,11 +67,39 @@ def link(launches: Sequence[Launch], formats: Mapping[Hashable, str]) -> Run:
             call(address if nbytes >= scratch_bytes else scratch(scratch_bytes).address, values)
             return
         by_key = dict(zip(formats, values, strict=True))
-        for kernel, _, arguments in launches:
-            given = arguments[len(kernel.on_one_thread) :]
-            kernel.share([argument.evaluate(by_key) for argument in given], workers)
+        for together, apart in zip(joined, runs, strict=True):
+            is_even = together.blocks % workers == 0 or together.blocks >= 4 * workers
+            for kernel, _, arguments in [together] if is_even else apart:
+                given = arguments[len(kernel.on_one_thread) :]
+                kernel.share([argument.evaluate(by_key) for argument in given], workers)
 
     return run
+
+
+def _item_by_item(launches: Sequence[Launch]) -> Launch:
+    """Make one launch, whose tiles are the items of several passes."""
+    kernels: list[LoadedPass] = [launch.kernel for launch in launches]
+    items, calls, arguments, words = kernels[0].items, [], list[Argument](), []
+    for kernel, tiles, given in launches:
+        place = llvm_driver.FIRST_COORDINATE_SLOT + 1 + len(arguments)
+        calls.append((0, [kernel.native[0], place, tiles // items]))
+        words.append(kernel.words_with((tiles // items, tiles // items)))
+        run = words[-1].ctypes.data, 1, 0, 0, 1
+        arguments += *(Argument("q", None, word) for word in run), *given[len(run) :]
+    blueprint = CpuBlueprint(
+        "",
+        [llvm_driver.ITEM_SOURCE],
+        [[items, 0, 0]],
+        calls,
+        [],
+        [("", argument.letter) for argument in arguments],
+        max(kernel.scratch_bytes for kernel in kernels),
+        sum(kernel.work for kernel in kernels) // items,
+        b"",
+    )
+    whole = LoadedPass(blueprint, kernels[0].device).at({}).launches[0].kernel
+    whole.owners = words
+    return Launch(whole, items, [*whole.on_one_thread, *arguments])
 
 
 @lru_cache(maxsize=IDLE_ROUTINES)
@@ -76,11 +112,17 @@ class LoadedPass:
     """A pass's routines and tables, with the words that tell `llvm_driver` how to call them.
 
     Attributes:
+        item_axes, follows: How many of the grid's last axes count items, and as in `Pass`.
         work: The estimated nanoseconds of one run on one thread.
         on_one_thread: The words that precede the run's values when no other thread helps.
     """
 
-    def __init__(self, blueprint: CpuBlueprint, device: Device) -> None:
+    owners: object
+
+    def __init__(
+        self, blueprint: CpuBlueprint, device: Device, item_axes: int = 0, follows: bool = False
+    ) -> None:
+        self.device, self.item_axes, self.follows = device, item_axes, follows
         self.routines = [_loaded(source, device) for source in blueprint.sources]
         self.scratch_bytes = blueprint.scratch_bytes
         self._tile_loop = _loaded(llvm_driver.SOURCE, device)[1]
@@ -119,7 +161,8 @@ class LoadedPass:
         self._grid, self.tiles = grid, math.prod(axis[0] for axis in grid)
         self.work = self.tiles * self._blueprint.tile_work
         self.most_threads = max(1, min(self.tiles, self.work // _THREAD_WORK))
-        self._words = np.concatenate([self._head_words(), self._steps])
+        self.items = math.prod(axis[0] for axis in grid[len(grid) - self.item_axes :])
+        self._words = self.words_with(self._claims)
         self._address = self._words.__array_interface__["data"][0]
         self.on_one_thread = [
             Argument("q", None, self._address),
@@ -131,11 +174,15 @@ class LoadedPass:
 
     def words(self, routines: Sequence[Any], tables: Any) -> list[Any]:
         """List the pass's words, for its routines and its tables at these addresses."""
-        return self._head_words() + self._step_words(routines, tables)
+        return self._head_words(self._claims) + self._step_words(routines, tables)
 
-    def _head_words(self) -> list[int]:
+    def words_with(self, claims: tuple[int, int]) -> HostArray:
+        """Return the pass's words, with the fewest and the most tiles to a claim."""
+        return np.concatenate([self._head_words(claims), self._steps])
+
+    def _head_words(self, claims: tuple[int, int]) -> list[int]:
         counts = len(self._blueprint.values), len(self._blueprint.calls)
-        return llvm_driver.head_words(self.tiles, self._claims, self._grid, *counts)
+        return llvm_driver.head_words(self.tiles, claims, self._grid, *counts)
 
     def _step_words(self, routines: Sequence[Any], tables: Any) -> list[Any]:
         calls = [(routines[n], list(words)) for n, words in self._blueprint.calls]

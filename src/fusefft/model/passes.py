@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from fusefft.ir.integer import Int
@@ -51,6 +51,11 @@ class Port:
         steps = self.guide or [step * self.layout.scalar.size for step in self.layout.strides]
         return dict(zip(self.dims, steps, strict=True))
 
+    def reach(self, without: Collection[Dim]) -> range:
+        """Return the bytes covered if the dimensions `without` stay at zero."""
+        shape = tuple(1 if dim in without else extent for dim, extent in self.signal.shape.items())
+        return replace(self.layout, shape=shape).reach
+
 
 class Span:
     """Divides a run of operations, with at least one anchor, into its loads, core and stores.
@@ -93,6 +98,8 @@ class Pass:
         batch: The dimensions that no transform runs along, whose extent a kernel need not know.
         is_in_place: Source and target do share memory.
         open_extents: The true extents of the lines' dimensions whose shapes are only nominal.
+        item: On a CPU, the dimensions that no tile crosses, innermost first. They vary slowest.
+        follows: Whether it may run on each item as soon as the pass before it has.
     """
 
     source: Port
@@ -104,6 +111,8 @@ class Pass:
     batch: tuple[Dim, ...] = ()
     is_in_place: bool = False
     open_extents: tuple[tuple[Dim, Int], ...] = ()
+    item: tuple[Dim, ...] = ()
+    follows: bool = False
 
     @cached_property
     def span(self) -> Span:

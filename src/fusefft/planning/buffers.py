@@ -8,7 +8,7 @@ from dataclasses import replace
 from fusefft.algorithms.fourstep import Merge
 from fusefft.algorithms.real import Complete
 from fusefft.ir.names import SOURCE, TARGET
-from fusefft.model.operations import Dft, Dim, Strides, is_anchor, signals
+from fusefft.model.operations import Dft, Strides, is_anchor, signals
 from fusefft.model.passes import Pass, Port
 from fusefft.model.problem import Aliasing, Problem
 
@@ -35,7 +35,7 @@ def _lines_are_disjoint(pass_: Pass, source: Port, target: Port) -> bool:
     alike = {dim for dim in ours if ours[dim] == theirs.get(dim) and ours[dim]}
     if not lines <= alike:
         return False
-    reaches = [_reach(port, alike) for port in (source, target)]
+    reaches = [port.reach(alike) for port in (source, target)]
     width = max(reach.stop for reach in reaches) - min(reach.start for reach in reaches)
     for dim in sorted(alike, key=lambda dim: abs(ours[dim])):
         extent = max(source.signal.shape[dim], target.signal.shape[dim])
@@ -43,12 +43,6 @@ def _lines_are_disjoint(pass_: Pass, source: Port, target: Port) -> bool:
             return False
         width += abs(ours[dim]) * (extent - 1)
     return True
-
-
-def _reach(port: Port, without: set[Dim]) -> range:
-    """Return the bytes covered if the dimensions `without` stay at zero."""
-    shape = tuple(1 if dim in without else extent for dim, extent in port.signal.shape.items())
-    return replace(port.layout, shape=shape).reach
 
 
 def source_within_target(pass_: Pass) -> Port | None:

@@ -50,6 +50,28 @@ def _set(slot: int, value: str) -> str:
     return f"{place}\n  store i64 {value}, ptr %slot{slot}"
 
 
+ITEM_SOURCE = f"""\
+; A routine that runs one item of another pass: its arguments are the driver's address, the place in
+; the frame of that pass's run, and its tiles to an item, which are also its tiles to a claim.
+define void @routine(ptr %arguments, ptr %frame) nounwind {{
+  {_word("driver", "arguments", 0, "ptr")}
+  {_word("place", "arguments", 1)}
+  {_word("tiles", "arguments", 2)}
+  {_word("item", "frame", FIRST_COORDINATE_SLOT)}
+  {_word("scratch", "frame", SCRATCH_SLOT)}
+  %counter = alloca i64
+  %first = mul i64 %item, %tiles
+  store i64 %first, ptr %counter
+  %run = getelementptr i64, ptr %frame, i64 %place
+  %own_scratch = getelementptr i64, ptr %run, i64 2
+  %own_counter = getelementptr i64, ptr %run, i64 3
+  store i64 %scratch, ptr %own_scratch
+  store ptr %counter, ptr %own_counter
+  %is_paused = call i32 %driver(ptr %run)
+  ret void
+}}
+"""
+
 SOURCE = f"""\
 ; Returns whether tiles may be left.
 define i32 @routine(ptr %run) nounwind {{

@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from fusefft.codegen.cpu.across_lines import AcrossLines
 from fusefft.codegen.cpu.along_line import AlongLine
 from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
-from fusefft.codegen.cpu.lines import by_closeness, distance, extent_of, with_merged_lines
+from fusefft.codegen.cpu.lines import (
+    by_closeness,
+    distance,
+    extent_of,
+    inner_lines,
+    with_merged_lines,
+)
 from fusefft.codegen.cpu.piecewise import by_cases
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, lane_waste, line_cost, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
@@ -55,7 +61,7 @@ def _along_line(
     if len(moved) != 1:
         return None
     (dim,) = moved
-    wide = [line for line, extent in span.lines.items() if extent >= lanes]
+    wide = [line for line, extent in inner_lines(pass_).items() if extent >= lanes]
     sides = pass_.load_strides, pass_.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
     widths = {lanes: 1, lanes // 2: _HALF_WIDTH} if limits.vector_bytes > 32 else {lanes: 1}
@@ -90,7 +96,7 @@ def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> floa
     moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
     total = moving * span.line_elements * len(transfers)
     total += sum(each.stage_cost * each.dft.length for each in transfers if each.dft)
-    return total / lanes * lane_waste(max(span.lines.values(), default=1), lanes)
+    return total / lanes * lane_waste(max(inner_lines(pass_).values(), default=1), lanes)
 
 
 def _streamed(pass_: Pass, transfer: Transfer, lanes: int) -> CpuKernel:

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from itertools import permutations
 
 from fusefft.ir.integer import Int, as_int
-from fusefft.model.operations import Dim, Operation, Strides
+from fusefft.model.operations import Dim, Operation, Shape, Strides
 from fusefft.model.passes import Pass, Port
 
 
@@ -18,9 +18,15 @@ def distance(strides: Strides, dim: Dim) -> float:
 
 
 def by_closeness(pass_: Pass, dims: Sequence[Dim]) -> list[Dim]:
-    """Sort dimensions by how near their neighbours lie in memory, nearest first."""
+    """Sort dimensions by how near their neighbours lie in memory, and put the item's last."""
     sides = pass_.load_strides, pass_.store_strides
-    return sorted(dims, key=lambda dim: sorted(distance(side, dim) for side in sides))
+    inner = (dim for dim in dims if dim not in pass_.item)
+    return [*sorted(inner, key=lambda d: sorted(distance(side, d) for side in sides)), *pass_.item]
+
+
+def inner_lines(pass_: Pass) -> Shape:
+    """Return the dimensions along which a tile may hold several lines."""
+    return {dim: extent for dim, extent in pass_.span.lines.items() if dim not in pass_.item}
 
 
 def extent_of(pass_: Pass, dim: Dim, nominal: int) -> Int:
@@ -31,7 +37,7 @@ def extent_of(pass_: Pass, dim: Dim, nominal: int) -> Int:
 def with_merged_lines(pass_: Pass) -> Pass:
     """Merge dimensions of lines that follow each other in memory, as lanes run along one."""
     named = set(_named(pass_.operations))
-    free = [dim for dim, extent in pass_.span.lines.items() if extent > 1 and dim not in named]
+    free = [dim for dim, extent in inner_lines(pass_).items() if extent > 1 and dim not in named]
     for inner, outer in permutations(free, 2):
         source, target = (_merged(port, inner, outer) for port in (pass_.source, pass_.target))
         if source and target and inner not in (extents := dict(pass_.open_extents)):

@@ -10,6 +10,7 @@ pages. There the transfers fetch for themselves, a few rows ahead.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -100,8 +101,11 @@ class PrefetchOffsets:
 
 
 def is_cached(pass_: Pass) -> bool:
-    """Return whether a pass is so small that its data is in the cache anyway."""
-    return pass_.source.layout.nbytes + pass_.target.layout.nbytes <= _CACHED_BYTES
+    """Return whether a pass or an item that it takes over is small enough to be in the cache."""
+    nbytes = pass_.source.layout.nbytes + pass_.target.layout.nbytes
+    if pass_.follows and pass_.is_in_place:
+        nbytes //= 2 * math.prod(pass_.span.lines[dim] for dim in pass_.item)
+    return nbytes <= _CACHED_BYTES
 
 
 def prefetch_point(

@@ -49,8 +49,10 @@ class LineTiling:
     def __init__(self, pass_: Pass, lanes: int) -> None:
         self._pass, self._lanes, lines = pass_, lanes, pass_.span.lines
         dims = by_closeness(pass_, [dim for dim in lines if lines[dim] > 1])
-        fewest = {dim: extent_of(pass_, dim, lines[dim]).low for dim in dims}
-        self.dim = max(dims, key=lambda dim: min(fewest[dim], lanes), default="")
+        fewest = {
+            dim: extent_of(pass_, dim, lines[dim]).low for dim in dims if dim not in pass_.item
+        }
+        self.dim = max(fewest, key=lambda dim: min(fewest[dim], lanes), default="")
         nominal = lines.get(self.dim, 1)
         self.extent = extent_of(pass_, self.dim, nominal)
         self.is_ragged = not self.extent.is_multiple_of(lanes)
