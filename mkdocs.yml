@@ -49,6 +49,7 @@ nav:
       - half-precision.md
       - plans.md
       - pytorch.md
+      - torch-models.md
       - jax.md
       - export.md
       - distributed.md

@@ -16,6 +16,7 @@ import fusefft
 PAGES = ["index", "transforms", "arrays", "plans", "callbacks", "half-precision", "filters"]
 PAGES += ["signal"]
 PAGES += ["distributed", "pytorch", "coming-from", "limits", "tutorial", "fuse", "jax"]
+PAGES += ["torch-models"]
 DOCUMENTED = [*fusefft.__all__, "DistributedArray.empty", "DistributedArray.gather"]
 DOCUMENTED += [f"signal.{name}" for name in fusefft.signal.__all__]
 
@@ -38,8 +39,8 @@ def test_a_public_name_has_examples_that_hold(name):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_a_pages_examples_hold(page):
-    if page in ("pytorch", "jax"):
-        pytest.importorskip(page.removeprefix("py"))
+    if page in ("pytorch", "torch-models", "jax"):
+        pytest.importorskip("jax" if page == "jax" else "torch")
     check_examples("\n".join(blocks(page, "pycon")), page)
 
 

@@ -134,3 +134,37 @@ def test_what_is_not_modelled_is_refused_at_its_line(function, message):
 def test_bad_arguments_get_pytorchs_own_error():
     with pytest.raises(RuntimeError, match="real"):
         fusefft.fuse(lambda z: torch.fft.rfft(z))(torch.ones(4) * 1j)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(300, 304), *(pytest.param(n, marks=pytest.mark.full) for n in range(304, 600))]
+)
+def test_random_programs_have_eagers_gradients(place, seed):
+    source, arguments = program(seed)
+    function = function_of(source)
+    found = programs.with_gradients(fusefft.fuse(function), [x.to(place) for x in arguments])
+    assert_same(found, programs.with_gradients(function, arguments))
+
+
+def test_derivatives_at_kinks_are_pytorchs(place):
+    def kinked(x):
+        z = torch.fft.rfft(x * 0)
+        edges = F.relu(x), x.clamp(0, 1), F.hardtanh(x), F.leaky_relu(x), x.abs(), torch.sinc(x)
+        tails = F.softplus(1000 * x), F.elu(1000 * x)
+        spreads = torch.linalg.norm(x * 0), (x * 0).std(), z.abs().sum(), z.angle().sum()
+        return sum(edges) + sum(tails) / 1000 + sum(spreads), x.max(0).values, x.amax(0)
+
+    x = torch.tensor([0.0, 1.0, -1.0, 1.0], device=place)
+    found, expected = (programs.with_gradients(f, [x]) for f in (fusefft.fuse(kinked), kinked))
+    assert_same(found, expected)
+
+
+def test_no_grad_stops_a_gradient(random):
+    def scaled(x):
+        with torch.no_grad():
+            scale = torch.zeros_like(x)
+            scale[1:] = x[1:].exp()
+        return (x * scale,)
+
+    x = [random((3, 2))]
+    assert_same(*(programs.with_gradients(f, x) for f in (fusefft.fuse(scaled), scaled)))

@@ -119,7 +119,7 @@ v = x.clone(); v[..., ::2] *= 0.5
 v = x + 1; v[0] = 0; v.mul_(3)
 v = x * 1; w = v.transpose({d}, {e}); w[0] += 1
 v = x.new_ones(x.shape); v[..., 1:] = x[..., :-1]
-v = torch.zeros_like(x, dtype=torch.complex128); v.real = x; v.imag[0] = 1
+v = torch.zeros_like(x, dtype=torch.complex128); v.real.copy_(x); v.imag[0] = 1
 v = x[None].clone(); v[v.abs() > 1] = 0
 v = x - 1; F.relu(v, inplace=True)
 """

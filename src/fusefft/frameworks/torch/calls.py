@@ -43,7 +43,7 @@ from fusefft.jit.arguments import (
     check_params,
     number_from,
 )
-from fusefft.jit.calls import call, key_of, watched_arrays
+from fusefft.jit.calls import HANDLERS, TRACE, call, key_of, watched_arrays
 from fusefft.jit.fuse import FUSED, Fused
 from fusefft.jit.traced.function import TracedFunction
 from fusefft.model.problem import Kind
@@ -189,6 +189,8 @@ def _apply(function: Function, tensors: Sequence[Tensor], scalars: Sequence[Any]
 def _transform(
     fields: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any], key: Any = None
 ) -> Any:
+    if TRACE.get() is not None:  # the back end fuses this call with the work round it
+        return HANDLERS[type(inputs[0])](fields, inputs, workers, options)
     request, out, scale = Request(*fields), options.get("out"), options.get("scale")
     tensors = list(map(_operand, inputs))
     arguments, scalars = list(map(_argument, tensors)), []
@@ -305,6 +307,8 @@ def _with_plain_floats(value: Any) -> Any:
 
 def call_fused(fused: Fused, args: Any, kwargs: Any, shapes: Any = None) -> Any:
     """Call a fused function. `shapes` are those of its results, if they are known and symbolic."""
+    if TRACE.get() is not None:
+        return fused(*args, **kwargs)
     if any(isinstance(x, Proxy) for x in args):
         return _proxy(lambda args, kwargs: fused(*args, **kwargs), args, kwargs)
     return handle_fused(fused, *fused._parameters.split(args, kwargs), shapes)

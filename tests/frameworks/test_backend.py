@@ -1,0 +1,217 @@
+"""`torch.compile(backend="fusefft")` fuses what it should, and changes no model's results.
+
+Most tests have PyTorch run the rest of the graph as it is, since Inductor compiles slowly.
+"""
+
+import copy
+from importlib.metadata import entry_points
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.torch_programs import assert_same, function_of, program, with_gradients
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.utils.checkpoint import checkpoint
+
+import fusefft
+from fusefft.checks.benchmark.models import FourierNeuralOperator, Hyena
+from fusefft.frameworks.torch.backend import compile_model, fuse_transforms
+
+
+class Recorder:
+    """The back end without Inductor. It keeps the operators that are left in each graph."""
+
+    def __init__(self):
+        self.graphs = []
+
+    def __call__(self, module, inputs):
+        return aot_autograd(fw_compiler=self._keep)(fuse_transforms(module), inputs)
+
+    def _keep(self, module, inputs):
+        targets = [node.target for node in module.graph.nodes]
+        self.graphs.append([x.overloadpacket.__name__ for x in targets if hasattr(x, "namespace")])
+        return make_boxed_func(module.forward)
+
+    @property
+    def operators(self):
+        return {name for graph in self.graphs for name in graph}
+
+    @property
+    def leaves_a_transform(self):
+        return bool(self.operators & {"_fft_r2c", "_fft_c2r", "_fft_c2c"})
+
+
+@pytest.fixture
+def backend(caplog):
+    torch.compiler.reset()
+    yield Recorder()
+    assert not [each for each in caplog.get_records("call") if each.name == "fusefft"]
+
+
+def check(backend, function, *arguments, **options):
+    compiled = torch.compile(function, backend=backend, fullgraph=True, **options)
+    assert_same(with_gradients(compiled, arguments), with_gradients(function, arguments))
+
+
+def model_gradients(model, x):
+    result = model(x)
+    return [result, *torch.autograd.grad(result.float().square().sum(), list(model.parameters()))]
+
+
+def test_the_entry_point_names_the_back_end():
+    (entry,) = entry_points(group="torch_dynamo_backends", name="fusefft")
+    assert entry.load() is compile_model
+
+
+def test_a_fourier_layer_is_one_operator_forwards_and_backwards(backend, random, place):
+    model, x = FourierNeuralOperator(2, 3, 2, 1).to(place), random((2, 6, 8, 2), torch.float32)
+    compiled = torch.compile(model, backend=backend)
+    assert_same(model_gradients(compiled, x), model_gradients(model, x))
+    assert [graph.count("run") for graph in backend.graphs] == [1, 1]
+    assert "convolution" in backend.operators and "bmm" not in backend.operators
+    assert not backend.leaves_a_transform
+
+
+def test_sizes_stay_dynamic_under_autocast(backend, random, place):
+    model = Hyena(4, depth=1).to(place)
+    compiled = torch.compile(model, backend=backend, dynamic=True)
+    for shape in (3, 10, 4), (2, 16, 4):
+        with torch.autocast(place, torch.bfloat16):
+            x = random(shape, torch.float32)
+            assert_same(model_gradients(compiled, x), model_gradients(model, x), tolerance=3e-2)
+    assert len(backend.graphs) == 2 and not backend.leaves_a_transform
+
+
+def test_large_products_and_normalisations_stay_with_inductor(backend, random):
+    def layer(x, weights, mel):
+        y = torch.fft.irfft(torch.fft.rfft(x, dim=0) @ weights, dim=0)
+        return F.layer_norm(y, (70,)), y @ mel
+
+    check(backend, layer, random((4, 70)), random((70, 70), torch.complex128), random((70, 3)))
+    assert backend.graphs[0].count("mm") == 2 and "native_layer_norm" in backend.operators
+    assert not backend.leaves_a_transform
+
+
+def writes_its_input_in_between(x):
+    y = x.cumsum(0)
+    z = torch.fft.fft(y + 1)
+    y.cumsum_(1)
+    return z * y, y
+
+
+def writes_a_result_that_has_a_view(x):
+    y = torch.fft.irfft(x)
+    head = y[:, :2]
+    head.cumsum_(0)
+    return y, head
+
+
+def writes_to_what_is_not_its_own(x):
+    out = x.cumsum(0)
+    view = out[1:]
+    out[:, :3] += torch.fft.rfft(x).real
+    return (view * 2,)
+
+
+def switches_gradients_off(x):
+    z = torch.fft.rfft(x)
+    with torch.no_grad():
+        scale = z.abs()
+    return (z * scale,)
+
+
+def relies_on_eagers_strides(x):
+    y = torch.fft.fft(x, dim=0).abs()
+    return ((y if y.is_contiguous() else y.T).view(-1).cumsum(0),)
+
+
+def reshapes_in_place(x):
+    y = x.cumsum(0)
+    z = torch.fft.fft(y + 1)
+    y.unsqueeze_(0)
+    return (torch.fft.ifft(z) * y,)
+
+
+class Reversal(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return torch.fft.fft(x).real
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def has_its_own_backward(x):
+    return (Reversal.apply(torch.fft.fft(x).imag),)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        writes_its_input_in_between,
+        writes_a_result_that_has_a_view,
+        writes_to_what_is_not_its_own,
+        switches_gradients_off,
+        relies_on_eagers_strides,
+        reshapes_in_place,
+        has_its_own_backward,
+    ],
+)
+def test_effects_keep_their_meaning(backend, random, function):
+    check(backend, function, random((3, 4)))
+    assert "run" in backend.operators
+
+
+def test_a_checkpointed_block_is_fused(backend, random):
+    block = lambda x: torch.fft.rfft(x.sin()).abs()  # noqa: E731
+    check(backend, lambda x: (checkpoint(block, x, use_reentrant=False),), random((3, 4)))
+    assert not backend.leaves_a_transform
+
+
+def test_fuseffts_own_functions_join_a_region(backend, random):
+    smooth = fusefft.fuse(lambda x, gain: torch.fft.irfft(torch.fft.rfft(x) * gain))
+    check(backend, lambda x: (smooth(fusefft.dct(x.sin()) * x, 0.5).cos(),), random((3, 4)))
+    assert [graph.count("run") for graph in backend.graphs] == [1, 1]
+    assert not {"sin", "cos"} & backend.operators
+
+
+def test_an_exported_model_compiles_and_the_model_still_exports(backend, random, place):
+    model, x = FourierNeuralOperator(2, 3, 2, 1).to(place), random((2, 6, 8, 2), torch.float32)
+    exported = torch.export.export(copy.deepcopy(model), (x,)).module()
+    with torch.no_grad():
+        assert_same([torch.compile(exported, backend=backend)(x)], [model(x)])
+    assert not backend.leaves_a_transform
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 300))]
+)
+def test_random_programs_agree_with_eager(backend, place, seed):
+    source, arguments = program(seed, has_opaque=True)
+    with torch.device(place):
+        check(
+            backend, function_of(source), *(x.to(place) for x in arguments), dynamic=seed % 4 == 3
+        )
+
+
+def test_inductor_compiles_the_rest(random, place):
+    def gated(x, kernel):
+        y = torch.fft.irfft(torch.fft.rfft(x) * kernel)
+        return (y @ x.T,)
+
+    torch.compiler.reset()
+    check(compile_model, gated, random((3, 8)), random((5,)), options={"fx_graph_cache": False})
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_cuda_graphs_replay_the_fused_regions():
+    torch.compiler.reset()
+    model = Hyena(8, depth=1).cuda()
+    compiled = torch.compile(model, backend="fusefft", mode="reduce-overhead")
+    for _ in range(4):
+        x = torch.randn(2, 64, 8, device="cuda")
+        torch.compiler.cudagraph_mark_step_begin()
+        assert_same(model_gradients(compiled, x), model_gradients(model, x), tolerance=2e-3)
+    assert not torch._dynamo.utils.counters["inductor"]["cudagraph_skips"]
