@@ -115,3 +115,36 @@ def test_the_suite_reports_the_best_peer(tmp_path, capsys, jax):
 def test_a_gpu_gets_the_full_sizes():
     assert [case.work for case in cases.suite("loops")] == list(FULL.values())
     assert len(FULL) == 16 and FULL["split_step"].arguments[0].shape == (32, 1024, 1024)
+
+
+def training_rows(device, kind):
+    pytest.importorskip("torch")
+    if array_library(discovery.find(device)) is None:
+        pytest.skip("no array library computes on this device")
+    case = next(x for x in cases.suite("training", is_cpu=True) if x.work.kind == kind)
+    settings = dataclasses.replace(QUICK, compare=False)
+    ((own, *_),) = runner.run([case], discovery.find(device), settings, workers=0)
+    return own
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "long_convolution",
+        "gradient-call",
+        *(pytest.param(kind, marks=pytest.mark.full) for kind in ("stft_loss", "fno", "hyena")),
+    ],
+)
+def test_a_step_of_training_is_checked_and_timed(device, kind):
+    own = training_rows(device, kind)
+    assert not own.failure and own.seconds
+
+
+def test_a_wrong_gradient_fails_the_training_suite(monkeypatch):
+    def without_one_gradient(loop, **options):
+        function = fused(loop, **options)
+        return lambda x, *others: function(x.detach() + 0 * x, *others)
+
+    pytest.importorskip("torch")
+    monkeypatch.setattr("fusefft.checks.benchmark.training.fused", without_one_gradient)
+    assert "the error is 1.00e+00" in training_rows("cpu", "long_convolution").failure

@@ -11,7 +11,17 @@ from pathlib import Path
 
 from fusefft import signal
 from fusefft.checks import tokens
-from fusefft.checks.benchmark import cases, chart, jobs, loops, ranks, report, results, runner
+from fusefft.checks.benchmark import (
+    cases,
+    chart,
+    jobs,
+    loops,
+    ranks,
+    report,
+    results,
+    runner,
+    training_steps,
+)
 from fusefft.checks.benchmark.comparison import OURS, TimingSettings
 from fusefft.checks.benchmark.results import Measurement
 from fusefft.checks.errors import WrongCallError
@@ -68,6 +78,7 @@ def _suites(arguments: argparse.Namespace, device: Device) -> list[cases.Case]:
     if unknown := set(arguments.family or ()) - set(families):
         raise WrongCallError(f"there is no family {min(unknown)!r} among {', '.join(families)}")
     kinds = dict.fromkeys([*TIMED, *jobs.WORK, *loops.FULL, *cases.CHANGING, *signal.__all__])
+    kinds |= dict.fromkeys(training_steps.KINDS)
     if unknown := set(arguments.kind or ()) - set(kinds):
         raise WrongCallError(f"there is no kind {min(unknown)!r} among {', '.join(kinds)}")
     chosen = [

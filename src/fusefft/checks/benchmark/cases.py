@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fusefft.checks.benchmark import csv_files, loops, signals
-from fusefft.checks.benchmark.jobs import CALLS, JOBS, Job
+from fusefft.checks.benchmark.jobs import CALLS, GRADIENT_CALL, JOBS, Job
 from fusefft.checks.benchmark.plain_calls import CHANGING as CHANGING
 from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
+from fusefft.checks.benchmark.training_steps import Model, steps
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TIMED, TransformKind
 from fusefft.checks.transform import Precision, TransformSpec
@@ -42,6 +43,7 @@ def suite_names() -> list[str]:
         "jobs",
         "loops",
         "signal",
+        "training",
         "calls",
     ]
 
@@ -54,6 +56,9 @@ def suite(
         return [Case("loop", loop) for loop in (loops.SMALL if is_cpu else loops.FULL).values()]
     if name == "signal":
         return [Case(name, call) for call in signals.calls(is_cpu)]
+    if name == "training":
+        cases = [Case("model" if isinstance(x, Model) else name, x) for x in steps(is_cpu)]
+        return [*cases, Case("call", GRADIENT_CALL)]
     if name == "jobs":
         return [Case("job", job) for job in JOBS]
     if name == "calls":

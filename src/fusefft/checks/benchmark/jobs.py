@@ -24,6 +24,7 @@ from fusefft.checks.benchmark.comparison import (
 )
 from fusefft.checks.benchmark.loops import InnerLoop
 from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
+from fusefft.checks.benchmark.training_steps import Step
 from fusefft.checks.benchmark.transforms import copier, disagreement
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.installed import is_installed, own_version
@@ -45,7 +46,7 @@ class Job:
 
     @property
     def uses_torch(self) -> bool:
-        return self.kind in ("convolution", "tensor-call")
+        return self.kind in ("convolution", "tensor-call", "gradient-call")
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,7 @@ def _convolution(job: Job, context: _JobContext) -> JobSetup:
 def _call(job: Job, context: _JobContext) -> JobSetup:
     """Call `fft` on one short row, beside the array library's own or, on the CPU, SciPy's."""
     x = context.complex_noise(*job.lengths)
+    x = x.requires_grad_() if job.kind == "gradient-call" else x
     peer = context.peer(partial(context.library.fft.fft, x))
     if context.library is np and is_installed("scipy"):
         import scipy.fft
@@ -218,6 +220,7 @@ WORK: dict[str, Callable[[Job, _JobContext], JobSetup]] = {
     "convolution": _convolution,
     "call": _call,
     "tensor-call": _call,
+    "gradient-call": _call,
     "planned-call": _planned_call,
 }
 
@@ -229,6 +232,7 @@ JOBS = (
     Job("convolution", (768, 1024), 64, "bfloat16"),
 )
 CALLS = tuple(Job(kind, (64,), 1) for kind in ("call", "tensor-call", "planned-call"))
+GRADIENT_CALL = Job("gradient-call", (64,), 1)
 
 AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
 """How far the two results may differ, as a share of the peak: for bfloat16, one last place."""
@@ -236,7 +240,7 @@ AGREEMENT = {"single": 1e-5, "bfloat16": 2**-7}
 
 def can_run(job: Job | InnerLoop | SingleArray | ChangingShapes, device: Device) -> bool:
     """Return whether the packages that a job needs on this device are installed."""
-    uses_torch = isinstance(job, Job) and job.uses_torch
+    uses_torch = isinstance(job, Step) or (isinstance(job, Job) and job.uses_torch)
     if array_library(device) is None or (uses_torch and not is_installed("torch")):
         return False
     if isinstance(job, SingleArray | ChangingShapes):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -15,7 +15,7 @@ import fusefft
 from fusefft.checks.benchmark import footprint
 from fusefft.checks.benchmark.comparison import OURS, Implementation, tuning_records
 from fusefft.checks.benchmark.loops import InnerLoop
-from fusefft.checks.device_buffers import array_library
+from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.installed import is_installed, own_version
 from fusefft.runtime.device import Device
 
@@ -91,26 +91,38 @@ def _plain(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> Impleme
     return _pooled(library.__name__, library.__version__, run, device)
 
 
+def torch_namespace() -> Any:
+    import torch
+
+    return namespace(torch, astype=lambda x, to: x.to(to), frames=lambda x, *by: x.unfold(1, *by))
+
+
+def with_tensors(name: str, run: Callable[[], Any], device: Device) -> Implementation:
+    """Start a library that takes its memory from PyTorch."""
+    import torch
+
+    implementation = first_call(name, str(torch.__version__), run, device)
+    if not device.limits.is_cpu:
+        place = device_ordinal(device)
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(place)
+        before = torch.cuda.memory_allocated(place)
+        run()
+        implementation.peak_bytes = torch.cuda.max_memory_allocated(place) - before
+    return implementation
+
+
 def _torch(
     loop: InnerLoop, arguments: Sequence[Any], device: Device, compiled: bool
 ) -> Implementation:
     import torch.utils.dlpack
 
-    xp = namespace(torch, astype=lambda x, to: x.to(to), frames=lambda x, *by: x.unfold(1, *by))
-    function: Callable[..., Any] = partial(loop.function, xp)
+    function: Callable[..., Any] = partial(loop.function, torch_namespace())
     if compiled:
         torch.compiler.reset()  # past eight functions, it would fall back to eager mode
         function = torch.compile(function, dynamic=False)
-    tensors = [torch.utils.dlpack.from_dlpack(array) for array in arguments]
-    name, place = "torch.compile" if compiled else "torch", tensors[0].device
-    implementation = first_call(name, str(torch.__version__), partial(function, *tensors), device)
-    if not device.limits.is_cpu:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats(place)
-        before = torch.cuda.memory_allocated(place)
-        implementation.run()
-        implementation.peak_bytes = torch.cuda.max_memory_allocated(place) - before
-    return implementation
+    run = partial(function, *map(torch.utils.dlpack.from_dlpack, arguments))
+    return with_tensors("torch.compile" if compiled else "torch", run, device)
 
 
 def _jax(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> Implementation:
@@ -142,13 +154,18 @@ PEERS: dict[str, Callable[[InnerLoop, Sequence[Any], Device], Implementation]] =
 
 
 def peers(loop: InnerLoop, arguments: Sequence[Any], device: Device) -> list[Implementation]:
-    """Start each installed peer of the device. One that raises is listed as failed."""
     on_gpus = "cupy", "torch", "torch.compile", "jax.jit"
-    started = []
-    for name in ("numpy", "jax.jit") if device.limits.is_cpu else on_gpus:
+    names = ("numpy", "jax.jit") if device.limits.is_cpu else on_gpus
+    return started({name: partial(PEERS[name], loop, arguments, device) for name in names})
+
+
+def started(starters: Mapping[str, Callable[[], Implementation]]) -> list[Implementation]:
+    """Start each peer that is installed. One that raises is listed as failed."""
+    running = []
+    for name, start in starters.items():
         try:
             if is_installed(name.partition(".")[0]):
-                started.append(PEERS[name](loop, arguments, device))
+                running.append(start())
         except Exception as error:
-            started.append(Implementation(name, lambda: None, failure=f"{error!r:.300}"))
-    return started
+            running.append(Implementation(name, lambda: None, failure=f"{error!r:.300}"))
+    return running

@@ -14,7 +14,7 @@ PLAIN = "plain"
 """The summary's line for all families together, but for those that are more than a bare FFT."""
 
 _NOT_PLAIN = (
-    *("filter", "dct", "axis", "job", "loop", "call"),
+    *("filter", "dct", "axis", "job", "loop", "training", "model", "call"),
     *("unbatched", "single", "captured", "changing", "signal"),
 )
 VKFFT = "vkfft (separate run)"
@@ -70,7 +70,7 @@ def copies_in_pairs(
     for case in sorted(_by_case(rows), key=lambda case: case[OURS].effort):
         ours = case.pop(OURS)
         theirs = {name: row.copies for name, row in case.items() if not row.failure}
-        if ours.family in ("loop", "single", "signal"):
+        if ours.family in ("loop", "training", "single", "signal"):
             theirs[BEST] = min(filter(None, theirs.values()), default=None)
         for peer, copies in (theirs | {VKFFT: ours.vkfft_h100_copies}).items():
             if ours.copies and copies and not ours.failure:
@@ -177,7 +177,7 @@ def cost_table(rows: Sequence[Measurement]) -> Table:
 def line(rows: Sequence[Measurement]) -> str:
     """Format one case as the line that is printed when it finishes."""
     ours, *peers = rows
-    is_loop = ours.family in ("loop", "signal")
+    is_loop = ours.family in ("loop", "training", "model", "signal")
     form = "{} {:17} {} {:>12} x {:<4} {:8}" if is_loop else "{:9} {:6} {:6} {:>11} x {:<8} {:8}"
     text = form.format(*ours.case, ours.effort)
     if ours.failure:

@@ -19,6 +19,7 @@ from fusefft.checks.benchmark import jobs, loop_comparison, plain_calls, signals
 from fusefft.checks.benchmark.cases import Case
 from fusefft.checks.benchmark.comparison import (
     OURS,
+    Comparison,
     Implementation,
     TimingSettings,
     interleaved_seconds,
@@ -26,6 +27,7 @@ from fusefft.checks.benchmark.comparison import (
 from fusefft.checks.benchmark.loops import InnerLoop
 from fusefft.checks.benchmark.plain_calls import ChangingShapes, SingleArray
 from fusefft.checks.benchmark.results import Measurement
+from fusefft.checks.benchmark.training_steps import Step
 from fusefft.checks.device_buffers import array_library, device_ordinal
 from fusefft.checks.operands import Operands
 from fusefft.checks.transform import TransformSpec
@@ -40,9 +42,18 @@ def _start_case(device: Device) -> None:
     gc.collect(1)
 
 
+def _training(step: Step, device: Device, settings: TimingSettings) -> Comparison:
+    from fusefft.checks.benchmark import training  # it imports PyTorch
+
+    return training.comparison(step, device, settings)
+
+
 def _plan_ahead(settings: TimingSettings, case: Case, device: Device) -> dict[str, float | None]:
     """Return the seconds that each effort's plan took."""
     _start_case(device)
+    if isinstance(case.work, Step):  # the peers too, since they take longer to compile than we do
+        own = _training(case.work, device, settings).ours["estimate"]
+        return {"estimate": own.plan_seconds}
     if isinstance(case.work, SingleArray):
         own = plain_calls.single_array(case.work, device, settings).ours["estimate"]
         return {"estimate": own.plan_seconds}
@@ -74,6 +85,8 @@ def _measure(settings: TimingSettings, case: Case, device: Device) -> list[list[
         comparison, operations = transforms.comparison(work, device, settings), work.operations
     elif isinstance(work, signals.SignalCall):
         comparison, operations = signals.comparison(work, device, settings), 0
+    elif isinstance(work, Step):
+        comparison, operations = _training(work, device, settings), 0
     elif isinstance(work, InnerLoop):
         comparison, operations = loop_comparison.comparison(work, device, settings), 0
     elif isinstance(work, SingleArray):
@@ -143,7 +156,10 @@ def run(
         return
     if workers is None:
         sizes = [
-            c.work.nbytes(False) if isinstance(c.work, TransformSpec) else 1 << 29 for c in cases
+            c.work.nbytes(False)
+            if isinstance(c.work, TransformSpec)
+            else 1 << (31 if isinstance(c.work, Step) else 29)
+            for c in cases
         ]
         workers = processes.affordable_workers(device, 4 * sum(sizes) // len(sizes))
     yield from _run(cases, cases if workers else [], device, settings, workers, cold)

@@ -102,7 +102,7 @@ def _error(
 def disagreement(library: Any, result: Any, other: Any) -> float:
     """Return the largest difference anywhere, as a share of the peak; infinite for a NaN."""
     largest, peak = library.abs(result - other).max(), library.abs(other).max()
-    return reference.ratio(float(largest), float(peak))
+    return reference.ratio(largest.item(), peak.item())
 
 
 def _plan_and_check(
