@@ -168,6 +168,7 @@ def test_transformations_compose(name, x64):
     assert_same(COMPOSED[name](ours)(*arguments), jax.jit(COMPOSED[name](theirs))(*arguments))
 
 
+@pytest.mark.full
 def test_a_transform_can_be_transposed_and_looped_over():
     cotangent = random_array((6, 11), "c8")
     ours, theirs = (jax.linear_transpose(f, X)(cotangent) for f in (fusefft.rfft, jnp.fft.rfft))
@@ -208,6 +209,7 @@ def test_a_float_that_jax_does_not_trace_keeps_all_its_digits(counts):
     assert (counts.traces, counts.compiles) == before
 
 
+@pytest.mark.full
 def test_double_precision_inside_has_a_gradient_without_x64():
     def function(xp, x):
         z = xp.fft.rfft(xp.fft.irfft(xp.exp(1j * xp.fft.rfft(x.astype(float)).real))[:, ::2] ** 2)
@@ -319,26 +321,34 @@ assert any(hits) == is_second
 sys.modules["fusefft.frameworks.jax.programs"].foreign_call.cache_clear()
 jax.clear_caches(), gc.collect()
 assert np.allclose(compiled(x), np.fft.fft(x), atol=1e-5)
+"""
 
-if is_second:
-    mesh = jax.sharding.Mesh(jax.devices(), "rows")
-    rows, whole = jax.sharding.PartitionSpec("rows"), jax.sharding.PartitionSpec()
-    fused = fusefft.fuse(lambda x, w: abs(np.fft.rfft(x * w)))
-    mapped = jax.shard_map(fused, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
-    sharded = jax.device_put(x, jax.NamedSharding(mesh, rows))
-    found, spread, wanted = (
-        jax.jit(jax.grad(lambda w, x: (f(x, w) ** 2).sum()))(x[1], sharded)
-        for f in (mapped, fused, lambda x, w: abs(jax.numpy.fft.rfft(x * w)))
-    )
-    assert np.allclose(found, wanted, 1e-5) and np.allclose(spread, wanted, 1e-5)
-    with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
-        found = jax.jit(jax.grad(lambda x: fusefft.rfft(x).real.sum()))(jax.device_put(x, rows))
-    assert found.sharding.spec[0] == "rows"
-    assert np.allclose(found, [5, 0, 1, 0, 1, 0, 1, 0], atol=1e-6)
+ON_TWO_DEVICES = """
+import jax, numpy as np, fusefft
+x = np.arange(32, dtype="f4").reshape(4, 8)
+mesh = jax.sharding.Mesh(jax.devices(), "rows")
+rows, whole = jax.sharding.PartitionSpec("rows"), jax.sharding.PartitionSpec()
+fused = fusefft.fuse(lambda x, w: abs(np.fft.rfft(x * w)))
+mapped = jax.shard_map(fused, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
+sharded = jax.device_put(x, jax.NamedSharding(mesh, rows))
+found, spread, wanted = (
+    jax.jit(jax.grad(lambda w, x: (f(x, w) ** 2).sum()))(x[1], sharded)
+    for f in (mapped, fused, lambda x, w: abs(jax.numpy.fft.rfft(x * w)))
+)
+assert np.allclose(found, wanted, 1e-5) and np.allclose(spread, wanted, 1e-5)
+with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+    found = jax.jit(jax.grad(lambda x: fusefft.rfft(x).real.sum()))(jax.device_put(x, rows))
+assert found.sharding.spec[0] == "rows"
+assert np.allclose(found, [5, 0, 1, 0, 1, 0, 1, 0], atol=1e-6)
 """
 
 
-def test_executables_hold_no_address_and_run_on_several_devices(python, tmp_path):
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+def test_executables_hold_no_address(python, tmp_path):
     for _ in range(2):
-        python("-c", ACROSS_PROCESSES, tmp_path, **flags)
+        python("-c", ACROSS_PROCESSES, tmp_path, JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.full
+def test_sharded_arrays_have_gradients(python):
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
+    python("-c", ON_TWO_DEVICES, **flags)

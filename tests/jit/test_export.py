@@ -87,7 +87,7 @@ TAPER = np.hanning(40).astype("f4")
 
 def step(field, total, dt, gain, shift):
     """It has a constant, scalar formulas, a reduction, an integer result and a write."""
-    z = np.fft.ifft2(np.fft.fft2(field * TAPER) * np.exp(-0.5j * dt * TAPER)) * (gain / np.sqrt(dt))
+    z = np.fft.ifft(np.fft.fft(field * TAPER) * np.exp(-0.5j * dt * TAPER)) * (gain / np.sqrt(dt))
     total += abs(z).sum(0)
     return z, abs(z).argmax(1) + shift
 
@@ -170,7 +170,8 @@ def test_a_random_program_agrees_with_its_known_answer(seed, device, build, tmp_
     assert_example_passes(build(tmp_path))
 
 
-def test_a_portable_opencl_library_runs_on_other_drivers(need, build, tmp_path):
+@pytest.mark.full
+def test_a_library_for_any_opencl_driver_takes_negative_strides(need, build, tmp_path):
     need("opencl", importlib.util.find_spec("pyopencl"))
     fusefft.plan(fusefft.fft, X[::-1, ::2], target="opencl-small").export(tmp_path, "t")
     assert_example_passes(build(tmp_path))
