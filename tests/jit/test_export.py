@@ -139,6 +139,15 @@ def test_the_example_sees_a_wrong_table(build, tmp_path):
     assert done.returncode == 1 and "WRONG" in done.stdout
 
 
+@pytest.mark.full
+def test_a_large_matrix_product_has_a_known_answer(device, build, tmp_path):
+    fused = fusefft.fuse(lambda x, bank: abs(np.fft.rfft(x)) @ bank, device=device)
+    fusefft.plan(fused, np.empty((2, 2000, 2048), "f4"), np.empty((1025, 200), "f4")).export(
+        tmp_path, "t"
+    )
+    assert_example_passes(build(tmp_path))
+
+
 FLAGS = [
     "--length 5 12 -b 2 -t 2 -o --otype 4 --ioffset 3 --ooffset 1 2 --scalefactor 0.5",
     "--length 101 -t 3 -b 3 --precision double",

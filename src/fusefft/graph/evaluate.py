@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +32,8 @@ from fusefft.graph.nodes import (
     Transform,
     View,
     in_order,
+    make_node,
+    rebuilt,
 )
 from fusefft.ir import evaluate as expressions
 from fusefft.ir.callback import AXIS_OF, COMBINED, ELEMENT, Callback
@@ -54,6 +56,8 @@ FORMATS = {
 }
 """A float's significant bits, and the powers of two at which its normal numbers start and end."""
 
+_LARGEST_PRODUCT = 1 << 22
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "complex": from_parts,
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
@@ -74,8 +78,32 @@ def evaluate(
 ) -> list[Array]:
     """Compute the outputs from the arrays and numbers that are passed at each position."""
     compute = partial(_node, arguments, perturb or (lambda values, precision, size: values))
+    outputs = with_contractions(outputs)
     with np.errstate(all="ignore"):
         return _in_turn(in_order(outputs), outputs, compute)
+
+
+class _Contraction(NamedTuple):
+    """Sums the product of its two arguments along some axes, and never holds that product."""
+
+    axes: Shape
+
+
+def with_contractions(outputs: Sequence[Node]) -> list[Node]:
+    """Give the graph as it is evaluated, in which a large matrix product is one node."""
+
+    def rule(node: Node, args: Sequence[Node]) -> Node | None:
+        is_sum = isinstance(node.operation, Reduce) and node.operation.name == "add"
+        if not (
+            is_sum and args[0].operation == Elementwise("multiply") and node.dtype.scalar.is_float
+        ):
+            return None
+        contraction = make_node(
+            _Contraction(node.operation.axes), args[0].args, node.shape, node.dtype
+        )
+        return contraction if math.prod(args[0].shape) > _LARGEST_PRODUCT else None
+
+    return rebuilt(outputs, rule)
 
 
 def rounded(values: Array, scalar: Scalar) -> Array:
@@ -144,6 +172,8 @@ def _node(arguments: Mapping[int, Any], perturb: Perturb, node: Node, args: list
                 size = np.abs(args[0]).sum(axes, keepdims=True)
             elif name == "multiply":
                 size = np.abs(result) * (args[0].size // result.size)
+        case _Contraction(axes):
+            result, size = (_contracted(*args, axes, part) for part in (np.asarray, np.abs))
         case _:
             result = _transform(node, args, perturb)
     result = np.broadcast_to(np.asarray(result).astype(held, copy=False), node.shape)
@@ -177,6 +207,17 @@ def _reduce(ufunc: np.ufunc, x: Array, axes: Shape) -> Array:
     lines = np.moveaxis(x, axes, range(-len(axes), 0))
     lines = np.ascontiguousarray(lines).reshape(*lines.shape[: x.ndim - len(axes)], -1)
     return np.expand_dims(ufunc.reduce(lines, -1, x.dtype), axes)
+
+
+def _contracted(a: Array, b: Array, axes: Shape, part: Callable[[Array], Array]) -> Array:
+    """Sum the products of a part of each. Each is taken without its broadcast axes."""
+    first = [n for n in range(a.ndim) if a.strides[n] or not b.strides[n]]
+    second = [n for n in range(b.ndim) if b.strides[n] or not a.strides[n]]
+    operands: list[Any] = []
+    for x, own in ((a, first), (b, second)):
+        operands += part(x[tuple(slice(None) if n in own else 0 for n in range(x.ndim))]), own
+    kept = [n for n in range(a.ndim) if n not in axes]
+    return np.expand_dims(np.einsum(*operands, kept, optimize=True), axes)
 
 
 def _transform(node: Node, args: list[Array], perturb: Perturb) -> Array:

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from fusefft.graph.check import error_bounds
-from fusefft.graph.evaluate import evaluate
+from fusefft.graph.evaluate import evaluate, with_contractions
 from fusefft.graph.fourier import Array
-from fusefft.graph.nodes import Number, with_elements
+from fusefft.graph.nodes import Number, View, with_elements
 from fusefft.ir.scalar import Scalar
 from fusefft.jit.arguments import number_from
 from fusefft.jit.export.folder import blob, entries, filled
@@ -23,6 +23,7 @@ from fusefft.model.layout import whole_regions
 from fusefft.runtime.cpu import cpu_device
 
 _MOST_SAMPLES = 1024
+_BYTES_PER_ELEMENT = 128  # the evaluation holds several arrays of complex doubles at once
 _FACTORS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 
 _STEPS = np.arange(-128, 128)
@@ -39,7 +40,10 @@ finite, as after a logarithm, an index out of range or an overflow."""
 def example_files(interface: Interface) -> dict[str, str]:
     signature, pointers = interface.signature, interface.pointers
     outputs = signature.graph.outputs
-    needed = 8 * 16 * max((math.prod(node.shape) for node in with_elements(outputs)), default=0)
+    held = [
+        x for x in with_elements(with_contractions(outputs)) if not isinstance(x.operation, View)
+    ]
+    needed = _BYTES_PER_ELEMENT * max((math.prod(node.shape) for node in held), default=0)
     if needed > (free := cpu_device().free_bytes()):
         raise MemoryError(
             f"the known answer needs about {needed} bytes on the host, and {free} are free"
