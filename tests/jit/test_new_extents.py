@@ -119,6 +119,53 @@ def test_the_bits_do_not_depend_on_earlier_calls(device):
     assert np.array_equal(rows(77, device)[0], alone)
 
 
+@pytest.mark.parametrize("job", [rows, rows_in_place, planes_through_scratch, rows_with_gains])
+def test_a_new_leading_extent_is_not_even_traced(job, device, counts):
+    job(70, device)
+    assert_close(*job(71, device))
+    assert counts.traces == 1
+
+
+@pytest.mark.parametrize("n", [7, 8, 31, 32, 1365, 1366])
+def test_a_derived_call_has_the_kernels_that_it_would_have_alone(n):
+    def kernels_after(extents):
+        CALLS.drop()
+        for extent in extents:
+            rows(extent, "cpu")
+        return [*CALLS.entries.values()][-1].executables[0].sources()
+
+    assert kernels_after([n - 1, n + 1, n]) == kernels_after([n])
+
+
+def test_a_derived_call_still_notices_overlap_and_bad_arguments():
+    memory = random_array((150, 48), "c8")
+    fusefft.fft(memory[:70], out=memory[80:])
+    fusefft.fft(memory[:60], out=memory[90:])
+    expected = reference("fft", memory[:60])
+    assert_close(fusefft.fft(memory[:60], out=memory[1:61]), expected)
+    with pytest.raises(ValueError, match="out has the shape"):
+        fusefft.fft(memory[:61], out=memory[90:])
+
+
+def test_parameters_are_checked_against_a_callback_that_was_traced_before():
+    def scaled(x, gains):
+        return fusefft.fft(x, axis=0, load=lambda v, gains: v * gains, params={"gains": gains})
+
+    for columns in (5, 6):
+        x, gains = random_array((8, columns), "c8"), random_array((columns,), "f4")
+        assert_close(scaled(x, gains), reference("fft", x.astype("c16") * gains, axis=0))
+    with pytest.raises(ValueError, match="does not broadcast"):
+        scaled(x, gains[:5])
+
+
+def test_a_tuning_record_applies_to_its_own_extent(counts, monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
+    fusefft.plan(fusefft.fft, np.ones((71, 48), "c8"), effort="measure")
+    rows(70, "cpu"), rows(71, "cpu"), rows(72, "cpu")
+    is_open = [bool(each.executables[0].sizes) for each in CALLS.entries.values()]
+    assert is_open == [True, False, True]
+
+
 def test_a_plan_needs_the_workspace_of_its_own_extent():
     few, many = (fusefft.plan(fusefft.irfft2, np.ones((n, 96, 65), "c8")) for n in (100, 150))
     assert 2 * many.workspace_bytes == 3 * few.workspace_bytes > 0

@@ -96,7 +96,7 @@ def layout_from(
     if any(offset % size for offset in (address, *steps)):
         raise ValueError(f"the array is not aligned to its {size}-byte numbers; pass a copy")
     strides = tuple(step // size for step in steps)
-    return replace(dense, strides=strides, alignment=alignment_of(address))
+    return Layout(dense.shape, strides, dense.scalar, alignment_of(address), dense.imag_offset)
 
 
 class Library(ABC):

@@ -16,14 +16,20 @@ from fusefft.runtime.device import Device, Stream
 Array = np.ndarray[Any, Any]
 
 
+@lru_cache(64)
+def _is_number(dtype: Any) -> bool:
+    return dtype.name in BY_NAME or is_long_double(dtype)
+
+
 @lru_cache(KEPT_SPECS)
 def _describe(
     library: Library, shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, address: int
 ) -> ArraySpec | None:
     """Return None if a kernel cannot use such an array where it lies."""
     size = dtype.itemsize // 2 if dtype.kind == "c" else dtype.itemsize
-    is_known = dtype.isnative and (dtype.name in BY_NAME or is_long_double(dtype))
-    if not is_known or any(offset % size for offset in (address, *strides)):
+    if not (dtype.isnative and _is_number(dtype)) or any(
+        offset % size for offset in (address, *strides)
+    ):
         return None
     return ArraySpec(layout_from(shape, strides, dtype_of(dtype), address), None, library)
 
@@ -34,8 +40,9 @@ class NumPyArrays(Library):
         if self.inspect(array)[0] is not None:
             return array
         # Objects, text and times become doubles, as in SciPy.
-        is_number = array.dtype.name in BY_NAME or is_long_double(array.dtype)
-        return array.astype(array.dtype.newbyteorder("=") if is_number else np.float64)
+        return array.astype(
+            array.dtype.newbyteorder("=") if _is_number(array.dtype) else np.float64
+        )
 
     def inspect(self, array: Any) -> tuple[ArraySpec | None, int]:
         address = ADDRESSES[id(array) // WORD] if HAS_ADDRESSES else array.ctypes.data

@@ -98,6 +98,8 @@ def _compile(
     record: bytes,
     check_memory: MemoryCheck,
 ) -> Template:
+    check_memory(0)
+
     def plan() -> PlannedProblem:
         recorded = records.plan_from(record, problem, device) if record else None
         chosen = recorded or plan_problem(problem, limits)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fusefft.runtime.device import Argument, Entry, Launch
@@ -31,14 +31,15 @@ class CompiledPass:
 
     def bind(self, bindings: Bindings) -> CompiledPass:
         """Make the same pass with its arguments taken from other values, or from constants."""
-
-        def bound(argument: Argument) -> Argument:
-            if argument.key not in bindings:
-                return argument
-            return Argument(argument.letter, *bindings[argument.key])
-
         launches = [
-            launch._replace(arguments=[bound(argument) for argument in launch.arguments])
-            for launch in self.launches
+            Launch(
+                kernel,
+                blocks,
+                [
+                    Argument(a.letter, *bindings[a.key]) if a.key in bindings else a
+                    for a in arguments
+                ],
+            )
+            for kernel, blocks, arguments in self.launches
         ]
-        return replace(self, launches=launches)
+        return CompiledPass(launches, *list(vars(self).values())[1:])

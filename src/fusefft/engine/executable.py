@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -40,7 +40,7 @@ class Template:
 
     def executable(self, problem: Problem, device: Device, sizes: Sizes) -> Executable:
         passes = [kernel.at(sizes) for kernel in self.kernels]
-        return Executable(problem, device, passes, *place_regions(self.regions, sizes), self)
+        return Executable(problem, device, passes, *place_regions(self.regions, sizes), self, sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,7 @@ class Executable:
     regions: Mapping[str, int]
     workspace_bytes: int
     template: Template | None = None
+    sizes: Sizes = field(default_factory=dict)
 
     @property
     def passes(self) -> int:

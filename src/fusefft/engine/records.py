@@ -12,7 +12,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -64,8 +64,10 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
 
 
 def callback_digests(problem: Problem) -> list[str | None]:
-    combined = [positions for each in problem.transforms for _, positions in each.combination]
-    digests = [_digest(each.parts) if each else None for each in problem.callbacks]
+    combined = [
+        positions for each in (*problem.earlier, problem) for _, positions in each.combination
+    ]
+    digests = [_digest(tuple(each.parts)) if each else None for each in problem.callbacks]
     return [*digests, *map(_digest, combined)]
 
 
@@ -74,6 +76,7 @@ def _layout(layout: Layout) -> list[Any]:
     return [layout.scalar.value, layout.shape, layout.strides, *imaginary]
 
 
+@lru_cache(maxsize=64)
 def _digest(roots: Sequence[Expr]) -> str:
     numbers: dict[Expr, int] = {node: number for number, node in enumerate(walk(roots))}
     nodes = [[type(n).__name__, n.op, n.data, [numbers[arg] for arg in n.args]] for n in numbers]
@@ -90,7 +93,8 @@ def read(problem: Problem, device: Device) -> bytes:
     if not os.access(directory(), os.F_OK):  # naming the file takes longer than a new batch extent
         return b""
     try:
-        return path_for(problem, device).read_bytes()
+        path = path_for(problem, device)
+        return path.read_bytes() if os.access(path, os.F_OK) else b""
     except OSError:
         return b""
 

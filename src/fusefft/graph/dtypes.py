@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,12 +52,14 @@ def dtype_named(name: str) -> DType:
     return BY_NAME[name]
 
 
+@lru_cache(maxsize=64)  # NumPy works out a dtype's name in Python
 def dtype_of(dtype: np.dtype[Any]) -> DType:
     if is_long_double(dtype):
         raise TypeError("long double is not supported; convert to float64 or complex128")
     return dtype_named(dtype.name)
 
 
+@lru_cache(maxsize=64)
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype.scalar is Scalar.BFLOAT16:
         import ml_dtypes

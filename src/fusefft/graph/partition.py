@@ -89,6 +89,8 @@ def partition(
         targets: As a Graph's. With them, an argument that is updated can be updated in place.
         origins: It learns where each new node comes from.
     """
+    if len(outputs) == 1 and _is_lone_transform(outputs[0]):
+        return list(outputs)
     origins = origins or Origins()
     outputs = pruned(outputs, origins)
     nodes = with_elements(outputs)
@@ -125,6 +127,14 @@ def partition(
             result = copy_of(result) if result.is_empty else state.copy(result)
         results.append(result)
     return chained(results, layouts, targets, origins)
+
+
+def _is_lone_transform(node: Node) -> bool:
+    """Tell whether it is a plain call's graph, in which there is nothing to rewrite."""
+    given = [type(arg.operation) for arg in node.args]
+    return (
+        isinstance(node.operation, Transform) and given[0] is Input and {*given} <= {Input, Number}
+    )
 
 
 def _is_partitioned(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fusefft.graph.convolution import convolution_of
@@ -17,6 +17,10 @@ from fusefft.ir.scalar import Scalar
 from fusefft.ir.traced import Traced
 from fusefft.ir.tracing import INDEX, ParameterType, Tracer
 from fusefft.model.problem import Overflow
+
+_MOST_TRACERS = 128
+
+_tracers: dict[Hashable, Tracer] = {}
 
 
 class Parameter(NamedTuple):
@@ -39,17 +43,24 @@ def transform_node(
     parameters: Mapping[str, Parameter],
     scale: Node | None = None,
     usual_scalar: Callable[[Scalar], Scalar] = lambda precision: precision,
+    fingerprints: Hashable = None,
 ) -> Node:
-    """Make the node for a call. The callbacks are run anew, as what they capture may change.
+    """Make the node for a call.
 
     Args:
         inputs: The array, or the two operands of a convolution.
         scale: The Number that the user gave as `scale`.
         usual_scalar: What the inputs' library stores a result of some precision as.
+        fingerprints: What stands for the callbacks and all that they capture. Without it they are
+            run anew; with it, only when more than extents has changed.
     """
     precisions = [precision_of(x.dtype) for x in inputs]
     precision = keywords.precision or max(precisions, key=lambda scalar: scalar.size)
-    tracer = Tracer({name: parameter.type for name, parameter in parameters.items()}, precision)
+    types = {name: parameter.type for name, parameter in parameters.items()}
+    key: tuple[Hashable, ...] = request, fingerprints, *((x.dtype, len(x.shape)) for x in inputs)
+    key += tuple(map(_without_extents, types.values()))
+    known = _tracers.get(key) if fingerprints else None
+    tracer = known.again(types) if known else Tracer(types, precision)
 
     def trace(role: str, shape: Shape, is_complex: bool) -> Callback | None:
         function = keywords.callbacks.get(role)
@@ -70,6 +81,10 @@ def transform_node(
         left_out = _defaulted(keywords.callbacks.values()) - parameters.keys()
         check_spelling(spare, left_out, "its default")
     by_slot = {b.slot: _as_bound(parameters[b.name].node, b.type) for b in tracer.bindings}
+    if fingerprints and not known:
+        if len(_tracers) >= _MOST_TRACERS:
+            _tracers.clear()
+        _tracers[key] = tracer
 
     if convolution and 0 not in geometry.shape:
         x, spectrum = convolution.operands(inputs, precision)
@@ -113,6 +128,12 @@ def check_spelling(spare: Collection[str], left_out: Collection[str], fallback: 
             f"no callback takes the parameter {min(map(repr, spare))}, while {min(left_out)!r} "
             f"would keep {fallback}; correct the name or leave it out of params"
         )
+
+
+def _without_extents(kind: ParameterType) -> Hashable:
+    """A callback sees only along which axes a parameter varies, unless that is a Table."""
+    is_plain = kind.shape is not None and not kind.is_table
+    return (*kind[:2], *(n > 1 for n in kind.shape or ()), "array") if is_plain else kind
 
 
 def _trace(tracer: Tracer, role: str, function: Any, shape: Shape, is_complex: bool) -> Callback:

@@ -6,7 +6,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakKeyDictionary
@@ -75,8 +75,15 @@ class Tracer:
         self._used: set[Expr] = set()
         self._rounded: set[Expr] = set()
         self.slot_count = 0
+        self._traced: dict[str, tuple[Callback, list[str]]] = {}
 
-    @property
+    def again(self, parameters: Mapping[str, ParameterType]) -> Tracer:
+        """Make a tracer that gives the same callbacks without running them, for other extents."""
+        tracer = object.__new__(Tracer)
+        vars(tracer).update(vars(self), _parameters=parameters)
+        return tracer
+
+    @cached_property
     def bindings(self) -> tuple[Binding, ...]:
         bindings = []
         for name, slot in self._slots.items():
@@ -90,12 +97,18 @@ class Tracer:
 
     def trace(self, role: str, function: Any, shape: Shape, is_complex: bool) -> Callback:
         """Trace `function` of the elements of an array of `shape`; `role` names it in errors."""
+        if role in self._traced:
+            callback, names = self._traced[role]
+            for name in names:
+                _check_broadcast(name, self._parameters[name], role, shape)
+            return callback
+        vars(self).pop("bindings", None)
         if not callable(function):
             raise TypeError(f"{role} must be a function, not {type(function).__name__}")
         trace = Trace(self._precision)
         positional: list[Any] = [Traced(trace, ELEMENT if is_complex else ELEMENT.real)]
-        named = {}
-        for argument in _later_arguments(function):
+        named, arguments = {}, _later_arguments(function)
+        for argument in arguments:
             if argument.name == INDEX:
                 given: Any = Coordinates(
                     Traced(trace, coordinate(axis)) for axis in range(len(shape))
@@ -118,7 +131,9 @@ class Tracer:
         returned = function(*positional, **named)
         if returned is None or isinstance(returned, tuple | list):
             raise TypeError(f"{role} must return one value, not {type(returned).__name__}")
-        return self._finished(trace_values.as_kind(trace.value_of(returned), Real))
+        callback = self._finished(trace_values.as_kind(trace.value_of(returned), Real))
+        self._traced[role] = callback, [a.name for a in arguments if a.name in self._parameters]
+        return callback
 
     def _finished(self, value: Real | Complex) -> Callback:
         roots = [value.real, value.imag] if isinstance(value, Complex) else [value]
@@ -152,12 +167,8 @@ class Tracer:
             return Traced(trace, self._scalar(slot, kind), origin)
         if kind.is_table:
             return TracedTable(trace, slot, kind, kind.shape)
+        _check_broadcast(name, kind, role, shape)
         skipped = len(shape) - len(kind.shape)
-        if skipped < 0 or any(n not in (1, shape[skipped + k]) for k, n in enumerate(kind.shape)):
-            raise ValueError(
-                f"the parameter {name!r} of shape {kind.shape} does not broadcast to the shape "
-                f"{shape} that {role} sees"
-            )
         index = [coordinate(skipped + k) if n > 1 else as_int(0) for k, n in enumerate(kind.shape)]
         return Traced(trace, _element(slot, kind, index))
 
@@ -173,6 +184,17 @@ class Tracer:
         self._as_real[Real.make("convert", (integer,))] = real
         self._as_real[Double.make("convert", (integer,))] = Double.make("var", data=real.data)
         return integer
+
+
+def _check_broadcast(name: str, kind: ParameterType, role: str, shape: Shape) -> None:
+    if kind.shape is None or kind.is_table:
+        return
+    skipped = len(shape) - len(kind.shape)
+    if skipped < 0 or any(n not in (1, shape[skipped + k]) for k, n in enumerate(kind.shape)):
+        raise ValueError(
+            f"the parameter {name!r} of shape {kind.shape} does not broadcast to the shape "
+            f"{shape} that {role} sees"
+        )
 
 
 def _integer_variable(slot: int) -> Int:

@@ -104,7 +104,9 @@ def flatten(
 def slots_of(specs: Sequence[Spec]) -> list[slice]:
     slots, start = [], 0
     for spec in specs:
-        count = len(spec.planes) if isinstance(spec, ArraySpec) else 0 if spec is None else 3
+        count = (
+            1 + spec.layout.is_planar if isinstance(spec, ArraySpec) else 0 if spec is None else 3
+        )
         slots.append(slice(start, start + count))
         start += count
     return slots

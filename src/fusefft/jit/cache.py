@@ -38,6 +38,7 @@ class Cache:
     def __init__(self, most_entries: int) -> None:
         self.most_entries = most_entries
         self.entries: dict[Hashable, Any] = {}
+        self._most_bytes = 0  # a bound on `table_bytes`, which takes long to count
 
     def get(self, key: Hashable) -> Any:
         entry = self.entries.get(key)
@@ -49,10 +50,19 @@ class Cache:
         with delaying_forks(), _storing:
             entry.last_used = tick()
             self.entries[key] = entry
-            most_bytes = max(MOST_TABLE_BYTES, _table_bytes([entry]))
-            while len(self.entries) > self.most_entries or self.table_bytes > most_bytes:
-                others = [item for item in self.entries.items() if item[1] is not entry]
-                del self.entries[min(others, key=lambda item: item[1].last_used)[0]]
+            self._most_bytes += (own_bytes := _table_bytes([entry]))
+            if len(self.entries) > self.most_entries:
+                self._evict(len(self.entries) - self.most_entries + self.most_entries // 8)
+            if self._most_bytes > MOST_TABLE_BYTES:
+                while self.table_bytes > max(MOST_TABLE_BYTES, own_bytes):
+                    self._evict(1, entry)
+                self._most_bytes = self.table_bytes
+
+    def _evict(self, count: int, kept: Cached | None = None) -> None:
+        """Drop the entries used longest ago. Finding them takes as long for many as for one."""
+        others = [item for item in self.entries.items() if item[1] is not kept]
+        for key, _ in sorted(others, key=lambda item: item[1].last_used)[:count]:
+            del self.entries[key]
 
     @property
     def table_bytes(self) -> int:

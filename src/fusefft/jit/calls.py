@@ -125,23 +125,34 @@ def key_of(options: Mapping[str, Any]) -> Hashable:
 @delaying_forks()
 def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[Any]) -> Any:
     """Trace and compile a call, or return None if all that it does is to copy its input."""
+    from fusefft.jit import resizing
+
+    key: Hashable = fields, options_key, specs
+    family = None if options_key is None else resizing.family_of((fields, options_key), specs)
+    if family and (compiled := resizing.derived(family, specs, values)):
+        CALLS.put(key, compiled)
+        return compiled
+
     from fusefft.jit.compile import compile_graph
     from fusefft.jit.signature import Signature
     from fusefft.jit.tracing import trace_call
 
     request = Request(*fields)
     keywords = parse_keywords(request.function, options)
-    graph = trace_call(request, keywords, options, specs)
+    graph = trace_call(
+        request, keywords, options, specs, options_key if keywords.callbacks else None
+    )
     count = 2 if request.function == "fftconvolve" else 1
     is_plain = not specs[0].is_wrapped and specs[0].library is not foreign_arrays.LIBRARY
     if not options and count == 1 and is_plain and not graph.outputs[0].operation.geometry.axes:
         return None
-    key: Hashable = fields, options_key, specs
     if options_key is None:  # such a call is traced every time, and is known by its graph
         key = graph, specs, keywords.device, host_device()
         if compiled := CALLS.get(key):
             return compiled
     compiled = compile_graph(Signature(graph, specs, range(count), keywords.device))
-    compiled.program_for(values)
+    linked = compiled.program_for(values)
+    if family:
+        resizing.remember(family, compiled, linked)
     CALLS.put(key, compiled)
     return compiled

@@ -27,7 +27,7 @@ from fusefft.model.problem import Problem
 
 def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGraph:
     """Make a checked call ready to run. Its kernels are compiled when they are first asked for."""
-    compile_for = partial(_compile, signature, effort)
+    compile_for = partial(compile_program, signature, effort)
     if is_checking():
         from fusefft.jit.checking import CheckedGraph
 
@@ -47,7 +47,7 @@ def partitioned(
 def _lowered(signature: Signature, overlaps: Overlaps) -> Lowered:
     outputs, layouts = partitioned(signature)
     lowered = lower(outputs, signature.targets, layouts, overlaps)
-    check_length([n for p, _ in lowered.problems for each in p.transforms for n in each.lengths])
+    check_length([n for p, _ in lowered.problems for each in (*p.earlier, p) for n in each.lengths])
     return lowered
 
 
@@ -62,8 +62,13 @@ def plan_for_target(
     return executables, place_workspaces(lowered, executables)[1]
 
 
-def _compile(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedProgram:
+def compile_program(signature: Signature, effort: str, overlaps: Overlaps) -> LinkedProgram:
     return link(*build_problems(signature, effort, overlaps), signature.formats, signature.device)
+
+
+def check_room(signature: Signature, workspace_bytes: int) -> None:
+    sizes = [*signature.buffers, workspace_bytes]
+    check_memory(signature.device, sum(sizes), max(sizes))
 
 
 def build_problems(
@@ -74,11 +79,7 @@ def build_problems(
     problems = [problem for problem, _ in lowered.problems]
 
     def check(workspace_bytes: int) -> None:
-        sizes = [*signature.buffers, lowered.temporary_bytes + workspace_bytes]
-        check_memory(device, sum(sizes), max(sizes))
-
-    if problems:
-        check(0)
+        check_room(signature, lowered.temporary_bytes + workspace_bytes)
 
     def build(problem: Problem) -> Executable:
         is_float = problem.target.scalar.is_float  # measuring compares the results as floats

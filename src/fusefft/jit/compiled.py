@@ -33,6 +33,7 @@ class CompiledGraph:
 
     Attributes:
         default_device: The name of the default device, if that is what chose the device.
+        programs: By `distances`.
     """
 
     last_used = 0
@@ -40,16 +41,9 @@ class CompiledGraph:
     def __init__(
         self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
     ) -> None:
-        self.signature, self._compile_for = signature, compile_for
+        self._set_signature(signature, compile_for)
         self.default_device = host_device() if signature.has_default_device else None
-        specs, slots, device = signature.arrays, signature.slots, signature.device
-        self._is_direct, self._near = signature.is_direct, signature.near_pairs()
-        self._by_overlaps: dict[Hashable, LinkedProgram] = {}
-        # Keyed by the pairs that are near each other, each followed by its distance.
-        self._by_distances: dict[Hashable, LinkedProgram] = {}
-        self._allocators = signature.allocators
-        if signature.lead in signature.staged:
-            self._allocators = [partial(_stage, spec, device) for spec in signature.results]
+        specs, slots, self._is_direct = signature.arrays, signature.slots, signature.is_direct
         self._lacks_workspace = signature.workspace is None
         self._lead = slots[signature.lead].start
         # The first array on the device gives its library's stream and scratch.
@@ -67,25 +61,50 @@ class CompiledGraph:
             for slot in range(slots[position].start, slots[position].stop)
         ]
 
+    def _set_signature(
+        self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
+    ) -> None:
+        self.signature, self._compile_for = signature, compile_for
+        self._near, self._allocators = signature.near_pairs(), signature.allocators
+        if signature.lead in signature.staged:
+            self._allocators = [
+                partial(_stage, spec, signature.device) for spec in signature.results
+            ]
+        self._by_overlaps: dict[Hashable, LinkedProgram] = {}
+        self.programs: dict[Hashable, LinkedProgram] = {}
+
+    def resized(
+        self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
+    ) -> CompiledGraph:
+        """Make one for a signature that differs in extents alone. It has no program yet."""
+        compiled = object.__new__(CompiledGraph)
+        vars(compiled).update(vars(self))
+        compiled._set_signature(signature, compile_for)
+        return compiled
+
     @property
     def executables(self) -> list[Executable]:
-        return [each for linked in list(self._by_overlaps.values()) for each in linked.executables]
+        programs = *self._by_overlaps.values(), *self.programs.values()
+        return [each for linked in dict.fromkeys(programs) for each in linked.executables]
+
+    def distances(self, at: list[Any]) -> tuple[int, ...]:
+        """List the pairs of slots that are near each other, each followed by its distance."""
+        near = [(a, b) for a, b, lowest, end in self._near if lowest <= at[b] - at[a] < end]
+        return tuple([n for a, b in near for n in (a, b, at[b] - at[a])])
 
     def program_for(self, values: list[Any]) -> LinkedProgram:
         """Find or compile the program for arrays at these addresses, without running it."""
         at = self.signature.positions(values)
-        near = [(a, b) for a, b, lowest, end in self._near if lowest <= at[b] - at[a] < end]
-        distances = tuple(n for a, b in near for n in (a, b, at[b] - at[a]))
-        return self._by_distances.get(distances) or self._miss(distances, at)
+        return self.programs.get(distances := self.distances(at)) or self._miss(distances, at)
 
     @delaying_forks()
     def _miss(self, distances: tuple[int, ...], positions: list[Any]) -> LinkedProgram:
         overlaps = self.signature.overlaps(positions) if distances else {}
         key = frozenset(overlaps.items())
         linked = self._by_overlaps.get(key) or self._compile_for(overlaps)
-        if len(self._by_distances) >= _MOST_DISTANCES:
-            self._by_distances.clear()
-        self._by_overlaps[key] = self._by_distances[distances] = linked
+        if len(self.programs) >= _MOST_DISTANCES:
+            self.programs.clear()
+        self._by_overlaps[key] = self.programs[distances] = linked
         return linked
 
     def run(
@@ -108,7 +127,7 @@ class CompiledGraph:
         for first, second, lowest, end in self._near:
             if lowest <= (distance := at[second] - at[first]) < end:
                 distances += first, second, distance
-        linked = self._by_distances.get(distances) or self._miss(distances, at)
+        linked = self.programs.get(distances) or self._miss(distances, at)
         if stream is None:
             if self._library is not None:
                 stream = self._library.stream(arrays[self._resident])

@@ -30,6 +30,7 @@ class LinkedProgram:
     """
 
     program: Program
+    lowered: Lowered
     executables: Sequence[Executable]
     workspace_bytes: int
     watched: Sequence[tuple[Executable, int]]
@@ -65,6 +66,8 @@ class LinkedProgram:
 
 def place_workspaces(lowered: Lowered, executables: Sequence[Executable]) -> tuple[list[int], int]:
     """Return where each executable's scratch starts in the workspace, and where that ends."""
+    if not any(executable.workspace_bytes for executable in executables):
+        return [0] * len(executables), lowered.temporary_bytes
     # The problems take turns with one stretch of the workspace, but a peak must outlast the run.
     unwatched = [e for e in executables if e.problem.overflow is Overflow.IGNORE]
     shared = lowered.temporary_bytes
@@ -125,4 +128,6 @@ def link(
         formats = {**formats, GAIN: "d"}
         last_pass = Program(device, passes[-1:], formats, owners)
     program = Program(device, passes, formats, owners)
-    return LinkedProgram(program, executables, end, watched, last_pass)
+    return LinkedProgram(
+        program, lowered._replace(constants=b""), executables, end, watched, last_pass
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 from itertools import combinations, count
 from typing import Any
 
@@ -13,9 +14,10 @@ from fusefft.arrays.staging import is_staged, staged_bytes
 from fusefft.arrays.wrappers import Pairs
 from fusefft.graph.dtypes import DType
 from fusefft.graph.lower import Overlaps
-from fusefft.graph.nodes import Graph, Input, Node
+from fusefft.graph.nodes import Graph, Input
 from fusefft.jit.arguments import slots_of
 from fusefft.jit.placement import WORKSPACE_OVERLAP, check_workspace, choose_device, misplaced
+from fusefft.model.layout import Layout
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream
 
@@ -56,26 +58,41 @@ class Signature:
         named = {label: specs[position] for position, label in labels.items()}
         self.device = choose_device(specs[lead], named, wanted_device)
         for position in self.written:
-            if specs[position].overlaps_itself:
-                raise ValueError(f"{labels[position]} overlaps itself: its elements share memory")
             if specs[position].device is None and specs[lead].device and position not in self.read:
                 raise misplaced(labels[position], specs[position], self.device)
         if workspace is not None:
             check_workspace(specs[workspace], self.device)
             labels[workspace] = "workspace"
-        self.arrays: dict[int, ArraySpec] = {p: specs[p] for p in (lead, *labels)}
-        self.staged = [p for p, spec in self.arrays.items() if is_staged(spec, self.device)]
 
         # A new result is one more argument, which the call itself supplies.
         outputs = zip(graph.outputs, graph.targets, strict=True)
-        new = [_new_result(node, specs[lead]) for node, target in outputs if target is None]
-        self.results, self.allocators = [spec for spec, _ in new], [allocate for _, allocate in new]
+        new = [_new_result(node.layout, specs[lead]) for node, target in outputs if target is None]
         following = count(len(specs))
         self.targets = [next(following) if target is None else target for target in graph.targets]
-        self.specs = [*specs, *self.results]
+        self._set_specs(specs, new)
         self.slots = slots_of(self.specs)
+
+    def _set_specs(self, specs: Sequence[Any], new: Sequence[tuple[ArraySpec, Allocator]]) -> None:
+        for position in self.written:
+            if specs[position].overlaps_itself:
+                raise ValueError(
+                    f"{self.labels[position]} overlaps itself: its elements share memory"
+                )
+        self.arrays: dict[int, ArraySpec] = {p: specs[p] for p in (self.lead, *self.labels)}
+        self.staged = [p for p, spec in self.arrays.items() if is_staged(spec, self.device)]
+        self.results, self.allocators = [spec for spec, _ in new], [allocate for _, allocate in new]
+        self.specs = [*specs, *self.results]
         self.buffers = [n for position in self.staged for n in staged_bytes(specs[position])]
         self.buffers += [spec.layout.nbytes for spec in self.results]
+
+    def resized(self, specs: Sequence[Any]) -> Signature:
+        """Make that of a call with another leading extent. It lacks a graph until given one."""
+        signature, lead = object.__new__(Signature), specs[self.lead]
+        vars(signature).update(vars(self))
+        vars(signature).pop("graph", None)
+        layouts = [spec.layout.with_extent(specs[0].shape[0]) for spec in self.results]
+        signature._set_specs(specs, [_new_result(layout, lead) for layout in layouts])
+        return signature
 
     @property
     def is_direct(self) -> bool:
@@ -84,7 +101,7 @@ class Signature:
         is_on_one_stream = self.device.limits.is_cpu or (len(libraries) == 1 and not self.staged)
         return is_on_one_stream and all(library.is_direct for library in libraries)
 
-    @property
+    @cached_property
     def formats(self) -> dict[Hashable, str]:
         """For each slot, the key by which `lower` knows it, and its format in a Program."""
         return {
@@ -112,6 +129,8 @@ class Signature:
 
         Those run from the first address to the second, and are given by the lowest and their end.
         """
+        if not self.overwritten:
+            return []
         planes = [
             (position, slot, plane)
             for position, spec in self.arrays.items()
@@ -153,15 +172,15 @@ class Signature:
         return overlaps
 
 
-def _new_result(node: Node, lead: ArraySpec) -> tuple[ArraySpec, Allocator]:
+def _new_result(layout: Layout, lead: ArraySpec) -> tuple[ArraySpec, Allocator]:
     """Describe a result of the lead's library and on its device, and say how to allocate it."""
-    library, layout = lead.library, node.layout
-    if library.has_dtype(node.dtype):
-        is_alike = lead.visible_layout == layout and not lead.is_wrapped
-        allocate = library.same_layout_allocator() if is_alike else None
-        allocate = allocate or library.allocator(node.shape, node.dtype, lead.device)
+    library, dtype = lead.library, DType(layout.scalar, layout.is_complex)
+    if library.has_dtype(dtype):
+        allocate = library.same_layout_allocator()
+        if not allocate or lead.is_wrapped or lead.visible_layout != layout:
+            allocate = library.allocator(layout.shape, dtype, lead.device)
         return ArraySpec(layout, lead.device, library), allocate
-    parts = library.allocator((*node.shape, 2), DType(node.dtype.scalar, False), lead.device)
+    parts = library.allocator((*layout.shape, 2), DType(dtype.scalar, False), lead.device)
 
     def allocate_pairs(like: Any, stream: Stream) -> tuple[Pairs, Any]:
         array, address = parts(like, stream)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from fusefft.counters import COUNTERS
@@ -16,7 +16,11 @@ from fusefft.jit.arguments import NumberSpec
 
 
 def trace_call(
-    request: Request, keywords: Keywords, options: Mapping[str, Any], specs: Sequence[Any]
+    request: Request,
+    keywords: Keywords,
+    options: Mapping[str, Any],
+    specs: Sequence[Any],
+    fingerprints: Hashable = None,
 ) -> Graph:
     """Trace a call whose `specs` are in the order of `calls.arguments_of`."""
     COUNTERS.traces += 1
@@ -40,7 +44,9 @@ def trace_call(
         return max(scalars, key=lambda scalar: scalar.size)
 
     scale = nodes[-1] if has_scale else None
-    result = transform_node(request, nodes[:count], keywords, parameters, scale, usual_scalar)
+    result = transform_node(
+        request, nodes[:count], keywords, parameters, scale, usual_scalar, fingerprints
+    )
     if target is not None:
         check_out_shape(specs[target].shape, result.shape)
     used = {arg.operation: arg for arg in result.parameters.values()}

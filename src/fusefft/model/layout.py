@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import mul
 
 from fusefft.ir.scalar import Scalar
 
@@ -40,9 +42,10 @@ class Layout:
     @classmethod
     def contiguous(cls, shape: Sequence[int], scalar: Scalar, is_complex: bool) -> Layout:
         """Return a layout in C order that is aligned, and interleaved if complex."""
-        parts = 2 if is_complex else 1
-        strides = tuple(parts * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(tuple(shape), strides, scalar, imag_offset=1 if is_complex else None)
+        strides = [*accumulate(shape[::-1], mul, initial=2 if is_complex else 1)]
+        return cls(
+            tuple(shape), tuple(strides[-2::-1]), scalar, imag_offset=1 if is_complex else None
+        )
 
     @property
     def is_planar(self) -> bool:
@@ -60,6 +63,12 @@ class Layout:
     def nbytes(self) -> int:
         """The bytes of all elements, without gaps."""
         return math.prod(self.shape) * self.element_bytes
+
+    def with_extent(self, extent: int) -> Layout:
+        """Change the extent of the first axis. This is several times as quick as `replace`."""
+        layout = object.__new__(Layout)
+        vars(layout).update(vars(self), shape=(extent, *self.shape[1:]))
+        return layout
 
     def with_unit_axis(self, axis: int) -> Layout:
         def inserted(values: tuple[int, ...], value: int) -> tuple[int, ...]:

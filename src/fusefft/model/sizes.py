@@ -54,7 +54,8 @@ def formula(number: Int | int) -> Formula:
     if number.op == "sum":
         total: Formula = number.offset
         for atom, weight in number.terms:
-            total = ["sum", total, ["mul", formula(atom), weight]]
+            term = formula(atom) if weight == 1 else ["mul", formula(atom), weight]
+            total = ["sum", total, term] if total else term
         return total
     assert number.op in ("mul", "div")
     second = number.data if number.op == "div" else number.args[1]
@@ -62,9 +63,13 @@ def formula(number: Int | int) -> Formula:
 
 
 def evaluated(formula: Formula, sizes: Sizes) -> int:
-    if not isinstance(formula, list):
-        return formula if isinstance(formula, int) else sizes[formula]
-    operation, first, second = formula[0], *(evaluated(each, sizes) for each in formula[1:])
+    if type(formula) is not list:
+        return formula if type(formula) is int else sizes[formula]
+    operation, first, second = (
+        formula[0],
+        evaluated(formula[1], sizes),
+        evaluated(formula[2], sizes),
+    )
     if operation == "div":
         return first // second
     return first * second if operation == "mul" else first + second

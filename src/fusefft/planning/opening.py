@@ -8,13 +8,14 @@ from them. A class depends on the problem alone, so a result never depends on ea
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from fusefft.ir.callback import AXIS_OF, COMBINED, Callback
-from fusefft.ir.integer import Int, int_variable, weighted
+from fusefft.ir.integer import HIGHEST, Int, int_variable, weighted
 from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.model.layout import WIDEST_ACCESS, Layout
 from fusefft.model.limits import Limits
@@ -22,11 +23,13 @@ from fusefft.model.problem import Aliasing, Problem
 from fusefft.model.sizes import LARGEST_SIZE, OpenAxis, Sizes, size_variable
 from fusefft.planning.chain import merged_batch
 
-# For each class, the bytes at which it ends and those that stand for it. On a GPU: data for a few
-# cores, for all of them, for the cache, and beyond it. On a CPU: in a core's own cache, or not.
-_GPU_CLASSES = (1 << 19, 1 << 17), (1 << 22, 1 << 21), (24 << 20, 1 << 23), (200 << 20, 1 << 26)
-_CPU_CLASSES = ((1 << 19, 1 << 19),)
-_LARGE_ON_GPU, _LARGE_ON_CPU = 1 << 29, 1 << 23
+# The bytes at which the classes end, and those that stand for them. On a GPU: data for a few cores,
+# for all of them, for the cache, and beyond it. On a CPU: in a core's own cache, or not.
+_GPU_CLASSES = (
+    (1 << 19, 1 << 22, 24 << 20, 200 << 20),
+    (1 << 17, 1 << 21, 1 << 23, 1 << 26, 1 << 29),
+)
+_CPU_CLASSES = (1 << 19,), (1 << 19, 1 << 23)
 
 _FEW = 16
 """So few channels, components or elements of padding are worth compiling in."""
@@ -48,19 +51,32 @@ def opened(problem: Problem, limits: Limits, closed: Collection[int]) -> tuple[P
     )
 
 
+def leading_class(problem: Problem, limits: Limits) -> tuple[str, range] | None:
+    """Name the one size that follows the first axis, with the values that keep the template."""
+    opening, steps = _Opening(problem, limits, ()), [abs(step) for step in problem.target.strides]
+    is_outermost = 0 not in opening.moved and steps[0] > max(steps[1:]) and opening.outer
+    if not is_outermost or (axis := opening.outer[-1]) not in opening.nominal:
+        return None
+    if any(each and _bounds_in(each, tuple(opening.nominal)) for each in problem.callbacks):
+        return None
+    return opening.variables[axis].data[0], opening.classes[axis]
+
+
 class _Opening:
     """Chooses the open axes, and collects the sizes while it makes the template.
 
     Attributes:
         extents: Those of the batch axes, after neighbours in memory are merged.
         outer: The batch axes that lie outside all other axes in memory, innermost first.
-        nominal, variables: For each axis whose extent is open.
+        nominal, variables, classes: For each axis whose extent is open. Its class is the extents
+            that have the same nominal one.
     """
 
     def __init__(self, problem: Problem, limits: Limits, closed: Collection[int]) -> None:
         self.problem, self.limits, self.sizes = problem, limits, dict[str, int]()
         self.nominal: dict[int, int] = {}
         self.variables: dict[int, Int] = {}
+        self.classes: dict[int, range] = {}
         source, target, chain = problem.source, problem.target, (*problem.earlier, problem)
         merged = merged_batch(problem)
         self.extents = {axis: extent for axis, extent in merged.items() if extent}
@@ -102,11 +118,14 @@ class _Opening:
                 fewest = _LONG_ROW
             if extent >= fewest and axis not in closed:
                 low, high = fewest, LARGEST_SIZE
-                nominal = _nominal_bytes(unit * extent, limits) // nominal_unit
+                least, most, nominal = _class_of(unit * extent, limits)
+                nominal //= nominal_unit
                 nominal = max(low, 1 << nominal.bit_length() >> 1)
                 if lanes and not self.nominal:
                     low, high, nominal = _lane_class(extent, lanes, nominal)
                 self.nominal[axis] = nominal
+                first, last = max(low, fewest, least // unit + 1), min(high, most // unit)
+                self.classes[axis] = range(first, last + 1)
                 self.variables[axis] = self._size(f"extent{axis}", extent, low, high)
             unit, nominal_unit = unit * extent, nominal_unit * nominal
 
@@ -255,10 +274,11 @@ class _Opening:
         return callback.rewritten(with_size)
 
 
-def _nominal_bytes(nbytes: int, limits: Limits) -> int:
-    classes = _CPU_CLASSES if limits.is_cpu else _GPU_CLASSES
-    large = _LARGE_ON_CPU if limits.is_cpu else _LARGE_ON_GPU
-    return next((nominal for end, nominal in classes if nbytes <= end), large)
+def _class_of(nbytes: int, limits: Limits) -> tuple[int, int, int]:
+    """Return the bytes after which a class begins, those at which it ends, and its nominal ones."""
+    ends, nominal = _CPU_CLASSES if limits.is_cpu else _GPU_CLASSES
+    number = bisect_left(ends, nbytes)
+    return (0, *ends)[number], (*ends, HIGHEST)[number], nominal[number]
 
 
 def _lane_class(extent: int, lanes: int, nominal: int) -> tuple[int, int, int]:

@@ -96,7 +96,7 @@ def _words_of(argument: Argument, positions: Mapping[Hashable, int]) -> tuple[in
 
 
 def _bits(code: str, number: Any) -> int:
-    return int(struct.unpack("q", struct.pack(code, number))[0])
+    return number if code == "q" else int(struct.unpack("q", struct.pack(code, number))[0])
 
 
 @cache
