@@ -15,7 +15,7 @@ import fusefft
 from fusefft.graph.batching import batched
 from fusefft.graph.evaluate import evaluate
 from fusefft.graph.gradient import as_function, jvp, linearize, transpose, with_number_arrays
-from fusefft.graph.nodes import Take, Transform, in_order
+from fusefft.graph.nodes import Constant, Take, Transform, in_order
 from fusefft.graph.partition import partition
 from fusefft.ir import trace_complex, trace_real
 
@@ -203,6 +203,13 @@ VIEWS = {
 def test_common_views_are_transposed_without_a_table(name):
     last = check(VIEWS[name], random_array((4, 30), "f8", 0))
     assert not any(isinstance(node.operation, Take) for node in in_order(last.outputs))
+
+
+def test_tables_stay_small_if_one_place_has_most_terms():
+    index = np.r_[np.arange(300), [7] * 3000]
+    last = check(lambda x: x[:, index], random_array((2, 300), "f8", 0))
+    tables = [x for x in in_order(last.outputs) if isinstance(x.operation, Constant)]
+    assert 0 < sum(x.operation.array.size for x in tables) < 10 * index.size
 
 
 def test_indices_that_are_only_known_at_run_time():

@@ -9,8 +9,7 @@ divided one is split. What none of those can undo goes through a table, as a gat
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
 
@@ -29,6 +28,9 @@ from fusefft.ir.node import Expr, rewrite, walk
 
 _MOST_RUNS = 8
 """The linear pieces of an axis that is folded piece by piece."""
+
+_ROW_TERMS = 4
+"""How many times the average count of terms a row of a table may hold."""
 
 _BOOL = BY_NAME["bool"]
 
@@ -76,10 +78,7 @@ def _read_where(condition: Bool, x: Node, shape: Shape, index: Sequence[Int]) ->
     for at, n in zip(index, x.shape, strict=True):
         condition &= (at >= 0) & (at < n)
     x = picked(x, shape, [at.clamp(n) for at, n in zip(index, x.shape, strict=True)])
-    if condition is TRUE:
-        return x
-    holds = operations.truths(condition, shape)
-    return elementwise("where", [holds, x, literal(0, x.dtype)], x.dtype)
+    return x if condition is TRUE else _or_zero(operations.truths(condition, shape), x)
 
 
 def _integers(value: Int, shape: Shape) -> Node:
@@ -180,65 +179,82 @@ def _split(x: Node, index: Sequence[Int]) -> _Step | None:
 def scattered_by(x: Node, indices: Sequence[Node], shape: Shape, wraps: bool = True) -> Node:
     """Scatter by arrays of indices. With `wraps`, a negative one counts from the end.
 
-    Indices that are known now become a table of each place's terms. Any others are compared with
+    Indices that are known now become tables of each place's terms. Any others are compared with
     every place, so their work grows with the places times the indices.
     """
     kept: dict[int, int] = {}  # an axis of the result, and the axis of x that it merely repeats
-    is_known = not any(isinstance(each.operation, Input | Number) for each in in_order(indices))
     for axis, index in enumerate(indices):
         for own, extent in enumerate(x.shape):
             if extent == shape[axis] and index is arange(x.shape, own) and own not in kept.values():
                 kept[axis] = own
-    if is_known:
-        values = [np.broadcast_to(each, x.shape) for each in evaluate(indices, {})]
-        for axis, own in list(kept.items()):
-            if any(
-                v.strides[own] and np.ptp(v, own).any() for v in values[:axis] + values[axis + 1 :]
-            ):
-                del kept[axis]
+    if not any(isinstance(each.operation, Input | Number) for each in in_order(indices)):
+        return _through_tables(x, evaluate(indices, {}), shape, kept, wraps)
+    joint = (*shape, *(n for own, n in enumerate(x.shape) if own not in kept.values()))
+    index = _spread(len(x.shape), kept, positions(joint), len(shape))
+    x = view(x, joint, index)
+    for axis in sorted(set(range(len(shape))) - set(kept)):
+        found, place = view(indices[axis], joint, index), arange(joint, axis)
+        behind = add(place, literal(-shape[axis], INDEX_TYPE, joint))
+        either = [elementwise("equal", [found, each], _BOOL) for each in (place, behind)]
+        x = _or_zero(elementwise("logical_or", either, _BOOL), x)
+    return operations.reduce("add", x, range(len(shape), len(joint)), keepdims=False)
+
+
+def _spread(rank: int, kept: Mapping[int, int], here: Sequence[Int], first: int) -> list[Int]:
+    """Index an array's kept axes as the result's, and its others by the positions from `first`."""
+    by_axis, others = {own: here[axis] for axis, own in kept.items()}, iter(here[first:])
+    return [by_axis[own] if own in by_axis else next(others) for own in range(rank)]
+
+
+def _or_zero(condition: Node, x: Node) -> Node:
+    return elementwise("where", [condition, x, literal(0, x.dtype)], x.dtype)
+
+
+def _through_tables(
+    x: Node, indices: Sequence[Any], shape: Shape, kept: dict[int, int], wraps: bool
+) -> Node:
+    for axis, own in list(kept.items()):
+        others = [*indices[:axis], *indices[axis + 1 :]]
+        if any(index.strides[own] and np.ptp(index, own).any() for index in others):
+            del kept[axis]
     moved = [axis for axis in range(len(shape)) if axis not in kept]
-    summed = [own for own in range(len(x.shape)) if own not in kept.values()]
-    extents = tuple(x.shape[own] for own in summed)
-
-    def spread(node: Node, joint: Shape) -> Node:
-        at = positions(joint)
-        by_axis = {own: at[axis] for axis, own in kept.items()}
-        by_axis |= zip(summed, at[len(shape) :], strict=True)
-        return view(node, joint, [by_axis[own] for own in range(len(x.shape))])
-
-    if is_known:
-        first = tuple(0 if own in kept.values() else slice(None) for own in range(len(x.shape)))
-        sizes = [shape[axis] for axis in moved]
-        table = _terms_table([values[axis][first].ravel() for axis in moved], sizes, wraps)
-        table = table.reshape(*resized(shape, list(kept), [1] * len(kept)), -1)
+    first = tuple(0 if own in kept.values() else slice(None) for own in range(len(x.shape)))
+    extents = indices[0][first].shape
+    places, is_inside = np.zeros(extents, np.int64), np.ones(extents, bool)
+    for axis in moved:
+        index, n = indices[axis][first], shape[axis]
+        places, is_inside = places * n + index % n, is_inside & (index >= -n * wraps) & (index < n)
+    lines = resized(shape, moved, [1] * len(moved))
+    joint = (*lines, *extents)
+    x = view(x, joint, _spread(len(x.shape), kept, positions(joint), len(lines)))
+    x, count = reshape(x, (*lines, places.size)), math.prod(shape[axis] for axis in moved)
+    for table in _tables(np.where(is_inside, places, -1).ravel(), count):
         terms = make_node(Constant(table), (), table.shape, INDEX_TYPE)
-        lines = resized(shape, moved, [1] * len(moved))
-        x = reshape(spread(x, (*lines, *extents)), (*lines, math.prod(extents)))
-        x = operations.gather(x, [*(arange((*lines, 1), a) for a in range(len(lines))), terms])
-        conditions = [elementwise("greater_equal", [terms, literal(0, INDEX_TYPE)], _BOOL)]
-    else:
-        joint, conditions = (*shape, *extents), []
-        for axis in moved:
-            index, place = spread(indices[axis], joint), arange(joint, axis)
-            behind = add(place, literal(-shape[axis], INDEX_TYPE, joint))
-            either = [elementwise("equal", [index, each], _BOOL) for each in (place, behind)]
-            conditions.append(elementwise("logical_or", either, _BOOL))
-        x = spread(x, joint)
-    x = reduce(
-        lambda y, c: elementwise("where", [c, y, literal(0, y.dtype)], y.dtype), conditions, x
-    )
-    return operations.reduce("add", x, range(len(shape), len(x.shape)), keepdims=False)
+        x = operations.gather(x, [*(arange((*lines, 1, 1), a) for a in range(len(lines))), terms])
+        x = _or_zero(elementwise("greater_equal", [terms, literal(0, INDEX_TYPE)], _BOOL), x)
+        x = operations.reduce("add", x, [len(lines) + 1], keepdims=False)
+    here, place = positions(shape), as_int(0)
+    for axis in moved:
+        place, here[axis] = place * shape[axis] + here[axis], as_int(0)
+    return view(x, shape, [*here, place])
 
 
-def _terms_table(indices: Sequence[Any], sizes: Sequence[int], wraps: bool) -> Any:
-    """List in a row for each place the numbers of the terms that go there, and then -1s."""
-    places, is_inside = np.zeros(1, np.int64), np.ones(1, bool)
-    for index, size in zip(indices, sizes, strict=True):
-        places = places * size + index % size
-        is_inside = is_inside & (index >= -size * wraps) & (index < size)
-    terms = np.flatnonzero(is_inside)
-    terms = terms[np.argsort(places[terms], kind="stable")]
-    ranks = np.arange(len(terms)) - np.searchsorted(places[terms], places[terms])
-    table = np.full((math.prod(sizes), ranks.max(initial=0) + 1), -1, np.int64)
-    table[places[terms], ranks] = terms
-    return table
+def _tables(places: Any, count: int) -> Iterator[Any]:
+    """Yield the levels of a sum. A row lists terms of the level before, and then -1s.
+
+    The last has a row for each place. Others come first only if a few places have most terms.
+    """
+    while True:
+        terms = np.flatnonzero(places >= 0)
+        terms = terms[np.argsort(places[terms], kind="stable")]
+        places = places[terms]
+        ranks = np.arange(len(terms)) - np.searchsorted(places, places)
+        width, widest = ranks.max(initial=0) + 1, _ROW_TERMS * (1 + len(terms) // count)
+        is_first = ranks % widest == 0
+        rows = places if width <= widest else np.cumsum(is_first) - 1
+        table = np.full((count, width) if width <= widest else (rows[-1] + 1, widest), -1, np.int64)
+        table[rows, ranks % widest] = terms
+        yield table
+        if width <= widest:
+            return
+        places = places[is_first]

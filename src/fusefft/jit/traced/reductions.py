@@ -103,7 +103,7 @@ def _spread(
 
 def _root(x: Any) -> Any:
     """Take a square root whose gradient at zero is zero, as that of PyTorch's norms is."""
-    return np.sqrt(np.where(x == 0, 0, x))
+    return np.sqrt(np.where(x == 0, 1, x)) * (x != 0)
 
 
 def _squared(x: Any) -> Any:
