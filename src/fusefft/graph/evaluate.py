@@ -173,7 +173,9 @@ def _node(arguments: Mapping[int, Any], perturb: Perturb, node: Node, args: list
             elif name == "multiply":
                 size = np.abs(result) * (args[0].size // result.size)
         case _Contraction(axes):
-            result, size = (_contracted(*args, axes, part) for part in (np.asarray, np.abs))
+            result, size = (
+                _contracted(args[0], args[1], axes, part) for part in (np.asarray, np.abs)
+            )
         case _:
             result = _transform(node, args, perturb)
     result = np.broadcast_to(np.asarray(result).astype(held, copy=False), node.shape)
