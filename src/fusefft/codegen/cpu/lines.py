@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
-from itertools import permutations
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import count, permutations
 
+from fusefft.codegen.cpu.stages import number
+from fusefft.codegen.cpu.transfers import transfers_of
+from fusefft.codegen.environment import TableEnvironment
 from fusefft.ir.integer import Int, as_int
-from fusefft.model.operations import Dim, Operation, Shape, Strides
+from fusefft.ir.node import Expr, walk
+from fusefft.ir.pair import Complex
+from fusefft.ir.real import real_variable
+from fusefft.model.operations import Dim, Shape, Strides
 from fusefft.model.passes import Pass, Port
 
 
@@ -36,11 +42,11 @@ def extent_of(pass_: Pass, dim: Dim, nominal: int) -> Int:
 
 def with_merged_lines(pass_: Pass) -> Pass:
     """Merge dimensions of lines that follow each other in memory, as lanes run along one."""
-    named = set(_named(pass_.operations))
-    free = [dim for dim, extent in inner_lines(pass_).items() if extent > 1 and dim not in named]
+    free = [dim for dim, extent in inner_lines(pass_).items() if extent > 1]
     for inner, outer in permutations(free, 2):
         source, target = (_merged(port, inner, outer) for port in (pass_.source, pass_.target))
-        if source and target and inner not in (extents := dict(pass_.open_extents)):
+        extents = dict(pass_.open_extents)
+        if source and target and inner not in extents and not _tells_apart(pass_, {inner, outer}):
             if outer in extents:
                 extents[inner] = extents.pop(outer) * pass_.span.lines[inner]
             merged = replace(pass_, source=source, target=target)
@@ -48,15 +54,17 @@ def with_merged_lines(pass_: Pass) -> Pass:
     return pass_
 
 
-def _named(part: object) -> Iterator[Dim]:
-    """Yield the names that operations hold. They can tell lines apart only along those."""
-    if isinstance(part, str):
-        yield part
-    elif isinstance(part, Operation):
-        yield from _named(tuple(getattr(part, field.name) for field in fields(part)))
-    elif isinstance(part, tuple):
-        for each in part:
-            yield from _named(each)
+def _tells_apart(pass_: Pass, dims: set[Dim]) -> bool:
+    """Return whether what an operation does with a line depends on its place along `dims`."""
+    if any(dim in dims for operation in pass_.operations for dim in operation.dims):
+        return True
+    env, results = TableEnvironment(pass_.precision, pass_.parameters), list[Expr]()
+    unknowns = (real_variable(f"unknown{n}") for n in count())
+    for transfer in transfers_of(pass_.source.signal, pass_.operations):
+        index = {dim: number(f"along_{dim}") for dim in transfer.domain}  # unbounded: nothing folds
+        for turn in transfer.outputs(lambda _: Complex(next(unknowns), next(unknowns)), index, env):
+            results += (part for each in turn for part in (each.value.real, each.value.imag))
+    return not {number(f"along_{dim}") for dim in dims}.isdisjoint(walk(results))
 
 
 def _merged(port: Port, inner: Dim, outer: Dim) -> Port | None:
