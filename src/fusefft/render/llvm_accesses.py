@@ -74,7 +74,7 @@ class AccessBuilder(ExpressionBuilder):
         """Compute an address, the fixed part last, so that accesses share one moving pointer."""
         element, key = stored_type(buffer.scalar), (buffer.name, buffer.table, position, lane)
         if key not in self.known:
-            products = self.products(position, position.terms, lane)
+            products = self.products((buffer.name, buffer.table), position.terms, lane)
             fixed = [product for product in products if self.depth(product) == 0]
             moving = self.total(products[len(fixed) :])
             offset = self.total([self.constant(position, 0, position.offset), *fixed])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class ExpressionBuilder(Builder):
         self.order = InstructionOrder([], [], False)
         self.fuses = routine.fuses
         self._strides: dict[Expr, int | None] = {}
-        self._numbers: dict[tuple[Expr, int], str] = {}
+        self._numbers: dict[Hashable, str] = {}
 
     def load(self, node: Expr, lane: int) -> str:
         raise NotImplementedError
@@ -99,14 +99,14 @@ class ExpressionBuilder(Builder):
     def width(self, lane: int) -> int:
         return self.lanes if lane == ALL_LANES else 1
 
-    def constant(self, owner: Expr, place: int, value: int, lane: int = 0) -> str:
-        """Give one of a node's numbers. Equal ones stay apart, or code would vary by accident."""
+    def constant(self, owner: Hashable, place: Hashable, value: int, lane: int = 0) -> str:
+        """Give one of an owner's numbers. Equal ones stay apart, or code would vary by accident."""
         if (owner, place) not in self._numbers:
             self._numbers[owner, place] = self.number(value)
         number = self._numbers[owner, place]
         return self.splat("i64", number) if lane == ALL_LANES else number
 
-    def products(self, owner: Int, terms: Terms, lane: int) -> list[str]:
+    def products(self, owner: Hashable, terms: Terms, lane: int) -> list[str]:
         """Write some of a sum's terms, outermost first, in an order that no extent affects."""
         kind, products = typed("i64", self.width(lane)), []
         for atom, weight in sorted(terms, key=_rank):
@@ -114,7 +114,7 @@ class ExpressionBuilder(Builder):
                 continue
             product = self.value(atom, lane)
             if weight != 1 or self.is_trivial:
-                factor = self.constant(owner, atom.digest, weight, lane)
+                factor = self.constant(owner, (atom, weight), weight, lane)
                 product = self.binary("mul", kind, product, factor)
             products.append(product)
         return sorted(products, key=self.depth)
