@@ -51,6 +51,13 @@ def test_all_modes_and_orders(random):
     assert gradgradcheck(features, inputs, check_fwd_over_rev=True, **options)
 
 
+def test_frames_whose_hop_divides_their_length(random):
+    ours = fusefft.fuse(lambda x: abs(np.fft.rfft(sliding_window_view(x, 16, -1)[:, ::4])))
+    assert_same_with_gradients(
+        ours, lambda x: torch.fft.rfft(x.unfold(1, 16, 4)).abs(), random((2, 64))
+    )
+
+
 def test_a_saved_value_passes_second_derivatives(random):
     x, weights = random((2, 2, 256)), random((2, 1, 3), torch.complex128)
     shapes = []

@@ -57,9 +57,9 @@ def formula(number: Int | int) -> Formula:
             term = formula(atom) if weight == 1 else ["mul", formula(atom), weight]
             total = ["sum", total, term] if total else term
         return total
-    assert number.op in ("mul", "div")
+    assert number.op in ("mul", "div", "floordiv")  # the last, of a product too large to bound
     second = number.data if number.op == "div" else number.args[1]
-    return [number.op, formula(number.args[0]), formula(second)]
+    return [number.op.removeprefix("floor"), formula(number.args[0]), formula(second)]
 
 
 def evaluated(formula: Formula, sizes: Sizes) -> int:

@@ -91,6 +91,8 @@ class _Opening:
             if (
                 max(steps[a] for a in self.moved - {outer}) == steps[inner]
                 and source.shape[outer] > 1
+                # A combination's positions, and the extent that it gives, are compiled in.
+                and all(axis != outer for each in chain for axis, _ in each.combination)
             ):
                 self.extents[outer], points[inner] = points.pop(outer), source.shape[inner]
                 steps[outer] = steps[inner] * self.hop
