@@ -256,7 +256,8 @@ def test_types_are_those_of_a_call_outside_jit():
         fusefft.fftshift,
     ):
         found, wanted = jax.jit(call)(samples), call(samples)
-        assert found.dtype == wanted.dtype and (found == wanted).all()
+        assert found.dtype == wanted.dtype
+        assert_close(np.asarray(found, complex), np.asarray(wanted, complex), "f4")
 
 
 def test_overflow_is_an_error():

@@ -110,6 +110,9 @@ def rounded(values: Array, scalar: Scalar) -> Array:
     """Round to the nearest numbers of a floating-point type, but stay in double precision."""
     if np.iscomplexobj(values):
         return from_parts(rounded(values.real, scalar), rounded(values.imag, scalar))
+    if not scalar.is_narrow:  # NumPy's own conversion is many times quicker
+        with np.errstate(over="ignore"):
+            return np.asarray(values).astype(scalar.value).astype(np.float64)
     bits, lowest, highest = FORMATS[scalar]
     last_place = np.maximum(np.frexp(values)[1], lowest + 1) - bits
     result = np.ldexp(np.rint(np.ldexp(values, -last_place)), last_place)

@@ -5,16 +5,17 @@ The inputs are noise, which the C and this file draw alike from small palettes, 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fusefft.graph.check import error_bounds
-from fusefft.graph.evaluate import evaluate, with_contractions
-from fusefft.graph.fourier import Array
-from fusefft.graph.nodes import Number, View, with_elements
+from fusefft.graph.corners import largest_held, small_corners
+from fusefft.graph.evaluate import evaluate
+from fusefft.graph.fourier import Array, from_parts
+from fusefft.graph.geometry import Shape
+from fusefft.graph.nodes import Input, Node, Number, with_elements
 from fusefft.ir.scalar import Scalar
 from fusefft.jit.arguments import number_from
 from fusefft.jit.export.folder import blob, entries, filled
@@ -23,6 +24,7 @@ from fusefft.model.layout import whole_regions
 from fusefft.runtime.cpu import cpu_device
 
 _MOST_SAMPLES = 1024
+_MOST_ELEMENTS = 1 << 19
 _BYTES_PER_ELEMENT = 128  # the evaluation holds several arrays of complex doubles at once
 _FACTORS = 0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93
 
@@ -39,18 +41,15 @@ finite, as after a logarithm, an index out of range or an overflow."""
 
 def example_files(interface: Interface) -> dict[str, str]:
     signature, pointers = interface.signature, interface.pointers
-    outputs = signature.graph.outputs
-    held = [
-        x for x in with_elements(with_contractions(outputs)) if not isinstance(x.operation, View)
-    ]
-    needed = _BYTES_PER_ELEMENT * max((math.prod(node.shape) for node in held), default=0)
+    outputs = small_corners(signature.graph.outputs, _MOST_ELEMENTS)
+    needed = _BYTES_PER_ELEMENT * largest_held(outputs)
     if needed > (free := cpu_device().free_bytes()):
         raise MemoryError(
             f"the known answer needs about {needed} bytes on the host, and {free} are free"
         )
     for floats, integers in _PALETTES:
         palettes = [_palette(x.spec.layout.scalar, floats, integers) for x in pointers]
-        arguments = _arguments(interface, palettes)
+        arguments = _arguments(interface, outputs, palettes)
         answers = evaluate(outputs, arguments)
         if all(np.isfinite(answer).all() for answer in answers):
             break
@@ -62,10 +61,10 @@ def example_files(interface: Interface) -> dict[str, str]:
         if pointer.is_written:
             output = signature.targets.index(pointer.position)
             samples = _samples(pointer, answers[output], bounds[output])
-        texts += [blob(f"palette{n}", palette.tobytes())] if pointer.is_read else []
-        texts += (
-            [f"static const Sample samples{n}[] = {{{entries(samples)}}};\n"] if samples else []
-        )
+        if pointer.is_read:
+            texts.append(blob(f"palette{n}", palette.tobytes()))
+        if samples:
+            texts.append(f"static const Sample samples{n}[] = {{{entries(samples)}}};\n")
         scalar, first = pointer.spec.layout.scalar, _lead(pointer) + pointer.start
         kind = "b" if scalar is Scalar.BFLOAT16 else scalar.holder.kind.replace("b", "u")
         drawn = f"palette{n}" if pointer.is_read else "NULL"
@@ -105,37 +104,37 @@ def _size(pointer: Pointer) -> int:
     return whole_regions(_lead(pointer) + pointer.start + pointer.plane.high + 1)
 
 
-def _arguments(interface: Interface, palettes: Sequence[Array]) -> dict[int, Any]:
-    """Give the arrays and scalars that the example passes, by position."""
-    signature, arguments = interface.signature, dict[int, Any]()
-    for node in signature.graph.inputs:
-        if isinstance(number := node.operation, Number):
-            parts = interface.examples[signature.slots[number.position]]
-            arguments[number.position] = number_from(parts, node.dtype)
-    for seed, (pointer, palette) in enumerate(zip(interface.pointers, palettes, strict=True)):
-        if pointer.is_read:
-            values = _drawn(pointer, palette, seed)
-            arguments[pointer.position] = (
-                arguments[pointer.position] + 1j * values if pointer.part else values
-            )
+def _arguments(
+    interface: Interface, outputs: Sequence[Node], palettes: Sequence[Array]
+) -> dict[int, Any]:
+    """Give the scalars that the example passes, and what the outputs read of its arrays."""
+    arguments: dict[int, Any] = {}
+    for node in with_elements(outputs):
+        match node.operation:
+            case Number(position):
+                parts = interface.examples[interface.signature.slots[position]]
+                arguments[position] = number_from(parts, node.dtype)
+            case Input(position):
+                real, *imag = (
+                    _drawn(pointer, node.shape, palettes[seed], seed, offset)
+                    for seed, pointer in enumerate(interface.pointers)
+                    if pointer.position == position
+                    for offset in (0, pointer.spec.layout.imag_offset)
+                    if offset is not None
+                )
+                arguments[position] = from_parts(real.astype(float), *imag) if imag else real
     return arguments
 
 
-def _drawn(pointer: Pointer, palette: Array, seed: int) -> Any:
-    """Fill a buffer as the C does, and return the array in it."""
+def _drawn(pointer: Pointer, shape: Shape, palette: Array, seed: int, offset: int) -> Array:
+    """Draw the numbers that the C puts `offset` places after each element of a corner."""
     layout = pointer.spec.layout.planes[pointer.part]
-    size = layout.scalar.size
-    hashes = (np.arange(_size(pointer) // size, dtype=np.uint64) + (seed << 48)) * _FACTORS[0]
-    buffer = palette[(hashes ^ hashes >> 32) * _FACTORS[1] >> 56]
-
-    def part(offset: int) -> Array:
-        start, strides = _lead(pointer) + pointer.start, [step * size for step in layout.strides]
-        view = np.ndarray(layout.shape, buffer.dtype, buffer, start + offset * size, strides)
-        return layout.scalar.numbers(view)
-
-    if layout.imag_offset is None:
-        return part(0)
-    return part(0) + np.complex128(1j) * part(layout.imag_offset)
+    first = (_lead(pointer) + pointer.start) // layout.scalar.size + offset + (seed << 48)
+    steps = zip(np.indices(shape, sparse=True), layout.strides, strict=True)
+    places = sum((at * step for at, step in steps), np.full(shape, first))
+    hashes = np.ravel(places).astype(np.uint64) * _FACTORS[0]
+    numbers = palette[(hashes ^ hashes >> 32) * _FACTORS[1] >> 56]
+    return layout.scalar.numbers(numbers).reshape(shape)
 
 
 def _samples(pointer: Pointer, answer: Array, bound: Array) -> list[tuple[int, float, float]]:
@@ -145,10 +144,7 @@ def _samples(pointer: Pointer, answer: Array, bound: Array) -> list[tuple[int, f
     samples = []
     for flat in sorted({*chosen.tolist(), 0, count - 1}) if count else ():
         index = np.unravel_index(flat, answer.shape)
-        place, value = (
-            sum(int(at) * step for at, step in zip(index, layout.strides, strict=True)),
-            complex(answer[index]),
-        )
+        place, value = int(np.dot(index, layout.strides)), complex(answer[index])
         parts = {place: value.imag if pointer.part else value.real}
         parts |= {} if layout.imag_offset is None else {place + layout.imag_offset: value.imag}
         if np.isfinite(value) and np.isfinite(bound[index]):
