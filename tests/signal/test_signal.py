@@ -104,6 +104,40 @@ def test_jax_arrays_keep_to_32_bits_also_under_jit(name):
             assert_within(np.asarray(found), right, 2e-6)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [n if n in ("stft", "welch") else pytest.param(n, marks=pytest.mark.full) for n in CALLS],
+)
+def test_gradients(name, torch):
+    x = torch.tensor(SAMPLES, dtype=torch.float64, requires_grad=True)
+
+    def function(x):
+        return results_of(CALLS[name](signal, x))[-1]
+
+    assert torch.autograd.gradcheck(function, x, fast_mode=True, check_forward_ad=True)
+
+
+def test_a_function_spelled_in_pytorch_may_call_them(torch):
+    window = torch.hann_window(16)
+
+    def function(x):
+        return torch.log1p(signal.spectrogram(torch.tanh(x), window=window)[2]).sum(dim=1)
+
+    expected = scipy.signal.spectrogram(np.tanh(SAMPLES.astype("f8")), window=window.numpy())[2]
+    found = fusefft.fuse(function)(torch.tensor(SAMPLES))
+    assert_close(found.numpy(), np.log1p(expected).sum(1))
+
+
+@pytest.mark.parametrize(
+    "name", [n if n == "stft" else pytest.param(n, marks=pytest.mark.full) for n in CALLS]
+)
+def test_torch_compile_makes_one_graph(name, torch):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: CALLS[name](signal, x), backend="aot_eager", fullgraph=True)
+    results = results_of(compiled(torch.tensor(SAMPLES)))
+    assert_like_scipy(tuple(x.numpy() for x in results), CALLS[name], SAMPLES)
+
+
 def random_call(draw):
     """Choose a function, its options, and the shapes and types of its arrays."""
     name = draw.choice(["stft", "spectrogram", "welch", "csd", "istft", "resample", "hilbert"])

@@ -28,6 +28,8 @@ class ArrayCode:
         self._fused: dict[tuple[Any, bool], Any] = {}
 
     def __call__(self, *args: Any, device: Any) -> Any:
+        if TRACE.get() is not None:
+            args = tuple(map(_as_traced, args))
         is_narrow = "jax" in modules and any(map(_lacks_double, args))
         key = device if device is None else parse_device(device), is_narrow
         if key not in self._fused:
@@ -36,6 +38,13 @@ class ArrayCode:
             self._fused[key]._traced_for = None
         result = self._fused[key](*args)
         return result[()] if type(result) is np.ndarray and not result.ndim else result
+
+
+def _as_traced(x: Any) -> Any:
+    """Read an array that a fused function has captured, whatever its library."""
+    from fusefft.jit.traced.array import traced
+
+    return traced(x) if is_array(x) else x
 
 
 def _lacks_double(x: Any) -> bool:

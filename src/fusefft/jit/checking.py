@@ -15,14 +15,14 @@ from fusefft.errors import DeviceError
 from fusefft.graph.check import explain_difference
 from fusefft.graph.nodes import Graph, Number
 from fusefft.jit.arguments import factor_in, number_from
-from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.linking import LinkedProgram
+from fusefft.jit.piecewise import PiecewiseGraph
 from fusefft.runtime.device import Stream
 
 _passed: WeakSet[LinkedProgram] = WeakSet()
 
 
-class CheckedGraph(CompiledGraph):
+class CheckedGraph(PiecewiseGraph):
     """A compiled graph that checks each of its programs until it has been right once."""
 
     def run(

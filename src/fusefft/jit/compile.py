@@ -19,6 +19,7 @@ from fusefft.jit.cache import executable_for
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.environment import is_checking
 from fusefft.jit.linking import LinkedProgram, link, place_workspaces
+from fusefft.jit.piecewise import PiecewiseGraph
 from fusefft.jit.placement import check_memory
 from fusefft.jit.signature import Signature
 from fusefft.model.layout import Layout
@@ -27,12 +28,17 @@ from fusefft.model.problem import Problem
 
 def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGraph:
     """Make a checked call ready to run. Its kernels are compiled when they are first asked for."""
-    compile_for = partial(compile_program, signature, effort)
+
+    def compile_for(whole_or_piece: Signature, overlaps: Overlaps) -> LinkedProgram:
+        return compile_program(whole_or_piece, effort, overlaps)
+
     if is_checking():
         from fusefft.jit.checking import CheckedGraph
 
         return CheckedGraph(signature, compile_for)
-    return CompiledGraph(signature, compile_for)
+    if signature.lead in signature.staged:
+        return PiecewiseGraph(signature, compile_for)
+    return CompiledGraph(signature, partial(compile_for, signature))
 
 
 def partitioned(

@@ -65,7 +65,7 @@ def remember(family: Hashable, compiled: CompiledGraph, linked: LinkedProgram) -
     is_plain = output.args[0] is signature.graph.inputs[0] and _leads(output.shape, x.shape)
     if (
         len(executables) != 1
-        or not is_plain
+        or not (is_plain and compiled.programs)
         or x.shape[1:].count(0)
         or any(getattr(s, "is_table", 0) for s in signature.specs)
     ):
@@ -110,9 +110,9 @@ def derived(family: Hashable, specs: Sequence[Any], values: list[Any]) -> Compil
     try:
         assert executable.template
         executable = executable.template.executable(problem, signature.device, sizes)
-    except TooLargeError:
+        check_room(signature, executable.workspace_bytes)
+    except (TooLargeError, MemoryError):  # the miss path may yet run it in pieces
         return None
-    check_room(signature, executable.workspace_bytes)
     lowered = linked.lowered._replace(problems=[BoundProblem(problem, bound.bindings)])
     compiled.programs[distances] = link(lowered, [executable], signature.formats, signature.device)
     found.latest = ref(compiled)
