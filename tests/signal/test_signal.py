@@ -29,7 +29,7 @@ CALLS = {
     "correlate": lambda s, x, **k: s.correlate(x[0], x[1, :9], "valid", **k),
     "hilbert": lambda s, x, **k: s.hilbert(x, 96, **k),
     "resample": lambda s, x, **k: s.resample(x, 50, axis=1, window="hann", **k),
-    "czt": lambda s, x, **k: s.czt(x, 20, np.exp(-0.1j), 1.01j, **k),
+    "czt": lambda s, x, **k: s.czt(x, 20, 0.995 - 0.1j, 1.01j, **k),
     "zoom_fft": lambda s, x, **k: s.zoom_fft(x, [0.1, 0.3], 30, endpoint=True, **k),
 }
 SAMPLES = random_array((2, 90), "f4")
@@ -276,6 +276,11 @@ def test_many_options_bring_no_warning_of_tracing():
     with warnings.catch_warnings(action="error"):
         for length in range(2, 12):
             signal.hilbert(np.ones((0, 4)), length)
+
+
+def test_a_function_can_be_planned():
+    planned = fusefft.plan(signal.welch, SAMPLES, 3.0, nperseg=12)
+    assert_like_scipy(planned(SAMPLES, 3.0, nperseg=12), CALLS["welch"], SAMPLES)
 
 
 def test_the_caller_shares_the_pass_of_a_spectrogram():

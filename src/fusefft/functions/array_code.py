@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from sys import modules
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from fusefft.arrays.autograd import is_compiling, outside_graph
 from fusefft.arrays.wrappers import Pairs, Planar
 from fusefft.functions.complex_transforms import fftn
 from fusefft.functions.fusion import fuse
 from fusefft.graph.keywords import parse_device
-from fusefft.jit.calls import HANDLERS, TRACE
+from fusefft.jit.calls import FRAMEWORKS, HANDLERS, TRACE, UNDER_FUSE
 from fusefft.jit.trees import is_array
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def public(function: Function) -> Function:
+    """Let `plan` and `torch.compile` take whole a public function that runs ArrayCode."""
+    UNDER_FUSE[name := function.__name__] = function
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" in modules and is_compiling():
+            if (calls := FRAMEWORKS["torch"]()).is_plain((args, kwargs)):
+                return calls.call_by_name(name, args, kwargs)
+            return outside_graph(partial(function, *args, **kwargs))
+        return function(*args, **kwargs)
+
+    return cast(Function, call)
 
 
 class ArrayCode:
@@ -44,7 +62,11 @@ def _as_traced(x: Any) -> Any:
     """Read an array that a fused function has captured, whatever its library."""
     from fusefft.jit.traced.array import traced
 
-    return traced(x) if is_array(x) else x
+    return traced(x) if is_array(x) and not is_traced(x) else x
+
+
+def is_traced(x: Any) -> bool:
+    return isinstance(x, tuple(HANDLERS))
 
 
 def _lacks_double(x: Any) -> bool:
@@ -74,9 +96,13 @@ def as_float(number: Any) -> Any:
 
 
 def shape_of(x: Any) -> tuple[int, ...]:
-    if isinstance(x, Pairs):
-        return tuple(x.array.shape[:-1])
-    return tuple((x.real if isinstance(x, Planar) else x).shape)
+    """Give the shape in plain integers, also where PyTorch keeps it symbolic."""
+    shape = (
+        x.array.shape[:-1]
+        if isinstance(x, Pairs)
+        else (x.real if isinstance(x, Planar) else x).shape
+    )
+    return tuple(map(int, shape))
 
 
 def is_complex(x: Any) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.functions.array_code import ArrayCode, as_array, inexact, is_complex
+from fusefft.functions.array_code import ArrayCode, as_array, inexact, is_complex, public
 from fusefft.functions.scipy_backend import WITHOUT_WORKERS
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
@@ -21,6 +21,7 @@ _STIRLING_FROM = 12
 """The coefficients of Stirling's series, and the real part from which they give every digit."""
 
 
+@public
 def fht(
     a: Any, dln: float, mu: float, offset: float = 0.0, bias: float = 0.0, *, device: Any = None
 ) -> Any:
@@ -41,6 +42,7 @@ def fht(
     return _hankel(a, float(dln), float(mu), float(offset), float(bias), False, device)
 
 
+@public
 def ifht(
     A: Any, dln: float, mu: float, offset: float = 0.0, bias: float = 0.0, *, device: Any = None
 ) -> Any:
@@ -73,12 +75,12 @@ def _hankel(
 ) -> Any:
     if is_complex(x := as_array(x)):
         raise TypeError("x must be a real sequence")
-    if (length := x.shape[-1]) < 1:
+    if (length := int(x.shape[-1])) < 1:
         raise ValueError(f"invalid number of data points ({length}) specified")
     response, is_singular = _response(length, dln, mu, offset, bias, is_inverse)
     if is_singular:
         which = "inverse transform" if is_inverse else "transform"
-        warnings.warn(f"singular {which}; consider changing the bias", stacklevel=3)
+        warnings.warn(f"singular {which}; consider changing the bias", stacklevel=4)
     shifts = (offset, 0.0) if is_inverse else (0.0, offset)
     powers = (bias if is_inverse else -bias, dln, *shifts) if bias else ()
     return _filtered(x, response, powers, device=device)

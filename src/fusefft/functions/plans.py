@@ -9,7 +9,8 @@ from types import MethodType
 from typing import Any
 
 from fusefft.functions.dispatch import TRANSFORMS, Example, refuse
-from fusefft.jit.calls import Invocation
+from fusefft.functions.fusion import fuse
+from fusefft.jit.calls import UNDER_FUSE, Invocation
 from fusefft.runtime.fork import delaying_forks
 from fusefft.runtime.targets import TARGETS
 from fusefft.sharded.arrays import DistributedArray
@@ -62,6 +63,8 @@ def plan(
     """
     if not isinstance(target, str | None):
         kwargs["target"], target = target, None
+    if getattr(function, "__wrapped__", None) in UNDER_FUSE.values():
+        function = fuse(function, device=kwargs.pop("device", None))
     fused = _fused_call(function, args, kwargs)
     first = "in1" if "in1" in kwargs else "x"
     x = args[0] if args else kwargs.get(first)
@@ -98,7 +101,7 @@ def _fused_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         return _fused_call(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, partial):
         return _fused_call(function.func, (*function.args, *args), function.keywords | kwargs)
-    fuse = modules.get("fusefft.jit.fuse")  # nothing is fused before that is imported
-    if fuse is None or not isinstance(function, fuse.Fused):
+    module = modules.get("fusefft.jit.fuse")  # nothing is fused before that is imported
+    if module is None or not isinstance(function, module.Fused):
         return None
-    return partial(fuse.plan_fused, function, args, kwargs)
+    return partial(module.plan_fused, function, args, kwargs)

@@ -33,6 +33,9 @@ HANDLERS: dict[type, Handler] = {}
 FRAMEWORKS: dict[str, Callable[[], Any]] = {}
 """By a framework's name, what imports the module that takes the calls which it has to see."""
 
+UNDER_FUSE: dict[str, Callable[..., Any]] = {}
+"""By name, the public functions that check their arguments and then call a fused function."""
+
 TRACE: ContextVar[Any] = ContextVar("trace", default=None)
 """The trace of the fused function that is running on stand-ins, if one is."""
 

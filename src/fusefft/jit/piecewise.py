@@ -47,11 +47,6 @@ class PiecewiseGraph(CompiledGraph):
         self._pieces: list[_CompiledPiece] = []
         self._refusal = ""
 
-    def resized(self, *arguments: Any) -> Any:
-        other: Any = super().resized(*arguments)
-        other._pieces = []
-        return other
-
     def program_for(self, values: list[Any]) -> LinkedProgram:
         """Give the whole graph's program, or else that of its first piece."""
         if not self._pieces:
@@ -100,9 +95,7 @@ class PiecewiseGraph(CompiledGraph):
         """Compile every piece, or raise `error` if there are none that fit."""
         signature, device = self.signature, self.signature.device
         room = min(device.free_bytes(), _MOST_THREADS * device.limits.largest_buffer)
-        # A resized call still has the graph of another extent.
-        is_resized = signature.graph.outputs[0].shape != signature.specs[signature.targets[0]].shape
-        if is_resized or len(signature.staged) < len(signature.arrays):
+        if len(signature.staged) < len(signature.arrays):
             raise error
         pieces = pieces_of(signature.graph, min(room // (2 * _MOST_THREADS), _LARGEST_PIECE))
         if len(pieces) < 2:

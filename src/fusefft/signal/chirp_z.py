@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from fusefft.algorithms.lengths import convolution_length
-from fusefft.functions.array_code import ArrayCode, as_array, as_float, joined, shape_of
+from fusefft.functions.array_code import ArrayCode, as_array, as_float, joined, public, shape_of
 
 
+@public
 def czt(
     x: Any,
     m: int | None = None,
@@ -32,6 +33,7 @@ def czt(
     return _chirp_z(x, log_w, _log(a), m, w is None, int(axis), device=device)
 
 
+@public
 def zoom_fft(
     x: Any,
     fn: Any,

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from fusefft.functions import filters
-from fusefft.functions.array_code import ArrayCode, as_array, joined, shape_of
+from fusefft.functions.array_code import ArrayCode, as_array, joined, public, shape_of
 from fusefft.graph.convolution import convolved_shape
 from fusefft.graph.geometry import Request, integers
 
@@ -18,6 +18,7 @@ _EXACT_SUMS = 2**46
 """Up to here, a sum of integers' products is still nearest to itself after transforms in double."""
 
 
+@public
 def fftconvolve(
     in1: Any,
     in2: Any,
@@ -35,6 +36,7 @@ def fftconvolve(
     return _convolution(as_array(in1), as_array(in2), mode, integers(axes, "axes"), device=device)
 
 
+@public
 def oaconvolve(
     in1: Any,
     in2: Any,
@@ -49,9 +51,10 @@ def oaconvolve(
         >>> fusefft.signal.oaconvolve(np.ones(10**5), np.ones(4))[:5].round(9)
         array([1., 2., 3., 4., 4.])
     """
-    return fftconvolve(in1, in2, mode, axes, device=device)
+    return _convolution(as_array(in1), as_array(in2), mode, integers(axes, "axes"), device=device)
 
 
+@public
 def correlate(
     in1: Any, in2: Any, mode: str = "full", method: str = "auto", *, device: Any = None
 ) -> Any:

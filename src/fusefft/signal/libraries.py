@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.functions.array_code import ArrayCode
+from fusefft.functions.array_code import ArrayCode, is_traced
 
 _NAMESPACES = (
     ("torch", "Tensor", "torch"),
@@ -18,10 +18,12 @@ _NAMESPACES = (
 
 def namespace(x: Any) -> Any:
     """Find the module that has NumPy's functions for an array, or return None."""
+    if isinstance(x, np.ndarray) or is_traced(x):
+        return np if isinstance(x, np.ndarray) else None
     for package, name, module in _NAMESPACES:
         if isinstance(x, getattr(modules.get(package), name, ())):
             return modules[module]
-    return np if isinstance(x, np.ndarray) else None
+    return None
 
 
 def ramp(like: Any, count: int, step: Any, start: Any = 0.0) -> Any:
@@ -30,6 +32,8 @@ def ramp(like: Any, count: int, step: Any, start: Any = 0.0) -> Any:
     if not (isinstance(step, float) and step):
         return np.arange(count) * step + start
     bounds = start, start + (count - 0.5) * step if count else start, step
+    if xp is np:
+        return np.arange(*bounds)
     if hasattr(xp, "Tensor"):
         return xp.arange(*bounds, dtype=xp.float64, device=like.device)
     if hasattr(xp, "cuda"):  # CuPy makes an array on its current device

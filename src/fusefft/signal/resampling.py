@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.functions.array_code import ArrayCode, as_array, inexact, is_complex, shape_of
+from fusefft.functions.array_code import ArrayCode, as_array, inexact, is_complex, public, shape_of
 from fusefft.signal.libraries import ramp
 from fusefft.signal.segments import resized
 from fusefft.signal.windows import NamedWindow
 
 
+@public
 def hilbert(x: Any, N: int | None = None, axis: int = -1, *, device: Any = None) -> Any:
     """The analytic signal, whose spectrum has no negative frequencies, as `scipy.signal.hilbert`.
 
@@ -22,7 +23,7 @@ def hilbert(x: Any, N: int | None = None, axis: int = -1, *, device: Any = None)
     """
     if is_complex(x := as_array(x)):
         raise ValueError("x must be real.")
-    if (length := x.shape[axis] if N is None else operator.index(N)) <= 0:
+    if (length := shape_of(x)[axis] if N is None else operator.index(N)) <= 0:
         raise ValueError("N must be positive.")
     return _analytic(x, length, operator.index(axis), device=device)
 
@@ -34,6 +35,7 @@ def _analytic(x: Any, length: int, axis: int) -> Any:
     return x + 1j * np.fft.irfft(-1j * np.fft.rfft(x, axis=axis), length, axis)
 
 
+@public
 def resample(
     x: Any,
     num: int,

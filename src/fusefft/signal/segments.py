@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fusefft.functions.array_code import as_array, joined
+from fusefft.functions.array_code import ArrayCode, as_array, joined
 from fusefft.signal.windows import NamedWindow, is_named
 
 BOUNDARIES = {"even": "reflect", "odd": "reflect", "constant": "edge", "zeros": "constant"}
 """The mode of `np.pad` for each way to extend a signal."""
 
 
-class Segments(NamedTuple):
+@dataclass(frozen=True)
+class Segments:
     """Says how a signal is cut up, and how the pieces are transformed.
 
     Attributes:
@@ -38,6 +40,20 @@ class Segments(NamedTuple):
     def number(self) -> int:
         return (self.extent - self.length) // self.hop + 1
 
+    def __call__(self, x: Any) -> Any:
+        """Cut a signal up along two last axes, in single precision if that holds its samples."""
+        x = joined(x)
+        x = x.astype(np.promote_types(x.dtype, np.float32))
+        if self.axis is None:
+            return x
+        x = np.moveaxis(x, self.axis, -1)
+        if self.boundary:
+            half = self.length // 2
+            extended = padded(x, half, half, BOUNDARIES[self.boundary])
+            x = 2 * padded(x, half, half, "edge") - extended if self.boundary == "odd" else extended
+        x = resized(x, self.extent)
+        return sliding_window_view(x, self.length, axis=-1)[..., :: self.hop, :]
+
 
 def window_and_length(window: Any, nperseg: Any, samples: int, stacklevel: int) -> tuple[Any, int]:
     """Check `window` against `nperseg`. A named one is shortened to fit the signal."""
@@ -55,7 +71,7 @@ def window_and_length(window: Any, nperseg: Any, samples: int, stacklevel: int) 
         raise ValueError("window is longer than input signal")
     if nperseg not in (None, window.shape[0]):
         raise ValueError("value specified for nperseg is different from length of window")
-    return window, window.shape[0]
+    return window, int(window.shape[0])
 
 
 def hop_and_nfft(length: int, noverlap: Any, nfft: Any) -> tuple[int, int]:
@@ -76,23 +92,14 @@ def trend_of(detrend: Any) -> str | None:
     return "linear" if detrend in ("linear", "l") else "constant"
 
 
+@ArrayCode
 def cut(x: Any, segments: Segments) -> Any:
-    """Give the segments along the last two axes, in single precision if that holds the samples."""
-    x = joined(x)
-    x = x.astype(np.promote_types(x.dtype, np.float32))
-    if segments.axis is None:
-        return x
-    x = np.moveaxis(x, segments.axis, -1)
-    if segments.boundary:
-        half = segments.length // 2
-        extended = padded(x, half, half, BOUNDARIES[segments.boundary])
-        x = 2 * padded(x, half, half, "edge") - extended if segments.boundary == "odd" else extended
-    x = resized(x, segments.extent)
-    return sliding_window_view(x, segments.length, axis=-1)[..., :: segments.hop, :]
+    """Copy the segments out, for a function of the user's that detrends them."""
+    return segments(x)
 
 
 def spectra_of(pieces: Any, window: Any, segments: Segments) -> Any:
-    """Detrend, window and transform what `cut` gave."""
+    """Detrend, window and transform the segments."""
     if segments.detrend:
         pieces = pieces - pieces.mean(-1, keepdims=True)
     if segments.detrend == "linear" and segments.length > 1:

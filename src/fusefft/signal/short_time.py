@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,7 @@ from fusefft.functions.array_code import (
     as_float,
     inexact,
     is_complex,
+    public,
     shape_of,
 )
 from fusefft.signal.libraries import frequencies, last_axis_moved, namespace, ramp
@@ -41,6 +43,7 @@ _LEAST_WEIGHT = 1e-10
 """Where the windows' squares add up to no more, a sample cannot be recovered."""
 
 
+@public
 def stft(
     x: Any,
     fs: float = 1.0,
@@ -71,6 +74,7 @@ def stft(
     return _short_time(x, fs, _scaling(scaling), "complex", device, *cutting, overlap_share=2)
 
 
+@public
 def spectrogram(
     x: Any,
     fs: float = 1.0,
@@ -101,6 +105,7 @@ def spectrogram(
     return _short_time(x, fs, scaling, mode, device, *cutting, overlap_share=8)
 
 
+@public
 def istft(
     Zxx: Any,
     fs: float = 1.0,
@@ -146,7 +151,7 @@ def istft(
         if not check(window, few, hop, trim):
             cause = "" if boundary else " Possibly due to missing boundary"
             warnings.warn(
-                f"NOLA condition failed, STFT may not be invertible.{cause}", stacklevel=2
+                f"NOLA condition failed, STFT may not be invertible.{cause}", stacklevel=3
             )
     options = _scaling(scaling), hop, nfft, bool(input_onesided), trim, axes
     x = _overlap_added(z, window, fs, *options, device=device)
@@ -155,7 +160,7 @@ def istft(
 
 @ArrayCode
 def _spectra(x: Any, window: Any, fs: float, scaling: str, mode: str, segments: Segments) -> Any:
-    pieces = cut(x, segments)
+    pieces = segments(x)
     window, factor = normalised(values_of(window, pieces), scaling, fs)
     z = spectra_of(pieces, window, segments)
     if mode == "psd":
@@ -234,9 +239,6 @@ def _scaling(scaling: str) -> str:
     return "density" if scaling == "psd" else scaling
 
 
-_cut = ArrayCode(cut)
-
-
 def _short_time(
     x: Any,
     fs: Any,
@@ -259,21 +261,21 @@ def _short_time(
     if 0 in (shape := shape_of(x)):
         return np.empty(shape), np.empty(shape), np.empty(shape)
     extent = shape[normalize_axis_index(axis, len(shape))]
-    window, length = window_and_length(window, nperseg, extent, stacklevel=3)
+    window, length = window_and_length(window, nperseg, extent, stacklevel=4)
     hop, nfft = hop_and_nfft(
         length, length // overlap_share if noverlap is None else noverlap, nfft
     )
     is_onesided = bool(return_onesided) and not is_complex(x)
     if return_onesided and not is_onesided:
-        warnings.warn("Input data is complex, switching to return_onesided=False", stacklevel=3)
+        warnings.warn("Input data is complex, switching to return_onesided=False", stacklevel=4)
     extent += length // 2 * 2 if boundary else 0
     extent += (length - extent) % hop % length if is_padded else 0
     segments = Segments(length, hop, nfft, is_onesided, trend_of(detrend), extent, axis, boundary)
     if callable(detrend):
-        pieces = detrend(last_axis_moved(_cut(x, segments, device=device), axis))
+        pieces = detrend(last_axis_moved(cut(x, segments, device=device), axis))
         x, segments = (
             (namespace(pieces) or np).moveaxis(pieces, axis, -1),
-            segments._replace(axis=None),
+            replace(segments, axis=None),
         )
     z = last_axis_moved(
         _spectra(x, window, fs, scaling, mode, segments, device=device), axis - (axis < 0)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from fusefft.functions.array_code import ArrayCode, as_array, as_float, is_complex, shape_of
+from fusefft.functions.array_code import ArrayCode, as_array, as_float, is_complex, public, shape_of
 from fusefft.signal.libraries import frequencies, last_axis_moved, namespace
 from fusefft.signal.segments import (
     Segments,
@@ -24,6 +25,7 @@ from fusefft.signal.segments import (
 from fusefft.signal.windows import is_named, values_of
 
 
+@public
 def periodogram(
     x: Any,
     fs: float = 1.0,
@@ -53,6 +55,7 @@ def periodogram(
     return _estimate(_cross_spectra, [x], fs, window, *options, most_samples=length)
 
 
+@public
 def welch(
     x: Any,
     fs: float = 1.0,
@@ -79,6 +82,7 @@ def welch(
     return _estimate(_cross_spectra, [x], fs, window, *options)
 
 
+@public
 def csd(
     x: Any,
     y: Any,
@@ -107,6 +111,7 @@ def csd(
     return _estimate(_cross_spectra, [x] if y is x else [x, y], fs, window, *options)
 
 
+@public
 def coherence(
     x: Any,
     y: Any,
@@ -155,13 +160,10 @@ def _coherence(
 
 def _spectra(signals: Any, window: Any, fs: float, scaling: str, segments: Segments) -> Any:
     """Transform each signal's segments in one precision, and give the factor for their products."""
-    pieces = [cut(x, segments) for x in signals]
+    pieces = [segments(x) for x in signals]
     widest = max(pieces, key=lambda x: x.real.itemsize)
     window, factor = normalised(values_of(window, widest), scaling, fs)
     return [spectra_of(x, window, segments) for x in pieces], factor
-
-
-_cut = ArrayCode(cut)
 
 
 @ArrayCode
@@ -211,14 +213,14 @@ def _estimate(
         raise ValueError(f"Parameter {scaling=} not in ['density', 'spectrum']!")
     if average not in ("mean", "median"):
         raise ValueError(f"Parameter {average=} must be 'median' or 'mean'!")
-    window, length = window_and_length(window, nperseg, max(lengths), stacklevel=3)
+    window, length = window_and_length(window, nperseg, max(lengths), stacklevel=4)
     hop, nfft = hop_and_nfft(length, noverlap, nfft)
     is_onesided = bool(return_onesided) and not any(map(is_complex, signals))
     extent = most_samples or max(lengths)
     segments = Segments(length, hop, nfft, is_onesided, trend_of(detrend), extent, axis)
     if callable(detrend):
-        signals = [_each_detrended(_cut(x, segments, device=device), detrend) for x in signals]
-        segments = segments._replace(axis=None)
+        signals = [_each_detrended(cut(x, segments, device=device), detrend) for x in signals]
+        segments = replace(segments, axis=None)
     if average == "mean":
         result = estimator(segments, window, fs, scaling, axis, *signals, device=device)
     else:

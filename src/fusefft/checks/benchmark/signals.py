@@ -111,6 +111,8 @@ def comparison(call: SignalCall, device: Device, settings: TimingSettings) -> Co
     footprint.settled_free_bytes(device)
     library, reference = array_library(device), _reference_module(device)
     arguments = arguments_of(call, library)
+    if call.kind == "istft":  # cuFFT mixes in the imaginary parts that a real signal cannot have
+        arguments[0].imag[:, :: call.lengths[0] - 1] = 0
     exact = _exact(call, arguments, reference)
 
     def checked(each: Implementation, gate: float) -> Implementation:

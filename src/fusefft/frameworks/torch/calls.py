@@ -43,7 +43,7 @@ from fusefft.jit.arguments import (
     check_params,
     number_from,
 )
-from fusefft.jit.calls import HANDLERS, TRACE, call, key_of, watched_arrays
+from fusefft.jit.calls import HANDLERS, TRACE, UNDER_FUSE, call, key_of, watched_arrays
 from fusefft.jit.fuse import FUSED, Fused
 from fusefft.jit.traced.function import TracedFunction
 from fusefft.model.problem import Kind
@@ -295,6 +295,12 @@ def _flat_results(key: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> li
     results: list[Any] = []
     _structures[key] = trees.split(call_fused(FUSED[key], args, kwargs), results, traced=Tensor)
     return results
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def call_by_name(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    args, kwargs = _with_plain_floats((args, kwargs))
+    return UNDER_FUSE[name](*args, **kwargs)
 
 
 def _with_plain_floats(value: Any) -> Any:
