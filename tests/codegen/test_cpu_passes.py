@@ -63,6 +63,12 @@ def test_fused_stages_and_tiles_of_several_lines_in_place(width, shape, axes):
     assert_within(x, expected, gate(x.dtype, [shape[axes[0]]]))
 
 
+@pytest.mark.parametrize("width", WIDTHS[1:])
+@pytest.mark.parametrize(("name", "length"), [("ifft", 124), ("fft", 700), ("irfft", 1400)])
+def test_lines_with_few_rows_share_the_lanes(width, name, length):
+    assert "4, turn" in check(processor(width), name, (43, length), (1,))
+
+
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_each_vector_width(width, dtype):

@@ -158,3 +158,22 @@ def test_a_models_parameters_at_inference(torch, counts):
         assert_close(y.numpy(), np.array([1, 2, 2, 1]) * gain)
     assert counts.traces == 2
     assert fusefft.fft(kernel).requires_grad and fusefft.fftconvolve(x, kernel).requires_grad
+
+
+def test_a_plans_shortcut_notices_whatever_differs_from_its_first_call():
+    memory = np.random.default_rng(0).random(4 * 520).view(np.complex128)
+    x, out = memory[:512].reshape(8, 64), np.empty((8, 64), complex)
+    plan = fusefft.plan(fusefft.fft, x)
+    shifted = memory.view(float)[1:1025].view(complex).reshape(8, 64)
+    overlapping = memory[64:576].reshape(8, 64)
+    for source, target in [(x, out), (x.copy(), out), (shifted, out), (x, overlapping), (x, x)]:
+        expected = np.fft.fft(source)
+        assert plan(source, out=target) is target
+        np.testing.assert_allclose(target, expected, atol=1e-11)
+    with pytest.raises(ValueError, match="does not match"):
+        plan(x.T.copy().T, out=out)
+    with pytest.raises(ValueError, match="does not match"):
+        plan(x.view(np.complex64)[:, ::2], out=out)
+    out.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        plan(x, out=out)

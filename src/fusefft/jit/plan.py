@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from sys import modules
 from typing import Any, NoReturn, Self
 
+import numpy as np
+
 from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.library import ArraySpec
 from fusefft.arrays.operands import UNWATCHED
@@ -30,6 +32,7 @@ from fusefft.jit.calls import FRAMEWORKS, Invocation, arguments_of, watched_arra
 from fusefft.jit.compile import compile_graph, plan_for_target
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.explanation import pass_traffic
+from fusefft.jit.numpy_shortcut import Shortcut, shortcut
 from fusefft.jit.signature import Signature
 from fusefft.jit.tracing import trace_call
 from fusefft.runtime.fork import delaying_forks
@@ -254,6 +257,8 @@ class _FunctionPlan(Plan):
 class TransformPlan(_FunctionPlan):
     """A planned transform or `fftfilter`."""
 
+    _shortcut: Shortcut | None = None
+
     def __call__(
         self,
         x: Any,
@@ -266,10 +271,16 @@ class TransformPlan(_FunctionPlan):
         if "torch._dynamo" in modules and is_compiling():
             return outside_graph(self, x, out, params, stream, workspace)
         is_bare = params is stream is workspace is None and self._is_bare
+        is_numpy = is_bare and type(x) is type(out) is np.ndarray
+        if is_numpy and (again := self._shortcut) and again(x, out):
+            return out
         if not (is_bare and type(x) in UNWATCHED and type(out) in UNWATCHED):
             return self._run([x], out, params, stream, workspace)
         specs, arrays, values = flatten((x,) if out is None else (x, out), 1)
-        results = (self._entries.get(specs) or self._miss(specs)).run(arrays, values, self._workers)
+        compiled = self._entries.get(specs) or self._miss(specs)
+        results = compiled.run(arrays, values, self._workers)
+        if is_numpy and not self._shortcut and arrays[0] is x and arrays[1] is out:
+            self._shortcut = shortcut(compiled, x, out, self._workers)
         return results[0] if out is None else out
 
 

@@ -21,6 +21,7 @@ LARGEST_PRIME = 127
 # Interleaved channels: up to so many are taken a line at a time, and up to so many all together.
 _FEW_CHANNELS, _SOME_CHANNELS = 4, 16
 
+_MIXED = 32  # a tile of several dimensions may take this part of what one of columns may
 _TINY = 64  # elements of a line that is taken whole, even with every lane but one idle
 _IDLE_PRODUCTS = 20_000  # of a prime stage, that may leave lanes idle for a few microseconds
 _WHOLE_VECTORS = 16  # lengths that are multiples of this leave no lane idle, at any width
@@ -78,14 +79,21 @@ class CpuPolicy:
     def candidates(self, pass_: Pass) -> list[ScheduledPass[None]]:
         if sum(map(is_anchor, pass_.operations)) > 1 and not self._fits(pass_.span):
             return []
-        return [ScheduledPass(pass_, None, pass_.source.layout.nbytes + pass_.target.layout.nbytes)]
+        # Of two cuts into as many passes, the better keeps rows apart from the other dimensions.
+        span, strides = pass_.span, pass_.load_strides
+        steps = {
+            dim: strides.get(dim) or math.inf for dim, n in span.signals[0].shape.items() if n > 1
+        }
+        has_rows = min(steps, key=steps.__getitem__, default=None) not in span.lines
+        is_mixed = has_rows and len(steps.keys() - span.lines.keys()) > 1
+        return [ScheduledPass(pass_, None, self.lower_bound(pass_) * (1.1 if is_mixed else 1))]
 
     def _fits(self, span: Span) -> bool:
         moved = {d for s in span.signals for d, n in s.shape.items() if n > 1} - set(span.lines)
         if len(moved) <= 1 or span.line_elements <= _TINY:
             return span.line_elements <= self.capacity()
         # Several dimensions at once need other lines to fill the lanes, and room for them all.
-        return span.line_count >= self.lanes and span.line_elements <= self.capacity(True) // 16
+        return span.line_count >= self.lanes and span.line_elements <= self.capacity(True) // _MIXED
 
 
 @lru_cache(maxsize=1024)

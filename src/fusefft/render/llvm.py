@@ -17,6 +17,7 @@ from fusefft.render.llvm_builder import Argument, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL_LANES
 from fusefft.render.llvm_order import InstructionOrder
 
+_PREFETCH = "0", "2", "1"  # to read, into the outer caches, as data
 ENTRY = "routine"
 
 # Without a frame pointer LLVM cannot align the stack, and spilled vectors straddle cache lines.
@@ -93,7 +94,11 @@ class _Printer(AccessBuilder):
                 self.compute([value, guard])
                 self._raise_peak(statement)
             case Prefetch(buffer, position):
-                hints = [("i32", "0"), ("i32", "2"), ("i32", "1")]  # to read, into the outer caches
+                hints = [
+                    ("i32", "0"),
+                    ("i32", _HINT),
+                    ("i32", "1"),
+                ]  # to read, into the outer caches
                 operands = [("ptr", self.pointer(buffer, position)), *hints]
                 self.lines.append(self.calling("void", "llvm.prefetch.p0", operands))
 

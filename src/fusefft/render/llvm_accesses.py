@@ -1,9 +1,10 @@
 """Writes LLVM loads and stores for all lanes at once, as wide as their addresses allow.
 
 Accesses whose positions differ by a small constant form a run. By its stride across the lanes, a
-run is one of three things:
+run is one of four things:
 
 - a window, if the lanes lie next to each other, forwards or backwards: whole vectors, shuffled;
+- segments, if they do so a few at a time (for stores only): a shorter window for each;
 - a transpose, if they lie far apart: one piece for each lane, turned in registers;
 - a gather or a scatter, for single scalars at no constant stride.
 """
@@ -19,8 +20,9 @@ from typing import Any, Generic, TypeVar
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int
 from fusefft.ir.loops import LANE, Routine, lane_order
+from fusefft.ir.loops import lane as lane_variable
 from fusefft.ir.memory import Buffer, Write
-from fusefft.ir.node import Expr
+from fusefft.ir.node import Expr, walk
 from fusefft.ir.real import Real
 from fusefft.render.llvm_builder import RoutineInput, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL_LANES, ExpressionBuilder
@@ -295,6 +297,8 @@ class AccessBuilder(ExpressionBuilder):
             vectors = [self.value(write.value, ALL_LANES) for write in run.items.values()]
             if run.is_window:
                 self._store_window(run, vectors)
+            elif segment := self._segment(run):
+                self._store_segments(run, vectors, segment)
             elif run.stride is None and len(vectors) == 1:
                 self._scatter(first, vectors[0], literal("i1", self.lanes, "true"))
             else:
@@ -322,6 +326,28 @@ class AccessBuilder(ExpressionBuilder):
                 pieces[low + start + first * stride] = piece
         for distance in sorted(pieces):
             self._write(run, 0, distance, typed(element, block), pieces[distance])
+
+    def _segment(self, run: Run[Write]) -> int:
+        """Count the lanes at a time that lie next to each other, if those are only some."""
+        own = lane_variable(self.lanes)
+        for atom, weight in run.anchor.terms:
+            if atom.op == "mod" and atom.args[0] is own and weight == len(run.items):
+                rest = walk([run.anchor - atom * weight], {own // atom.data}.__contains__)
+                if own not in rest and self.lanes % (atom.data * weight) == 0:
+                    return int(atom.data)
+        return 0
+
+    def _store_segments(self, run: Run[Write], vectors: list[str], segment: int) -> None:
+        lanes, scalar, count = self.lanes, run.buffer.scalar, len(vectors)
+        element, piece = stored_type(scalar), segment * count
+        places = [item * lanes + lane for lane in range(lanes) for item in range(count)]
+        for first in range(0, lanes, segment):
+            start = first * count % lanes
+            picks = places[first * count - start :][:lanes]
+            whole = self.pick(run.element, lanes, vectors, picks)
+            stored = to_stored(self, scalar, lanes, whole, run.element)
+            value = self.pick(element, lanes, [stored], range(start, start + piece))
+            self._write(run, first, min(run.items), f"<{piece} x {element}>", value)
 
     def _store_transposed(self, run: Run[Write], vectors: list[str]) -> None:
         """Undo the steps of `_load_transposed`."""

@@ -21,7 +21,7 @@ from fusefft.codegen.cpu.kernel import (
     coordinate,
 )
 from fusefft.codegen.cpu.line_dft import Line, LineDft
-from fusefft.codegen.cpu.lines import by_closeness
+from fusefft.codegen.cpu.lines import by_closeness, inner_lines
 from fusefft.codegen.cpu.piecewise import sweeps
 from fusefft.codegen.cpu.prefetch import prefetch_boxes, with_prefetch
 from fusefft.codegen.cpu.radices import WORK_BYTES
@@ -41,8 +41,23 @@ from fusefft.model.operations import Dim, Element, Index
 from fusefft.model.passes import Pass
 
 _TILE_BYTES = 8 << 10
+_SHARED_BYTES = 32 << 10  # the most that lines may come to, for the sake of sharing vectors
 _STAGGER = 320  # bytes between the parts of the scratch, so that they fall in different cache sets
 _VALUE = Complex(real_variable("real"), real_variable("imag"))
+
+
+def _line_bytes(pass_: Pass) -> int:
+    return pass_.span.line_elements * 2 * pass_.precision.size
+
+
+def most_sharing(pass_: Pass, lanes: int) -> int:
+    """Return how many lines may share a vector, each with at least 16 bytes of it."""
+    lines = inner_lines(pass_)
+    dims = by_closeness(pass_, [each for each in lines if lines[each] > 1])
+    count = lines.get(dims[0], 1) if dims else 1
+    return max(
+        1, min(count // 2, lanes * pass_.precision.size // 16, _SHARED_BYTES // _line_bytes(pass_))
+    )
 
 
 class AlongLine:
@@ -51,8 +66,12 @@ class AlongLine:
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> None:
         self.pass_, self.transfers, self.lanes, self.dim = pass_, transfers, lanes, dim
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, own=lane(lanes))
-        dfts = {n: LineDft(pass_.precision, lanes, t.dft) for n, t in enumerate(transfers) if t.dft}
-        self.dfts, lines = dfts, pass_.span.lines
+        sharing, lines = most_sharing(pass_, lanes), pass_.span.lines
+        self.dfts = dfts = {
+            n: LineDft(pass_.precision, lanes, t.dft, sharing)
+            for n, t in enumerate(transfers)
+            if t.dft
+        }
         dims = by_closeness(pass_, [each for each in lines if lines[each] > 1])
         self.axes = [line_axis(pass_, dim) for dim in dims] or [GridAxis(1)]
         self.line_index = {
@@ -61,10 +80,12 @@ class AlongLine:
 
         # Calling a routine costs as much as transforming some dozens of elements.
         extent, *strides = self.axes[0]
-        most = _TILE_BYTES // (pass_.span.line_elements * 2 * pass_.precision.size)
-        high = as_int(extent).high
-        fewest = -(-high // (most if most and all(dft.is_fused for dft in dfts.values()) else 1))
-        self.lines, self.line = -(-high // fewest), variable("own_line", 0, high - 1)
+        high, self.lines = as_int(extent).high, 1
+        if all(dft.is_fused for dft in dfts.values()):
+            unit = max((dft.sharing for dft in dfts.values()), default=1)
+            most = max(1, _TILE_BYTES // (unit * _line_bytes(pass_)))
+            self.lines = unit * min(most, -(-high // unit))
+        self.line = variable("own_line", 0, high - 1)
         tiles = (extent + (self.lines - 1)) // self.lines
         self.grid = [GridAxis(tiles, *(step * self.lines for step in strides)), *self.axes[1:]]
         self.line_index.update(dict.fromkeys(dims[:1], self.line))

@@ -31,7 +31,8 @@ from fusefft.model.operations import (
     signals,
 )
 
-_SHORT_SCALARS = 34  # of a line that is unrolled: 16 complex points, or the spectrum of 32 reals
+SHORT_LENGTH = 16
+"""The longest Dft that is unrolled, with all else that is done along its dimension."""
 
 # A Mix repeats the operations next to it for each of its elements, so those must cost little code.
 _FREE = (elementwise.Swap, elementwise.Conjugate, elementwise.Scale, elementwise.RealPart)
@@ -145,8 +146,11 @@ def with_short_lines_unrolled(signal: Signal, operations: Sequence[Operation]) -
     for run in runs:
         between = signals(signal, run)
         signal = between[-1]
-        dim = next((each.dim for each in run if isinstance(each, Dft) and each.length <= 16), None)
-        if dim and all(s.shape[dim] * (1 + s.is_complex) <= _SHORT_SCALARS for s in between):
+        dim = next(
+            (each.dim for each in run if isinstance(each, Dft) and each.length <= SHORT_LENGTH),
+            None,
+        )
+        if dim and all(s.shape[dim] * (1 + s.is_complex) <= 2 * SHORT_LENGTH + 2 for s in between):
             run = [Unrolled(dim, tuple(run), tuple(s.shape[dim] for s in between))]
         result += run
     return result

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from fusefft.algorithms.elementwise import Invoke
 from fusefft.codegen.cpu.across_lines import AcrossLines
-from fusefft.codegen.cpu.along_line import AlongLine
+from fusefft.codegen.cpu.along_line import AlongLine, most_sharing
+from fusefft.codegen.cpu.fusion import SHORT_LENGTH
 from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
 from fusefft.codegen.cpu.lines import (
     by_closeness,
@@ -30,10 +32,13 @@ _STREAMED_VECTORS = 512
 
 # Nanoseconds on Zen 3, fitted to rows of random lengths: to start a line's Dft, and for a transfer
 # to move a complex vector, with what is added each time the tile doubles beyond the near cache.
-_HALF_WIDTH = 0.7
 _STARTING_ALONG = 5
-_MOVING_ALONG = 1.2
-_MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.17
+_MOVING_ALONG = 1.5
+_MOVING_ACROSS, _PER_DOUBLING = 2.0, 0.3
+
+# On a Xeon with AVX-512, whose one port for shuffles makes transposes dear: how many times as much
+# a transfer across lines costs beside the stages, and what half a vector costs beside a whole one.
+_WIDE_MOVING, _HALF_WIDTH = 1.6, 0.7
 
 
 def generate(pass_: Pass, limits: Limits) -> CpuKernel:
@@ -68,7 +73,9 @@ def _along_line(
     along, width = min((_cost_along(pass_, transfers, n, dim) * widths[n], n) for n in widths)
     if group_bytes(pass_, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
         return (width, dim) if along < math.inf else None
-    is_quicker = not has_columns and along < _cost_across(pass_, transfers, lanes)
+    if has_columns or (span.line_elements <= SHORT_LENGTH and wide):
+        return None
+    is_quicker = along < _cost_across(pass_, transfers, lanes)
     return (width, dim) if is_quicker else None
 
 
@@ -81,7 +88,7 @@ def _cost_along(pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim
         if transfer.mix or any(each.dims for each in (*transfer.pulls, *transfer.pushes)):
             total += _MOVING_ALONG * pass_.span.line_elements / lanes
         if dft := transfer.dft:
-            rows = rows_of(dft.length, lanes, transfer.has_real_dft)
+            rows = rows_of(dft.length, lanes, transfer.has_real_dft, most_sharing(pass_, lanes))
             if rows is None:
                 return math.inf
             each = line_cost(rows, dft.length // rows, lanes, transfer.has_real_dft)
@@ -94,7 +101,11 @@ def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> floa
     span = pass_.span
     doublings = max(0, math.log2(group_bytes(pass_, lanes) / NEAR_BYTES))
     moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
-    total = moving * span.line_elements * len(transfers)
+    moving *= _WIDE_MOVING if lanes * pass_.precision.size > 32 else 1
+    # A Mix works from both ends of a row, and each array that a callback reads has rows too.
+    reads = sum(len(each.callback.reads) for each in pass_.operations if isinstance(each, Invoke))
+    moves = len(transfers) + sum(0.4 for each in transfers if each.mix) + reads / 4
+    total = moving * span.line_elements * moves
     total += sum(each.stage_cost * each.dft.length for each in transfers if each.dft)
     return total / lanes * lane_waste(max(inner_lines(pass_).values(), default=1), lanes)
 

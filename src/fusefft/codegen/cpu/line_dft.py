@@ -82,19 +82,22 @@ class LineDft:
     """Transforms one line as rows times columns, so that its own elements fill the lanes.
 
     Attributes:
+        sharing: How many lines share the lanes. The argument is the most that may.
         tile_bytes, strip_bytes: The two parts of scratch that it needs.
     """
 
-    def __init__(self, precision: Scalar, lanes: int, dft: Dft) -> None:
+    def __init__(self, precision: Scalar, lanes: int, dft: Dft, sharing: int) -> None:
         self.precision, self.lanes, self.is_real = precision, lanes, isinstance(dft, RealDft)
-        rows = rows_of(dft.length, lanes, self.is_real)
+        rows = rows_of(dft.length, lanes, self.is_real, sharing)
         assert rows is not None
         self.rows, self.columns = rows, columns = rows, dft.length // rows
-        self.kept_rows = kept_of(rows, self.is_real)
+        self.kept_rows, self.sharing = kept_of(rows, self.is_real), max(1, lanes // rows)
         self.vector_bytes = 2 * lanes * precision.size
         self.groups, self.strips = -(-self.kept_rows // lanes), -(-columns // lanes)
         self.earlier = list(radices_of(columns))
         self.last = self.earlier.pop() if self.earlier[-1] <= _LARGEST_STORE_RADIX else 1
+        if columns == 16 and self.vector_bytes > 64:  # AVX-512 has the registers for one stage
+            self.earlier, self.last = [], columns
         self.span = math.prod(self.earlier)
         self.pitch = self.span + (self.span * self.vector_bytes % _CONFLICT_BYTES == 0)
         self.tile_bytes = self.groups * self.last * self.pitch * self.vector_bytes
@@ -103,7 +106,8 @@ class LineDft:
         self.strip_bytes = 0 if self.is_fused else self.strips_at_once * rows * self.vector_bytes
 
     def describe(self) -> str:
-        factors = ("x".join(map(str, radices_of(n))) for n in (self.rows, self.columns))
+        later = [*self.earlier, self.last] if self.last > 1 else self.earlier
+        factors = ("x".join(map(str, each)) for each in (radices_of(self.rows), later))
         return f"radices {', turn, '.join(factors)}"
 
     def calls(
@@ -113,14 +117,15 @@ class LineDft:
 
         They take several `lines` only if it `is_fused`. `tile` and `strips` are scratch offsets.
         """
-        blocks, pitch_bytes = lines * self.groups * self.last, self.pitch * self.vector_bytes
+        vectors = -(-lines // self.sharing)
+        blocks, pitch_bytes = vectors * self.groups * self.last, self.pitch * self.vector_bytes
         runs = [(blocks, tile)]
         if self.pitch > self.span:
             runs = [(1, tile + block * pitch_bytes) for block in range(blocks)]
-        calls = self._load_calls(source, target.form, lines, tile, strips)
+        calls = self._load_calls(source, target.form, vectors * self.sharing, tile, strips)
         for run in runs:
             calls += Stages(self.precision, self.lanes, tuple(self.earlier)).calls(*run)
-        return calls + self._store_calls(target, lines, tile)
+        return calls + self._store_calls(target, vectors, tile)
 
     def _bindings(self, line: Line, tile: int) -> dict[str, Binding]:
         return {
@@ -140,7 +145,7 @@ class LineDft:
     ) -> list[RoutineCall]:
         precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
         form = LineFormat.REALS if self.is_real else line.form
-        pairs = form.has_pairs, result.has_pairs
+        pairs = form.has_pairs, result.has_pairs and self.sharing == 1
         order = lane_order(lane_of(form.has_pairs, lanes, precision))
         twiddled = range(int(self.is_fused), self.kept_rows)
         bindings: dict[str, Binding] = {
@@ -164,9 +169,11 @@ class LineDft:
             ]
         return calls
 
-    def _store_calls(self, line: Line, lines: int, tile: int) -> list[RoutineCall]:
+    def _store_calls(self, line: Line, vectors: int, tile: int) -> list[RoutineCall]:
         shape = self.precision, self.lanes, self.last, line.form
-        routine = StoreStage(*shape, line.gain is not None, self.span == 1, is_real=self.is_real)
+        routine = StoreStage(
+            *shape, line.gain is not None, self.span == 1, self.sharing, is_real=self.is_real
+        )
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
             "twiddles": Twiddles(self.last, self.span) if self.last > 1 else 0,
@@ -181,5 +188,5 @@ class LineDft:
         for first in range(0, self.span, at_once):
             count = min(at_once, self.span - first)
             some = {**bindings, "first_point": first, "points": count}
-            calls.append(RoutineCall(routine, some, lines * count * self.groups))
+            calls.append(RoutineCall(routine, some, vectors * count * self.groups))
         return calls

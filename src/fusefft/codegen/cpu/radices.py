@@ -41,6 +41,11 @@ _NANOSECONDS = {
 """The radices that are written out, with what a stage spends on a complex vector (Zen 3)."""
 
 
+# And what it takes to bring a line into its tile: in one butterfly, for each more line that shares
+# the vectors, and by way of strips.
+_LOADING, _PER_SHARER, _COPYING = 1.5, 0.35, 3.4
+
+
 def stage_cost(radices: Sequence[int]) -> float:
     """Estimate the nanoseconds that stages of these radices spend on a complex vector."""
     return sum(_NANOSECONDS.get(radix, 2 + 0.18 * radix) for radix in radices)
@@ -64,7 +69,7 @@ def radices_of(length: int) -> tuple[int, ...]:
 
 def fits_one_butterfly(rows: int, lanes: int) -> bool:
     """Return whether a line's rows are few enough for a LoadStage."""
-    return rows == lanes or rows == 8
+    return lanes % rows == 0 or rows == 8
 
 
 def kept_of(length: int, is_real: bool) -> int:
@@ -79,17 +84,22 @@ def lane_waste(count: int, lanes: int) -> float:
 
 def line_cost(rows: int, columns: int, lanes: int, is_real: bool) -> float:
     """Estimate the nanoseconds for a vector of a line that fills the lanes, moves included."""
-    kept = kept_of(rows, is_real)
-    moving = 2.2 if fits_one_butterfly(rows, lanes) else 3.6
+    kept, sharing = kept_of(rows, is_real), max(1, lanes // rows)
+    moving = _LOADING + _PER_SHARER * (sharing - 1) if fits_one_butterfly(rows, lanes) else _COPYING
     entering = (moving + stage_cost(radices_of(rows))) * lane_waste(columns, lanes)
-    leaving = (0.8 + stage_cost(radices_of(columns))) * lane_waste(kept, lanes)
+    leaving = (0.6 + stage_cost(radices_of(columns))) * lane_waste(kept * sharing, lanes)
     return (entering + leaving + rows / 250) * kept / rows
 
 
 @lru_cache(maxsize=1024)
-def rows_of(length: int, lanes: int, is_real: bool) -> int | None:
-    """Return the best count of rows with which both factors fill the lanes, if there is one."""
-    options = [n for n in divisors(length) if min(kept_of(n, is_real), length // n) >= lanes]
+def rows_of(length: int, lanes: int, is_real: bool, sharing: int) -> int | None:
+    """Return the best count of rows with which both factors fill the lanes, if there is one.
+
+    Up to `sharing` lines may fill them together.
+    """
+    shared = () if is_real else [n for n in divisors(lanes) if n > 1 and n * sharing >= lanes]
+    options = [n for n in divisors(length) if n in shared or kept_of(n, is_real) >= lanes]
+    options = [n for n in options if length // n >= lanes]
     return min(options, key=lambda n: line_cost(n, length // n, lanes, is_real), default=None)
 
 

@@ -8,6 +8,8 @@ One line fills the lanes by the four-step identity, with n = rows * columns. It 
 neighbouring columns in the lanes, transformed along the rows' digit, twiddled, and transposed so
 that the lanes hold neighbouring rows. The last stage then has neighbouring results in its lanes.
 
+Where a line has fewer rows than there are lanes, several lines share each vector of the tile.
+
 The transforms of real data are symmetric, so their stages keep only the lower half of each. They
 run half of the butterflies, and mirror the upper results into the slots of those left out.
 """
@@ -132,18 +134,22 @@ class _Template:
         parts = self.parts(form, row * COLUMNS + _COLUMN + self.own(form.has_pairs))
         return Complex(*(load_real(self.buffer("data"), line * LINE_PITCH + at) for at in parts))
 
-    def put_element(self, form: LineFormat, position: Int, value: Complex) -> list[Write]:
+    def put_element(
+        self, form: LineFormat, line: Int, position: Int, value: Complex
+    ) -> list[Write]:
         parts = zip(self.parts(form, position), (value.real, value.imag), strict=True)
-        return [Write(self.buffer("data"), LINE * LINE_PITCH + at, part) for at, part in parts]
+        return [Write(self.buffer("data"), line * LINE_PITCH + at, part) for at, part in parts]
 
-    def transposed(self, group: Int, rows: Sequence[Complex], pairs: tuple[bool, bool]) -> Stores:
-        """Store `rows` as the lanes of a group, and the present lanes as its elements.
+    def transposed(
+        self, group: Int, rows: Sequence[Complex], pairs: tuple[bool, bool], first: Int | int = 0
+    ) -> Stores:
+        """Store `rows` as a group's lanes from `first` on, and the present lanes as its elements.
 
-        `pairs` says whether the line's source and its target have them.
+        `pairs` says whether the columns, and then the rows, are in the order of `paired_lane`.
         """
         point = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + self.own(pairs[0]))
-        order = enumerate(lane_order(self.own(pairs[1])))
-        return stores([self.put("tile", point, rows[row], as_int(at)) for at, row in order])
+        order = enumerate(lane_order(self.own(pairs[1]))[: len(rows)])
+        return stores([self.put("tile", point, rows[row], as_int(at) + first) for at, row in order])
 
     def first_of(self, count: Int, extent: Int) -> Int:
         """Return the first of a vector's rows or columns. The last vector steps back to fit."""
@@ -230,19 +236,18 @@ class LoadStage(Butterflies):
     pairs: tuple[bool, bool]
 
     def routine(self) -> Routine:
-        rows = butterfly([self.element(self.form, LINE, as_int(row)) for row in range(self.radix)])
+        sharing = max(1, self.lanes // self.radix)
+        line = LINE.at_most(LINES - 1) if sharing > 1 else LINE  # idle lanes repeat the last one
+        rows = butterfly([self.element(self.form, line, as_int(row)) for row in range(self.radix)])
         for row in range(1, self.radix):
             rows[row] *= self.vector("twiddles", _STRIP * (self.radix - 1) + row - 1)
-        body = [
-            Let(_COLUMN, self.first_of(_STRIP, COLUMNS)),
-            *self.prefetch(LINE * STRIPS + _STRIP),
-        ]
+        first_column = Let(_COLUMN, self.first_of(_STRIP, COLUMNS))
+        body = [first_column, *self.prefetch(LINE * STRIPS + _STRIP)]
         for group, start in enumerate(range(0, self.radix, self.lanes)):
-            start = min(start, self.radix - self.lanes)
-            body.append(
-                self.transposed(LINE * GROUPS + group, rows[start : start + self.lanes], self.pairs)
-            )
-        return self.finish(CountedLoop(LINE, LINES, [CountedLoop(_STRIP, STRIPS, body)]))
+            some, first = rows[start : start + self.lanes], LINE % sharing * self.radix
+            body.append(self.transposed(LINE // sharing * GROUPS + group, some, self.pairs, first))
+        lines = _vectors_of_lines(sharing) * sharing
+        return self.finish(CountedLoop(LINE, lines, [CountedLoop(_STRIP, STRIPS, body)]))
 
 
 @dataclass(frozen=True)
@@ -292,26 +297,40 @@ class StoreStage(Butterflies):
     form: LineFormat
     is_scaled: bool
     is_first: bool
+    sharing: int
 
     def routine(self) -> Routine:
+        line, own = LINE, self.own(self.form.has_pairs)
+        if self.sharing > 1:
+            line, own = divmod(lane(self.lanes), self.lanes // self.sharing)
+            line = (LINE * self.sharing + line).at_most(LINES - 1)
+        else:
+            own += _ROW
         point, pitch = (as_int(0), as_int(1)) if self.is_first else (FIRST_POINT + _POINT, PITCH)
-        group = LINE * GROUPS + _GROUP
+        group = LINE * GROUPS + _GROUP if self.sharing == 1 else LINE
         values = [
             self.vector("tile", group * GROUP_PITCH + point + pitch * r) for r in range(self.radix)
         ]
         values = values if self.is_first else self.twiddled(values, point)
         placed, length = [], SPAN * ROWS * self.radix
         for r, value in enumerate(butterfly(values)):
-            position = point * ROWS + SPAN * ROWS * r + _ROW + self.own(self.form.has_pairs)
+            position = point * ROWS + SPAN * ROWS * r + own
             if not self.is_real or r <= self.radix // 2:
                 placed.append((position, value * GAIN if self.is_scaled else value))
             if self.is_real and r >= self.radix // 2:
                 placed.append((length - position, value.conjugate()))
-        writes = [self.put_element(self.form, *each) for each in placed]
+        writes = [self.put_element(self.form, line, *each) for each in placed]
         body = [*self.prefetch(group if self.is_first else group * POINTS + _POINT), stores(writes)]
         body = body if self.is_first else [CountedLoop(_POINT, POINTS, body)]
-        groups = CountedLoop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), *body])
-        return self.finish(CountedLoop(LINE, LINES, [groups]))
+        if self.sharing == 1:
+            body = [
+                CountedLoop(_GROUP, GROUPS, [Let(_ROW, self.first_of(_GROUP, KEPT_ROWS)), *body])
+            ]
+        return self.finish(CountedLoop(LINE, _vectors_of_lines(self.sharing), body))
+
+
+def _vectors_of_lines(sharing: int) -> Int:
+    return (LINES.at_least(1) + (sharing - 1)) // sharing
 
 
 def stores(writes: Sequence[Sequence[Write]]) -> Stores:
