@@ -94,11 +94,7 @@ class _Printer(AccessBuilder):
                 self.compute([value, guard])
                 self._raise_peak(statement)
             case Prefetch(buffer, position):
-                hints = [
-                    ("i32", "0"),
-                    ("i32", _HINT),
-                    ("i32", "1"),
-                ]  # to read, into the outer caches
+                hints = [("i32", hint) for hint in _PREFETCH]
                 operands = [("ptr", self.pointer(buffer, position)), *hints]
                 self.lines.append(self.calling("void", "llvm.prefetch.p0", operands))
 

@@ -99,14 +99,14 @@ class ExpressionBuilder(Builder):
     def width(self, lane: int) -> int:
         return self.lanes if lane == ALL_LANES else 1
 
-    def constant(self, owner: Hashable, place: Hashable, value: int, lane: int = 0) -> str:
+    def constant(self, owner: object, place: Hashable, value: int, lane: int = 0) -> str:
         """Give one of an owner's numbers. Equal ones stay apart, or code would vary by accident."""
         if (owner, place) not in self._numbers:
             self._numbers[owner, place] = self.number(value)
         number = self._numbers[owner, place]
         return self.splat("i64", number) if lane == ALL_LANES else number
 
-    def products(self, owner: Hashable, terms: Terms, lane: int) -> list[str]:
+    def products(self, owner: object, terms: Terms, lane: int) -> list[str]:
         """Write some of a sum's terms, outermost first, in an order that no extent affects."""
         kind, products = typed("i64", self.width(lane)), []
         for atom, weight in sorted(terms, key=_rank):
