@@ -68,10 +68,10 @@ def _tells_apart(pass_: Pass, dims: set[Dim]) -> bool:
 
 
 def _merged(port: Port, inner: Dim, outer: Dim) -> Port | None:
+    if not {inner, outer} <= set(port.dims) - set(dict(port.open_strides)):
+        return None
     near, far = port.dims.index(inner), port.dims.index(outer)
     shape = list(port.layout.shape)
-    if not {inner, outer}.isdisjoint(dict(port.open_strides)):
-        return None
     if any(each.strides[far] != each.strides[near] * shape[near] for each in port.layout.planes):
         return None
     shape[near], shape[far] = shape[near] * shape[far], 1
