@@ -183,9 +183,9 @@ def scattered_by(x: Node, indices: Sequence[Node], shape: Shape, wraps: bool = T
     every place, so their work grows with the places times the indices.
     """
     kept: dict[int, int] = {}  # an axis of the result, and the axis of x that it merely repeats
-    for axis, index in enumerate(indices):
+    for axis, given in enumerate(indices):
         for own, extent in enumerate(x.shape):
-            if extent == shape[axis] and index is arange(x.shape, own) and own not in kept.values():
+            if extent == shape[axis] and given is arange(x.shape, own) and own not in kept.values():
                 kept[axis] = own
     if not any(isinstance(each.operation, Input | Number) for each in in_order(indices)):
         return _through_tables(x, evaluate(indices, {}), shape, kept, wraps)
