@@ -35,8 +35,8 @@ _PALETTES = (
     (_STEPS / 2**14, _STEPS % 2),
     (_STEPS / 2**20, _STEPS * 0),
 )
-"""Floats that every type holds exactly, and integers. A later pair is tried if the answer is not
-finite, as after a logarithm, an index out of range or an overflow."""
+"""Floats that every type holds exactly, and integers. A later pair is tried if the answer tells
+little, as after a logarithm, a division by nearly zero, an index out of range or an overflow."""
 
 
 def example_files(interface: Interface) -> dict[str, str]:
@@ -47,13 +47,16 @@ def example_files(interface: Interface) -> dict[str, str]:
         raise MemoryError(
             f"the known answer needs about {needed} bytes on the host, and {free} are free"
         )
+    best = -1.0
     for floats, integers in _PALETTES:
-        palettes = [_palette(x.spec.layout.scalar, floats, integers) for x in pointers]
-        arguments = _arguments(interface, outputs, palettes)
-        answers = evaluate(outputs, arguments)
-        if all(np.isfinite(answer).all() for answer in answers):
+        attempt = [_palette(x.spec.layout.scalar, floats, integers) for x in pointers]
+        arguments = _arguments(interface, outputs, attempt)
+        values = evaluate(outputs, arguments)
+        errors = error_bounds(outputs, arguments, values)
+        if (share := min(map(_telling_share, values, errors), default=1)) > best:
+            best, palettes, answers, bounds = share, attempt, values, errors
+        if best > 0.9:
             break
-    bounds = error_bounds(outputs, arguments, answers)
 
     texts, rows = [], []
     for n, (pointer, palette) in enumerate(zip(pointers, palettes, strict=True)):
@@ -85,6 +88,13 @@ def example_files(interface: Interface) -> dict[str, str]:
         second_factor=hex(_FACTORS[1]),
     )
     return {"NAME_example.c": program, "NAME_answer.h": "".join(texts)}
+
+
+def _telling_share(answer: Array, bound: Array) -> float:
+    """Give the share of a result that would show a fault. None does if it is not all finite."""
+    if not answer.size or not np.isfinite(answer).all():
+        return float(not answer.size)
+    return float(np.mean(bound <= np.abs(answer.astype(complex)).mean() / 20))
 
 
 def _palette(scalar: Scalar, floats: Array, integers: Array) -> Array:
