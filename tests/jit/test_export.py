@@ -202,6 +202,13 @@ def test_a_library_for_an_absent_nvidia_card_builds(need, build, tmp_path):
     assert re.search("not installed|needs another device|agrees", done.stdout), done.stdout
 
 
+def test_cpp_gets_pythons_bits_on_a_stream_and_in_a_cuda_graph(cupy, build, python):
+    if not shutil.which("nvcc"):
+        pytest.skip("the CUDA toolkit is not installed")
+    done = python(Path(__file__).parents[2] / "examples" / "export" / "compare.py", "--frames", 4)
+    assert done.stdout.count("with Python's bits") == 4
+
+
 def test_a_library_for_hip_builds_and_finds_its_functions(rocm, python, build, tmp_path):
     flags = "--name t --length 64 --target gfx90a"
     python("-m", "fusefft", "export", tmp_path, *flags.split(), LD_LIBRARY_PATH=rocm)
