@@ -9,7 +9,7 @@ from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import storages
 from fusefft.checks.transform import BrickSpec, LayoutSpec, Precision, TransformSpec
-from fusefft.checks.verify import suite
+from fusefft.checks.verify import runner, suite
 from fusefft.cli import problem_flags
 from fusefft.cli.main import parser
 
@@ -64,7 +64,8 @@ def test_types_have_names(name):
 def test_a_printed_command_gives_the_same_case():
     odd_scale = TransformSpec(TransformKind.FORWARD, (8,), scale=-1e-3)
     for case in [*suite.cases("standard", list(suite.FAMILIES), 1)[::7], odd_scale]:
-        again = from_flags(tokens.repeating_command(case, "cpu", 1).removeprefix("fusefft"))
+        again = from_flags(runner.repeating_command(case, "cpu", 1).removeprefix("fusefft"))
+        assert again.is_rescaled == case.is_rescaled
         for name in ("kind", "lengths", "precision", "in_place", "scale", "callbacks", "devices"):
             assert getattr(again, name) == getattr(case, name)
         for output in (False, True):
@@ -85,6 +86,9 @@ def test_a_printed_command_gives_the_same_case():
             "complex_forward_len_8_single_op_batch_1_ifield_brick_lower_0_5_upper_1_3_stride_5_1_dev_0",
             "is past its upper one",
         ),
+        ("complex_forward_len_8_single_op_batch_1_ostored_int16", "cannot hold integers"),
+        ("complex_forward_len_8_single_ip_batch_1_istored_int16", "the same type"),
+        ("complex_forward_len_8_half_ip_batch_1_scale_autoscale", "does not go with"),
         ("dct1_len_1_single_op_batch_1", "at least 2 points"),
         ("convolution_len_8_single_op_batch_1_multigpu_2", "one device"),
         ("complex_forward_len_0_single_op_batch_1", "at least 1"),

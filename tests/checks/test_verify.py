@@ -4,14 +4,16 @@ import dataclasses
 import json
 import re
 from collections import Counter
+from itertools import product
 
+import numpy as np
 import pytest
 
 import fusefft
 from fusefft.checks import device_buffers
 from fusefft.checks.kinds import TRANSFORM_TYPES, TransformKind
-from fusefft.checks.transform import Precision, TransformSpec
-from fusefft.checks.verify import runner, suite, trial
+from fusefft.checks.transform import STORED_TYPES, Precision, TransformSpec
+from fusefft.checks.verify import programs, runner, suite, trial
 from fusefft.cli.main import main
 from fusefft.runtime import discovery
 
@@ -51,6 +53,13 @@ def test_standard_crosses_every_feature_with_every_kind_and_precision():
     assert len(features) == len(TRANSFORM_TYPES) * len(Precision) * 6
 
 
+def test_standard_has_every_stored_type_with_and_without_an_automatic_scale():
+    cases = suite.cases("standard", ["types"], 0)
+    found = {(case.source.stored_type, case.is_rescaled) for case in cases}
+    assert found == set(product([None, *STORED_TYPES], [False, True]))
+    assert {case.target.stored_type for case in cases} == {None, "float16", "bfloat16"}
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_even_smoke_has_every_kind(seed):
     assert {case.kind for case in suite.cases("smoke", list(suite.FAMILIES), seed)} == set(
@@ -72,7 +81,7 @@ def test_a_familys_cases_depend_only_on_the_seed():
 
 def test_smoke_passes(device, capsys, tmp_path):
     is_slow = device.startswith("opencl") and not discovery.is_gpu(discovery.find(device))
-    families, plot = ["strided"] if is_slow else list(suite.FAMILIES), tmp_path / "errors.png"
+    families, plot = ["strided"] if is_slow else suite.NAMES, tmp_path / "errors.png"
     flags = "--compare", "--plot", plot, "--family", *families
     status, summary = verify(capsys, "--device", device, *flags)
     assert [case for case in summary["cases"] if case["status"] != "passed"] == []
@@ -94,6 +103,8 @@ def test_standard_passes(device, capsys):
     [
         f"--token {FIELDS}",
         "--token complex_inverse_len_6_20_half_ip_batch_2_scale_multigpu_3",
+        "--token complex_forward_len_60_half_op_batch_2_istored_uint8_autoscale",
+        "--token dct2_len_6_9_double_op_batch_1_istored_int32_ostored_bfloat16",
         "--length 3 --precision double --reference fftw",
         "--length 12 5 -t dst4 --precision double --reference fftw",
         "--length 4096 --precision half --scalefactor 4096",
@@ -106,6 +117,32 @@ def test_one_transform(words, capsys):
         pytest.importorskip("pyfftw")
     status, summary = verify(capsys, "--device", "cpu", *words.split())
     assert (status, summary["passed"]) == (0, 1), summary
+
+
+def test_a_loop_that_is_wrong_in_one_element_fails_with_its_token(capsys, monkeypatch):
+    def fuse(loop, device):
+        def run(*arguments):
+            results = [np.array(result) for result in loop(*arguments)]
+            results[-1].flat[0] += abs(results[-1]).max() / 100
+            return results
+
+        return run
+
+    monkeypatch.setattr(programs.fusefft, "fuse", fuse)
+    words = "--device", "cpu", "--jobs", 0
+    status, summary = verify(capsys, *words, "--family", "fused")
+    assert (status, summary["passed"]) == (1, 0)
+    first = summary["cases"][0]
+    assert "over the gate" in first["reason"]
+    assert verify(capsys, *words, "--token", first["token"])[1]["cases"] == [first]
+
+
+def test_a_wrong_automatic_factor_fails(capsys, monkeypatch):
+    right = fusefft.fftn
+    monkeypatch.setattr(fusefft, "fftn", lambda x, **k: (k["out"], 2 * right(x, **k)[1]))
+    token = "complex_forward_len_64_half_op_batch_1_autoscale"
+    status, summary = verify(capsys, "--device", "cpu", "--token", token)
+    assert status == 1 and "over the gate" in summary["cases"][0]["reason"]
 
 
 def test_a_gpu_needs_no_cupy(accelerator, capsys, monkeypatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -33,18 +32,19 @@ def device_ordinal(device: Any) -> int:
 
 
 @dataclass(frozen=True)
-class _HipView:
-    """Exposes HIP memory through DLPack. NumPy only describes `array`, and never reads it."""
+class _DLPackView:
+    """Exposes a GPU's memory through DLPack. NumPy only describes `array`, and never reads it."""
 
     array: NDArray[Any]
-    ordinal: int
+    device: Any
+    is_bfloat: bool
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.ROCM, self.ordinal
+        return dlpack.ROCM if self.device.dialect == "hip" else dlpack.CUDA, self.device.ordinal
 
     def __dlpack__(self, stream: object = None, **options: Any) -> Any:
         capsule = self.array.__dlpack__(**options)
-        dlpack.relabel(capsule, self.__dlpack_device__(), as_bfloat=False)
+        dlpack.relabel(capsule, self.__dlpack_device__(), self.is_bfloat)
         return capsule
 
 
@@ -83,13 +83,10 @@ class DeviceBuffer:
 
             queue, data = self.device.queue, self.address.buffer
             return Array(queue, shape, dtype, data=data, offset=offset, strides=strides)
-        if library is None and self.device.dialect == "hip":
-            described = array_at(self.address + offset, shape, strides, dtype, self)
-            return _HipView(described, self.device.ordinal)
-        if library is None:
-            interface = {"version": 3, "stream": 1, "data": (self.address + offset, False)}
-            interface |= {"shape": shape, "strides": strides, "typestr": dtype.str}
-            return SimpleNamespace(__cuda_array_interface__=interface, owner=self)
+        if (is_bfloat := dtype.name == "bfloat16") or library is None:
+            holder = np.dtype(np.uint16) if is_bfloat else dtype
+            described = array_at(self.address + offset, shape, strides, holder, self)
+            return _DLPackView(described, self.device, is_bfloat)
         memory = library.cuda.UnownedMemory(self.address, self.nbytes, self, self.device.ordinal)
         with library.cuda.Device(self.device.ordinal):
             pointer = library.cuda.MemoryPointer(memory, offset)

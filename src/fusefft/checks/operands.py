@@ -18,7 +18,7 @@ from fusefft.runtime import discovery
 from fusefft.runtime.device import Device
 
 GUARD = 128
-"""Scalars before and after each plane. That keeps the first element aligned to 256 bytes."""
+"""Scalars before and after each plane. That keeps the first element well aligned."""
 
 
 def _packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -86,7 +86,7 @@ class BrickStorage:
             return fusefft.Planar(*planes)
         if len(self.starts) == 1:
             return buffer.view(shape, self.dtype, strides, first)
-        if self.dtype == np.float16:
+        if self.dtype.name not in ("float32", "float64"):
             return fusefft.Pairs(buffer.view((*shape, 2), self.dtype, (*strides, size), first))
         return buffer.view(shape, self.dtype.char.upper(), strides, first)
 
@@ -123,7 +123,7 @@ def storages(transform: TransformSpec, output: bool) -> list[BrickStorage]:
         starts = tuple(range(first, first + width))
         if side.planar:
             starts += (-(-(first + reach) // GUARD) * GUARD + GUARD + side.offsets[1],)
-        dtype = transform.precision.dtype
+        dtype = transform.dtype(output)
         scalars = starts[-1] + reach + GUARD
         result.append(BrickStorage(box, dtype, side.planar, strides, starts, scalars))
     return result

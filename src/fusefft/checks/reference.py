@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from fusefft.checks.kinds import CONVOLUTIONS, COSINES, FILTERS, TransformKind
 from fusefft.checks.transform import Precision, TransformSpec
 
-HALF_GATE = 3e-4
+NARROW_GATES = {"float16": 3e-4, "bfloat16": 2.4e-3}
 FEWEST_VALUES = 4096
 """The gate bounds a mean, which fewer values than this would scatter too widely."""
 
@@ -36,8 +36,8 @@ def _is_smooth(length: int) -> bool:
 
 def gate(transform: TransformSpec) -> float:
     """Return the largest relative L2 error that passes."""
-    if transform.precision is Precision.HALF:
-        return HALF_GATE
+    if (stored := transform.dtype(True).name) in NARROW_GATES:
+        return NARROW_GATES[stored]
     unit = float(np.finfo(transform.precision.dtype).eps) / 2
     lengths = transform.transformed
     if transform.kind in (TransformKind.DCT1, TransformKind.DST1):
@@ -58,7 +58,7 @@ def joined(parts: Sequence[NDArray[Any]], real_type: np.dtype[Any]) -> NDArray[A
     if len(parts) == 1:
         return parts[0].astype(real_type)
     values = np.empty(parts[0].shape, np.promote_types(real_type, np.complex64))
-    values.real, values.imag = parts
+    values.real, values.imag = (part.astype(real_type, copy=False) for part in parts)
     return values
 
 

@@ -1,11 +1,11 @@
 """Reads and writes rocFFT's tokens, which give a whole transform as one word.
 
-A kind of transform that rocFFT lacks takes the place of its first two words.
+A kind of transform that rocFFT lacks takes the place of its first two words, and its other types
+come last, as in `istored_int16_ostored_bfloat16_autoscale`.
 """
 
 from __future__ import annotations
 
-import shlex
 from collections import deque
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.kinds import TransformKind
 from fusefft.checks.operands import element_strides
-from fusefft.checks.transform import BrickSpec, LayoutSpec, Precision, TransformSpec
+from fusefft.checks.transform import STORED_TYPES, BrickSpec, LayoutSpec, Precision, TransformSpec
 
 TOKEN_SCALE = 0.1239
 """The factor that the word `scale` stands for."""
@@ -129,6 +129,10 @@ def parse(token: str) -> TransformSpec:
             sides[word[0]]["distance"] = words.number()
         elif word := words.accept("ioffset", "ooffset"):
             sides[word[0]]["offsets"] = offset_pair(words.numbers())
+        elif word := words.accept("istored", "ostored"):
+            sides[word[0]]["stored_type"] = words.expect(*STORED_TYPES)
+        elif words.accept("autoscale"):
+            options["is_rescaled"] = True
         elif words.accept("CB"):
             options["callbacks"] = True
         elif words.accept("scale"):
@@ -171,13 +175,6 @@ def spell(transform: TransformSpec) -> str:
         words.append("scale")
     if transform.devices > 1:
         words += ["multigpu", transform.devices]
+    words += [f"{letter}stored_{side.stored_type}" for letter, _, side in sides if side.stored_type]
+    words += ["autoscale"] * transform.is_rescaled
     return "_".join(map(str, words))
-
-
-def repeating_command(transform: TransformSpec, device: str, seed: int) -> str:
-    """Return the command that verifies this transform again, with the same input."""
-    words = ["fusefft", "verify", "--device", device, "--seed", str(seed)]
-    words += ["--token", spell(transform)]
-    if transform.scale not in (1, TOKEN_SCALE):
-        words.append(f"--scalefactor={transform.scale!r}")
-    return shlex.join(words)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +21,12 @@ MOST_LENGTHS = 62
 
 MOST_VALUES = 2**40
 MOST_DEVICES = 1024
+
+STORED_TYPES = {
+    np.dtype(each).name: np.dtype(each)
+    for each in (np.float16, ml_dtypes.bfloat16, np.int8, np.uint8, np.int16, np.uint16, np.int32)
+}
+"""The types that an array may have in the place of its precision's own."""
 
 
 class Precision(StrEnum):
@@ -67,6 +74,7 @@ class LayoutSpec:
     offsets: tuple[int, int] = (0, 0)
     planar: bool = False
     boxes: tuple[BrickSpec, ...] = ()
+    stored_type: str | None = None
 
 
 def _weighted(value: Any, weights: Any) -> Any:
@@ -89,6 +97,7 @@ class TransformSpec:
         callbacks: Whether test callbacks run on load and store; a convolution has only the store.
             They multiply by powers of two, and so add no error of their own.
         devices: If above 1, sides without boxes are cut into so many slabs.
+        is_rescaled: Whether it has ``scale="auto"``.
     """
 
     kind: TransformKind
@@ -101,6 +110,7 @@ class TransformSpec:
     scale: float = 1.0
     callbacks: bool = False
     devices: int = 1
+    is_rescaled: bool = False
 
     def __post_init__(self) -> None:
         self._check_sizes()
@@ -114,6 +124,12 @@ class TransformSpec:
             raise WrongCallError("a convolution runs on one device")
         if self.in_place and self.source.planar != self.target.planar:
             raise WrongCallError("in place, both sides must be planar or neither")
+        if self.in_place and self.dtype(False) != self.dtype(True):
+            raise WrongCallError("in place, both sides must have the same type")
+        if self.dtype(True).kind in "iu":
+            raise WrongCallError("the output cannot hold integers")
+        if self.is_rescaled and self.scale != 1:
+            raise WrongCallError("an automatic scale does not go with a scale factor")
         self._check_side(self.source, output=False)
         self._check_side(self.target, output=True)
 
@@ -147,6 +163,16 @@ class TransformSpec:
     def is_complex(self, output: bool) -> bool:
         return self.kind.form.sides[output] != "R"
 
+    def dtype(self, output: bool) -> np.dtype[Any]:
+        """Return the type of a stored real number."""
+        name = (self.target if output else self.source).stored_type
+        return STORED_TYPES[name] if name else self.precision.dtype
+
+    @property
+    def has_other_types(self) -> bool:
+        """Whether it needs a type or a scale that rocFFT lacks."""
+        return bool(self.source.stored_type or self.target.stored_type or self.is_rescaled)
+
     @property
     def is_halved(self) -> bool:
         """Whether one side is real and the other half a spectrum."""
@@ -176,7 +202,7 @@ class TransformSpec:
 
     def nbytes(self, output: bool) -> int:
         parts = 2 if self.is_complex(output) else 1
-        return math.prod(self.shape(output)) * parts * self.precision.dtype.itemsize
+        return math.prod(self.shape(output)) * parts * self.dtype(output).itemsize
 
     @property
     def operations(self) -> float:
@@ -193,7 +219,9 @@ class TransformSpec:
     @property
     def amplitude(self) -> float:
         """The power of two by which to multiply the noise, so that float16 holds the result."""
-        if self.precision is not Precision.HALF:
+        if self.is_rescaled:
+            return 2.0**15
+        if self.dtype(True) != np.float16:
             return 1.0
         keeps_size = self.kind in FILTERS + CONVOLUTIONS
         gain = abs(self.scale) * (1 if keeps_size else math.sqrt(math.prod(self.transformed)))
@@ -210,8 +238,10 @@ class TransformSpec:
             options["s"] = self.lengths
         if self.kind in FILTERS:
             options["spectral"] = _filtered
-        if self.scale != 1:
-            options["scale"] = self.scale
+        if self.scale != 1 or self.is_rescaled:
+            options["scale"] = "auto" if self.is_rescaled else self.scale
+        if self.source.stored_type:
+            options["precision"] = "double" if self.precision is Precision.DOUBLE else "single"
         if self.callbacks:
             options["store"] = _alternating
         if self.kind in CONVOLUTIONS:

@@ -52,10 +52,10 @@ def _listed(names: Mapping[Choice, str], numbered: Sequence[Choice]) -> str:
 
 
 def add_arguments(
-    parser: argparse.ArgumentParser, kinds: Sequence[TransformKind], takes_bricks: bool = False
+    parser: argparse.ArgumentParser, kinds: Sequence[TransformKind], takes_any_token: bool = False
 ) -> None:
-    """Add the flags for transforms of `kinds`, on several devices if `takes_bricks`."""
-    parser.set_defaults(kinds=kinds, takes_bricks=takes_bricks)
+    """Add the flags for transforms of `kinds`: by default, of rocFFT's types and on one device."""
+    parser.set_defaults(kinds=kinds, takes_any_token=takes_any_token)
     spellings = {kind: kind.spelling for kind in kinds}
     add = parser.add_argument_group("one transform, as rocfft-bench describes it").add_argument
     size, offset = integer_from(1), integer_from(0)
@@ -112,15 +112,18 @@ def _from_flags(flags: dict[str, Any]) -> TransformSpec:
     return transform
 
 
+def refuse_beside_token(arguments: argparse.Namespace, *further: str) -> None:
+    for name in (*_SHAPING_FLAGS, *further):
+        if getattr(arguments, name) is not None:
+            raise WrongCallError(f"--token describes the whole transform, so leave out --{name}")
+
+
 def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> TransformSpec | None:
     """Return the transform described, or None, in which case only `filters` may be given."""
     flags = vars(arguments)
     given = [name for name in _SHAPING_FLAGS if flags[name] is not None]
     if arguments.token is not None:
-        if given:
-            raise WrongCallError(
-                f"--token describes the whole transform, so leave out --{given[0]}"
-            )
+        refuse_beside_token(arguments)
         transform = tokens.parse(arguments.token)
     elif arguments.length:
         transform = _from_flags(flags)
@@ -134,8 +137,10 @@ def described(arguments: argparse.Namespace, filters: Sequence[str] = ()) -> Tra
         raise WrongCallError(
             f"{arguments.command} does not take the kind {transform.kind.spelling}"
         )
-    if transform.is_distributed and not arguments.takes_bricks:
+    if transform.is_distributed and not arguments.takes_any_token:
         raise WrongCallError(f"{arguments.command} takes a transform on one device only")
+    if transform.has_other_types and not arguments.takes_any_token:
+        raise WrongCallError(f"{arguments.command} takes no istored, ostored or autoscale")
     if arguments.scalefactor is not None:
         transform = dataclasses.replace(transform, scale=arguments.scalefactor)
     check_layouts(transform)

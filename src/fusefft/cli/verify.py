@@ -10,38 +10,44 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from fusefft.checks import tokens
 from fusefft.checks.errors import WrongCallError
 from fusefft.checks.installed import is_installed
 from fusefft.checks.kinds import TransformKind
-from fusefft.checks.transform import TransformSpec
 from fusefft.checks.verify import runner, suite, trial
+from fusefft.checks.verify.programs import ProgramSpec
 from fusefft.cli import common, problem_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--level", choices=suite.LEVELS, help="default: smoke")
-    add("--family", choices=suite.FAMILIES, nargs="+", action="extend", help="default: all")
+    add("--family", choices=suite.NAMES, nargs="+", action="extend", help="default: all")
     add("--seed", type=common.integer_from(0), default=0, help="of the cases and of their input")
     add("--reference", choices=trial.REFERENCES, default="numpy")
     add("--compare", action="store_true", help="measure an installed peer's errors too")
     add("--plot", type=common.chart_path, metavar="FILE.png", help="draw error against length")
     common.add_jobs(parser)
     common.add_json(parser)
-    problem_flags.add_arguments(parser, list(TransformKind), takes_bricks=True)
+    problem_flags.add_arguments(parser, list(TransformKind), takes_any_token=True)
 
 
-def _suite(arguments: argparse.Namespace) -> list[TransformSpec]:
-    families = arguments.family or list(suite.FAMILIES)
+def _suite(arguments: argparse.Namespace) -> list[suite.Case]:
+    families = arguments.family or suite.NAMES
     cases = suite.cases(arguments.level or "smoke", families, arguments.seed)
     if arguments.precision:
         cases = [case for case in cases if case.precision == arguments.precision]
     if arguments.transformType is not None:
-        cases = [case for case in cases if case.kind is arguments.transformType]
+        cases = [case for case in cases if getattr(case, "kind", None) is arguments.transformType]
     if not cases:
         raise WrongCallError("no case of this level matches")
     return cases
+
+
+def _described(arguments: argparse.Namespace) -> suite.Case | None:
+    if (arguments.token or "").startswith("fused_"):
+        problem_flags.refuse_beside_token(arguments, "scalefactor")
+        return ProgramSpec.parse(arguments.token)
+    return problem_flags.described(arguments, filters=("precision", "transformType"))
 
 
 def _cells(figures: dict[str, Any]) -> list[str]:
@@ -63,13 +69,12 @@ def _print_summary(summary: dict[str, Any]) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    one = problem_flags.described(arguments, filters=("precision", "transformType"))
-    if one:
+    if one := _described(arguments):
         common.refuse_beside(arguments, dict.fromkeys(["level", "family"]), "one transform")
     package = trial.REFERENCES[arguments.reference].partition(".")[0]
     if not is_installed(package):
         raise WrongCallError(f"--reference {arguments.reference} needs the package {package}")
-    cases: Sequence[TransformSpec] = [one] if one else _suite(arguments)
+    cases: Sequence[suite.Case] = [one] if one else _suite(arguments)
     device, outcomes = common.chosen_device(arguments), []
     options = trial.VerifyOptions(arguments.seed, arguments.reference, arguments.compare)
     workers = 0 if one and arguments.jobs is None else arguments.jobs
@@ -82,10 +87,10 @@ def run(arguments: argparse.Namespace) -> int:
         for outcome in bar.track(results, len(cases), description=f"verifying {device}"):
             outcomes.append(outcome)
             if outcome.status != runner.PASSED and not arguments.json:
-                command = tokens.repeating_command(outcome.transform, str(device), arguments.seed)
+                command = runner.repeating_command(outcome.case, device, arguments.seed)
                 print(f"{outcome.status.upper()}: {outcome.reason}\n  {command}", flush=True)
     places = {case: place for place, case in enumerate(cases)}
-    outcomes.sort(key=lambda outcome: places[outcome.transform])
+    outcomes.sort(key=lambda outcome: places[outcome.case])
     summary = runner.summary(outcomes, device, arguments.seed)
     if arguments.json:
         common.print_json(summary)

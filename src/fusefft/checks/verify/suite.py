@@ -1,4 +1,4 @@
-"""Which transforms are checked: families of sizes, crossed with every way to ask for one."""
+"""Which cases are checked: families of sizes, crossed with every way to ask for a transform."""
 
 from __future__ import annotations
 
@@ -17,9 +17,11 @@ from fusefft.checks.kinds import (
 )
 from fusefft.checks.reference import FEWEST_VALUES
 from fusefft.checks.tokens import TOKEN_SCALE
-from fusefft.checks.transform import LayoutSpec, Precision, TransformSpec
+from fusefft.checks.transform import STORED_TYPES, LayoutSpec, Precision, TransformSpec
+from fusefft.checks.verify.programs import ProgramSpec
 
 Lengths = tuple[int, ...]
+Case = TransformSpec | ProgramSpec
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,12 @@ FAMILIES = {
         _ASSORTED,
         (TransformKind.HFFT, TransformKind.IHFFT, TransformKind.CENTRED, TransformKind.FIRST_AXIS),
     ),
+    "types": Family(_ASSORTED, tuple(TransformKind)),
 }
+NAMES = (*FAMILIES, "fused")
+"""The last family is of random loops under `fuse`."""
+
+_MOST_PROGRAMS = 10_000
 
 
 def _gapped(
@@ -145,6 +152,22 @@ def _varied(
     return replace(plain, source=sides[0], target=sides[1])
 
 
+def _retyped(transform: TransformSpec, generator: random.Random) -> TransformSpec:
+    """Give it other stored types, and at times an automatic scale."""
+    source = generator.choice([None, "bfloat16", *STORED_TYPES])
+    target = generator.choice([None, None, "float16", "bfloat16"])
+    if transform.in_place:
+        source = target
+    typed = replace(
+        transform,
+        source=replace(transform.source, stored_type=source),
+        target=replace(transform.target, stored_type=target),
+    )
+    overflows = typed.dtype(False).kind in "iu" and typed.dtype(True).name == "float16"
+    is_rescaled = overflows or not typed.has_other_types or generator.random() < 0.3
+    return replace(typed, scale=1.0, is_rescaled=True) if is_rescaled else typed
+
+
 def _family(name: str, level: Level, generator: random.Random) -> Iterator[TransformSpec]:
     family = FAMILIES[name]
     groups = [[s for s in group if math.prod(s) <= level.largest] for group in family.groups]
@@ -172,7 +195,21 @@ def _family(name: str, level: Level, generator: random.Random) -> Iterator[Trans
             return
 
 
-def cases(level: str, families: Sequence[str], seed: int) -> list[TransformSpec]:
+def _programs(level: Level, generator: random.Random) -> Iterator[ProgramSpec]:
+    for number in range(level.cases_a_family or _MOST_PROGRAMS):
+        largest = min(level.largest, 1 << generator.choice((10, 14, 14, 17, 17, 20)))
+        precision = Precision.DOUBLE if number % 4 == 3 else Precision.SINGLE
+        yield ProgramSpec(generator.randrange(10**9), largest, precision)
+
+
+def cases(level: str, families: Sequence[str], seed: int) -> list[Case]:
     """Draw the cases. A family's depend on the seed alone, not on the other families."""
-    generators = {name: random.Random(f"{seed} {name}") for name in families}
-    return [case for name in generators for case in _family(name, LEVELS[level], generators[name])]
+    found: list[Case] = []
+    for name in dict.fromkeys(families):
+        generator = random.Random(f"{seed} {name}")
+        if name not in FAMILIES:
+            found += _programs(LEVELS[level], generator)
+            continue
+        plain = list(_family(name, LEVELS[level], generator))
+        found += [_retyped(each, generator) for each in plain] if name == "types" else plain
+    return found

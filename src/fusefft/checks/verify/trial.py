@@ -41,9 +41,10 @@ class VerifyOptions:
 
 @dataclass(frozen=True)
 class Findings:
-    """One transform's errors, and its peers' by library. `faults` is empty if it passed."""
+    """One case's errors, and its peers' by library. `faults` is empty if it passed."""
 
     error: float
+    gate: float
     linf_epsilon: float | None
     faults: tuple[str, ...]
     peer_errors: dict[str, float] = field(default_factory=dict)
@@ -55,8 +56,8 @@ def is_sampled(transform: TransformSpec) -> bool:
 
 
 def _poison(dtype: np.dtype[Any], payload: int) -> Any:
-    """Return the bits of a NaN that no arithmetic on numbers gives."""
-    return np.array(np.nan, dtype).view(f"u{dtype.itemsize}") | payload
+    """Return the bits of a NaN that no arithmetic on numbers gives. Integers have none."""
+    return np.array(0 if dtype.kind in "iu" else np.nan, dtype).view(f"u{dtype.itemsize}") | payload
 
 
 def _poisoned(piece: StoredBrick, payload: int) -> Image:
@@ -103,14 +104,16 @@ class Trial:
             for part in piece.storage.parts(image.view(piece.storage.dtype)):
                 part[...] = fill(part.shape)
         self._payload = 0x55 if self._in_place else 0xAA
+        self._factor = 1.0
 
-    def run(self, work: Callable[[], object]) -> list[Image]:
+    def run(self, work: Callable[[], Any]) -> list[Image]:
         """Write the input, run `work`, and return the output's buffers."""
         for piece in [] if self._in_place else self.operands.targets:
             piece.buffer.write(_poisoned(piece, self._payload))
         for piece, image in zip(self.operands.sources, self._inputs, strict=True):
             piece.buffer.write(image)
-        work()
+        returned = work()
+        self._factor = returned[1] if self.transform.is_rescaled else 1.0
         return _fetch(self.operands.targets)
 
     def memory_faults(self, outputs: Sequence[Image]) -> list[str]:
@@ -139,6 +142,16 @@ class Trial:
         }
         return [f"{count} {fault}" for fault, count in counts.items() if count]
 
+    def scale_faults(self, outputs: Sequence[Image]) -> list[str]:
+        """Check that an automatic scale is a power of two, and fills the range of float16."""
+        if not self.transform.is_rescaled:
+            return []
+        parts = _whole(self.transform.shape(True), self.operands.targets, outputs)
+        peak = max(float(abs(part).max()) for part in parts)
+        fits = parts[0].dtype != np.float16 or 2**14 <= peak <= 2**15
+        is_power = math.frexp(self._factor)[0] == 0.5
+        return [] if fits and is_power else [f"the factor {self._factor} leaves a peak of {peak}"]
+
     def compare(self, outputs: Sequence[Image], deviation: reference.Deviation, fft: Any) -> None:
         transform, length = self.transform, math.prod(self.transform.lengths)
         given = _whole(transform.shape(False), self.operands.sources, self._inputs)
@@ -146,6 +159,8 @@ class Trial:
         step = max(1, _ROWS_AT_ONCE // length)
         for row in range(0, transform.batch, step):
             inputs, parts = ([part[row : row + step] for part in side] for side in (given, results))
+            if self._factor != 1:
+                parts = [part.astype(np.float64) / self._factor for part in parts]
             if is_sampled(transform):
                 reference.compare_row(transform, inputs, parts, row, deviation)
             else:
@@ -163,9 +178,15 @@ def library_call(
 
 
 def noise(transform: TransformSpec, seed: int) -> Callable[[tuple[int, ...]], Any]:
-    """Make a source of numbers uniform between -0.5 and 0.5, times the transform's amplitude."""
+    """Make a source of numbers uniform in ±0.5 times the amplitude, or of integers of any size."""
     generator, drawn = np.random.default_rng(seed), transform.precision.computed
-    return lambda shape: (generator.random(shape, drawn) - 0.5) * transform.amplitude
+    if (stored := transform.dtype(False)).kind not in "iu":
+        return lambda shape: (generator.random(shape, drawn) - 0.5) * transform.amplitude
+    # Most unsigned numbers are zero, or the one bin that holds their mean would decide the error.
+    limits, share = np.iinfo(stored), 1 / 64 if stored.kind == "u" else 1
+    return lambda shape: (
+        generator.integers(limits.min, limits.max + 1, shape) * (generator.random(shape) < share)
+    )
 
 
 def _repeats(transform: TransformSpec) -> range:
@@ -180,7 +201,7 @@ def check(options: VerifyOptions, transform: TransformSpec, device: Device) -> F
     for _ in _repeats(transform):
         trial = Trial(transform, operands, fill)
         outputs = trial.run(work)
-        faults = trial.memory_faults(outputs)
+        faults = trial.memory_faults(outputs) + trial.scale_faults(outputs)
         trial.compare(outputs, deviation, fft)
         if faults:
             break
@@ -190,8 +211,9 @@ def check(options: VerifyOptions, transform: TransformSpec, device: Device) -> F
         is_steady = all(map(np.array_equal, outputs, trial.run(work)))
         faults.append(f"a second run gave {'the same' if is_steady else 'different'} bits")
     epsilon = deviation.linf_epsilon(math.prod(transform.lengths))
-    compared = _peer_errors(options, transform.packed, device, fft) if options.compare else {}
-    return Findings(error, epsilon, tuple(faults), compared)
+    has_peers = options.compare and not transform.has_other_types
+    compared = _peer_errors(options, transform.packed, device, fft) if has_peers else {}
+    return Findings(error, gate, epsilon, tuple(faults), compared)
 
 
 def _peer_errors(
