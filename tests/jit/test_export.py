@@ -98,7 +98,8 @@ def test_a_fused_function_gives_pythons_bits(device, build, tmp_path):
         pytest.skip("the function computes in double precision")
     plan = fusefft.plan(fused, X, total, 0.5, 1j, np.int64(1))
     plan.export(tmp_path, "t")
-    assert_example_passes(products := build(tmp_path))
+    # OpenMP may grant fewer threads than were asked for, as inside the caller's parallel region.
+    assert_example_passes(products := build(tmp_path), OMP_NUM_THREADS="3", OMP_THREAD_LIMIT="2")
 
     totals, scalars = [total.copy() for _ in range(3)], (0.3, 2 - 1j, np.int64(7))
     wanted, plain = plan(X, totals[0], *scalars), step(X.astype("c16"), totals[1], *scalars)
@@ -212,7 +213,10 @@ def test_cpp_gets_pythons_bits_on_a_stream_and_in_a_cuda_graph(cupy, build, pyth
 def test_a_library_for_hip_builds_and_finds_its_functions(rocm, python, build, tmp_path):
     flags = "--name t --length 64 --target gfx90a"
     python("-m", "fusefft", "export", tmp_path, *flags.split(), LD_LIBRARY_PATH=rocm)
-    done = run(build(tmp_path) / "t_example", LD_LIBRARY_PATH=rocm)
+    (runtime := tmp_path / "runtime").mkdir()  # as on a machine that has no development package
+    for library in Path(rocm).glob("*.so.*"):
+        (runtime / library.name).symlink_to(library)
+    done = run(build(tmp_path) / "t_example", LD_LIBRARY_PATH=str(runtime))
     assert re.search("needs another device: .* gfx90a|agrees", done.stdout), done.stdout
 
 
@@ -225,7 +229,8 @@ def test_the_manuals_c_and_fortran(need, build, tmp_path, monkeypatch):
     assert_example_passes(products := build(tmp_path / "radar"), "radar")
     Path("call.c").write_text(blocks["c"])
     Path("call.f90").write_text(blocks["fortran"])
-    done = run("gfortran", "call.f90", "call.c", "-Iradar", products / "libradar.so", "-o", "call")
+    assert run("cmake", "--install", products, "--prefix", tmp_path).returncode == 0
+    done = run("gfortran", "call.f90", "call.c", "-Iinclude", "lib/libradar.so", "-o", "call")
     assert done.returncode == 0, done.stderr
     assert int(run("./call", LD_LIBRARY_PATH=str(products)).stdout, 16) == np.float16(128).view(
         "u2"

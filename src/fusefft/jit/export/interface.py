@@ -153,5 +153,5 @@ def _described(pointer: Pointer) -> str:
     text += f"shape {layout.shape}; strides {tuple(strides)}; "
     if layout.imag_offset not in (None, 1):
         text += f"an imaginary part lies {layout.imag_offset * size} bytes after its real part; "
-    at = f"at byte {pointer.start}, and " if pointer.start else ""
-    return f"{text}the first element is {at}aligned to {layout.alignment} bytes."
+    at = f"is at byte {pointer.start}, and " if pointer.start else ""
+    return f"{text}the first element {at}must be aligned to {layout.alignment} bytes."

@@ -13,6 +13,9 @@ set_target_properties(NAME NAME_example PROPERTIES C_STANDARD 11 C_EXTENSIONS OF
 set_target_properties(NAME PROPERTIES POSITION_INDEPENDENT_CODE ON WINDOWS_EXPORT_ALL_SYMBOLS ON)
 target_link_libraries(NAME PUBLIC ${CMAKE_DL_LIBS} $<$<BOOL:${UNIX}>:m>)
 
+install(TARGETS NAME)
+install(FILES NAME.h TYPE INCLUDE)
+
 # A library for the CPU runs on one thread unless OpenMP is found.
 option(NAME_THREADS "Share the work among OpenMP's threads" @is_cpu@)
 if(NAME_THREADS)

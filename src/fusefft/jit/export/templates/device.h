@@ -35,10 +35,12 @@ static inline int driver_status(int code) { return code ? NAME_DRIVER_FAILED + a
 #ifdef _WIN32
 #include <windows.h>
 #define OPEN_LIBRARY(windows, others) (void *)LoadLibraryA(windows)
+#define LOADED_LIBRARY(name) (void *)GetModuleHandleA(name)
 #define dlsym(library, symbol) (void *)GetProcAddress(library, symbol)
 #else
 #include <dlfcn.h>
 #define OPEN_LIBRARY(windows, others) dlopen(others, RTLD_NOW)
+#define LOADED_LIBRARY(name) dlopen(name, RTLD_NOW | RTLD_NOLOAD)
 #endif
 #define DECLARE(result, parameters, symbol, name) result(*name) parameters;
 #define FIND(result, parameters, symbol, name) \

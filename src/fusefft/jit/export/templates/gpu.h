@@ -14,10 +14,19 @@
   F(int, (int *, int, int), cuDeviceGetAttribute, get_attribute) \
   F(int, (void *, int, int), cuFuncSetAttribute, allow)
 #else
-#ifndef NAME_HIP_LIBRARY
-#define NAME_HIP_LIBRARY "libamdhip64.so"
+/* Takes the runtime that the program has loaded, whose streams are the ones passed, or else any. */
+static inline void *hip_library(void) {
+#ifdef _WIN32
+  const char *names[] = {"amdhip64_7.dll", "amdhip64_6.dll"};
+#else
+  const char *names[] = {"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6"};
 #endif
-#define LIBRARY OPEN_LIBRARY(NAME_HIP_LIBRARY, NAME_HIP_LIBRARY)
+  void *found = NULL;
+  for (size_t n = 0; !found && n < COUNT(names); n++) found = LOADED_LIBRARY(names[n]);
+  for (size_t n = 0; !found && n < COUNT(names); n++) found = OPEN_LIBRARY(names[n], names[n]);
+  return found;
+}
+#define LIBRARY hip_library()
 #define BOTH(F, parameters, cuda, hip, name) F(int, parameters, hip, name)
 #define OWN(F) F(int, (int), hipSetDevice, set_device)
 #endif

@@ -2,9 +2,9 @@
 
    Every function returns a status, which is 0 for success. A queue is @queue@.
 
-   Threads: any thread may call any function, and different plans may be used at once. A plan has
-   one workspace of @workspace_bytes@ bytes, so its own runs must not overlap: call it from one thread
-   at a time, and use one queue or order the queues. */
+   Threads: any thread may call any function, and different plans may be used at once. The runs of
+   one plan share its state and its workspace (@workspace_bytes@ bytes), so they must not overlap:
+   call it from one thread at a time, and use one queue or order the queues. */
 #ifndef NAME_EXPORTED_H
 #define NAME_EXPORTED_H
 
@@ -35,8 +35,9 @@ int NAME_create(NAME_plan **plan, void *queue);
 
 /* Runs the plan. It allocates nothing, and on a GPU it queues the work and does not wait.
 
-   Strides are in bytes, for the axes from first to last. A complex number is its real part and then
-   its imaginary part. An array that is written may overlap another only as said here.
+   Strides are in bytes, for the axes from first to last; Fortran declares the axes in reverse. A
+   complex number is its real part and then its imaginary part. An array that is written may overlap
+   another only as said here.
 
 @arguments@ */
 int NAME_run(NAME_plan *plan, void *queue@parameters@);
