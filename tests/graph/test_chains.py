@@ -5,7 +5,7 @@ import pytest
 from numpy import fft
 from support.accuracy import random_array
 from support.chains import Loop
-from support.graphs import evaluated, lowered, on, passes, simulated
+from support.graphs import lowered, on, partitioned, passes, simulated
 from support.programs import assert_agrees
 
 import fusefft
@@ -24,7 +24,7 @@ def check(run, loop):
 
 def test_random_loops_keep_their_values():
     for seed in range(150):
-        check(lambda *call: evaluated(*call, rewrite=partition), Loop(seed))
+        check(partitioned, Loop(seed))
 
 
 @pytest.mark.parametrize("seed", range(200, 230))
@@ -143,4 +143,4 @@ def test_lines_are_laid_end_to_end_as_they_are_stored(join, count, device):
     x = random_array((3, 7, 32), "c8")
     assert len(passes(function, x.shape)) == count
     assert_agrees(on(device), function, x)
-    assert_agrees(lambda *call: evaluated(*call, rewrite=partition), function, x)
+    assert_agrees(partitioned, function, x)

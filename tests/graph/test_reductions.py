@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from numpy import fft
 from support.accuracy import random_array
-from support.graphs import evaluated, on, passes, simulated
+from support.graphs import on, partitioned, passes, simulated
 from support.programs import assert_agrees
 from support.resident import to_device, to_host
 
 import fusefft
 from fusefft.algorithms.elementwise import Unroll
-from fusefft.graph.partition import partition
 
 
 def filter_bank(x, taps):
@@ -38,6 +37,14 @@ def overlap_add(frames, window, depth=4):
     return rows.reshape(len(frames), -1)[:, 3:-5] * 0.5
 
 
+def centred(x, axis=-1):
+    return x - x.mean(axis, keepdims=True)
+
+
+def cross_spectrum(x, y):
+    return (fft.rfft(centred(x)) * fft.rfft(centred(y)).conj()).mean(0)
+
+
 def peaks(x):
     surface = fft.irfft2(fft.rfft2(x) ** 2).reshape(len(x), -1)
     return surface.argmax(1), surface.max(1), abs(fft.rfft(x)).argmin(-1)
@@ -58,6 +65,15 @@ CASES = {
     "pooling": (lambda x: abs(fft.fft(x)).reshape(40, 2, 5, 3).sum((1, 3)), [(80, 15)]),
     "integration": (integrated, [(37, 33), (37, 64)]),
     "integration of one line": (integrated, [(301,), (600,)]),
+    "mean of a row": (lambda x, w: fft.rfft(centred(x) * w), [(9, 60), (60,)]),
+    "mean of an odd row": (lambda x: fft.rfft(centred(x)), [(5, 45)]),
+    "mean of a short row": (lambda x: fft.rfft(centred(x)), [(35, 6)]),
+    "mean of a column": (lambda x: fft.fft(centred(fft.fft(x), 0), axis=0), [(24, 10)]),
+    "mean across the lines": (lambda x: fft.fft(centred(x, 0)), [(16, 16)]),
+    "mean of a masked row": (lambda x: fft.fft(np.concatenate([centred(x)[:, :20], x[:, 20:]], 1)), [(3, 64)]),
+    "norm of a row": (lambda x: fft.fft(x / np.linalg.norm(x, axis=1, keepdims=True)), [(7, 30)]),
+    "correlation": (lambda x, y: fft.irfft(fft.rfft(x) * fft.rfft(y).conj()), [(7, 48), (7, 48)]),
+    "cross spectrum": (cross_spectrum, [(70, 32), (70, 32)]),
     "peaks": (peaks, [(3, 36, 40)]),
     "cross product": (lambda a, b: fft.fft(np.cross(a, b, axis=0)), [(3, 5, 12), (3, 5, 12)]),
 }
@@ -70,7 +86,7 @@ def check(run, name, dtype):
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_partition_keeps_the_values(name):
-    check(lambda *call: evaluated(*call, rewrite=partition), name, "f8")
+    check(partitioned, name, "f8")
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -111,6 +127,12 @@ def test_searches_take_the_first_of_equals_and_the_first_nan(dtype, device):
         x[1, [700, 1400]], x[2, -1], x[3], x[4] = np.nan, np.nan, -np.inf, 0
         x[4, ::2] = -0.0
     assert_agrees(on(device), lambda x: (x.argmax(1), x.max(1), x.argmin(1), x.argmin()), x)
+
+
+@pytest.mark.parametrize("name", ["mean of a row", "norm of a row", "correlation"])
+def test_work_on_one_line_takes_one_pass(name):
+    function, shapes = CASES[name]
+    assert len(passes(function, *((999, 512)[-len(each) :] for each in shapes), dtype="f4")) == 1
 
 
 def test_an_overlap_add_joins_the_pass_of_its_transform():

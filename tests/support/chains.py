@@ -86,6 +86,7 @@ JOINING = (
     _channels,
     _multiplied,
     _taps,
+    lambda r, x: x - x.mean(r.randrange(x.ndim), keepdims=True),
     _overlapped,
     lambda r, x: abs(x),
     lambda r, x: x / (1 + abs(x)),

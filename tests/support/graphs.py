@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -63,12 +64,12 @@ def traced_call(function, *arguments):
     return traced, leaves
 
 
-def lowered(function, *arguments):
+def lowered(function, *arguments, limits=TARGETS["sm_90"][1]):
     """Lower a function into new results, which take the positions after its values."""
     traced, leaves = traced_call(function, *arguments)
     results = [np.empty(node.shape, numpy_dtype(node.dtype)) for node in traced.graph.outputs]
     layouts, targets = layouts_of(leaves + results), range(len(leaves), len(leaves + results))
-    outputs = partition(traced.graph.outputs, layouts)
+    outputs = partition(traced.graph.outputs, layouts, room=limits.line_room)
     return lower(outputs, targets, layouts, {}), leaves, results
 
 
@@ -100,7 +101,9 @@ def passes(function, *shapes, dtype="c8"):
 
 def simulated(function, *arguments):
     """Run on the simulator, which checks for races. Rare kinds of schedule are as likely as any."""
-    (problems, temporary_bytes, constants), leaves, results = lowered(function, *arguments)
+    (problems, temporary_bytes, constants), leaves, results = lowered(
+        function, *arguments, limits=TINY_GPU
+    )
     blocks = {WORKSPACE: np.full(temporary_bytes // 8, np.nan), CONSTANTS: np.frombuffer(constants)}
     blocks |= {(n, 0): np.ravel(x).view(float) for n, x in enumerate(leaves + results)}
     for problem, bindings in problems:
@@ -113,3 +116,8 @@ def simulated(function, *arguments):
         plans = {kind_of(schedule): plan for schedule, plan in variants_of(problem, TINY_GPU)}
         simulate(random.Random(0).choice(list(plans.values())), TINY_GPU, values)
     return results
+
+
+def partitioned(function, *arguments):
+    """Evaluate what the partition makes of a function for a GPU."""
+    return evaluated(function, *arguments, rewrite=partial(partition, room=1 << 15))

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from fusefft.ir.callback import AXIS_OF, Callback
 from fusefft.ir.integer import Int, group_start
 from fusefft.ir.names import SCALE
-from fusefft.ir.node import rewrite
+from fusefft.ir.node import Expr, rewrite
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import real_variable
+from fusefft.ir.real import Real, real_variable
 from fusefft.model.operations import (
     Dim,
     Element,
@@ -78,6 +78,10 @@ class Invoke(Map):
     callback: Callback
     axes: tuple[Dim, ...]
 
+    @property
+    def slots(self) -> set[int]:
+        return self.callback.slots
+
     def after(self, signal: Signal) -> Signal:
         return Signal(signal.shape, self.callback.imag is not None)
 
@@ -113,6 +117,10 @@ class Combine(Mix):
     @property
     def dims(self) -> tuple[Dim, ...]:
         return tuple(terms.dim for terms in self.along)
+
+    @property
+    def slots(self) -> set[int]:
+        return self.callback.slots
 
     def domain(self, shape: Shape) -> Shape:
         return {**shape, **{terms.dim: terms.extent for terms in self.along}}
@@ -169,6 +177,11 @@ class Unroll(Mix):
 def has_sum_loops(operations: Sequence[Operation]) -> bool:
     """Tell whether a callback adds up in a loop. Such a one has a pass of its own."""
     return any(op.callback.has_loop for op in operations if isinstance(op, Invoke))
+
+
+def line_sums_of(operations: Sequence[Operation]) -> list[Real]:
+    """List the sums along a line that the callbacks need. Only a chain's first ever does."""
+    return [each for op in operations if isinstance(op, Invoke) for each in op.callback.line_sums]
 
 
 def inverted(transform: Sequence[Operation]) -> list[Operation]:

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fusefft.algorithms.elementwise import Swap
+from fusefft.algorithms.elementwise import Invoke, Swap
+from fusefft.ir.callback import AXIS_OF
 from fusefft.algorithms.filters import joined
 from fusefft.algorithms.fourstep import (
     Digits,
@@ -86,6 +87,17 @@ class Step:
         if isinstance(anchor, Mix):
             return anchor.domain(shape)
         return {**shape, anchor.dim: 1} if anchor else shape
+
+    @property
+    def summed_points(self) -> Shape:
+        """The points that share a line, if `loading` needs sums along that."""
+        dims: set[Dim] = set()
+        for operation in self.loading:
+            if isinstance(operation, Invoke):
+                dims |= {operation.axes[AXIS_OF[x.args[0]]] for x in operation.callback.line_sums}
+            elif not dims.isdisjoint(operation.dims):
+                dims.update(operation.dims)
+        return {dim: extent for dim, extent in self.domain.items() if dim in dims}
 
     def inputs(self, at: Index) -> list[Index]:
         """Return the elements that the core takes at one point."""

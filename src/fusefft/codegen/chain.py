@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from fusefft.ir.boolean import FALSE
 from fusefft.ir.pair import Complex
+from fusefft.ir.real import Real
 from fusefft.ir.sums import SumLoop, take_loops
 from fusefft.model.operations import (
     Element,
@@ -52,5 +53,10 @@ def push(
 def without_sums(elements: Sequence[Element], name: str) -> tuple[list[SumLoop], list[Element]]:
     """Return the loops that the elements' values need, and the elements in terms of their sums."""
     loops, parts = take_loops([p for e in elements for p in (e.value.real, e.value.imag)], name)
+    return loops, with_parts(elements, parts)
+
+
+def with_parts(elements: Sequence[Element], parts: Sequence[Real]) -> list[Element]:
+    """Give the elements new values, whose real and imaginary parts alternate."""
     values = map(Complex, parts[::2], parts[1::2])
-    return loops, [e._replace(value=value) for e, value in zip(elements, values, strict=True)]
+    return [e._replace(value=value) for e, value in zip(elements, values, strict=True)]

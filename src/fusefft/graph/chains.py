@@ -99,7 +99,10 @@ def _may_chain(first: Node, second: Node) -> bool:
     is_pass = not second.operation.geometry.axes
     is_free = is_pass and base_of(second.args[0]) is UNREAD  # its precision makes no difference
     return (
-        not (second.operation.store and second.operation.store.has_loop)
+        not any(
+            each and (each.has_loop or each.line_sums)
+            for each in (second.operation.load, second.operation.store)
+        )
         and 0 < count <= MOST_TRANSFORMS - (not is_pass)
         and len(transforms) < 3 * MOST_TRANSFORMS
         and len({*first.args, *second.args}) <= MOST_PARAMETERS

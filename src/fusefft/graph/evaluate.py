@@ -330,6 +330,8 @@ def _callback(
         match node.op:
             case "var":
                 return reals[node.data] if isinstance(node, Real) else integers[node.data[0]]
+            case "line_sum":
+                return np.broadcast_to(args[1], x.shape).sum(AXIS_OF[node.args[0]], keepdims=True)
             case "parameter":
                 return reals[parameter_name(*node.data)][tuple(args)]
         return _function(node.data)(*args)

@@ -211,8 +211,11 @@ class Graph(NamedTuple):
     targets: tuple[int | None, ...]
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """List the nodes that `roots` need, each after its arguments. An empty node needs none."""
+def in_order(roots: Iterable[Node], known: Callable[[Node], bool] | None = None) -> list[Node]:
+    """List the nodes that `roots` need, each after its arguments. An empty node needs none.
+
+    What is `known` already is left out, with all that only it needs.
+    """
     order: list[Node] = []
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
@@ -220,7 +223,7 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
         node, is_ready = stack.pop()
         if is_ready:
             order.append(node)
-        elif node not in seen:
+        elif node not in seen and not (known and known(node)):
             seen.add(node)
             stack.append((node, True))
             stack += [(arg, False) for arg in reversed(node.args) if not node.is_empty]

@@ -27,6 +27,7 @@ from fusefft.graph.indexing import (
     substitute,
     view,
 )
+from fusefft.graph.lines import line_sums, with_stacked_siblings
 from fusefft.graph.lower import copy_of
 from fusefft.graph.nodes import (
     UNREAD,
@@ -57,7 +58,7 @@ from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import as_real
 from fusefft.ir.scalar import Scalar
-from fusefft.ir.sums import has_total, is_total
+from fusefft.ir.sums import has_total, is_line_sum, is_total, line_sum, line_sums_in
 from fusefft.ir.trace_values import Value, apply_ufunc, as_kind, parts_of, where
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind
@@ -70,6 +71,8 @@ LARGEST_REPEATED = 24
 
 _FEW_PIECES = 8
 
+_ALONG_LINE = "along_line"
+
 _SEARCHES = {"argmax": "maximum", "argmin": "minimum"}
 
 MOST_PARAMETERS = 12
@@ -81,6 +84,7 @@ def partition(
     layouts: Mapping[int, Layout],
     targets: Sequence[int | None] = (),
     origins: Origins | None = None,
+    room: int = 0,
 ) -> list[Node]:
     """Rewrite the outputs as transforms with callbacks.
 
@@ -88,14 +92,29 @@ def partition(
         layouts: Those of the Inputs, by position.
         targets: As a Graph's. With them, an argument that is updated can be updated in place.
         origins: It learns where each new node comes from.
+        room: The bytes of a line that a GPU's tile holds several of with ease. On a CPU it is 0.
     """
     if len(outputs) == 1 and _is_lone_transform(outputs[0]):
         return list(outputs)
     origins = origins or Origins()
     outputs = pruned(outputs, origins)
+    if not _is_partitioned(with_elements(outputs), outputs, layouts):
+        outputs = with_stacked_siblings(outputs, room, origins)
+        try:
+            outputs = _as_transforms(outputs, layouts, origins, line_sums(outputs, room))
+        except _NotAlongLineError:
+            outputs = _as_transforms(outputs, layouts, origins, set())
+    return chained(outputs, layouts, targets, origins)
+
+
+class _NotAlongLineError(Exception):
+    """A sum that was left to a transform's loads is needed elsewhere, or along another axis."""
+
+
+def _as_transforms(
+    outputs: Sequence[Node], layouts: Mapping[int, Layout], origins: Origins, along_lines: set[Node]
+) -> list[Node]:
     nodes = with_elements(outputs)
-    if _is_partitioned(nodes, outputs, layouts):
-        return chained(outputs, layouts, targets, origins)
     uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
     uses.update(map(base_of, outputs))
     searches = _searches(nodes)
@@ -113,7 +132,7 @@ def partition(
     underlays = {node.args[0] for node in nodes if _stacks(node)}
     state = _Partition(layouts, underlays, private, searches, origins)
     for node in nodes:
-        state.visit(node)
+        state.visit(node, node in along_lines)
         if node in narrowing:
             state.store(node, "it is smaller than the transform that it comes from")
         elif node in compared and uses[node] > 1:
@@ -126,7 +145,7 @@ def partition(
         while result in results or not isinstance(result.operation, Transform):
             result = copy_of(result) if result.is_empty else state.copy(result)
         results.append(result)
-    return chained(results, layouts, targets, origins)
+    return results
 
 
 def _is_lone_transform(node: Node) -> bool:
@@ -240,7 +259,7 @@ class _Partition:
         self._arrays: list[Node] = []
         self._slots: dict[Node, int] = {}
 
-    def visit(self, node: Node) -> None:
+    def visit(self, node: Node, is_along_line: bool) -> None:
         self._visited = node
         self._note_origin(node)
         match node.operation:
@@ -250,12 +269,18 @@ class _Partition:
                 self._values[node] = self._read(node)
             case Transform():
                 self._keep(node, self._origins.inherit(self._transform(node), [node]))
+            case Reduce(_, axes) if is_along_line:
+                (x,), here = node.args, positions(node.shape)
+                here[axes[0]] = at = int_variable(_ALONG_LINE, 0, x.shape[axes[0]] - 1)
+                terms = parts_of(value_at(self._values[x], x.shape, here))
+                self._values[node] = from_parts([line_sum(at, term) for term in terms])
             case Reduce():
                 self._values[node] = self._reduction(node)
             case View(index):
                 (x,) = node.args
                 work = operation_count(parts_of(self._values[x])) if _reads_far(node) else 0
                 is_costly = work > LARGEST_REPEATED or (work and self.has_loop(x))
+                is_costly = is_costly and not line_sums_in(parts_of(self._values[x]))
                 if is_costly and node not in self._underlays:
                     self.store(x, "it is costly, and is read many times over")
                 self._values[node] = value_at(self._values[x], x.shape, index)
@@ -383,7 +408,7 @@ class _Partition:
         else:
             loaded = DType(transform.precision, x.dtype.is_complex)
             value = elements.apply("cast", [self._values[x]], [x.dtype], loaded)
-            source = broadcast(UNREAD, x.shape)
+            source, value = broadcast(UNREAD, x.shape), _along_line(value, x.shape, transform)
             load, parameters = self._callback(value, x.shape, node.slot_count)
             others[:0] = parameters.values()
             transform = replace(transform, load=load, slots=(*parameters, *transform.slots))
@@ -403,6 +428,8 @@ class _Partition:
 
         def local(read: Expr, args: tuple[Any, ...]) -> Expr | None:
             nonlocal slot
+            if _is_along_line(read):
+                raise _NotAlongLineError
             if read.op != "parameter":
                 return None
             array, is_imag = self._arrays[read.data[0]], read.data[1]
@@ -420,6 +447,32 @@ class _Partition:
         coordinates = [coordinate(axis) for axis in range(len(shape))]
         real, *imag = substitute(rewrite(parts_of(value), local), shape, coordinates)
         return Callback(real, imag[0] if imag else None), {n: x for x, n in slots.items()}
+
+
+def _is_along_line(node: Expr) -> bool:
+    return isinstance(node, Int) and node.op == "var" and node.data[0] == _ALONG_LINE
+
+
+def _along_line(value: Value, shape: Shape, transform: Transform) -> Value:
+    """Have the line sums in a transform's source run along its axis."""
+    sums = line_sums_in(parts_of(value))
+    if not sums:
+        return value
+    at = positions(shape)[transform.geometry.axes[0]]
+    for each in sums:
+        inner = list(walk(each.args))
+        is_apart = at not in inner and not any(is_line_sum(x) or is_total(x) for x in inner)
+        if (
+            not is_apart
+            or each.args[0].high != at.high
+            or each.precision is not transform.precision
+        ):
+            raise _NotAlongLineError
+
+    def rule(node: Expr, args: tuple[Any, ...]) -> Expr | None:
+        return line_sum(*args) if is_line_sum(node) else at if _is_along_line(node) else None
+
+    return from_parts(rewrite(parts_of(value), rule))
 
 
 def _clamped(index: Sequence[Int], shape: Shape) -> tuple[Int, ...]:

@@ -13,7 +13,7 @@ from fusefft.ir.pair import Complex
 from fusefft.ir.precision import loaded_whole, settled
 from fusefft.ir.real import ZERO, Double, Real, Single, converted, promoted, real_variable
 from fusefft.ir.scalar import Scalar
-from fusefft.ir.sums import has_total
+from fusefft.ir.sums import has_total, line_sums_in
 
 ELEMENT = Complex(real_variable("element"), real_variable("element_imag"))
 
@@ -78,6 +78,10 @@ class Callback:
     @cached_property
     def has_loop(self) -> bool:
         return has_total(self.parts)
+
+    @cached_property
+    def line_sums(self) -> list[Real]:
+        return line_sums_in(self.parts)
 
     def rewritten(self, replace: Callable[[Expr, tuple[Any, ...]], Expr | None]) -> Callback:
         real, *imag = rewrite(self.parts, replace)

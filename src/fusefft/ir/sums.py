@@ -1,6 +1,8 @@
-"""Defines a sum that a kernel computes in a loop, such as an element of a matrix product.
+"""Defines the sums that an expression may hold. No term of one holds another.
 
-Its node, `total`, has a counter and then the terms that each turn adds. No term holds another.
+A `total` is computed in a loop, as an element of a matrix product is. It has a counter, and then
+the terms that each turn adds. A `line_sum` [its name] has a position and a term, and adds the term
+up over all positions of a transform's line. The threads that load the line compute it together.
 """
 
 from __future__ import annotations
@@ -29,12 +31,29 @@ def is_total(node: Expr) -> bool:
     return node.op == "total"
 
 
+def line_sum(position: Int, term: Real) -> Real:
+    return term.make("line_sum", (position, term), term.digest)
+
+
+def is_line_sum(node: Expr) -> bool:
+    return node.op == "line_sum"
+
+
+def line_sums_in(roots: Iterable[Expr]) -> list[Real]:
+    return [node for node in walk(roots) if is_line_sum(node) and isinstance(node, Real)]
+
+
 def has_total(roots: Iterable[Expr]) -> bool:
     return any(map(is_total, walk(roots)))
 
 
 def added(terms: Iterable[Real]) -> Real:
     return reduce(lambda so_far, term: operation("add", so_far, term), terms)
+
+
+def pairwise(terms: Sequence[Real]) -> Real:
+    half = len(terms) // 2
+    return operation("add", pairwise(terms[:half]), pairwise(terms[half:])) if half else terms[0]
 
 
 def written_out(node: Expr, args: tuple[Any, ...]) -> Expr | None:

@@ -24,6 +24,7 @@ from fusefft.jit.placement import check_memory
 from fusefft.jit.signature import Signature
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Problem
+from fusefft.runtime.targets import TARGETS
 
 
 def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGraph:
@@ -42,16 +43,17 @@ def compile_graph(signature: Signature, effort: str = "estimate") -> CompiledGra
 
 
 def partitioned(
-    signature: Signature, origins: Origins | None = None
+    signature: Signature, origins: Origins | None = None, target: str | None = None
 ) -> tuple[list[Node], dict[int, Layout]]:
     """Return the outputs as `lower` takes them, and the layouts of the arrays by position."""
     device, specs, targets = signature.device, signature.specs, signature.targets
     layouts = {p: layout_on(device, specs[p]) for p in (*signature.read, *targets)}
-    return partition(signature.graph.outputs, layouts, targets, origins), layouts
+    limits = TARGETS[target][1] if target else device.limits
+    return partition(signature.graph.outputs, layouts, targets, origins, limits.line_room), layouts
 
 
-def _lowered(signature: Signature, overlaps: Overlaps) -> Lowered:
-    outputs, layouts = partitioned(signature)
+def _lowered(signature: Signature, overlaps: Overlaps, target: str | None = None) -> Lowered:
+    outputs, layouts = partitioned(signature, None, target)
     lowered = lower(outputs, signature.targets, layouts, overlaps)
     check_length([n for p, _ in lowered.problems for each in (*p.earlier, p) for n in each.lengths])
     return lowered
@@ -61,7 +63,7 @@ def plan_for_target(
     signature: Signature, values: list[Any], target: str
 ) -> tuple[list[Executable], int]:
     """Return executables that only explain themselves, and the bytes of their workspace."""
-    lowered = _lowered(signature, signature.overlaps(signature.positions(values)))
+    lowered = _lowered(signature, signature.overlaps(signature.positions(values)), target)
     problems = [problem for problem, _ in lowered.problems]
     built = {problem: build_for_target(problem, target) for problem in dict.fromkeys(problems)}
     executables = [built[problem] for problem in problems]

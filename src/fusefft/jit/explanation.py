@@ -27,24 +27,16 @@ def pass_traffic(executable: Executable) -> list[int]:
         (evaluated(formula(n), sizes), first.source.signal.shape[d]) for d, n in first.open_extents
     ]
     true, nominal = (math.prod(extent[side] for extent in extents) for side in (0, 1))
-    between = [_distinct_bytes(each.source.layout) * true // nominal for each in plan.passes[1:]]
+    between = [each.source.layout.distinct_bytes * true // nominal for each in plan.passes[1:]]
     ends = [
-        0 if first.source.guide else _distinct_bytes(problem.source),
+        0 if first.source.guide else problem.source.distinct_bytes,
         *between,
-        _distinct_bytes(problem.target),
+        problem.target.distinct_bytes,
     ]
     for pass_, ports in zip(plan.passes, pairwise(ends), strict=True):
-        callbacks = [
-            op.callback for op in flattened(pass_.operations) if isinstance(op, Invoke | Combine)
-        ]
-        slots = {slot for callback in callbacks for slot in callback.slots}
-        layouts = filter(None, (problem.parameters[slot] for slot in slots))
-        traffic.append(sum(ports) + sum(map(_distinct_bytes, layouts)))
+        layouts = filter(None, (problem.parameters[slot] for slot in pass_.slots))
+        traffic.append(sum(ports) + sum(layout.distinct_bytes for layout in layouts))
     return traffic
-
-
-def _distinct_bytes(layout: Layout) -> int:
-    return min(layout.nbytes, len(layout.reach) * len(layout.planes))
 
 
 def fused_passes(executables: Sequence[Executable], origins: Sequence[Origin]) -> Iterator[str]:

@@ -269,7 +269,7 @@ class FusedPlan(Plan):
     def explain(self) -> str:
         """Describe each pass with its source lines and bytes, and say why each value is stored."""
         origins = Origins(self._traced.lines)
-        outputs = partitioned(self._example.signature, origins)[0]
+        outputs = partitioned(self._example.signature, origins, self._target)[0]
         nodes = [
             x for x in in_order(outputs) if isinstance(x.operation, Transform) and not x.is_empty
         ]

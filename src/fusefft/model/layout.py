@@ -60,6 +60,11 @@ class Layout:
         return self.scalar.size * (2 if self.is_complex else 1)
 
     @property
+    def distinct_bytes(self) -> int:
+        """The same as `nbytes`, unless elements overlap."""
+        return min(self.nbytes, len(self.reach) * len(self.planes))
+
+    @property
     def nbytes(self) -> int:
         """The bytes of all elements, without gaps."""
         return math.prod(self.shape) * self.element_bytes

@@ -19,7 +19,7 @@ inside the shape, even under a false guard, so loads are never conditional; only
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -81,6 +81,11 @@ class Operation:
     def dims(self) -> tuple[Dim, ...]:
         """The dimensions along which it moves data, under their names before and after."""
         return ()
+
+    @property
+    def slots(self) -> Set[int]:
+        """Those of the array parameters that it reads."""
+        return frozenset()
 
     @property
     def leads(self) -> bool:

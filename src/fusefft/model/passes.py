@@ -16,6 +16,7 @@ from fusefft.model.operations import (
     Shape,
     Signal,
     Strides,
+    flattened,
     is_anchor,
     signals,
     strides_after,
@@ -117,6 +118,20 @@ class Pass:
     @cached_property
     def span(self) -> Span:
         return Span(self.source.signal, self.operations)
+
+    @property
+    def slots(self) -> set[int]:
+        """Those of the array parameters that it reads."""
+        return {slot for operation in flattened(self.operations) for slot in operation.slots}
+
+    @cached_property
+    def fetched_bytes(self) -> int:
+        """The distinct bytes of the source, and of the parameters that the callbacks read."""
+        layouts = (
+            None if self.source.guide else self.source.layout,
+            *map(self.parameters.__getitem__, self.slots),
+        )
+        return sum(layout.distinct_bytes for layout in layouts if layout)
 
     @cached_property
     def load_strides(self) -> Strides:

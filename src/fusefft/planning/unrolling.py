@@ -73,7 +73,7 @@ def with_shared_loads(signal: Signal, chain: list[Operation], precision: Scalar)
         return chain
     load, shape = loads[0], signals(signal, chain[:first])[-1].shape
     reads, most = len(load.callback.reads), _LINES_BYTES // (2 * precision.size * dft.length)
-    if reads < _READS_FOR_AN_EXCHANGE or len(load.axes) == len(AXIS_OF):
+    if reads < _READS_FOR_AN_EXCHANGE or load.callback.line_sums or len(load.axes) == len(AXIS_OF):
         return chain
     found = []
     for dim in _untransformed(load, shape, chain):

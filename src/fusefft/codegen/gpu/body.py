@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count, groupby, zip_longest
 from typing import NamedTuple
 
-from fusefft.algorithms.elementwise import Unroll, has_sum_loops
+from fusefft.algorithms.elementwise import Unroll, has_sum_loops, line_sums_of
 from fusefft.algorithms.fourstep import Merge, Split, natural_order
 from fusefft.algorithms.rader import RaderIn
 from fusefft.algorithms.stages import (
@@ -20,6 +20,7 @@ from fusefft.algorithms.stages import (
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST
+from fusefft.codegen.gpu.line_sums import LineSums
 from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
 from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
 from fusefft.codegen.gpu.stores import distinct, store_elements, with_peak, with_sum_loops
@@ -34,6 +35,7 @@ from fusefft.codegen.gpu.tiling import Tile
 from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import int_variable
+from fusefft.ir.memory import Write
 from fusefft.ir.names import parameter_name
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
@@ -74,6 +76,7 @@ class _RoundCode(NamedTuple):
     is_active: Bool
     loads: list[Expr]
     stores: list[Statement]
+    partial_sums: Sequence[Write] = ()
 
 
 class Hooks(NamedTuple):
@@ -122,6 +125,11 @@ class Body:
             self.steps, pass_.precision, lambda shape: fastest_first(shape, shape, tile)
         )
 
+        self.line_sums = None
+        if line_sums_of(pass_.operations):
+            domain = fastest_first(self.steps[0].domain, self._thread_order(0), tile)
+            self.line_sums = LineSums(pass_, self.steps[0], domain, self.start)
+            self.start = self.line_sums.end
         self._sums = count()
         self.reordered: dict[int, Strides] = {}
         cost, phases = self._padded_phases(tile_bytes)
@@ -133,7 +141,11 @@ class Body:
         statements = [statement for phase in phases for statement in self._statements(phase)]
         self.statements, peak_bytes = with_peak(statements, pass_, self.thread, tile.number, limits)
         self.shared_bytes = max(
-            [peak_bytes, *(p.target.storage.nbytes for p in phases if p.target)]
+            [
+                peak_bytes,
+                self.start * pass_.precision.size,
+                *(p.target.storage.nbytes for p in phases if p.target),
+            ]
         )
 
     def _padded_phases(self, tile_bytes: int) -> tuple[float, list[_Phase]]:
@@ -299,17 +311,18 @@ class Body:
         elif phase.is_remote:
             statements.append(Barrier("start"))
         if self._can_interleave(phase.number):
-            for is_active, loads, stores in rounds:
+            for is_active, loads, stores, _ in rounds:
                 statements += guarded(is_active, [Evaluate(loads), *stores])
             return statements
-        batches = [rounds] if phase.source else self._batches(rounds)
+        batches = [rounds] if phase.source or self.line_sums else self._batches(rounds)
         for batch in batches:
-            statements.append(Evaluate([load for _, loads, _ in batch for load in loads]))
+            statements.append(Evaluate([load for each in batch for load in each.loads]))
             if batch is batches[0] and phase.source is None:
                 statements += hooks.while_loading
+                statements += _shared_partial_sums(batch)
             if batch is batches[0] or not phase.target:
                 statements += self._before_stores(phase)
-            for is_active, _, stores in batch:
+            for is_active, _, stores, _ in batch:
                 statements += guarded(is_active, stores)
         if phase.is_remote and phase.target is None:
             # A block's memory must outlive the others' reads of it.
@@ -356,11 +369,15 @@ class Body:
 
         saved_storage = self.saved[phase.number]
         saved = SavedValues(saved_storage, phase.number) if saved_storage else None
-        elements = [
-            element if phase.target else element._replace(guard=point.exists & element.guard)
-            for point in points
-            for element in compute(phase.step, point.at, read, pass_, str(phase.number), saved)
-        ]
+        elements, partial_sums = list[Element](), list[Write]()
+        for point in points:
+            own = compute(phase.step, point.at, read, pass_, str(phase.number), saved)
+            if self.line_sums and phase.number == 0:
+                partial_sums += self.line_sums.partial_sums(point.at, read)
+                own = self.line_sums.with_totals(point.at, own)
+            elements += [
+                e if phase.target else e._replace(guard=point.exists & e.guard) for e in own
+            ]
         early = _needed(loaded, elements + (saved.kept if saved else []))
         early += [] if phase.target else _updated(elements, pass_)
         if has_sum_loops(pass_.operations) and not phase.target:
@@ -376,7 +393,15 @@ class Body:
             elements += saved.kept
         if any(pass_.parameters):
             early += _early_values(phase.step, elements, pass_.precision)
-        return _RoundCode(points[0].is_active, early, stores)
+        early += [write.value for write in partial_sums]
+        return _RoundCode(points[0].is_active, early, stores, partial_sums)
+
+
+def _shared_partial_sums(rounds: Sequence[_RoundCode]) -> list[Statement]:
+    if not rounds[0].partial_sums:
+        return []
+    stores = (guarded(each.is_active, [Store(each.partial_sums)]) for each in rounds)
+    return [*(statement for own in stores for statement in own), Barrier()]
 
 
 def _store_on_chip(view: TileView, elements: Sequence[Element]) -> list[Statement]:

@@ -61,7 +61,7 @@ class Estimate(NamedTuple):
 
 def least_time(pass_: Pass, limits: Limits, rates: Rates) -> float:
     """Return the time to move the source and the target, which no schedule beats."""
-    moved = pass_.source.layout.nbytes + pass_.target.layout.nbytes
+    moved = pass_.fetched_bytes + pass_.target.layout.nbytes
     return moved / limits.cores / rates.memory_bytes + rates.launch
 
 
@@ -202,7 +202,10 @@ def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
     memory = count * used / limits.cores / rates.memory_bytes
     waves = turns / blocks
     demand = Demand(
-        memory * loaded * _in_memory(load, rates.load_run, rates.ragged_load, rates),
+        memory
+        * work.fetched_bytes
+        * grid.share
+        * _in_memory(load, rates.load_run, rates.ragged_load, rates),
         memory * stored * _in_memory(store, rates.store_run, rates.ragged_store, rates),
         turns * used * cached / rates.cache_bytes,
         turns * issue,

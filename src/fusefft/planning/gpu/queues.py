@@ -9,7 +9,10 @@ from functools import partial
 
 import numpy as np
 
+from fusefft.algorithms.elementwise import Combine, Invoke
+from fusefft.ir.callback import operation_count
 from fusefft.model.limits import Limits
+from fusefft.model.operations import flattened
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 from fusefft.model.schedule import LineGroup, Queue, Schedule
@@ -24,6 +27,9 @@ MOST_PARTS = 4
 
 REGISTER_DOUBT = 1.1
 """A part is offered even if it is predicted to need so many times the registers that it has."""
+
+_LIGHT_CALLBACKS, _HEAVY_CALLBACKS, _CROWDED_CODE = 24, 80, 0.25
+"""Operations of callbacks that cost a queue nothing, the further ones that cost most, and that."""
 
 _THREADS = np.array([128, 192, 256, 320, 384, 512, 640, 1024])
 _BLOCKS = np.array([1, 2, 3, 4, 5, 6, 8])
@@ -170,6 +176,12 @@ def queue_time(
         latency=total.latency * (1 + stall * np.maximum(rates.queue_lead - lead, 0)),
     ).time(rates)
     filling = (len(parts) - 1) * lag / item_count(whole, items) / 4
+    # Parts that wait for arithmetic gain nothing, and crowd each other out of the code's cache.
+    callbacks = (
+        op.callback for op in flattened(whole.operations) if isinstance(op, Invoke | Combine)
+    )
+    heavy = max(sum(operation_count(each.parts) for each in callbacks) - _LIGHT_CALLBACKS, 0)
+    time = time * (1 + min(heavy / _HEAVY_CALLBACKS, 1) * _CROWDED_CODE)
     return time * (1 + filling + rates.queue_part * (len(parts) - 2) + rates.ring * rings)
 
 

@@ -9,6 +9,9 @@ from itertools import product
 
 import numpy as np
 
+from fusefft.algorithms.elementwise import line_sums_of
+from fusefft.algorithms.fourstep import Digits
+from fusefft.algorithms.line_groups import Group
 from fusefft.algorithms.rader import keeps_rader_whole
 from fusefft.algorithms.stages import distinct_dfts, packed_dfts, steps_of
 from fusefft.ir.scalar import Scalar
@@ -30,6 +33,10 @@ _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13))
 
 def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
     """Yield the radices and copies worth weighing for a pass, each with its workload."""
+    has_line_sums, span = bool(line_sums_of(pass_.operations)), pass_.span
+    splits = [op for op in span.loading if isinstance(op, Digits) and not isinstance(op, Group)]
+    if has_line_sums and any(dim in span.lines for op in splits for dim in op.dims):
+        return  # the tile has only a part of each line
     largest = _LARGEST_RADIX[pass_.precision]
     dfts, mirrorable = distinct_dfts(pass_.span.core), packed_dfts(pass_.span.core).values()
     options = [list(enumerate(factorings(dft.length, largest))) for dft in dfts]
@@ -43,7 +50,7 @@ def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
             plain = workload(pass_, steps_of(pass_, Staging(radices)))
             yield Staging(radices), plain
             for copies in product(_copies(plain.load, plain), _copies(plain.store, plain)):
-                if any(copies):
+                if any(copies) and not (copies[0] and has_line_sums):
                     staging = Staging(radices, *copies)
                     yield staging, workload(pass_, steps_of(pass_, staging))
             packed = [own for dft, own in zip(dfts, radices, strict=True) if dft in mirrorable]

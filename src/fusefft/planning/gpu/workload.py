@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusefft.algorithms.bluestein import Chirp, ChirpResponse
-from fusefft.algorithms.elementwise import Invoke, Unroll
+from fusefft.algorithms.elementwise import Invoke, Unroll, line_sums_of
 from fusefft.algorithms.factors import largest_prime_factor
 from fusefft.algorithms.fourstep import Split, Unmerged, digit_names
 from fusefft.algorithms.mirrored import MirroredButterflies
@@ -87,6 +87,7 @@ class Workload:
     """Counts the work and the bytes of a staged pass, for one line.
 
     Attributes:
+        fetched_bytes: What main memory supplies, of the source and the parameters.
         table_bytes: Of tables and parameters that are too large to stay near the core.
         shared_table_bytes: Of the long ones, which every transform of the batch reads whole.
         reread_bytes: Of those, and of any parameter whose elements are each read several times.
@@ -97,6 +98,7 @@ class Workload:
     steps: tuple[StepWork, ...]
     lines: Shape
     tile_bytes: int
+    fetched_bytes: float
     table_bytes: float
     shared_table_bytes: int
     reread_bytes: int
@@ -122,6 +124,10 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
         for operation in step.loading
         if isinstance(operation, RaderIn)
     )
+    if sums := len(line_sums_of(first.loading)):
+        saved_scalars += sums * math.prod(first.domain.values()) + 4 * count
+        added = sums * math.prod(first.summed_points.values())
+        works[0] = replace(works[0], arithmetic=works[0].arithmetic + 1.5 * added, holds_all=True)
     batch = math.prod(extent for dim, extent in lines.items() if dim in pass_.batch)
     looked_up = sum(work.points * work.values * (work.lookups // work.values) for work in works)
     is_far = looked_up * 2 * size * count // batch > _NEAR_BYTES
@@ -129,6 +135,7 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
         tuple(works),
         lines,
         (max(stored, default=0) + saved_scalars) * size // count,
+        pass_.fetched_bytes / count,
         looked_up * 2 * size * is_far,
         shared := _shared_table_bytes(pass_),
         max(shared, _reread_bytes(pass_)),
@@ -201,6 +208,9 @@ def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
     is_paired = not layout.is_complex and any(isinstance(op, Pack | Unpack) for op in edge)
     element_bytes = layout.scalar.size * (2 if layout.imag_offset else 1)
     strides = {dim: abs(strides[dim]) for dim in step.signal.shape}
+    nbytes = layout.nbytes
+    if nearest := min(filter(None, port.guide), default=0):  # the layout is a stand-in
+        nbytes, element_bytes = nbytes // element_bytes * min(nearest, 16), min(nearest, 16)
     if is_paired and element_bytes not in strides.values():
         element_bytes *= 2
     digit, shape = anchor.dim if isinstance(anchor, Dft) else None, step.signal.shape
@@ -208,7 +218,7 @@ def _access(port: Port, step: Step, strides: Strides, lines: int) -> Access:
         split = Split(anchor.dim, *digit_names(anchor.dim), anchor.rest)
         digit, shape = split.high, split.after(step.signal).shape
         strides = split.strides_after(strides)
-    return Access(layout.nbytes / lines, element_bytes, shape, strides, digit)
+    return Access(nbytes / lines, element_bytes, shape, strides, digit)
 
 
 def _cluster_options(steps: Sequence[Step]) -> tuple[ClusterOption, ...]:
