@@ -9,7 +9,6 @@ from support.graphs import lowered, on, partitioned, passes, simulated
 from support.programs import assert_agrees
 
 import fusefft
-from fusefft.graph.partition import partition
 
 LONG = (2, 3, 12, 100, 127, 243, 1031, 4096, 20000, 30030, 65536, 70001)
 

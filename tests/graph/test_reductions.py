@@ -70,7 +70,10 @@ CASES = {
     "mean of a short row": (lambda x: fft.rfft(centred(x)), [(35, 6)]),
     "mean of a column": (lambda x: fft.fft(centred(fft.fft(x), 0), axis=0), [(24, 10)]),
     "mean across the lines": (lambda x: fft.fft(centred(x, 0)), [(16, 16)]),
-    "mean of a masked row": (lambda x: fft.fft(np.concatenate([centred(x)[:, :20], x[:, 20:]], 1)), [(3, 64)]),
+    "mean of a masked row": (
+        lambda x: fft.fft(np.concatenate([centred(x)[:, :20], x[:, 20:]], 1)),
+        [(3, 64)],
+    ),
     "norm of a row": (lambda x: fft.fft(x / np.linalg.norm(x, axis=1, keepdims=True)), [(7, 30)]),
     "correlation": (lambda x, y: fft.irfft(fft.rfft(x) * fft.rfft(y).conj()), [(7, 48), (7, 48)]),
     "cross spectrum": (cross_spectrum, [(70, 32), (70, 32)]),

@@ -24,6 +24,9 @@ from fusefft.runtime.targets import TARGETS
 from support.schedules import TINY_GPU, kind_of, variants_of
 from support.simulator import simulate
 
+EAGER_GPU = replace(TARGETS["sm_90"][1], cache_bytes=0)
+"""Without a cache, the smallest arrays are worth every kind of fusion."""
+
 
 def leaf(position, value):
     kind = Input if isinstance(value, np.ndarray) else Number
@@ -69,7 +72,7 @@ def lowered(function, *arguments, limits=TARGETS["sm_90"][1]):
     traced, leaves = traced_call(function, *arguments)
     results = [np.empty(node.shape, numpy_dtype(node.dtype)) for node in traced.graph.outputs]
     layouts, targets = layouts_of(leaves + results), range(len(leaves), len(leaves + results))
-    outputs = partition(traced.graph.outputs, layouts, room=limits.line_room)
+    outputs = partition(traced.graph.outputs, layouts, limits)
     return lower(outputs, targets, layouts, {}), leaves, results
 
 
@@ -120,4 +123,4 @@ def simulated(function, *arguments):
 
 def partitioned(function, *arguments):
     """Evaluate what the partition makes of a function for a GPU."""
-    return evaluated(function, *arguments, rewrite=partial(partition, room=1 << 15))
+    return evaluated(function, *arguments, rewrite=partial(partition, limits=EAGER_GPU))

@@ -53,7 +53,8 @@ class _Cluster:
         self.loaded, self.arrived = {}, None
 
     def run(self):
-        self._run(self.kernel.body, np.ones(len(self.rank), bool))
+        with np.errstate(all="ignore"):  # idle threads compute on zeros
+            self._run(self.kernel.body, np.ones(len(self.rank), bool))
         assert self.arrived is None
 
     def _run(self, body, active):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fusefft.ir.callback import AXIS_OF, Callback
 from fusefft.ir.integer import Int, group_start
 from fusefft.ir.names import SCALE
-from fusefft.ir.node import Expr, rewrite
+from fusefft.ir.node import rewrite
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import Real, real_variable
 from fusefft.model.operations import (

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from fusefft.algorithms.elementwise import Invoke, Swap
-from fusefft.ir.callback import AXIS_OF
 from fusefft.algorithms.filters import joined
 from fusefft.algorithms.fourstep import (
     Digits,
@@ -31,6 +30,7 @@ from fusefft.algorithms.mirrored import (
     UntanglingButterflies,
 )
 from fusefft.algorithms.real import Pack, Tangle, Unpack, Untangle
+from fusefft.ir.callback import AXIS_OF
 from fusefft.ir.integer import as_int
 from fusefft.model.operations import (
     Dft,

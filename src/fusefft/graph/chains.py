@@ -34,6 +34,7 @@ from fusefft.ir.callback import COMBINED, coordinate
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.node import Expr
 from fusefft.model.layout import Layout
+from fusefft.model.limits import Limits
 from fusefft.model.problem import Combination, Kind, Overflow
 
 MOST_TRANSFORMS = 8
@@ -48,6 +49,7 @@ _REARRANGED = "it is read in another arrangement"
 def chained(
     outputs: Sequence[Node],
     layouts: Mapping[int, Layout],
+    limits: Limits,
     targets: Sequence[int | None],
     origins: Origins,
 ) -> list[Node]:
@@ -80,10 +82,14 @@ def chained(
                 origins.stored(new[x], _REARRANGED)
             elif not _may_chain(new[x], result):
                 origins.stored(new[x], "the type changes, or the chain is at its longest")
-            elif found := _after(new[x], result, is_computed):
-                new[node], parents = found, [new[x], node]
-            else:
+            elif not (found := _after(new[x], result, is_computed)):
                 origins.stored(new[x], _REARRANGED)
+            elif _groups_lines(found) and (
+                limits.is_cpu or x.layout.nbytes < limits.cache_bytes / 2
+            ):
+                origins.stored(new[x], "its lines are combined, by a kernel that serves any count")
+            else:
+                new[node], parents = found, [new[x], node]
         if is_computed and len(parents) == 1:
             new[node] = with_source(result, layouts, target_of.get(node))
         origins.inherit(new[node], parents)
@@ -114,6 +120,19 @@ def _may_chain(first: Node, second: Node) -> bool:
         # A length of 1 has no DFT for the crops and pads to ride on.
         and 1 not in (*first.operation.geometry.lengths, *second.operation.geometry.lengths)
     )
+
+
+def _groups_lines(node: Node) -> bool:
+    """Tell whether a chain combines a few lines of a long batch at a time.
+
+    Its kernels then depend on the batch's length, which pays only if it spares main memory.
+    """
+    moved: set[int] = set()
+    for each in (*node.operation.earlier, node.operation):
+        if any(a not in moved and each.geometry.shape[a] > 1 for a, _ in each.combination):
+            return True
+        moved.update(each.geometry.axes)
+    return False
 
 
 def _after(first: Node, second: Node, is_computed: bool) -> Node | None:

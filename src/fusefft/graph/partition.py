@@ -61,6 +61,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.ir.sums import has_total, is_line_sum, is_total, line_sum, line_sums_in
 from fusefft.ir.trace_values import Value, apply_ufunc, as_kind, parts_of, where
 from fusefft.model.layout import Layout
+from fusefft.model.limits import Limits
 from fusefft.model.problem import Kind
 
 LARGEST, DEEPEST = 256, 80
@@ -82,9 +83,9 @@ MOST_PARAMETERS = 12
 def partition(
     outputs: Sequence[Node],
     layouts: Mapping[int, Layout],
+    limits: Limits,
     targets: Sequence[int | None] = (),
     origins: Origins | None = None,
-    room: int = 0,
 ) -> list[Node]:
     """Rewrite the outputs as transforms with callbacks.
 
@@ -92,19 +93,20 @@ def partition(
         layouts: Those of the Inputs, by position.
         targets: As a Graph's. With them, an argument that is updated can be updated in place.
         origins: It learns where each new node comes from.
-        room: The bytes of a line that a GPU's tile holds several of with ease. On a CPU it is 0.
     """
     if len(outputs) == 1 and _is_lone_transform(outputs[0]):
         return list(outputs)
     origins = origins or Origins()
     outputs = pruned(outputs, origins)
     if not _is_partitioned(with_elements(outputs), outputs, layouts):
+        # A line that a tile holds several of with ease.
+        room = 0 if limits.is_cpu else limits.tile_bytes // 7
         outputs = with_stacked_siblings(outputs, room, origins)
         try:
             outputs = _as_transforms(outputs, layouts, origins, line_sums(outputs, room))
         except _NotAlongLineError:
             outputs = _as_transforms(outputs, layouts, origins, set())
-    return chained(outputs, layouts, targets, origins)
+    return chained(outputs, layouts, limits, targets, origins)
 
 
 class _NotAlongLineError(Exception):

@@ -49,7 +49,7 @@ def partitioned(
     device, specs, targets = signature.device, signature.specs, signature.targets
     layouts = {p: layout_on(device, specs[p]) for p in (*signature.read, *targets)}
     limits = TARGETS[target][1] if target else device.limits
-    return partition(signature.graph.outputs, layouts, targets, origins, limits.line_room), layouts
+    return partition(signature.graph.outputs, layouts, limits, targets, origins), layouts
 
 
 def _lowered(signature: Signature, overlaps: Overlaps, target: str | None = None) -> Lowered:

@@ -6,13 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from fusefft.algorithms.elementwise import Combine, Invoke
 from fusefft.engine import records
 from fusefft.engine.build import planned
 from fusefft.engine.executable import Executable
 from fusefft.graph.origins import Origin
-from fusefft.model.layout import Layout
-from fusefft.model.operations import flattened
 from fusefft.model.sizes import evaluated, formula
 
 

@@ -48,8 +48,3 @@ class Limits:
     @property
     def is_cpu(self) -> bool:
         return self.vector_bytes > 0
-
-    @property
-    def line_room(self) -> int:
-        """The bytes of a line that a GPU's tile holds several of with ease. On a CPU it is 0."""
-        return 0 if self.is_cpu else self.tile_bytes // 7

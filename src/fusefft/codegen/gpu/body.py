@@ -391,7 +391,7 @@ class Body:
         if saved:
             stores += _store_on_chip(TileView(saved.storage), saved.kept)
             elements += saved.kept
-        if any(pass_.parameters):
+        if any(pass_.parameters) and not partial_sums:  # an index may wait for the sums
             early += _early_values(phase.step, elements, pass_.precision)
         early += [write.value for write in partial_sums]
         return _RoundCode(points[0].is_active, early, stores, partial_sums)

@@ -6,30 +6,25 @@ line, in the same order as every other point, while its values wait in registers
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from fusefft.algorithms.elementwise import Invoke, line_sums_of
-from fusefft.algorithms.stages import Step
-from fusefft.codegen.chain import pull
-from fusefft.codegen.gpu.twiddles import PowerEnvironment
-from fusefft.ir.callback import Callback
-from fusefft.model.layout import WIDEST_ACCESS
-from fusefft.model.operations import Reader
-from fusefft.model.passes import Pass
 from itertools import product
 from typing import Any
 
-from fusefft.codegen.chain import with_parts
+from fusefft.algorithms.elementwise import Invoke, line_sums_of
+from fusefft.algorithms.stages import Step
+from fusefft.codegen.chain import pull, with_parts
 from fusefft.codegen.gpu.storage import TileStorage
+from fusefft.codegen.gpu.twiddles import PowerEnvironment
+from fusefft.ir.callback import Callback
 from fusefft.ir.integer import as_int
 from fusefft.ir.memory import Write
 from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import Real
-from fusefft.ir.scalar import Scalar
 from fusefft.ir.sums import is_line_sum, pairwise
-from fusefft.model.operations import Element, Index, Shape
+from fusefft.model.layout import WIDEST_ACCESS
+from fusefft.model.operations import Element, Index, Reader, Shape
+from fusefft.model.passes import Pass
 
 _SUM = "sum"
 _EPOCH = -1
@@ -46,7 +41,9 @@ class LineSums:
     def __init__(self, pass_: Pass, step: Step, domain: Shape, start: int) -> None:
         self._step, self._sums = step, line_sums_of(step.loading)
         self._env = PowerEnvironment(pass_.precision, pass_.parameters)
-        self._storage = TileStorage({**domain, _SUM: len(self._sums)}, False, pass_.precision, start)
+        self._storage = TileStorage(
+            {**domain, _SUM: len(self._sums)}, False, pass_.precision, start
+        )
         self._storage.pad(0)
         self.end = -(-self._storage.nbytes // WIDEST_ACCESS) * WIDEST_ACCESS // pass_.precision.size
 

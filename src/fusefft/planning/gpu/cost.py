@@ -200,12 +200,10 @@ def estimate(grid: ScheduleGrid, limits: Limits, rates: Rates) -> Estimate:
     turns = np.maximum(count / limits.cores * (1 + stranded * (grid.cluster - 1) / blocks), 1)
     used = math.prod(grid.lines.values()) / (grid.tiles * grid.cluster * grid.share)
     memory = count * used / limits.cores / rates.memory_bytes
-    waves = turns / blocks
+    waves, fetched = turns / blocks, work.fetched_bytes * grid.share
+    delay = _in_memory(load, rates.load_run, rates.ragged_load, rates) - 1
     demand = Demand(
-        memory
-        * work.fetched_bytes
-        * grid.share
-        * _in_memory(load, rates.load_run, rates.ragged_load, rates),
+        memory * (fetched + np.minimum(fetched, loaded) * delay),
         memory * stored * _in_memory(store, rates.store_run, rates.ragged_store, rates),
         turns * used * cached / rates.cache_bytes,
         turns * issue,
