@@ -8,7 +8,7 @@ import scipy.special
 from numpy.lib.stride_tricks import sliding_window_view
 from support import programs
 from support.accuracy import random_array
-from support.graphs import layouts_of, traced_call
+from support.graphs import EAGER_GPU, layouts_of, traced_call
 from support.jobs import JOBS, arguments_of
 
 import fusefft
@@ -260,7 +260,7 @@ def check_program(seed):
 
     # The backward graph can itself be partitioned, and transposed.
     given = [random_array(x.shape, str(x.dtype), n) for n, x in enumerate(last.inputs)]
-    parted = last._replace(outputs=partition(last.outputs, layouts_of(given)))
+    parted = last._replace(outputs=partition(last.outputs, layouts_of(given), EAGER_GPU))
     for found, expected in zip(run(parted, *given), run(last, *given), strict=True):
         np.testing.assert_allclose(
             found, expected, atol=1e-5 * np.abs(np.nan_to_num(expected)).max(initial=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 from support.accuracy import random_array
-from support.graphs import call_graph, evaluated, layouts_of
+from support.graphs import EAGER_GPU, call_graph, evaluated, layouts_of
 from support.programs import Program, assert_agrees
 
 from fusefft.graph import partition as partitioning
@@ -15,7 +15,7 @@ from fusefft.model.layout import Layout
 
 
 def checked_partition(outputs, layouts):
-    results = partition(outputs, layouts)
+    results = partition(outputs, layouts, EAGER_GPU)
     assert len(set(results)) == len(outputs)
     assert all(isinstance(node.operation, Transform) for node in results)
     for node in in_order(results):
@@ -60,4 +60,4 @@ def test_many_arguments_are_spread_over_passes():
 def test_a_partitioned_graph_comes_back_as_it_is():
     x, taps = random_array((1, 9), "f4"), random_array((3, 4), "f4")
     outputs, arguments = call_graph(Request("fftconvolve", None, (1,), mode="full"), x, taps)
-    assert partition(outputs, layouts_of(arguments.values())) == outputs
+    assert partition(outputs, layouts_of(arguments.values()), EAGER_GPU) == outputs
