@@ -190,10 +190,10 @@ def scattered_by(x: Node, indices: Sequence[Node], shape: Shape, wraps: bool = T
     if not any(isinstance(each.operation, Input | Number) for each in in_order(indices)):
         return _through_tables(x, evaluate(indices, {}), shape, kept, wraps)
     joint = (*shape, *(n for own, n in enumerate(x.shape) if own not in kept.values()))
-    index = _spread(len(x.shape), kept, positions(joint), len(shape))
-    x = view(x, joint, index)
+    spread = _spread(len(x.shape), kept, positions(joint), len(shape))
+    x = view(x, joint, spread)
     for axis in sorted(set(range(len(shape))) - set(kept)):
-        found, place = view(indices[axis], joint, index), arange(joint, axis)
+        found, place = view(indices[axis], joint, spread), arange(joint, axis)
         behind = add(place, literal(-shape[axis], INDEX_TYPE, joint))
         either = [elementwise("equal", [found, each], _BOOL) for each in (place, behind)]
         x = _or_zero(elementwise("logical_or", either, _BOOL), x)
