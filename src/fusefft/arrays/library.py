@@ -129,10 +129,6 @@ class Library(ABC):
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, Address]:
         """Return an owner and its memory. The owner may go once the work is queued on `stream`."""
 
-    def same_layout_allocator(self) -> Allocator | None:
-        """Offer a quicker allocator for a result that is laid out just as `like` is."""
-        return None
-
     def has_dtype(self, dtype: DType) -> bool:
         """Tell whether there are such arrays. Complex ones that there are not come as Pairs."""
         return not (dtype.is_complex and dtype.scalar.is_narrow)

@@ -29,6 +29,7 @@ def _perhaps(*arguments: Any) -> bool:
 current_stream = _private(
     "_C._cuda_getCurrentRawStream", lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream
 )
+current_device = _private("_C._cuda_getDevice", torch.cuda.current_device)
 in_jit_trace = _private("_C._is_tracing", torch.jit.is_tracing)  # type: ignore[attr-defined]
 in_dispatch_mode = _private("_C._len_torch_dispatch_stack", _perhaps)
 in_function_mode = _private("_C._is_torch_function_mode_enabled", _perhaps)
@@ -47,6 +48,14 @@ _forward_mode = vars(forward_ad)
 def is_transformed() -> bool:
     """Tell whether `torch.vmap`, another of `torch.func` or forward mode is running."""
     return bool(_in_func_transform() or _forward_mode.get("_current_level", 0) >= 0)
+
+
+def empty_strided(device: str) -> Callable[..., Any]:
+    """Give what takes a shape, strides and a dtype, and allocates on the current such device."""
+    return _private(
+        f"_C._dynamo.guards._empty_strided_{device}",
+        lambda shape, strides, dtype: torch.empty(shape, dtype=dtype, device=device),
+    )
 
 
 def quick_apply(function: Any) -> Callable[..., Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -12,11 +13,14 @@ import torch
 from fusefft.arrays.gpus import gpu
 from fusefft.arrays.host_scratch import borrow
 from fusefft.arrays.library import KEPT_SPECS, Allocator, ArraySpec, Library, layout_from
-from fusefft.arrays.torch_internals import current_stream
+from fusefft.arrays.torch_internals import current_device, current_stream, empty_strided
 from fusefft.errors import DeviceError
 from fusefft.graph.dtypes import COMPLEX32, DType, parse_dtype
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device, Stream
+
+
+_EMPTY = {kind: empty_strided(kind) for kind in ("cpu", "cuda")}
 
 
 def _raise_translated(error: RuntimeError) -> NoReturn:
@@ -27,9 +31,15 @@ def _raise_translated(error: RuntimeError) -> NoReturn:
 
 
 def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Allocator:
+    empty, ordinal = _EMPTY[device.type], device.index
+    strides = tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
     def allocate(like: Any, stream: Stream) -> tuple[Any, int]:
         try:
-            tensor = torch.empty(size=shape, dtype=dtype, device=device)  # quickest by keyword
+            if ordinal is None or ordinal == current_device():
+                tensor = empty(shape, strides, dtype)
+            else:
+                tensor = torch.empty(shape, dtype=dtype, device=device)
         except RuntimeError as error:
             _raise_translated(error)
         return tensor, tensor.data_ptr()
@@ -37,12 +47,9 @@ def _allocator(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device)
     return allocate
 
 
-def _allocate_like(like: Any, stream: Stream) -> tuple[Any, int]:
-    try:
-        tensor = torch.empty_like(like)
-    except RuntimeError as error:
-        _raise_translated(error)
-    return tensor, tensor.data_ptr()
+@lru_cache(KEPT_SPECS)
+def _byte_allocator(nbytes: int, device: torch.device) -> Allocator:
+    return _allocator((nbytes,), torch.uint8, device)
 
 
 @lru_cache(KEPT_SPECS)
@@ -76,7 +83,7 @@ class _CachingAllocator:
         torch.cuda.empty_cache()
 
     def allocate(self, nbytes: int) -> tuple[object, int]:
-        return _allocator((nbytes,), torch.uint8, self.device)(None, None)
+        return _byte_allocator(nbytes, self.device)(None, None)
 
 
 def _torch_device(device: Device | None) -> torch.device:
@@ -108,14 +115,11 @@ class TorchTensors(Library):
     def allocator(self, shape: tuple[int, ...], dtype: DType, device: Device | None) -> Allocator:
         return _allocator(shape, getattr(torch, str(dtype)), _torch_device(device))
 
-    def same_layout_allocator(self) -> Allocator | None:
-        return _allocate_like
-
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, int]:
         if like.is_cpu:
             owner = borrow(nbytes)
             return owner, owner.address
-        return _allocator((nbytes,), torch.uint8, like.device)(like, stream)
+        return _byte_allocator(nbytes, like.device)(like, stream)
 
     def has_dtype(self, dtype: DType) -> bool:
         return dtype == COMPLEX32 or super().has_dtype(dtype)

@@ -33,6 +33,7 @@ def worth_saving(
     capacity: defaultdict[Any, dict[Any, float]] = defaultdict(dict)
     for node in nodes:
         size = node.layout.nbytes * (1 if node in given else 2) + _ARRAY_BYTES
+        size += node not in inputs  # at a tie, leave the user free to change a result in place
         can_save = node in inputs or (node in values and node.args and not _is_extreme(node))
         capacity["forward"][node, "made"] = math.inf if node in inputs else _recomputing(node)
         capacity[node, "made"][node] = size if can_save else math.inf

@@ -50,7 +50,7 @@ def _call(name: str, *operands: Any) -> _Value:
     nodes = [x.node if isinstance(x, _Value) else operations.literal(x, real) for x in operands]
     if name not in ("multiply", "divide"):
         nodes = [operations.cast(x, dtype) for x in nodes]
-    dtype = BY_NAME["bool"] if name == "equal" else dtype
+    dtype = BY_NAME["bool"] if name in ("equal", "not_equal", "less", "greater") else dtype
     return _Value(operations.elementwise(name, nodes, real if name == "absolute" else dtype))
 
 
@@ -70,10 +70,15 @@ def _real_dot(t: _Value, z: _Value) -> _Value:
     return _Value(operations.part("real", (t * _call("conjugate", z)).node))
 
 
-def _chosen(t: _Value, y: _Value, x: _Value, other: _Value) -> _Value:
-    """Pass the tangent where `x` is the larger or the smaller one that `y` is."""
-    is_chosen = operations.cast(_call("equal", x, y).node, y.node.dtype)
-    return t * _where(_call("equal", x, other), 0.5, _Value(is_chosen))
+def _chosen(loses: str) -> list[Callable[..., _Value]]:
+    """Pass an operand's tangent unless it `loses`. It need not equal the result, if recomputed."""
+
+    def share(t: _Value, x: _Value, other: _Value) -> _Value:
+        whole = _Value(operations.literal(1, t.node.dtype))
+        part = _where(_call("equal", x, other), 0.5, _where(_call("not_equal", x, x), 0, whole))
+        return _where(_call(loses, x, other), 0, t * part)
+
+    return [lambda t, y, a, b: share(t, a, b), lambda t, y, a, b: share(t, b, a)]
 
 
 def _by_base(t: _Value, y: _Value, x: _Value, p: _Value) -> _Value:
@@ -157,10 +162,8 @@ _RULES: dict[str, Sequence[Callable[..., _Value | None]]] = {
         ("remainder", "fmod"),
         (lambda t, *_: t, lambda t, y, a, b: t * _call("rint", (y - a) / b)),
     ),
-    **dict.fromkeys(
-        ("maximum", "minimum", "fmax", "fmin"),
-        (_chosen, lambda t, y, a, b: _chosen(t, y, b, a)),
-    ),
+    **dict.fromkeys(("maximum", "fmax"), _chosen("less")),
+    **dict.fromkeys(("minimum", "fmin"), _chosen("greater")),
     **{name: [lambda t, *_: t * (math.pi / 180)] for name in ("deg2rad", "radians")},
     **{name: [lambda t, *_: t * (180 / math.pi)] for name in ("rad2deg", "degrees")},
     **{name: [lambda t, *_: t] for name in ("positive", "cast", "narrow")},

@@ -176,9 +176,7 @@ def _new_result(layout: Layout, lead: ArraySpec) -> tuple[ArraySpec, Allocator]:
     """Describe a result of the lead's library and on its device, and say how to allocate it."""
     library, dtype = lead.library, DType(layout.scalar, layout.is_complex)
     if library.has_dtype(dtype):
-        allocate = library.same_layout_allocator()
-        if not allocate or lead.is_wrapped or lead.visible_layout != layout:
-            allocate = library.allocator(layout.shape, dtype, lead.device)
+        allocate = library.allocator(layout.shape, dtype, lead.device)
         return ArraySpec(layout, lead.device, library), allocate
     parts = library.allocator((*layout.shape, 2), DType(dtype.scalar, False), lead.device)
 
