@@ -177,7 +177,7 @@ def program(seed, steps=6, has_opaque=False, templates=None):
 
 
 def function_of(source):
-    scope = {"torch": torch, "F": F, "__name__": "program"}
+    scope = {"torch": torch, "F": F, "__name__": __name__}
     exec(source, scope)
     return scope["f"]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from fusefft.frameworks.torch import subgraphs
 from fusefft.frameworks.torch.calls import call_fused
 from fusefft.frameworks.torch.regions import Region, outputs_of, regions_of
 from fusefft.jit.fuse import Definition, Fused
-from fusefft.jit.traced.torch_internals import inductor
+from fusefft.jit.traced.torch_internals import inductor, size_from
 
 _LOG = logging.getLogger("fusefft")
 
@@ -35,35 +35,52 @@ def fuse_transforms(module: fx.GraphModule) -> fx.GraphModule:
     """Put a call of a fused function in the place of each region, in nested graphs too."""
     for each in module.modules():
         if isinstance(each, fx.GraphModule):
-            for region in regions_of(each.graph):
-                _replace(region, each.graph)
+            with _or_left_to_inductor("a graph"):
+                for region in regions_of(each.graph):
+                    with _or_left_to_inductor(region):
+                        _replace(region, each.graph)
             each.recompile()
     return module
 
 
-def _replace(region: Region, graph: fx.Graph) -> None:
-    outputs = outputs_of(region)
-    examples = subgraphs.tensors_of(*outputs)
+@contextmanager
+def _or_left_to_inductor(what: object) -> Iterator[None]:
     try:
-        subgraph, _ = subgraphs.traced(region, outputs)
-        if examples[0].is_cuda:
-            gpu(examples[0].get_device(), torch.version.hip is not None)
+        yield
     except Exception as error:
-        _LOG.warning("fusefft leaves %s to Inductor: %s", region, error)
-        return
-    _LOG.info("fusefft fuses %s", region)
+        _LOG.warning("fusefft leaves %s to Inductor: %r", what, error)
+
+
+def _replace(region: Region, graph: fx.Graph) -> None:
+    """Fuse a region. Whatever may fail comes before the graph is changed."""
+    outputs = outputs_of(region)
+    subgraph, examples = subgraphs.traced(region, outputs)[0], subgraphs.tensors_of(*outputs)
+    if examples[0].is_cuda:
+        gpu(examples[0].get_device(), torch.version.hip is not None)
     fused = Fused(Definition(subgraph, (), None, None, "estimate", nullcontext))
     orders = list(map(subgraphs.axis_order, examples))
     shapes = [[x.shape[a] for a in own] for x, own in zip(examples, subgraph.orders, strict=True)]
+    inputs = {node: subgraphs.example(node) for node in graph.find_nodes(op="placeholder")}
+    symbols = {n.node.expr: node for node, n in inputs.items() if isinstance(n, torch.SymInt)}
+    needed = {n.node.expr for shape in shapes for n in shape if isinstance(n, torch.SymInt)}
+    knows_shapes = all(size.free_symbols <= symbols.keys() for size in needed)
 
-    def fused_region(*arguments: Any) -> list[torch.Tensor]:
-        results = map(
-            subgraphs.unpermuted, call_fused(fused, arguments, {}, shapes), subgraph.orders
+    def fused_region(arguments: Sequence[Any], sizes: Sequence[Any]) -> list[torch.Tensor]:
+        # The tracer that runs this knows only those sizes that it sees computed.
+        values = dict(zip(symbols, sizes, strict=True))
+        known = (
+            [[size_from(values, n) for n in shape] for shape in shapes] if knows_shapes else None
         )
-        return list(map(subgraphs.laid_out, results, orders))
+        results = call_fused(fused, arguments, {}, known)
+        return list(
+            map(subgraphs.laid_out, map(subgraphs.unpermuted, results, subgraph.orders), orders)
+        )
 
+    _LOG.info("fusefft fuses %s", region)
     with graph.inserting_before(region[-1].next):
-        call = graph.call_function(fused_region, (*subgraph.tensors, *subgraph.numbers))
+        call = graph.call_function(
+            fused_region, ([*subgraph.tensors, *subgraph.numbers], list(symbols.values()))
+        )
         call.meta = {**region[-1].meta, "example_value": examples}
         for number, output in enumerate(outputs):
             result = graph.call_function(operator.getitem, (call, number))

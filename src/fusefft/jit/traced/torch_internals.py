@@ -16,6 +16,8 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._mode_utils import no_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._sympy.interp import sympy_interp
+from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 __all__ = [
     "DECOMPOSITIONS",
@@ -35,6 +37,13 @@ has_storage = _C._has_storage
 def inductor(mode: str | None, options: Any) -> Any:
     """Make the compiler that `torch.compile` would use by default."""
     return torch._TorchCompileInductorWrapper(mode, options, None)  # type: ignore[no-untyped-call]
+
+
+def size_from(symbols: dict[Any, Any], size: Any) -> Any:
+    """Compute a symbolic size again, from these values of its symbols."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    return sympy_interp(PythonReferenceAnalysis, symbols, size.node.expr)
 
 
 def tensor_without_memory(kind: Any, like: torch.Tensor) -> Any:

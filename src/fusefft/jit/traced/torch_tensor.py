@@ -213,6 +213,9 @@ def _by_rule(op: Any, key: str, args: Any, kwargs: dict[str, Any]) -> Any:
     is_indexed = key in ("index", "index_put")
     if is_indexed:
         args = args[0], [at for index in args[1] for at in _positions(key, index)], *args[2:]
+    if key == "linalg_vector_norm" and len(args) > 2 and args[2] and args[0].ndim:
+        # PyTorch 2.11 gives a meta tensor the wrong shape if an axis of length 1 is negative.
+        args = *args[:2], [axis + args[0].ndim * (axis < 0) for axis in args[2]], *args[3:]
     like, convert = _described(op, args, kwargs), partial(_operand, is_indexed)
     if key in rules.COMPARISONS:
         convert = partial(_promoted, torch.result_type(*tree_map_only(torch.Tensor, _meta, args)))
