@@ -307,3 +307,16 @@ def test_values_are_saved_or_recomputed_by_their_bytes():
         key=lambda x: -x.layout.nbytes,
     )
     assert corner.shape == (9, 8, 8) and not isinstance(corner.operation, Transform)
+
+
+def test_a_backward_pass_transforms_only_the_columns_that_were_read():
+    def corners(x):
+        z = np.fft.rfft2(x)
+        return z[:2, :3] * z[-2:, :3]
+
+    x = random_array((8, 32), "f8", 0)
+    last = check(corners, x)
+    given = [random_array(x.shape, str(x.dtype), n) for n, x in enumerate(last.inputs)]
+    (result,) = partition(last.outputs, layouts_of(given))
+    assert result.args[0].shape == (8, 3)
+    np.testing.assert_allclose(evaluate([result], dict(enumerate(given))), run(last, *given))

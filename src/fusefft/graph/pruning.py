@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -89,9 +90,23 @@ def _nonzero_ends(node: Node, ends: dict[Node, tuple[int, ...]]) -> tuple[int, .
         case Overlay(index):
             whole, part = ends[node.args[0]], [at.high + 1 for at in index]
             return tuple(map(max, whole, part))
-        case Elementwise("cast"):
+        case View(index):
+            along = dict(zip(index, ends[node.args[0]], strict=True))
+            pairs = zip(positions(node.shape), node.shape, strict=True)
+            return tuple(min(along.get(at, n), n) for at, n in pairs)
+        case Elementwise("cast" | "conjugate" | "negative" | "add" | "subtract"):
+            return tuple(map(max, zip(*(ends[arg] for arg in node.args), strict=True)))
+        case Elementwise("multiply") if _is_finite(node.args[1]):
             return ends[node.args[0]]
     return node.shape
+
+
+def _is_finite(node: Node) -> bool:
+    """Tell whether a factor is sure to leave a zero as it is."""
+    operation = base_of(node).operation
+    if operation == Elementwise("where"):
+        return all(map(_is_finite, base_of(node).args[1:]))
+    return isinstance(operation, Literal) and cmath.isfinite(operation.value)
 
 
 def _is_zero(node: Node) -> bool:
