@@ -19,7 +19,6 @@ from fusefft.graph.dtypes import COMPLEX32, DType, parse_dtype
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime.device import Device, Stream
 
-
 _EMPTY = {kind: empty_strided(kind) for kind in ("cpu", "cuda")}
 
 
