@@ -59,7 +59,9 @@ def _replace(region: Region, graph: fx.Graph) -> None:
         gpu(examples[0].get_device(), torch.version.hip is not None)
     fused = Fused(Definition(subgraph, (), None, None, "estimate", nullcontext))
     orders = list(map(subgraphs.axis_order, examples))
-    shapes = [[x.shape[a] for a in own] for x, own in zip(examples, subgraph.orders, strict=True)]
+    shapes: list[list[Any]] = [
+        [x.shape[a] for a in own] for x, own in zip(examples, subgraph.orders, strict=True)
+    ]
     inputs = {node: subgraphs.example(node) for node in graph.find_nodes(op="placeholder")}
     symbols = {n.node.expr: node for node, n in inputs.items() if isinstance(n, torch.SymInt)}
     needed = {n.node.expr for shape in shapes for n in shape if isinstance(n, torch.SymInt)}
