@@ -37,34 +37,39 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
-  - tutorial.md
-  - Using it:
+  - Start:
+      - index.md
       - transforms.md
       - arrays.md
-      - callbacks.md
-      - filters.md
-      - signal.md
+      - examples.md
+  - Speed up a loop:
+      - tutorial.md
       - fuse.md
+      - callbacks.md
       - half-precision.md
       - plans.md
+      - performance.md
+  - Train a model:
       - pytorch.md
       - torch-models.md
       - jax.md
-      - export.md
+  - Signals:
+      - signal.md
+      - filters.md
+  - Several devices:
       - distributed.md
-      - examples.md
+  - Call it from C:
+      - export.md
       - coming-from.md
-  - Running it:
+  - Look-up:
+      - reference.md
       - devices.md
-      - cpu.md
+      - limits.md
       - hardware.md
-      - performance.md
       - command-line.md
       - verification.md
       - benchmark.md
-      - tuning.md
-  - Look-up:
-      - reference.md
-      - limits.md
+  - Internals:
       - architecture.md
+      - cpu.md
+      - tuning.md
