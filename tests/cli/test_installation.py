@@ -41,4 +41,6 @@ def test_the_demo_runs(origin, tmp_path):
     assert (tmp_path / "range-doppler.png").exists()
     listed = ["--suite", "unbatched", "--lengths", "65536", "--milliseconds", "1"]
     assert "0 failed" in run(programs / "fusefft", "bench", *listed, folder=tmp_path)
+    run(programs / "fusefft", "export", "library", "--name", "t", "--length", "8", folder=tmp_path)
+    assert "t_run" in (tmp_path / "library" / "t.h").read_text()
     assert list((tmp_path / "environment").rglob("fusefft/py.typed"))

@@ -14,7 +14,6 @@ from support.worlds import indices, on_threads
 import fusefft
 from fusefft.distributed.boxes import Site
 from fusefft.distributed.commands import Copy, LocalTransform, StartMessages, WaitMessages
-from fusefft.distributed.forecast import forecast
 from fusefft.distributed.grids import Grid, named_layout
 from fusefft.ir.callback import ELEMENT, Callback
 from fusefft.ir.scalar import Scalar
@@ -22,6 +21,8 @@ from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
 
 ROOT = Path(__file__).parents[2]
+TRAFFIC = runpy.run_path(ROOT / "tools" / "traffic.py")
+forecast = TRAFFIC["forecast"]
 
 
 def sites(count):
@@ -200,5 +201,5 @@ def test_a_run_sends_and_allocates_what_its_plan_says():
 
 @pytest.mark.parametrize(("layout", "ranks"), [("slab", 64), ("pencil", 4096)])
 def test_the_manual_has_the_real_schedules_figures(layout, ranks):
-    row = runpy.run_path(ROOT / "tools" / "traffic.py")["row"](layout, ranks)
+    row = TRAFFIC["row"](layout, ranks)
     assert row in (ROOT / "docs" / "distributed.md").read_text(encoding="utf-8")

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fusefft.arrays import dlpack
 from fusefft.checks.installed import is_installed
+from fusefft.graph.dtypes import BY_NAME
 from fusefft.runtime.device import Device
-from fusefft.runtime.host import array_at
+from fusefft.sharded.device_array import DeviceArray
 
 
 def array_library(device: Device) -> Any:
@@ -29,23 +28,6 @@ def array_library(device: Device) -> Any:
 def device_ordinal(device: Any) -> int:
     """Return the number by which CuPy and PyTorch know a CUDA or HIP device."""
     return int(device.ordinal)
-
-
-@dataclass(frozen=True)
-class _DLPackView:
-    """Exposes a GPU's memory through DLPack. NumPy only describes `array`, and never reads it."""
-
-    array: NDArray[Any]
-    device: Any
-    is_bfloat: bool
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.ROCM if self.device.dialect == "hip" else dlpack.CUDA, self.device.ordinal
-
-    def __dlpack__(self, stream: object = None, **options: Any) -> Any:
-        capsule = self.array.__dlpack__(**options)
-        dlpack.relabel(capsule, self.__dlpack_device__(), self.is_bfloat)
-        return capsule
 
 
 class DeviceBuffer:
@@ -83,10 +65,10 @@ class DeviceBuffer:
 
             queue, data = self.device.queue, self.address.buffer
             return Array(queue, shape, dtype, data=data, offset=offset, strides=strides)
-        if (is_bfloat := dtype.name == "bfloat16") or library is None:
-            holder = np.dtype(np.uint16) if is_bfloat else dtype
-            described = array_at(self.address + offset, shape, strides, holder, self)
-            return _DLPackView(described, self.device, is_bfloat)
+        if library is None or dtype.name == "bfloat16":
+            return DeviceArray(
+                shape, BY_NAME[dtype.name], self.device, self._memory, strides, offset
+            )
         memory = library.cuda.UnownedMemory(self.address, self.nbytes, self, self.device.ordinal)
         with library.cuda.Device(self.device.ordinal):
             pointer = library.cuda.MemoryPointer(memory, offset)

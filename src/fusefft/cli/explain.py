@@ -12,6 +12,7 @@ from fusefft.checks.problems import problem_of
 from fusefft.checks.transform import Precision, TransformSpec
 from fusefft.cli import common, problem_flags
 from fusefft.engine import build
+from fusefft.engine.executable import Executable
 from fusefft.runtime.device import Device
 from fusefft.runtime.targets import TARGETS
 
@@ -22,15 +23,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     problem_flags.add_arguments(parser, TRANSFORM_TYPES)
 
 
-def _for_target(transform: TransformSpec, target: str) -> tuple[str, str, list[str]]:
-    """Return the target's name, the explanation and the sources."""
-    dialect, limits = TARGETS[target]
+def requested(arguments: argparse.Namespace) -> tuple[TransformSpec, Device | None]:
+    """Return the transform, and its device unless it is for a target."""
+    transform, device = problem_flags.described(arguments), None
+    if transform is None:
+        raise WrongCallError("describe a transform with --length or --token")
+    if arguments.target:
+        common.refuse_beside(arguments, {"device": None}, "--target")
+    else:
+        device = common.chosen_device(arguments)
     if transform.precision is Precision.DOUBLE:
-        common.need_double(limits, target)
-    return target, *build.describe(problem_of(transform), limits, dialect)
+        limits = device.limits if device else TARGETS[arguments.target][1]
+        common.need_double(limits, device or arguments.target)
+    return transform, device
 
 
-def _for_device(transform: TransformSpec, device: Device) -> tuple[str, str, list[str]]:
+def _for_device(transform: TransformSpec, device: Device) -> Executable:
     def check_memory(workspace_bytes: int) -> None:
         """Refuse a size whose tables, as large as one transform of the batch, may not fit."""
         one = dataclasses.replace(transform.packed, batch=1)
@@ -41,22 +49,17 @@ def _for_device(transform: TransformSpec, device: Device) -> tuple[str, str, lis
                 "--target plans for any size"
             )
 
-    if transform.precision is Precision.DOUBLE:
-        common.need_double(device.limits, device)
-    executable = build.build(problem_of(transform), device, check_memory=check_memory)
-    return f"{device} ({device.model})", executable.explain(), executable.sources()
+    return build.build(problem_of(transform), device, check_memory=check_memory)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    transform = problem_flags.described(arguments)
-    if transform is None:
-        raise WrongCallError("describe a transform with --length or --token")
-    if arguments.target:
-        common.refuse_beside(arguments, {"device": None}, "--target")
-        where, explanation, sources = _for_target(transform, arguments.target)
+    transform, device = requested(arguments)
+    if device:
+        where, built = f"{device} ({device.model})", _for_device(transform, device)
     else:
-        where, explanation, sources = _for_device(transform, common.chosen_device(arguments))
-    print(f"{tokens.spell(transform)}\non {where}\n{explanation}")
-    for source in sources if arguments.source else ():
+        where = arguments.target
+        built = build.build_for_target(problem_of(transform), where)
+    print(f"{tokens.spell(transform)}\non {where}\n{built.explain()}")
+    for source in built.sources() if arguments.source else ():
         print(f"\n{source}")
     return 0

@@ -11,21 +11,17 @@ from typing import Any
 import fusefft
 from fusefft.checks import tokens
 from fusefft.checks.errors import WrongCallError
-from fusefft.checks.kinds import TRANSFORM_TYPES
 from fusefft.checks.operands import storages
-from fusefft.checks.transform import Precision, TransformSpec
-from fusefft.cli import common, problem_flags
+from fusefft.checks.transform import TransformSpec
+from fusefft.cli import explain
 from fusefft.jit.export.folder import check_name
 from fusefft.runtime.host import array_at
-from fusefft.runtime.targets import TARGETS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, help="it is made if need be")
     parser.add_argument("--name", required=True, help="the library's, a C identifier")
-    parser.add_argument("--source", action="store_true", help="print the kernels too")
-    parser.add_argument("--target", choices=TARGETS, help="export for this instead of a device")
-    problem_flags.add_arguments(parser, TRANSFORM_TYPES)
+    explain.add_arguments(parser)
 
 
 def _example(transform: TransformSpec, output: bool) -> tuple[Any, list[int]]:
@@ -42,22 +38,14 @@ def _example(transform: TransformSpec, output: bool) -> tuple[Any, list[int]]:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    transform = problem_flags.described(arguments)
-    if transform is None:
-        raise WrongCallError("describe a transform with --length or --token")
+    transform, device = explain.requested(arguments)
     try:
         check_name(arguments.name)
     except ValueError as error:
         raise WrongCallError(str(error)) from None
     function, options = transform.call()
-    if where := arguments.target:
-        common.refuse_beside(arguments, {"device": None}, "--target")
-        limits, options["target"] = TARGETS[where][1], where
-    else:
-        where = common.chosen_device(arguments)
-        limits, options["device"] = where.limits, str(where)
-    if transform.precision is Precision.DOUBLE:
-        common.need_double(limits, where)
+    where = arguments.target or str(device)
+    options["device" if device else "target"] = where
     (x, x_offsets), (out, out_offsets) = _example(transform, False), _example(transform, True)
     params = transform.parameters()
     plan = fusefft.plan(function, x, out=out, params=params, **options)

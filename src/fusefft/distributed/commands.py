@@ -14,7 +14,7 @@ from fusefft.model.problem import Problem
 
 @dataclass(eq=False)
 class ScratchBuffer:
-    """Is scratch that lives from the first command that uses it to the last.
+    """Scratch that lives from the first command that uses it to the last.
 
     Attributes:
         may_borrow: Whether it is done with before the output is written, and so may lie there.

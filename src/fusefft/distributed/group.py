@@ -27,15 +27,12 @@ _SHARED_ERRORS = (
 
 
 class ProcessGroup:
-    """Is a group of one process. `mpi.MpiGroup` is one of several."""
+    """A group of one process. `mpi.MpiGroup` is one of several."""
 
     rank = 0
     size = 1
-
-    @property
-    def local_rank(self) -> int:
-        """Among the ranks on this machine."""
-        return 0
+    local_rank = 0
+    """Among the ranks on this machine."""
 
     def share_of_cores(self, cores: int) -> int:
         """Return how many threads to use by default, where a process alone would use `cores`."""

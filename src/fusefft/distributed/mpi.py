@@ -55,13 +55,13 @@ def _claims_support(dialect: str) -> bool:
 
 
 class MpiGroup(ProcessGroup):
-    """Is the group of a communicator's ranks."""
+    """The group of a communicator's ranks."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._open_comm: MPI.Intracomm | None = comm
         self.rank, self.size = comm.Get_rank(), comm.Get_size()
         neighbours = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self._local_rank = neighbours.Get_rank()
+        self.local_rank = neighbours.Get_rank()
         own = allowed_cores()
         self._cores = len(own) // sum(bool(own & cores) for cores in neighbours.allgather(own))
         neighbours.Free()
@@ -77,10 +77,6 @@ class MpiGroup(ProcessGroup):
         if self._open_comm is None:
             raise ValueError("the communicator of this distributed array has been freed")
         return self._open_comm
-
-    @property
-    def local_rank(self) -> int:
-        return self._local_rank
 
     def share_of_cores(self, cores: int) -> int:
         """Return this rank's share of the cores that several ranks may run on."""

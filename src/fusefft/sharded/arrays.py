@@ -20,8 +20,8 @@ from fusefft.sharded.bricks import Brick, Bricks, assemble
 class DistributedArray(Bricks):
     """An array whose bricks lie on several devices, on several MPI ranks, or both.
 
-    Every transform and `fftfilter` takes one, and returns one. With a communicator, creation it and
-    every call on it are collective: all ranks make the same calls in the same part.
+    Every transform and `fftfilter` takes one, and returns one. With a communicator, creating it and
+    every call on it are collective: all ranks make the same calls in the same order.
 
     Args:
         shape: That of the whole array.
@@ -114,7 +114,7 @@ def distribute(
 
     Args:
         x: Any supported array. With a communicator, every rank passes the whole of it.
-        devices: This process's, in part. They may repeat, and be of different back ends. By
+        devices: This process's, in order. They may repeat, and be of different back ends. By
             default there is one: that of `x`, or for a host array $FUSEFFT_DEVICE or the CPU.
         comm: An mpi4py communicator. The ranks of one machine then take its GPUs in turn where a
             device's name has no number, such as "cuda" or "gpu".
