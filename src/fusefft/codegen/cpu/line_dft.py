@@ -151,7 +151,7 @@ class LineDft:
         bindings: dict[str, Binding] = {
             **self._bindings(line, tile),
             "twiddles": StripTwiddles(self.rows, self.columns, order, twiddled),
-            "slots": Slots((*self.earlier, self.last), self.pitch - self.span),
+            "slots": Slots((*self.earlier, self.last), self.pitch - self.span, 2 * lanes),
             "strips": Relative(SCRATCH, strips),
             "strip_count": self.strips,
         }

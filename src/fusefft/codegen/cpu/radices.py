@@ -109,10 +109,12 @@ class Slots:
 
     Attributes:
         padding: Slots left empty after each of the last stage's inputs.
+        unit: What a slot counts for.
     """
 
     radices: tuple[int, ...]
     padding: int = 0
+    unit: int = 1
 
     @property
     def count(self) -> int:
@@ -121,7 +123,7 @@ class Slots:
     def values(self, precision: Scalar) -> Array:
         slots = np.arange(self.count, dtype=np.int32).reshape(self.radices[-1], -1)
         slots += self.padding * np.arange(len(slots), dtype=np.int32)[:, None]
-        return slots.reshape(self.radices[::-1]).T.ravel()
+        return slots.reshape(self.radices[::-1]).T.ravel() * self.unit
 
 
 @dataclass(frozen=True)

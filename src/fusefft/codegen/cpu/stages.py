@@ -147,9 +147,9 @@ class _Template:
 
         `pairs` says whether the columns, and then the rows, are in the order of `paired_lane`.
         """
-        point = group * GROUP_PITCH + load_int(SLOTS, _COLUMN + self.own(pairs[0]))
+        point, slot = group * GROUP_PITCH, load_int(SLOTS, _COLUMN + self.own(pairs[0])) + first
         order = enumerate(lane_order(self.own(pairs[1]))[: len(rows)])
-        return stores([self.put("tile", point, rows[row], as_int(at) + first) for at, row in order])
+        return stores([self.put("tile", point, rows[row], slot + at) for at, row in order])
 
     def first_of(self, count: Int, extent: Int) -> Int:
         """Return the first of a vector's rows or columns. The last vector steps back to fit."""
