@@ -187,6 +187,25 @@ def test_looking_ahead_in_place(shape):
     assert_within(fusefft.fftn(x, out=x), expected, gate(x.dtype, shape))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32])
+@pytest.mark.parametrize("shape", [(3, 1024), (37, 60)])
+def test_a_parameter_of_integers_is_read_in_whole_vectors(dtype, shape):
+    limits = np.iinfo(dtype)
+    counts = np.random.default_rng(0).integers(limits.min, limits.max, shape, dtype)
+    x, keywords = random_array(shape, np.float64), {"params": {"counts": counts}}
+    plan = fusefft.plan(fusefft.rfft, x, load=lambda value, counts: value * counts, **keywords)
+    assert not any("masked.gather" in text for text in plan.sources())
+    assert_within(plan(x, **keywords), reference("rfft", x * counts), gate(x.dtype, shape[1:]))
+
+
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(301, 201, 83), (5, 64, 300), (40, 33, 9)])
+def test_a_matrix_product_keeps_several_sums_in_registers(rows, terms, columns):
+    a, b = (random_array(shape, np.float32) for shape in [(rows, terms), (terms, columns)])
+    product = fusefft.fuse(lambda a, b: a @ b)
+    assert "unroll" in fusefft.plan(product, a, b).explain()
+    assert_within(product(a, b), a.astype(float) @ b, 4 * np.finfo(a.dtype).eps)
+
+
 AT_THE_EDGE = """
 import ctypes, mmap
 import numpy as np, scipy.fft

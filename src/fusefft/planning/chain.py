@@ -98,7 +98,7 @@ class ProblemAxes:
             is_complex = signals(self.source.signal, chain)[-1].is_complex
             chain = joined(chain, each.chain(builder, is_complex, each is self.transforms[-1]))
             if each is self.transforms[-1] and not any(map(is_anchor, chain + each.store())):
-                chain.append(COPY if builder.policy.limits.is_cpu else self._unrolled())
+                chain.append(self._unrolled(builder.policy.limits.is_cpu))
             if problem.scaled or problem.factor != 1:
                 chain.append(Scale(None if problem.scaled else problem.factor))
             chain += each.store()
@@ -110,18 +110,15 @@ class ProblemAxes:
             return chain
         return with_shared_loads(self.source.signal, chain, self.problem.precision)
 
-    def _unrolled(self) -> Operation:
+    def _unrolled(self, is_cpu: bool) -> Operation:
         """Choose the anchor of a pass without a transform."""
         problem, store = self.problem, next(iter(self.transforms[0].store()), None)
         in_place = problem.aliasing is Aliasing.SAME_START
         # In place, a thread may overwrite only the elements that it has read.
         if not isinstance(store, Invoke) or (in_place and problem.source != problem.target):
             return COPY
-        shape = self.target.signal.shape
-        return (
-            unrolled_pass(store, shape, problem.precision, not (in_place or problem.is_update))
-            or COPY
-        )
+        shape, may_overlap = self.target.signal.shape, not (in_place or problem.is_update)
+        return unrolled_pass(store, shape, problem.precision, may_overlap, is_cpu) or COPY
 
 
 def _guide(problem: Problem) -> list[int]:

@@ -1,4 +1,4 @@
-"""Has a GPU thread compute several elements of a callback at once, where they share their reads.
+"""Has a thread compute several elements of a callback at once, where they share their reads.
 
 The components of a cross product do, the neighbours in a matrix product, and the neighbouring lines
 of a polyphase filter bank.
@@ -35,14 +35,14 @@ _LINES_BYTES = 32 << 10
 
 
 def unrolled_pass(
-    store: Invoke, shape: Shape, precision: Scalar, may_overlap: bool
+    store: Invoke, shape: Shape, precision: Scalar, may_overlap: bool, is_cpu: bool
 ) -> Unroll | None:
     """Choose the anchor of a pass without a transform, if it should have several elements.
 
     Args:
         may_overlap: Whether two threads may compute the same element.
     """
-    if len(store.callback.reads) < 4:
+    if len(store.callback.reads) < 4 or (is_cpu and not (store.callback.has_loop and may_overlap)):
         return None
 
     def options(dims: Iterable[Dim], widest: int) -> list[Unroll]:
@@ -56,6 +56,8 @@ def unrolled_pass(
         return [each for each in found if each.share < _WORTHWHILE]
 
     dims = [store.axes[axis] for axis in sorted(store.callback.axes) if store.axes[axis] in shape]
+    if is_cpu:  # the longer dimension is left to the lanes and the threads
+        return min(options(dims, _WIDEST), key=lambda each: each.extent, default=None)
     first = next(iter(options(dims, _WIDEST)), None)
     if first is None or not store.callback.has_loop:
         return first

@@ -65,7 +65,7 @@ class _Printer(AccessBuilder):
         nodes = list(walk(roots))
         for node in nodes:  # arguments first, or a long callback would exhaust the stack
             self.stride(node)
-        loads = [node for node in nodes if node.op == "load" and isinstance(node, Real)]
+        loads = [node for node in nodes if node.op == "load"]
         self.plan_loads(loads)
         outer = self.order, self.pending_loads
         self.order = InstructionOrder(roots, nodes, self.fuses)

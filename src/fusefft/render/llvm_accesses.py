@@ -23,7 +23,6 @@ from fusefft.ir.loops import LANE, Routine, lane_order
 from fusefft.ir.loops import lane as lane_variable
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.node import Expr, walk
-from fusefft.ir.real import Real
 from fusefft.render.llvm_builder import RoutineInput, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL_LANES, ExpressionBuilder
 from fusefft.render.llvm_storage import from_stored, stored_type, to_stored
@@ -63,7 +62,7 @@ class AccessBuilder(ExpressionBuilder):
     def __init__(self, routine: Routine) -> None:
         super().__init__(routine)
         self.is_cold = False
-        self.pending_loads: list[Real] = []
+        self.pending_loads: list[Expr] = []
         self._runs: dict[Expr, Run[Expr]] = {}
 
     def base(self, buffer: Buffer) -> str:
@@ -96,6 +95,8 @@ class AccessBuilder(ExpressionBuilder):
         for access in accesses:
             buffer, position, item = access
             element = self.element(item.value if isinstance(item, Write) else item)
+            if isinstance(item, Int) and buffer.scalar.size < 4:
+                element = "i32"  # they are shuffled in as few registers as floats are
             groups[element, buffer.name, buffer.table, *position.terms][position.offset] = access
         for (element, *_), group in groups.items():
             offsets = sorted(group)
@@ -135,10 +136,7 @@ class AccessBuilder(ExpressionBuilder):
             pointer = self.pointer(buffer, anchor, lane, position.offset - anchor.offset)
             scalar = self.here(f"load {stored_type(buffer.scalar)}, ptr {pointer}, align 1")
             return from_stored(self, buffer.scalar, 1, scalar, element)
-        if isinstance(node, Int):
-            gathered = self._gather(buffer, position)
-            return from_stored(self, buffer.scalar, self.lanes, gathered, element)
-        run = self._runs[node]
+        run = self._runs.get(node) or Run(buffer, element, position, None, {0: node})
         if run.is_window:
             vectors = self._load_window(run)
         elif run.stride is None and len(run.items) == 1:
@@ -146,6 +144,9 @@ class AccessBuilder(ExpressionBuilder):
         else:
             vectors = self._load_transposed(run)
         for member, vector in zip(run.items.values(), vectors, strict=True):
+            if run.element != element:
+                kinds = typed(run.element, self.lanes), typed(element, self.lanes)
+                vector = self.cast("sext", kinds[0], vector, kinds[1])
             self.remember((member, ALL_LANES), vector)
         return self.known[node, ALL_LANES]
 

@@ -26,7 +26,7 @@ def real_literal(value: float) -> str:
 
 
 def from_stored(out: Builder, scalar: Scalar, width: int, value: str, element: str) -> str:
-    """Convert what was loaded as `scalar` to `element`: "float", "double" or "i64"."""
+    """Convert what was loaded as `scalar` to `element`: "float", "double", or an integer type."""
     kind, result = typed(stored_type(scalar), width), typed(element, width)
     if scalar.is_narrow:
         return cast_real(out, "float", width, _Bits(out, width).widen(scalar, value), element)
@@ -34,7 +34,7 @@ def from_stored(out: Builder, scalar: Scalar, width: int, value: str, element: s
         return cast_real(out, stored_type(scalar), width, value, element)
     if kind == result:
         return value
-    signed, unsigned = ("sext", "zext") if element == "i64" else ("sitofp", "uitofp")
+    signed, unsigned = ("sext", "zext") if element[0] == "i" else ("sitofp", "uitofp")
     return out.cast(signed if scalar.is_signed_integer else unsigned, kind, value, result)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from fusefft.algorithms.elementwise import Invoke
+from fusefft.algorithms.elementwise import Invoke, Unroll
 from fusefft.codegen.cpu.across_lines import AcrossLines
 from fusefft.codegen.cpu.along_line import AlongLine, most_sharing
 from fusefft.codegen.cpu.fusion import SHORT_LENGTH
@@ -45,13 +45,20 @@ def generate(pass_: Pass, limits: Limits) -> CpuKernel:
     """Return the kernel that runs a pass on a CPU with these limits."""
     pass_ = with_merged_lines(pass_)
     lanes, span = limits.vector_bytes // pass_.precision.size, pass_.span
-    transfers = transfers_of(pass_.source.signal, pass_.operations)
+    signal, (anchor, *later) = pass_.source.signal, span.core
+    # What may be overwritten has to rest in a tile, since a last vector steps back.
+    is_apart = not (later or pass_.is_in_place or any(p and p.is_updated for p in pass_.parameters))
+    is_copy = isinstance(anchor, Dft) and anchor.length == 1
+    if is_apart and (is_copy or isinstance(anchor, Unroll)):
+        operations = [*span.loading, *span.storing] if is_copy else pass_.operations
+        return AcrossLines(pass_, transfers_of(signal, operations), lanes).kernel()
+    transfers = transfers_of(signal, pass_.operations)
     if len(transfers) == 1:
         is_long = span.line_elements * 2 * pass_.precision.size > limits.tile_bytes
-        if is_long or (len(span.core[0].dims) > 1 and not pass_.is_in_place):
+        if is_long or (len(anchor.dims) > 1 and not pass_.is_in_place):
             return _streamed(pass_, transfers[0], lanes)
-        resting = [*span.loading, *span.core, Dft("", 1), *span.storing]
-        transfers = transfers_of(pass_.source.signal, resting)
+        if not is_apart:
+            transfers = transfers_of(signal, [*span.loading, *span.core, Dft("", 1), *span.storing])
     if along := _along_line(pass_, transfers, lanes, limits):
         return AlongLine(pass_, transfers, *along).kernel()
     return AcrossLines(pass_, transfers, lanes).kernel()

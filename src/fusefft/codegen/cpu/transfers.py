@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import count
 
-from fusefft.algorithms.elementwise import has_sum_loops
+from fusefft.algorithms.elementwise import Unroll, has_sum_loops
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push, without_sums
 from fusefft.codegen.cpu.radices import radices_of, stage_cost
@@ -103,7 +103,7 @@ class Transfer:
         else:
             values = [pull(self.pulls, read, at, env) for at in self.mix.inputs(index)]
             elements = self.mix.outputs(values, index, env)
-        if isinstance(self.mix, OuterStage):  # no two are alike
+        if isinstance(self.mix, OuterStage | Unroll):  # no two are alike
             return [push(self.pushes, elements, env)]
         return [push(self.pushes, [element], env) for element in elements]
 
