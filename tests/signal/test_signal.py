@@ -220,6 +220,18 @@ def test_a_function_detrends_each_segment_by_itself():
         assert_within(ours[-1], theirs[-1], 1e-14)
 
 
+def test_the_coherence_of_signals_of_different_lengths():
+    def call(module, x):
+        return module.coherence(x[0], x[1, :61], nperseg=16)
+
+    assert_like_scipy(call(signal, SAMPLES), call, SAMPLES)
+
+
+def test_an_empty_tensor_gives_empty_tensors(torch):
+    for result in (*signal.stft(torch.ones(2, 0)), *signal.welch(torch.ones(2, 0))):
+        assert isinstance(result, torch.Tensor) and result.shape == (2, 0)
+
+
 def test_pairs_of_integers_are_a_complex_signal():
     pairs = random_array((300, 2), "i2")
     _, density = signal.welch(fusefft.Pairs(pairs), nperseg=32)

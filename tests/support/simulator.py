@@ -124,6 +124,8 @@ class _Cluster:
         value, is_loaded = self.loaded.get(node, (0, False))
         if (fresh := active & ~np.asarray(is_loaded)).any():
             array, where = self._locate(node.data[0], args[0], fresh, is_write=False)
+            is_viewed = isinstance(node, Int) and array.dtype.kind == "f"  # the block of constants
+            array = array.view(np.int64) if is_viewed else array
             value = np.where(fresh, array[np.where(fresh, where, 0)], value)
             self.loaded[node] = value, is_loaded | fresh
         return value

@@ -95,12 +95,13 @@ class Invoke(Map):
 class Terms(NamedTuple):
     """Says which positions along `dim` an element is made from, in terms of its own coordinate.
 
-    `extent` is that of the result.
+    `extent` is that of the result. Where it is only nominal, `true_extent` is the size that counts.
     """
 
     dim: Dim
     extent: int
     positions: tuple[Int, ...]
+    true_extent: Int | None = None
 
     def at(self, coordinate: Int) -> list[Int]:
         return rewrite(self.positions, lambda node, _: coordinate if node in AXIS_OF else None)

@@ -64,9 +64,7 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
 
 
 def callback_digests(problem: Problem) -> list[str | None]:
-    combined = [
-        positions for each in (*problem.earlier, problem) for _, positions in each.combination
-    ]
+    combined = [c.positions for each in (*problem.earlier, problem) for c in each.combination]
     digests = [_digest(tuple(each.parts)) if each else None for each in problem.callbacks]
     return [*digests, *map(_digest, combined)]
 

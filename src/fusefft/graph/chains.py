@@ -84,10 +84,10 @@ def chained(
                 origins.stored(new[x], "the type changes, or the chain is at its longest")
             elif not (found := _after(new[x], result, is_computed)):
                 origins.stored(new[x], _REARRANGED)
-            elif _groups_lines(found) and (
-                limits.is_cpu or x.layout.nbytes < limits.cache_bytes / 2
-            ):
-                origins.stored(new[x], "its lines are combined, by a kernel that serves any count")
+            elif _groups_lines(found) and not may_group_lines(x.layout.nbytes, limits):
+                origins.stored(
+                    new[x], "its lines are combined, which a pass of its own does better"
+                )
             else:
                 new[node], parents = found, [new[x], node]
         if is_computed and len(parents) == 1:
@@ -122,14 +122,16 @@ def _may_chain(first: Node, second: Node) -> bool:
     )
 
 
-def _groups_lines(node: Node) -> bool:
-    """Tell whether a chain combines a few lines of a long batch at a time.
+def may_group_lines(nbytes: int, limits: Limits) -> bool:
+    """Tiles of several lines pay only where they spare a result its trip through main memory."""
+    return not limits.is_cpu and nbytes >= limits.cache_bytes / 2
 
-    Its kernels then depend on the batch's length, which pays only if it spares main memory.
-    """
+
+def _groups_lines(node: Node) -> bool:
+    """Tell whether a chain combines a few lines of a long batch at a time."""
     moved: set[int] = set()
     for each in (*node.operation.earlier, node.operation):
-        if any(a not in moved and each.geometry.shape[a] > 1 for a, _ in each.combination):
+        if any(c.axis not in moved and each.geometry.shape[c.axis] > 1 for c in each.combination):
             return True
         moved.update(each.geometry.axes)
     return False
@@ -166,7 +168,7 @@ def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
             return None
         if not all(_roll(chain, places[axis], shift) for axis, shift in found.shifts):
             return None
-        dropped = [places[axis] for axis in found.combined if len(shape) < len(first.shape)]
+        dropped = [places[axis] for axis in found.dropped]
         units = tuple(sorted({*units, *dropped, *(each.outer for each in flat)}))
         later = _reading(second.operation, shape, slot, indices, found.combined, units, places)
         later[0] = replace(later[0], flattenings=flat)

@@ -276,7 +276,7 @@ def _one_transform(
     if transform.combination:
         grids = np.indices(geometry.shape, sparse=True)
         indices = [list(grids) for _ in transform.combination[0].positions]
-        for axis, sources in transform.combination:
+        for axis, sources, _ in transform.combination:
             found = expressions.evaluate(sources, lambda node, _: grids[AXIS_OF[node]])
             for index, at in zip(indices, found, strict=True):
                 index[axis] = np.broadcast_to(at, grids[axis].shape)

@@ -160,6 +160,6 @@ def reduce(name: str, x: Node, axes: Sequence[int], keepdims: bool) -> Node:
     dtype = INDEX_TYPE if name in ("argmax", "argmin") else x.dtype
     if x.is_empty:
         x = literal(name in ("multiply", "minimum"), dtype, shape)
-    elif axes:
+    elif shape != x.shape or (axes and name.startswith("arg")):
         x = make_node(Reduce(name, tuple(sorted(axes))), [x], shape, dtype)
     return x if keepdims else reshape(x, tuple(n for a, n in enumerate(shape) if a not in axes))

@@ -13,8 +13,10 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from fusefft.graph import elements
-from fusefft.graph.chains import chained
+from fusefft.graph.chains import chained, may_group_lines
 from fusefft.graph.dtypes import DType
 from fusefft.graph.elements import from_parts, size_of, value_at
 from fusefft.graph.geometry import Geometry, Shape
@@ -103,9 +105,9 @@ def partition(
         room = 0 if limits.is_cpu else limits.tile_bytes // 7
         outputs = with_stacked_siblings(outputs, room, origins)
         try:
-            outputs = _as_transforms(outputs, layouts, origins, line_sums(outputs, room))
+            outputs = _as_transforms(outputs, layouts, limits, origins, line_sums(outputs, room))
         except _NotAlongLineError:
-            outputs = _as_transforms(outputs, layouts, origins, set())
+            outputs = _as_transforms(outputs, layouts, limits, origins, set())
     return chained(outputs, layouts, limits, targets, origins)
 
 
@@ -114,7 +116,11 @@ class _NotAlongLineError(Exception):
 
 
 def _as_transforms(
-    outputs: Sequence[Node], layouts: Mapping[int, Layout], origins: Origins, along_lines: set[Node]
+    outputs: Sequence[Node],
+    layouts: Mapping[int, Layout],
+    limits: Limits,
+    origins: Origins,
+    along_lines: set[Node],
 ) -> list[Node]:
     nodes = with_elements(outputs)
     uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
@@ -132,7 +138,7 @@ def _as_transforms(
     # Whatever makes a transform's result smaller should come before its trip through memory.
     narrowing = {x for x, found in private.items() if x.layout.nbytes < found.layout.nbytes}
     underlays = {node.args[0] for node in nodes if _stacks(node)}
-    state = _Partition(layouts, underlays, private, searches, origins)
+    state = _Partition(layouts, limits, underlays, private, searches, origins)
     for node in nodes:
         state.visit(node, node in along_lines)
         if node in narrowing:
@@ -248,6 +254,7 @@ class _Partition:
     def __init__(
         self,
         layouts: Mapping[int, Layout],
+        limits: Limits,
         underlays: Container[Node],
         private: Mapping[Node, Node],
         searches: Mapping[Node, Node],
@@ -256,6 +263,7 @@ class _Partition:
         self._searches, self._winners = searches, dict[Node, Complex]()
         self._origins, self._visited = origins, UNREAD
         self._layouts, self._underlays, self._private = layouts, underlays, private
+        self._limits, self._lasts = limits, dict[int, Int]()
         self._values: dict[Node, Value] = {}
         self._stored: dict[Node, Node] = {}
         self._arrays: list[Node] = []
@@ -394,6 +402,20 @@ class _Partition:
         slots = {node.data[0] for node in walk(parts_of(value)) if node.op == "parameter"}
         return max((math.prod(self._arrays[slot].shape) for slot in slots), default=1)
 
+    def last_of(self, length: int) -> Int:
+        if length not in self._lasts:
+            array = make_node(Constant(np.array(length - 1, np.int64)), (), (), INDEX_TYPE)
+            self._lasts[length] = as_kind(self._read(array), Int)
+        return self._lasts[length]
+
+    def groups_lines(self, nbytes: int) -> bool:
+        return may_group_lines(nbytes, self._limits)
+
+    def _clamped(self, given: Expr, at: Int, extent: int) -> Int:
+        """Keep an index inside its axis. `given` is that index before it was rewritten."""
+        ends = (last for length, last in self._lasts.items() if length <= extent)
+        return at.at_least(0) if given.op == "min" and given.args[1] in ends else at.clamp(extent)
+
     def _transform(self, node: Node) -> Node:
         transform: Transform = node.operation
         x, others = (
@@ -435,7 +457,7 @@ class _Partition:
             if read.op != "parameter":
                 return None
             array, is_imag = self._arrays[read.data[0]], read.data[1]
-            index = _clamped(args, array.shape)
+            index = tuple(map(self._clamped, read.args, args, array.shape))
             if array not in slots:
                 slots[array], slot = slot, slot + 1 + isinstance(array.operation, Number)
             if not isinstance(array.operation, Number):
@@ -472,13 +494,11 @@ def _along_line(value: Value, shape: Shape, transform: Transform) -> Value:
             raise _NotAlongLineError
 
     def rule(node: Expr, args: tuple[Any, ...]) -> Expr | None:
-        return line_sum(*args) if is_line_sum(node) else at if _is_along_line(node) else None
+        if node in sums:
+            return line_sum(args[0], args[1], sums.index(node))
+        return at if _is_along_line(node) else None
 
     return from_parts(rewrite(parts_of(value), rule))
-
-
-def _clamped(index: Sequence[Int], shape: Shape) -> tuple[Int, ...]:
-    return tuple(at.clamp(extent) for at, extent in zip(index, shape, strict=True))
 
 
 def _gathered(value: Value, x: Node, indices: Sequence[Any]) -> Value:

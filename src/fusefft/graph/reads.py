@@ -21,10 +21,14 @@ MOST_COMBINED = 32
 
 
 class Match(NamedTuple):
-    """Holds the axes along which an element reads several others, and its shift along the rest."""
+    """Holds the axes along which an element reads several others, and its shift along the rest.
+
+    The result lacks the axes `dropped`.
+    """
 
     combined: Shape = ()
     shifts: tuple[tuple[int, int], ...] = ()
+    dropped: Shape = ()
 
 
 def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Match | None:
@@ -34,9 +38,11 @@ def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Ma
     if not indices or len(combined) > 2 or len(indices) > MOST_COMBINED:
         return None
     here, extents = positions(shape), list(shape)
-    if len(combined) == 1 and len(shape) < len(source):
-        here.insert(combined[0], as_int(0))
-        extents.insert(combined[0], 1)
+    units = (a for a, n in enumerate(source) if n == 1 and shape[a : a + 1] != (1,))
+    dropped = (combined or (*units,))[:1] if len(combined) < 2 and len(shape) < len(source) else ()
+    for axis in dropped:
+        here.insert(axis, as_int(0))
+        extents.insert(axis, 1)
     if len(extents) != len(source) or (combined and math.prod(shape) >= math.prod(source)):
         return None
     shifts = []
@@ -50,7 +56,7 @@ def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Ma
         if extent != source[axis] or index is not (at + shift) % extent:
             return None
         shifts += [(axis, shift)] if shift else []
-    return Match(combined, tuple(shifts))
+    return Match(combined, tuple(shifts), dropped)
 
 
 def flattenings(

@@ -43,6 +43,12 @@ class PartialResults(Protocol):
     def largest_read(self, value: Value) -> int:
         """Count the elements of the largest array that a value reads."""
 
+    def last_of(self, length: int) -> Int:
+        """Return a read of `length` - 1 from memory, which no kernel then has to know."""
+
+    def groups_lines(self, nbytes: int) -> bool:
+        """Tell whether a transform's pass would combine the lines of a result of this size."""
+
 
 def reduced(
     partials: PartialResults,
@@ -74,19 +80,42 @@ def reduced(
         return value_at(value, resized(finer, both, [1] * len(both)), index)
     is_first = True
     for axis in reversed(axes) if transform else axes:
+        lines = _lines_at_once(shape, axis, transform) if is_first else None
+        if lines and name == "add" and dtype.scalar.is_float and shape[axis] > MOST_TERMS:
+            value, shape = _sum_of_many_lines(partials, value, shape, axis, dtype, lines)
+            is_first = False
         while (length := shape[axis]) > 1:
             is_large = not is_first and size_of(value) * min(length, MOST_TERMS) > LARGEST_SUM
             if is_large or has_total(parts_of(value)):
                 value = partials.stored_value(value, shape, dtype)
             if name == "add" and _is_product(partials, value, shape, axis, dtype):
-                value, shape = _in_a_loop(value, shape, axis, dtype)
+                value, shape = _in_a_loop(value, shape, axis, dtype, _products_at_once(shape, axis))
             else:
-                lines = _lines_at_once(shape, axis, transform) if is_first else None
                 value, shape = _level(name, value, shape, axis, dtype, lines)
                 if lines and shape[axis] > 1:
                     value = partials.stored_value(value, shape, dtype)
-            is_first = False
+            is_first, lines = False, None
     return value
+
+
+def _sum_of_many_lines(
+    partials: PartialResults, value: Value, shape: Shape, axis: int, dtype: DType, lines: int
+) -> tuple[Value, Shape]:
+    """Add up a transform's lines by kernels that serve any count of them."""
+    if has_total(parts_of(value)):
+        value = partials.stored_value(value, shape, dtype)
+    elif partials.groups_lines(math.prod(shape) * dtype.size):
+        reads = {x.args for x in walk(parts_of(value)) if x.op == "parameter"}
+        own = sum(positions(shape)[axis] in walk(index) for index in reads)
+        lines = max(2, min(lines, MOST_TERMS) // max(own, 1))
+        value, shape = _level("add", value, shape, axis, dtype, lines)
+        value = partials.stored_value(value, shape, dtype)
+    while True:
+        last = partials.last_of(shape[axis])
+        value, shape = _in_a_loop(value, shape, axis, dtype, MOST_TERMS, last)
+        if shape[axis] == 1:
+            return value, shape
+        value = partials.stored_value(value, shape, dtype)
 
 
 def _reshaped(value: Value, shape: Shape, axes: Shape) -> tuple[int, int] | None:
@@ -140,17 +169,24 @@ def _level(
     return _pairwise(name, terms, dtype), smaller
 
 
-def _in_a_loop(value: Value, shape: Shape, axis: int, dtype: DType) -> tuple[Value, Shape]:
-    """Add up a long run of terms in a loop, as a matrix product's partial sums must be few."""
+def _products_at_once(shape: Shape, axis: int) -> int:
+    """Choose a long run of terms, as a matrix product's partial sums must be few."""
     length = shape[axis]
     most = min(length, MOST_PRODUCTS, max(math.prod(shape) // _ENOUGH_SUMS, 3 * MOST_TERMS))
-    count = next((n for n in range(most, most // 4, -1) if length % n == 0), most)
-    smaller = resized(shape, [axis], [-(-length // count)])
+    return next((n for n in range(most, most // 4, -1) if length % n == 0), most)
+
+
+def _in_a_loop(
+    value: Value, shape: Shape, axis: int, dtype: DType, count: int, last: Int | None = None
+) -> tuple[Value, Shape]:
+    """Add up `count` neighbours in a loop. `last` may stand for the axis's last position."""
+    last = as_int(shape[axis] - 1) if last is None else last
+    smaller = resized(shape, [axis], [-(-shape[axis] // count)])
     first, zero = positions(smaller)[axis] * count, elements.constant(0, dtype)
 
     def term(offset: Int | int) -> Value:
         at = first + offset
-        return where(at < length, _at(value, shape, smaller, axis, at.clamp(length)), zero)
+        return where(at <= last, _at(value, shape, smaller, axis, at.at_most(last)), zero)
 
     width = _PRODUCTS_IN_A_TURN
     counter = turn_counter(count // width)

@@ -31,8 +31,8 @@ def is_total(node: Expr) -> bool:
     return node.op == "total"
 
 
-def line_sum(position: Int, term: Real) -> Real:
-    return term.make("line_sum", (position, term), term.digest)
+def line_sum(position: Int, term: Real, name: int = 0) -> Real:
+    return term.make("line_sum", (position, term), name)
 
 
 def is_line_sum(node: Expr) -> bool:

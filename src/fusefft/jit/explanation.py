@@ -20,9 +20,7 @@ def pass_traffic(executable: Executable) -> list[int]:
     plan = records.plan_from(record, problem, device) if record else None
     plan, sizes = (plan, {}) if plan else planned(problem, device.limits)
     first, traffic = plan.passes[0], []
-    extents = [
-        (evaluated(formula(n), sizes), first.source.signal.shape[d]) for d, n in first.open_extents
-    ]
+    extents = [(evaluated(formula(n), sizes), first.span.lines[d]) for d, n in first.open_extents]
     true, nominal = (math.prod(extent[side] for extent in extents) for side in (0, 1))
     between = [each.source.layout.distinct_bytes * true // nominal for each in plan.passes[1:]]
     ends = [

@@ -55,11 +55,13 @@ class Combination(NamedTuple):
     """Says which elements along `axis` the store callback reads under the slot COMBINED.
 
     The positions are in terms of the result's coordinate. There may be such a list for each of two
-    axes, and the result has fewer elements than the source.
+    axes, and the result has fewer elements than the source. If `axis` is open, `length` is the
+    result's true extent along it.
     """
 
     axis: int
     positions: tuple[Int, ...]
+    length: Int | None = None
 
 
 class Flattening(NamedTuple):

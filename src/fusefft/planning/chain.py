@@ -105,7 +105,8 @@ class ProblemAxes:
         if builder.policy.limits.is_cpu:
             # Vectors overlap, so a tile must be finished before any of it is stored.
             return [*chain, COPY] if self.problem.is_update else chain
-        chain = with_line_groups(self.source.signal, chain, self.problem.precision.size)
+        size, true_lines = self.problem.precision.size, dict(self.open_extents)
+        chain = with_line_groups(self.source.signal, chain, size, true_lines)
         if not self.shares_loads:
             return chain
         return with_shared_loads(self.source.signal, chain, self.problem.precision)
@@ -158,7 +159,7 @@ def merged_batch(problem: Problem) -> dict[int, int | None]:
     moved: set[int] = set()
     for each in (*problem.earlier, problem):
         moved.update(each.axes, *(f[:2] for f in each.flattenings))
-        moved.update(axis for axis, _ in each.combination)
+        moved.update(c.axis for c in each.combination)
     all_strides = [source.strides, target.strides, source.imag_strides, target.imag_strides]
     batch = [a for a, extent in enumerate(source.shape) if a not in moved and extent > 1]
     merged: dict[int, int] = {}

@@ -14,6 +14,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from fusefft.algorithms.line_groups import MOST_LINES
 from fusefft.ir.callback import AXIS_OF, COMBINED, Callback
 from fusefft.ir.integer import HIGHEST, Int, int_variable, weighted
 from fusefft.ir.node import Expr, rewrite, walk
@@ -22,6 +23,7 @@ from fusefft.model.limits import Limits
 from fusefft.model.problem import Aliasing, Problem
 from fusefft.model.sizes import LARGEST_SIZE, OpenAxis, Sizes, size_variable
 from fusefft.planning.chain import merged_batch
+from fusefft.planning.grouping import grouping_of
 
 # The bytes at which the classes end, and those that stand for them. On a GPU: data for a few cores,
 # for all of them, for the cache, and beyond it. On a CPU: in a core's own cache, or not.
@@ -43,11 +45,13 @@ _ROLES = "load", "spectral", "store"
 def opened(problem: Problem, limits: Limits, closed: Collection[int]) -> tuple[Problem, Sizes]:
     """Return a problem's template and its sizes. The axes in `closed` keep their extents."""
     opening = _Opening(problem, limits, closed)
-    if not opening.nominal:
+    if not (opening.nominal or opening.reads_length):
         return problem, {}
     template = opening.template()
     return (
-        (template, opening.sizes) if max(opening.sizes.values()) <= LARGEST_SIZE else (problem, {})
+        (template, opening.sizes)
+        if max(opening.sizes.values(), default=0) <= LARGEST_SIZE
+        else (problem, {})
     )
 
 
@@ -83,7 +87,16 @@ class _Opening:
         self.moved = merged.keys() - self.extents.keys()
         points = {axis: max(source.shape[axis], target.shape[axis]) for axis in self.moved}
         steps = [abs(step) for step in target.strides]
-        self.flattening = None
+        self.reads_length = any(
+            map(_is_length, (r for c in problem.callbacks if c for r in c.reads))
+        )
+        self.flattening, self.grouping = None, grouping_of(problem)
+        combined = {c.axis for each in chain for c in each.combination}
+        if self.grouping:
+            combined.remove(axis := self.grouping.axis)
+            if not any(each.flattenings for each in chain):
+                self.extents[axis] = self.grouping.lines
+                del points[axis]
         if len(found := [(n, f) for n, each in enumerate(chain) for f in each.flattenings]) == 1:
             number, self.flattening = found[0]
             outer, inner = self.flattening[:2]
@@ -91,8 +104,7 @@ class _Opening:
             if (
                 max(steps[a] for a in self.moved - {outer}) == steps[inner]
                 and source.shape[outer] > 1
-                # A combination's positions, and the extent that it gives, are compiled in.
-                and all(axis != outer for each in chain for axis, _ in each.combination)
+                and outer not in combined
             ):
                 self.extents[outer], points[inner] = points.pop(outer), source.shape[inner]
                 steps[outer] = steps[inner] * self.hop
@@ -115,21 +127,40 @@ class _Opening:
         lanes = limits.vector_bytes // problem.precision.size
         for axis in self.outer:
             extent = nominal = self.extents[axis]
-            fewest = _FEW if axis != self.outer[-1] or not self.moved else 2
-            if not (self.moved or inside) and axis == self.outer[0] != self.outer[-1]:
-                fewest = _LONG_ROW
+            fewest = self._fewest(axis, bool(self.moved or inside))
             if extent >= fewest and axis not in closed:
                 low, high = fewest, LARGEST_SIZE
                 least, most, nominal = _class_of(unit * extent, limits)
                 nominal //= nominal_unit
                 nominal = max(low, 1 << nominal.bit_length() >> 1)
-                if lanes and not self.nominal:
+                if self.grouping and axis == self.grouping.axis:  # its last group is as ragged
+                    step = self.grouping.step
+                    nominal = max(nominal, 4 * MOST_LINES) // step * step + bool(extent % step)
+                elif lanes and not self.nominal:
                     low, high, nominal = _lane_class(extent, lanes, nominal)
                 self.nominal[axis] = nominal
                 first, last = max(low, fewest, least // unit + 1), min(high, most // unit)
                 self.classes[axis] = range(first, last + 1)
                 self.variables[axis] = self._size(f"extent{axis}", extent, low, high)
             unit, nominal_unit = unit * extent, nominal_unit * nominal
+
+    def _fewest(self, axis: int, has_inner_axes: bool) -> int:
+        """Return the extent from which on an axis is open."""
+        is_outermost = axis == self.outer[-1]
+        if self.grouping and axis == self.grouping.axis:
+            return MOST_LINES
+        is_row = axis == self.outer[0] and self.problem.source.shape[-1] > 1
+        if is_row and not (has_inner_axes or is_outermost):
+            return _LONG_ROW
+        if self.reads_length or (is_outermost and self.moved):
+            return 2
+        # However few the frames of a signal are, its length would be compiled in with their count.
+        load = self.problem.transforms[0].load
+        ends = (
+            [{*_bounds_in(load, axes)} for axes in ((axis,), (*self.moved,))] if load else [set()]
+        )
+        is_framed = any(node.op == "min" and n > _FEW**2 for node, _, n in set.intersection(*ends))
+        return 2 if is_framed else _FEW
 
     def _size(self, name: str, value: int, low: int = 1, high: int = LARGEST_SIZE) -> Int:
         variable = size_variable(name, low, high)
@@ -155,6 +186,11 @@ class _Opening:
             for a in self.outer
         ]
         callbacks, parameters = self._callbacks()
+        if (grouping := self.grouping) and (lines := self.nominal.get(grouping.axis)):
+            length = self._size(
+                "combined", grouping.extent, MOST_LINES if grouping.step == 1 else 2
+            )
+            callbacks[grouping.number]["combination"] = grouping.combination_for(lines, length)
         earlier, given = [], source
         for each, own in zip(problem.earlier, callbacks, strict=False):
             result = Layout.contiguous(self._shape(each.target), problem.precision, True)
@@ -175,6 +211,8 @@ class _Opening:
             self.nominal.get(a) or self.extents.get(a) or (n if a in self.moved else 1)
             for a, n in enumerate(layout.shape)
         ]
+        if self.grouping and layout.shape[axis := self.grouping.axis] == self.grouping.extent:
+            shape[axis] = self.grouping.extent_for(self.nominal.get(axis, self.grouping.lines))
         if self.flattening and layout.shape[outer := self.flattening.outer] == 1:
             shape[outer] = 1
             if outer in self.nominal:
@@ -217,19 +255,17 @@ class _Opening:
                     problem.target.shape[inner],
                     nominal[outer] * self.hop,
                 )
-        varying = [
-            (changes[n // 3], _ROLES[n % 3], callback)
-            for n, callback in enumerate(problem.callbacks)
-            if callback and not callback.axes.isdisjoint(actual)
-        ]
-        if not varying:
-            return changes, problem.parameters
-        extents: dict[tuple[int, int], int] = {}
-        for own, role, callback in varying:
-            own[role] = self._with_open_bounds(callback, actual)
-            for place, extent in _extents_read(own[role], tuple(nominal.items())).items():
-                extents[place] = max(extent, extents.get(place, 2))
-        is_clamped = any(own[role] != callback for own, role, callback in varying)
+        extents, is_clamped, grouping = dict[tuple[int, int], int](), False, self.grouping
+        for number, callback in enumerate(problem.callbacks):
+            if grouping and grouping.axis in actual and number == 3 * grouping.number + 2:
+                actual[grouping.axis] = grouping.extent
+                nominal[grouping.axis] = grouping.extent_for(nominal[grouping.axis])
+            if callback and (self.reads_length or not callback.axes.isdisjoint(actual)):
+                new = self._with_open_bounds(callback, actual)
+                changes[number // 3][_ROLES[number % 3]] = new
+                is_clamped |= new != callback
+                for place, extent in _extents_read(new, tuple(nominal.items())).items():
+                    extents[place] = max(extent, extents.get(place, 2))
         parameters, factors = list(problem.parameters), dict[tuple[int, int], Int]()
         for slot in {slot for slot, _ in extents}:
             layout = parameters[slot]
@@ -299,12 +335,17 @@ def _beyond(reach: int, factor: int, layout: Layout) -> int:
     return stride if factor > 0 else -stride
 
 
+def _is_length(node: Expr) -> bool:
+    """Tell whether a node reads a lone integer, as a sum over many lines reads their count."""
+    return node.op == "parameter" and isinstance(node, Int) and not node.args
+
+
 def _depending(callback: Callback, axes: Collection[int]) -> set[Expr]:
-    """Collect the integers that are computed from the coordinates along some axes."""
+    """Collect the integers that are computed from the coordinates along some axes, or a length."""
     found: set[Expr] = set()
     for node in walk(callback.parts):
         is_computed = node.op != "parameter" and not found.isdisjoint(node.args)
-        if isinstance(node, Int) and (is_computed or AXIS_OF.get(node) in axes):
+        if isinstance(node, Int) and (is_computed or AXIS_OF.get(node) in axes or _is_length(node)):
             found.add(node)
     return found
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from operator import attrgetter, itemgetter
 from typing import Any, Protocol
 
+from fusefft.algorithms.line_groups import Group
 from fusefft.algorithms.windows import Flatten
 from fusefft.ir.integer import as_int
 from fusefft.ir.names import SOURCE, TARGET
@@ -72,7 +73,7 @@ class PlannedProblem:
     def region_formulas(self) -> dict[str, Formula]:
         """The same in terms of sizes. Rings and the peak do not grow with the batch."""
         first = self.passes[0]
-        nominal = math.prod(first.source.signal.shape[dim] for dim, _ in first.open_extents)
+        nominal = math.prod(first.span.lines[dim] for dim, _ in first.open_extents)
         lines = math.prod(extent for _, extent in first.open_extents)
         regions: dict[str, Any] = self.regions
         for name in regions.keys() & {*self.scratch, COUNTERS} - {peak.PEAK}:
@@ -182,13 +183,15 @@ def whole_pass(problem_axes: ProblemAxes, builder: ChainBuilder) -> Pass:
     """Return the problem as one pass, which need not fit anywhere."""
     problem, chain = problem_axes.problem, tuple(problem_axes.chain(builder))
     ends = problem_axes.source, chain, problem_axes.target
-    batch, extents = problem_axes.batch, problem_axes.open_extents
+    batch, extents = problem_axes.batch, dict(problem_axes.open_extents)
+    for group in (each for each in chain if isinstance(each, Group) and each.sizes):
+        del extents[group.dim]
+        extents[group.high] = group.true_count
     moved = {dim for each in chain if not isinstance(each, Flatten) for dim in each.dims}
-    if closed := [
-        a.axis for a in problem.open_axes if f"x{a.axis}" in moved & dict(extents).keys()
-    ]:
+    if closed := [a.axis for a in problem.open_axes if f"x{a.axis}" in moved & extents.keys()]:
         raise ClosedAxesError(*closed)
-    return Pass(*ends, problem.precision, problem.parameters, batch=batch, open_extents=extents)
+    whole = Pass(*ends, problem.precision, problem.parameters, batch=batch)
+    return replace(whole, open_extents=tuple(extents.items()))
 
 
 def plan_with(

@@ -92,7 +92,9 @@ class TransformAxes:
         if store is None or not combination:
             return self.invoke("store", store)
         names, shape = self.names, self.problem.target.shape
-        along = tuple(Terms(names[axis], shape[axis], positions) for axis, positions in combination)
+        along = tuple(
+            Terms(names[c.axis], shape[c.axis], c.positions, c.length) for c in combination
+        )
         return [Combine(along[-1].dim, along, store, names)]
 
     def chain(self, builder: ChainBuilder, is_complex: bool, is_last: bool) -> list[Operation]:

@@ -42,6 +42,11 @@ def ramp(like: Any, count: int, step: Any, start: Any = 0.0) -> Any:
     return xp.arange(*bounds)
 
 
+def nothing_like(like: Any, shape: tuple[int, ...]) -> Any:
+    """Make the result for an empty signal."""
+    return ramp(like, 0, 1.0).reshape(shape)
+
+
 def frequencies(like: Any, nfft: int, fs: Any, is_onesided: bool) -> Any:
     if is_onesided:
         return ramp(like, nfft // 2 + 1, fs / nfft)

@@ -117,12 +117,10 @@ def normalised(window: Any, scaling: str, fs: Any) -> Any:
     return window / abs(window.sum()), 1.0
 
 
-def folded(power: Any, segments: Segments) -> Any:
-    """Count the power of the negative frequencies, which a one-sided spectrum leaves out."""
-    if not segments.is_onesided:
-        return power
-    has_twin = 2 * np.arange(power.shape[-1]) % segments.nfft != 0
-    return power * (1 + has_twin).astype(power.real.dtype)
+def folded(power: Any, segments: Segments, count: int = 1) -> Any:
+    """Average a sum of so many spectra, and count the frequencies that one side leaves out."""
+    has_twin = (2 * np.arange(power.shape[-1]) % segments.nfft != 0) & segments.is_onesided
+    return power * ((1 + has_twin) / count).astype(power.real.dtype)
 
 
 def power_of(z: Any) -> Any:

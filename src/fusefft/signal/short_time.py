@@ -20,7 +20,7 @@ from fusefft.functions.array_code import (
     public,
     shape_of,
 )
-from fusefft.signal.libraries import frequencies, last_axis_moved, namespace, ramp
+from fusefft.signal.libraries import frequencies, last_axis_moved, namespace, nothing_like, ramp
 from fusefft.signal.segments import (
     BOUNDARIES,
     Segments,
@@ -194,11 +194,12 @@ def _overlap_added(
     z = np.moveaxis(inexact(z), axes, (-2, -1))
     window, count = values_of(window, z), z.shape[-2]
     gain = np.sqrt((window * window).sum()) if scaling == "density" else window.sum()
+    depth = -(-len(window) // hop)
+    z = padded(z, depth - 1, depth - 1, axis=-2)
     pieces = (np.fft.irfft(z, nfft) if is_onesided else np.fft.ifft(z, nfft))[..., : len(window)]
     sums = _overlap_add(pieces * (window * gain), hop) * (fs**0.5 if scaling == "density" else 1.0)
 
     # Away from the ends, every hop has the same weights.
-    depth = -(-len(window) // hop)
     weights = _weights(window, min(count, depth), hop)
     factors = np.asarray(1 / np.where(weights > _LEAST_WEIGHT, weights, 1), like=z)
     if count > depth:
@@ -210,17 +211,17 @@ def _overlap_added(
 
 
 def _overlap_add(pieces: Any, hop: int) -> Any:
-    """Add up pieces that start `hop` apart, and give the sum as rows of that length."""
+    """Add up pieces that start `hop` apart. Give the rows of that length that lack no part."""
     depth = -(-pieces.shape[-1] // hop)
     parts = resized(pieces, depth * hop).reshape(*pieces.shape[:-1], depth, hop)
-    parts = padded(parts, depth - 1, depth - 1, axis=-3)
     # Row r is the sum over k of part k of piece r - k.
     latest_first = sliding_window_view(parts, depth, axis=-3)[..., ::-1]
     return latest_first.diagonal(axis1=-3, axis2=-1).sum(-1)
 
 
 def _weights(window: Any, count: int, hop: int) -> Any:
-    return _overlap_add(np.broadcast_to(window * window, (count, len(window))), hop)
+    squares, more = np.broadcast_to(window * window, (count, len(window))), (len(window) - 1) // hop
+    return _overlap_add(padded(squares, more, more, axis=0), hop)
 
 
 def _is_invertible(window: Any, count: int, hop: int, trim: int) -> bool:
@@ -259,7 +260,7 @@ def _short_time(
     """Check SciPy's arguments, and transform. The default overlap is 1 / `overlap_share`."""
     x, fs, axis = as_array(x), as_float(fs), int(axis)
     if 0 in (shape := shape_of(x)):
-        return np.empty(shape), np.empty(shape), np.empty(shape)
+        return (nothing_like(x, shape),) * 3
     extent = shape[normalize_axis_index(axis, len(shape))]
     window, length = window_and_length(window, nperseg, extent, stacklevel=4)
     hop, nfft = hop_and_nfft(

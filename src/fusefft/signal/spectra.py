@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from fusefft.functions.array_code import ArrayCode, as_array, as_float, is_complex, public, shape_of
-from fusefft.signal.libraries import frequencies, last_axis_moved, namespace
+from fusefft.signal.libraries import frequencies, last_axis_moved, namespace, nothing_like
 from fusefft.signal.segments import (
     Segments,
     cut,
@@ -132,8 +132,13 @@ def coherence(
         >>> np.allclose(fusefft.signal.coherence(x, 3 * x)[1], 1)
         True
     """
+    x, y = as_array(x), as_array(y)
     options = nperseg, noverlap, nfft, detrend, True, "density", axis, "mean", device
-    return _estimate(_coherence, [x, y], fs, window, *options)
+    if shape_of(x)[axis] == shape_of(y)[axis]:
+        return _estimate(_coherence, [x, y], fs, window, *options)
+    # The shorter signal is filled up for the cross spectrum, but not for its own.
+    found = [_estimate(_cross_spectra, each, fs, window, *options) for each in ([x, y], [x], [y])]
+    return found[0][0], _squared_ratio(*(spectrum for _, spectrum in found), device=device)
 
 
 @ArrayCode
@@ -145,17 +150,25 @@ def _cross_spectra(
     products = spectra[0].conj() * spectra[1] if len(spectra) > 1 else power_of(spectra[0])
     if axis is None:
         return folded(products * factor, segments)
-    return np.moveaxis(folded(products.mean(-2) * factor, segments), -1, axis)
+    return np.moveaxis(folded(products.sum(-2) * factor, segments, segments.number), -1, axis)
 
 
 @ArrayCode
 def _coherence(
     segments: Segments, window: Any, fs: float, scaling: str, axis: int, *signals: Any
 ) -> Any:
-    (x, y), _ = _spectra(signals, window, fs, scaling, segments)
-    cross = abs((x.conj() * y).mean(-2))
-    ratio = cross / power_of(x).mean(-2) * (cross / power_of(y).mean(-2))
-    return np.moveaxis(ratio, -1, axis)
+    pieces = np.stack(np.broadcast_arrays(*map(segments, signals)), -2)
+    z = spectra_of(pieces, normalised(values_of(window, pieces), scaling, fs)[0], segments)
+    x, y = z[..., :1, :], z[..., 1:, :]
+    # As the two rows of one array, the four real sums share a pass.
+    sums = np.where([[True], [False]], x.conj() * y, power_of(x) + 1j * power_of(y)).sum(-3)
+    cross, powers = sums[..., 0, :], sums[..., 1, :]
+    return np.moveaxis(_squared_ratio(cross, powers.real, powers.imag, device=None), -1, axis)
+
+
+@ArrayCode
+def _squared_ratio(cross: Any, first: Any, second: Any) -> Any:
+    return abs(cross) / first * (abs(cross) / second)
 
 
 def _spectra(signals: Any, window: Any, fs: float, scaling: str, segments: Segments) -> Any:
@@ -207,7 +220,7 @@ def _estimate(
     except ValueError:
         raise ValueError("x and y cannot be broadcast together.") from None
     if 0 in (*outer, *lengths):
-        nothing = np.moveaxis(np.empty((*outer, min(lengths))), -1, axis)
+        nothing = last_axis_moved(nothing_like(signals[0], (*outer, min(lengths))), axis)
         return nothing, nothing
     if scaling not in ("density", "spectrum"):
         raise ValueError(f"Parameter {scaling=} not in ['density', 'spectrum']!")
