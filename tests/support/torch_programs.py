@@ -20,6 +20,7 @@ torch.fft.irfft(torch.fft.rfft(x, n=2 * x.size(-1)) * y[..., :1], dim=-1)[..., :
 torch.stft(x.flatten(), 8, {k}, window=torch.hann_window(8), return_complex=True)
 torch.stft(x.flatten(0, -2), 4, 1, 3, torch.ones(3), pad_mode="constant", return_complex=True)
 torch.istft(x[..., :3, :], 4, 2, window=torch.hamming_window(4, dtype=x.real.dtype))
+torch.istft(x[..., :3, :], 4, 2, window=1 + x.flatten()[:4].abs())
 """
 MOVING = """
 x[..., 1:]
@@ -49,6 +50,7 @@ x.diagonal(0, {d}, {e})
 F.pad(x, (2, {k}), value=0.5)
 F.pad(x, (-1, {k}, 1, 0))
 F.pad(x, (1, 2), mode={mode})
+F.pad(x, (-1, 2), mode={mode})
 torch.cat([x, y, x], dim={d})
 torch.stack((x, y), {d})
 torch.view_as_real(x.resolve_conj())
@@ -142,7 +144,7 @@ def _filled(r, template, x):
         "sign": "+ - *",
         "positive": "log log10 sqrt rsqrt reciprocal",
         "bounded": "exp sin cos tanh sigmoid erf expm1 square neg sinc",
-        "activation": "gelu silu relu leaky_relu elu softplus hardtanh glu",
+        "activation": "gelu silu relu leaky_relu elu softplus hardtanh glu softshrink mish celu",
     }
     chosen = {name: r.choice(options.split()) for name, options in words.items()}
     return template.format(d=axes[0], e=axes[1], n=r.randint(4, 9), k=r.randint(2, 3), **chosen)

@@ -82,9 +82,10 @@ def _padded(x: Any, pad: Sequence[int], mode: Any = "constant", value: Any = Non
     """Pad as PyTorch does: the last axis comes first, and a negative width crops."""
     widths = np.reshape([*pad, *[0] * (2 * x.ndim - len(pad))], (-1, 2))[::-1]
     mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
-    x = FUNCTIONS[np.pad](x, widths.clip(0), mode, constant_values=value or 0)
-    crops = (-widths).clip(0).tolist()
-    return x[tuple(slice(a, n - b) for (a, b), n in zip(crops, x.shape, strict=True))]
+    kept = tuple(slice(before, -after or None) for before, after in (-widths).clip(0).tolist())
+    if mode == "wrap":  # this mode alone crops first
+        x, kept = x[kept], ()
+    return FUNCTIONS[np.pad](x, widths.clip(0), mode, constant_values=value or 0)[kept]
 
 
 def _overlap_added(frames: Any, sizes: Sequence[int], dim: int, size: int, step: int) -> Any:
@@ -94,7 +95,8 @@ def _overlap_added(frames: Any, sizes: Sequence[int], dim: int, size: int, step:
     pieces = np.split(frames, hops, -1)
     total: Any = sum(_padded(x, [0, 0, n, hops - 1 - n]) for n, x in enumerate(pieces))
     total = total.reshape(*total.shape[:-2], -1)
-    return np.moveaxis(_padded(total, [0, sizes[dim] - total.shape[-1]]), -1, dim)
+    total = np.moveaxis(_padded(total, [0, sizes[dim] - total.shape[-1]]), -1, dim)
+    return np.broadcast_to(total, sizes)  # `istft` has one envelope for a whole batch
 
 
 def _key(indices: Sequence[Any]) -> tuple[Any, ...]:
@@ -130,6 +132,8 @@ def _place(function: Any, x: Any, dim: int | None = None, keepdim: bool = False)
 
 def _extreme_and_place(function: Any, x: Any, dim: int, keepdim: bool = False) -> Any:
     """Pick the element at the place, so that of equal ones it alone gets a gradient."""
+    if not x.ndim:
+        return x, function(x)
     place, here = function(x, dim, keepdims=True), operations.arange(x.shape, dim % x.ndim)
     value = np.where(new_array(here) == place, x, np.zeros_like(x)).sum(dim, keepdims=keepdim)
     return value, place.reshape(value.shape)
@@ -308,6 +312,8 @@ FILLS: Rules = {
 DECOMPOSED = {
     *("gelu", "silu", "leaky_relu", "glu", "_softmax", "_log_softmax", "native_layer_norm"),
     *("lerp", "addcmul", "addcdiv", "addmm", "frac", "tril", "triu"),
-    *("mse_loss", "smooth_l1_loss", "huber_loss", "norm"),
+    *("mse_loss", "smooth_l1_loss", "huber_loss", "norm", "logsumexp", "baddbmm"),
+    *("softshrink", "hardshrink", "threshold", "celu", "mish", "_prelu_kernel", "rot90", "addmv"),
+    *("hardswish", "hardsigmoid", "log_sigmoid_forward", "logit", "native_group_norm", "nansum"),
 }
 """Those for which PyTorch's own decomposition has the right derivative too."""
