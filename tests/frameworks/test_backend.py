@@ -50,7 +50,7 @@ def backend(caplog):
 
 
 def check(backend, function, *arguments, **options):
-    compiled = torch.compile(function, backend=backend, fullgraph=True, **options)
+    compiled = torch.compile(function, backend=backend, **{"fullgraph": True, **options})
     assert_same(with_gradients(compiled, arguments), with_gradients(function, arguments))
 
 
@@ -86,11 +86,33 @@ def test_sizes_stay_dynamic_under_autocast(backend, random, place):
 def test_large_products_and_normalisations_stay_with_inductor(backend, random):
     def layer(x, weights, mel):
         y = torch.fft.irfft(torch.fft.rfft(x, dim=0) @ weights, dim=0)
-        return F.layer_norm(y, (70,)), y @ mel
+        return F.layer_norm(y, (99,)), y @ mel
 
-    check(backend, layer, random((4, 70)), random((70, 70), torch.complex128), random((70, 3)))
+    check(backend, layer, random((4, 99)), random((99, 99), torch.complex128), random((99, 3)))
     assert backend.graphs[0].count("mm") == 2 and "native_layer_norm" in backend.operators
     assert not backend.leaves_a_transform
+
+
+def test_pairs_that_are_rolled_by_hand_stay_in_one_region(backend, random):
+    def rolled(x):
+        return torch.cat([x[:, 3:], x[:, :3]], 1)
+
+    def both_ways(x, gains):
+        y = rolled(torch.view_as_real(torch.fft.ifft(torch.view_as_complex(rolled(x)))))
+        y = torch.stack([y[..., 0] * gains[..., 0], y[..., 1] * gains[..., 1]], -1)
+        return (torch.fft.fft(torch.view_as_complex(y)),)
+
+    check(backend, both_ways, random((3, 6, 2)), random((6, 2)))
+    assert [graph.count("run") for graph in backend.graphs] == [1, 1]
+    assert not {"cat", "stack", "mul"} & backend.operators
+
+
+def test_a_wide_fourier_layer_is_fused_whole(backend, random):
+    def layer(x, weights):
+        return (torch.fft.irfft(torch.einsum("bik,iok->bok", torch.fft.rfft(x)[..., :2], weights)),)
+
+    check(backend, layer, random((2, 70, 8)), random((70, 70, 2), torch.complex128))
+    assert backend.graphs[0].count("run") == 1 and "bmm" not in backend.operators
 
 
 def writes_its_input_in_between(x):
@@ -190,10 +212,9 @@ def test_an_exported_model_compiles_and_the_model_still_exports(backend, random,
 )
 def test_random_programs_agree_with_eager(backend, place, seed):
     source, arguments = program(seed, has_opaque=True)
+    options = {"dynamic": seed % 4 == 3, "fullgraph": False}  # a mask breaks the graph
     with torch.device(place):
-        check(
-            backend, function_of(source), *(x.to(place) for x in arguments), dynamic=seed % 4 == 3
-        )
+        check(backend, function_of(source), *(x.to(place) for x in arguments), **options)
 
 
 def test_inductor_compiles_the_rest(random, place):

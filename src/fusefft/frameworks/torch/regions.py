@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
-from functools import cache
+from collections.abc import Container, Iterable, Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +20,8 @@ from fusefft.graph.nodes import Reduce, Take, Transform, in_order
 from fusefft.jit.traced.torch_internals import HigherOrderOperator, has_storage
 
 MOST_TERMS = 64
-"""The longest sum in a complex matrix product that is fused. Real ones never are."""
+"""A complex matrix product is fused if it has at most so many terms for each element of its result
+or of the largest transform's. Real ones never are."""
 
 _TRANSFORMS = [torch.stft, *filter(callable, vars(torch.fft).values())]
 
@@ -36,7 +37,8 @@ class Work(NamedTuple):
 
 
 def regions_of(graph: fx.Graph) -> list[Region]:
-    nodes, work_of = list(graph.nodes), cache(_work)
+    nodes = list(graph.nodes)
+    work_of = cache(partial(_work, _size(*(x for x in nodes if x.target in _TRANSFORMS))))
     reshaped = _storages(*filter(_reshapes_in_place, nodes))  # their examples are out of date
     chosen: dict[fx.Node, Work] = {}
 
@@ -51,8 +53,9 @@ def regions_of(graph: fx.Graph) -> list[Region]:
     for node in reversed(nodes):
         if node.users and all(user in chosen for user in node.users):
             choose(node, may_reduce=False)
+    readers = {node for node, work in chosen.items() if not work.written}
     while True:
-        regions = _grouped(nodes, chosen)
+        regions = _grouped(nodes, chosen, readers)
         if not (unwanted := [x for region in regions for x in _unwanted(region, chosen)]):
             return regions
         for node in unwanted:
@@ -89,7 +92,7 @@ def _reshapes_in_place(node: fx.Node) -> bool:
     return any(torch.Tag.inplace_view in getattr(each, "tags", ()) for each in overloads)
 
 
-def _work(node: fx.Node) -> Work | None:
+def _work(largest_transform: int, node: fx.Node) -> Work | None:
     """Trace one node, and return None if it cannot be fused or Inductor would do it better."""
     inputs, value = node.all_input_nodes, example(node)
     if node.op not in ("call_function", "call_method") or isinstance(
@@ -112,7 +115,7 @@ def _work(node: fx.Node) -> Work | None:
     reductions = [x for x in computed if isinstance(x.operation, Reduce)]
     for reduction in reductions:
         terms = math.prod(reduction.args[0].shape)
-        is_short = terms <= MOST_TERMS * math.prod(reduction.shape)
+        is_short = terms <= MOST_TERMS * max(math.prod(reduction.shape), largest_transform)
         if terms > _size(*inputs) and not (is_short and reduction.dtype.is_complex):
             return None
     if any(isinstance(x.operation, Take) for x in computed):  # PyTorch checks its indices
@@ -124,18 +127,25 @@ def _work(node: fx.Node) -> Work | None:
     return Work(has_transform, bool(reductions), frozenset(written))
 
 
-def _grouped(nodes: Sequence[fx.Node], chosen: dict[fx.Node, Work]) -> list[Region]:
-    """Join connected nodes. A region ends when another node touches any memory that it uses."""
+def _grouped(
+    nodes: Sequence[fx.Node], chosen: dict[fx.Node, Work], readers: Container[fx.Node]
+) -> list[Region]:
+    """Join connected nodes. A region ends when another node touches any memory that it uses.
+
+    The `readers` are known to write nothing, so they end only a region that writes what they read.
+    """
     ended: list[Region] = []
     growing: list[tuple[set[fx.Node], set[Any]]] = []
+    written = {storage for work in chosen.values() for storage in work.written}
     for node in nodes:
         inputs, value = node.all_input_nodes, example(node)
         memory, is_inside = _storages(node, *inputs), node in chosen
         is_switch = value is None and not is_inside and node.op != "placeholder"
+        touched = set() if is_inside else memory & written if node in readers else memory
         met = [
             (region, used)
             for region, used in growing
-            if is_switch or not region.isdisjoint(inputs) or (not is_inside and used & memory)
+            if is_switch or not region.isdisjoint(inputs) or used & touched
         ]
         growing = [each for each in growing if each not in met]
         if is_inside:
@@ -177,7 +187,7 @@ def _unwanted(region: Region, chosen: dict[fx.Node, Work]) -> list[fx.Node]:
             return is_view and not sources and _size(node) <= _size(*node.all_input_nodes)
         sources = [x for x in sources if _storages(x) & after]
         is_stored = any(x in outputs for x in sources)
-        return not memory & before and (is_stored or 0 < _size(*sources) < _size(node))
+        return not memory & before and (is_stored or 0 < sum(map(_size, sources)) < _size(node))
 
     if not after:
         return region
