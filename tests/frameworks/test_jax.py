@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.fft
 from support.accuracy import assert_close, assert_within, gate, random_array, reference
 from support.functions import ALL, FROM_REAL, TRIGONOMETRIC
 
@@ -277,12 +278,25 @@ def test_overflow_is_an_error():
         (lambda x: fusefft.dct(x, scale=1e-60), ValueError, "single precision cannot hold"),
         (lambda x: fusefft.fuse(lambda y: y * x)(X), TypeError, "pass it as an argument"),
         (lambda x: fusefft.fuse(lambda y: y.fill(0))(x), ValueError, "read-only"),
+        (fusefft.fuse(lambda x: jnp.sin(x)), TypeError, "in NumPy, not jax.numpy"),
         (lambda x: fusefft.plan(fusefft.dct, X)(x), TypeError, "nor given to a plan"),
     ],
 )
 def test_refusals(call, error, text):
     with pytest.raises(error, match=text):
         jax.jit(call)(X)
+
+
+def test_scipys_back_end_serves_traced_arrays_and_declines_symbolic_shapes():
+    served = jax.jit(lambda x: fusefft.__ua_function__(scipy.fft.rfft, (x,), {}))
+    assert_close(served(X), reference("rfft", X))
+
+    def declined(x):
+        assert fusefft.__ua_function__(scipy.fft.rfft, (x,), {}) is NotImplemented
+        with pytest.raises(TypeError, match="symbolic"):
+            fusefft.rfft(x)
+
+    jax.eval_shape(declined, jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4"), "f4"))
 
 
 def test_a_rebound_name_is_seen():
@@ -332,6 +346,7 @@ rows, whole = jax.sharding.PartitionSpec("rows"), jax.sharding.PartitionSpec()
 fused = fusefft.fuse(lambda x, w: abs(np.fft.rfft(x * w)))
 mapped = jax.shard_map(fused, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
 sharded = jax.device_put(x, jax.NamedSharding(mesh, rows))
+assert fusefft.__ua_function__(np.fft.fft, (sharded,), {}) is NotImplemented
 found, spread, wanted = (
     jax.jit(jax.grad(lambda w, x: (f(x, w) ** 2).sum()))(x[1], sharded)
     for f in (mapped, fused, lambda x, w: abs(jax.numpy.fft.rfft(x * w)))

@@ -77,6 +77,13 @@ class JaxArrays(ForeignArrays):
             note_arena(borrowed.device, array.device)
         return borrowed._replace(must_wait=borrowed.device is not None)
 
+    def can_transform(self, array: Any) -> bool:
+        if any(map(jax.export.is_symbolic_dim, array.shape)):
+            return False
+        is_traced = isinstance(array, jax.core.Tracer)
+        place, *others = jax.devices()[:1] if is_traced else array.devices()
+        return not others and (place.platform == "cpu" or "cuda" in place.client.platform_version)
+
     def inspect(self, array: Borrowed) -> tuple[ArraySpec, int]:
         spec, address = super().inspect(array)
         return _with_widest_type(spec, jax.dtypes.canonicalize_dtype(float)), address

@@ -129,6 +129,10 @@ class Library(ABC):
     def scratch(self, nbytes: int, like: Any, stream: Stream) -> tuple[Any, Address]:
         """Return an owner and its memory. The owner may go once the work is queued on `stream`."""
 
+    def can_transform(self, array: Any) -> bool:
+        """Tell whether the user's own array is of a kind, and on a device, that fusefft serves."""
+        return True
+
     def has_dtype(self, dtype: DType) -> bool:
         """Tell whether there are such arrays. Complex ones that there are not come as Pairs."""
         return not (dtype.is_complex and dtype.scalar.is_narrow)

@@ -120,6 +120,9 @@ class TorchTensors(Library):
             return owner, owner.address
         return _byte_allocator(nbytes, like.device)(like, stream)
 
+    def can_transform(self, array: Any) -> bool:
+        return array.device.type in ("cpu", "cuda", "meta") and array.layout == torch.strided
+
     def has_dtype(self, dtype: DType) -> bool:
         return dtype == COMPLEX32 or super().has_dtype(dtype)
 

@@ -26,7 +26,7 @@ WITHOUT_WORKERS: dict[str, Callable[..., Any]] = {}
 
 
 def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Run SciPy's function `method`. Long double is left to SciPy."""
+    """Run SciPy's function `method`. What fusefft cannot do, such as long double, is declined."""
     function = TRANSFORMS.get(method.__name__) or WITHOUT_WORKERS.get(method.__name__)
     if function is None:
         return NotImplemented
@@ -34,7 +34,10 @@ def serve(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
         kwargs = dict(kwargs)
         args = (kwargs.pop(first),)
     is_array_like = args and not isinstance(args[0], (Pairs, Planar, *HANDLERS))
-    if is_array_like and library_of(args[0]) is NUMPY:
+    library = library_of(args[0]) if is_array_like else None
+    if library and not library.can_transform(args[0]):
+        return NotImplemented
+    if library is NUMPY:
         args = (np.asarray(args[0]), *args[1:])
         if is_long_double(args[0].dtype):
             return NotImplemented

@@ -171,6 +171,8 @@ def _examples(leaves: Sequence[Any]) -> list[Any]:
 
 
 def _spec(array: Any) -> ArraySpec:
+    if any(map(jax.export.is_symbolic_dim, array.shape)):
+        raise TypeError(f"fusefft compiles for known shapes, and {array.shape} is symbolic")
     return ArraySpec(Layout.contiguous(array.shape, *dtype_of(array.dtype)), None, LIBRARY)
 
 

@@ -35,6 +35,8 @@ def _call_on_arrays(
     try:
         return function(*args, **kwargs)
     except Exception as error:
+        if TracedArray.__name__ in str(error) and "jax" in str(error).lower():
+            error.add_note("Spell a fused function in NumPy, not jax.numpy; it runs under jit too.")
         if not (trace.has_tensors or isinstance(error, PyTorchCalledError)):
             raise
         in_numpy = error
