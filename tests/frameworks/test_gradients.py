@@ -328,3 +328,20 @@ def test_bad_arguments_raise_what_they_do_without_a_gradient(random):
     ]:
         with pytest.raises(error, match=phrase):
             call()
+
+
+def test_a_repeated_call_notices_all_that_has_changed(random):
+    z, longer = random((4, 4), torch.complex64), random(17, torch.complex64)
+    shrunk = z.clone()
+    shrunk.untyped_storage().resize_(8)
+    for other in (z * 2, z.T, z.conj(), z.real, z.cdouble(), longer[1:].view(4, 4)):
+        fusefft.fft(z)
+        results = [fft(other) for fft in (fusefft.fft, torch.fft.fft)]
+        torch.testing.assert_close(*results)
+        gradients = [torch.autograd.grad(y.abs().sum(), other) for y in results]
+        torch.testing.assert_close(*gradients)
+    with pytest.raises(TypeError, match="reaches past its memory"):
+        fusefft.fft(shrunk)
+    with torch.no_grad():
+        assert not fusefft.fft(z).requires_grad
+    torch.testing.assert_close(torch.func.jvp(fusefft.fft, (z,), (z,))[1], torch.fft.fft(z))

@@ -58,6 +58,13 @@ def empty_strided(device: str) -> Callable[..., Any]:
     )
 
 
+def guard_for(tensor: torch.Tensor) -> Callable[[Any], bool]:
+    """Give what tells whether another has its type, shape, strides, dtype, device and flags."""
+    guards = _private("_C._dynamo.guards.TensorGuards", lambda *_, **__: None)
+    guard = guards(tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    return guard.check if guard else lambda other: False
+
+
 def quick_apply(function: Any) -> Callable[..., Any]:
     """Give an `autograd.Function`'s `apply` without the part that only `torch.func` needs."""
     apply: Callable[..., Any] = getattr(

@@ -20,7 +20,7 @@ from fusefft.arrays.torch_internals import (
 )
 from fusefft.arrays.wrappers import Pairs, Planar, Table
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _SPECIAL_TYPES = (torch.Tensor, torch.fx.Proxy)
 _SCALAR_TYPES = (bool, int, float, complex, np.float32, np.float64)
 _WRAPPERS = (Pairs, Planar, Table)
@@ -30,7 +30,7 @@ def is_watched(values: Iterable[Any]) -> bool:
     """Tell whether using the memory of a tensor among these could go behind PyTorch's back."""
     for value in values:
         kind = type(value)
-        if kind in _PLAIN_TYPES:
+        if kind in PLAIN_TYPES:
             if (value.requires_grad and torch.is_grad_enabled()) or value.is_meta:
                 return True
             if is_transformed() or in_dispatch_mode() or in_jit_trace():
@@ -44,14 +44,9 @@ def is_watched(values: Iterable[Any]) -> bool:
     return False
 
 
-def only_records(x: Any) -> bool:
-    """Tell, quickly, whether a watched value is a plain tensor that merely needs a gradient."""
-    return (
-        type(x) in _PLAIN_TYPES
-        and not (is_transformed() or in_dispatch_mode() or in_function_mode() or in_jit_trace())
-        and has_storage(x)
-        and not x.is_meta
-    )
+def is_intercepted() -> bool:
+    """Tell whether anything but autograd has to see the calls that are made now."""
+    return is_transformed() or in_dispatch_mode() or in_function_mode() or in_jit_trace()
 
 
 def eager_call(values: Iterable[Any]) -> tuple[Any, list[Any], list[Any]]:
@@ -62,10 +57,10 @@ def eager_call(values: Iterable[Any]) -> tuple[Any, list[Any], list[Any]]:
     key: list[Any] = []
     tensors: list[Any] = []
     scalars: list[Any] = []
-    if is_transformed() or in_dispatch_mode() or in_function_mode() or in_jit_trace():
+    if is_intercepted():
         return None, tensors, scalars
     for x in values:
-        if (kind := type(x)) in _PLAIN_TYPES and has_storage(x):
+        if (kind := type(x)) in PLAIN_TYPES and has_storage(x):
             key += x.shape, x.stride(), x.dtype, x.device, x.requires_grad
             tensors.append(x)
         elif kind in _SCALAR_TYPES and abs(x) < 2**63:
@@ -81,7 +76,7 @@ def is_eager(tensors: Iterable[torch.Tensor]) -> bool:
     if torch.compiler.is_compiling() or in_dispatch_mode() or in_function_mode():
         return False
     return all(
-        type(tensor) in _PLAIN_TYPES
+        type(tensor) in PLAIN_TYPES
         and has_storage(tensor)  # a batch of gradients has none
         and not (
             tensor.is_meta or internals.is_zero_tensor(tensor) or internals.is_functional(tensor)

@@ -18,6 +18,7 @@ from fusefft.graph.keywords import DEFAULTS
 from fusefft.jit.calls import (
     FRAMEWORKS,
     HANDLERS,
+    REPEATERS,
     TRACE,
     Invocation,
     call,
@@ -62,8 +63,11 @@ def dispatch(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, op
         if calls.is_traceable(inputs, options):
             return calls.operate(request, inputs, workers, options)
         return outside_graph(dispatch, request, inputs, workers, options)
-    if type(x) is ndarray and not options and len(inputs) == 1:  # nothing below can apply
-        return call(request, inputs, workers, options)
+    if not options and len(inputs) == 1:
+        if type(x) is ndarray:  # nothing below can apply
+            return call(request, inputs, workers, options)
+        if (repeat := REPEATERS.get(type(x))) and (y := repeat(request, x, workers)) is not None:
+            return y
     if TRACE.get() is not None and (stand_in := stand_in_among(inputs, options)) is not None:
         x = stand_in
     if type(x) is list:

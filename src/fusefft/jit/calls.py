@@ -30,6 +30,9 @@ Handler = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]
 HANDLERS: dict[type, Handler] = {}
 """The types of input whose calls are handled elsewhere. Each type registers itself."""
 
+REPEATERS: dict[type, Callable[[Any, Any, Any], Any]] = {}
+"""By an input's type, `repeat(request, x, workers)`. It returns None for all but a known call."""
+
 FRAMEWORKS: dict[str, Callable[[], Any]] = {}
 """By a framework's name, what imports the module that takes the calls which it has to see."""
 

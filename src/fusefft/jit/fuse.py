@@ -99,7 +99,7 @@ class Fused:
     """What `fusefft.fuse` returns.
 
     Attributes:
-        sources, recorders: What PyTorch's operator keeps of the calls that it has run.
+        _sources, _recorders: What PyTorch's operator keeps of the calls that it has run.
     """
 
     def __init__(self, definition: Definition) -> None:
@@ -108,9 +108,9 @@ class Fused:
         self._parameters = Parameters(definition.function, definition.static)
         self._entries = Cache(MOST_SIGNATURES)
         self._traced_for: defaultdict[Any, set[int]] | None = defaultdict(set)
-        self.sources: dict[Any, Any] = {}
-        self.recorders: dict[Any, Any] = {}
-        self.name, self._key = _name_of(definition.function), str(tick())
+        self._sources: dict[Any, Any] = {}
+        self._recorders: dict[Any, Any] = {}
+        self._name, self._key = _name_of(definition.function), str(tick())
         FUSED[self._key] = self
 
     def __repr__(self) -> str:

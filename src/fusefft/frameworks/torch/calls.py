@@ -23,7 +23,8 @@ from fusefft.arrays.wrappers import Pairs, Planar, Table
 from fusefft.frameworks.torch import operator
 from fusefft.frameworks.torch.fused import fused_function
 from fusefft.frameworks.torch.graphs import Function, Source, TensorFunction, TensorType, Traced
-from fusefft.frameworks.torch.transforms import Argument, transform_function
+from fusefft.frameworks.torch.plain import recorded
+from fusefft.frameworks.torch.transforms import Argument, argument_for, transform_function
 from fusefft.graph.dtypes import parse_dtype, stored_in_out
 from fusefft.graph.geometry import (
     FAMILIES,
@@ -67,33 +68,11 @@ def is_traceable(inputs: tuple[Any, ...], options: dict[str, Any]) -> bool:
     return any(map(is_tensor, inputs)) and isinstance(out, Tensor | None) and not is_rescaled
 
 
-class _Plain(torch.autograd.Function):
-    """Records a transform without options. That saves nothing, so its graph can wait."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, given: Any) -> Any:
-        ctx.given = given, x.shape, x.dtype
-        return call(given[0], (x,), given[1], {})
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> Any:
-        return operator.apply(_adjoint(*ctx.given), gradients, ())[0], None
-
-
-_record_plain = internals.quick_apply(_Plain)
-
-
-@lru_cache(_MOST_RECORDERS)
-def _adjoint(given: Any, shape: torch.Size, dtype: torch.dtype) -> Function:
-    like = TensorType(shape, dtype)
-    function = transform_function(Request(*given[0]), [_argument(like)], [like], given[1], {})
-    return function.then("save", (0,), "needed").then("backward", (0,), (0,))
-
-
 def handle(request: Any, inputs: tuple[Any, ...], workers: Any, options: dict[str, Any]) -> Any:
     """Make a call of a transform or filter, outside `torch.compile`."""
-    if not options and len(inputs) == 1 and watching.only_records(inputs[0]):
-        return _record_plain(inputs[0], (request, workers))
+    is_bare = not options and len(inputs) == 1
+    if is_bare and (result := recorded(request, inputs[0], workers)) is not None:
+        return result
     options_key: Hashable = ()
     values, scale = inputs, None
     if options:
@@ -167,10 +146,6 @@ def _operand(value: Any) -> Tensor:
     return torch.from_numpy(np.array(NUMPY.adopt(value, None)))
 
 
-def _argument(x: Tensor | TensorType, name: str | None = None, is_table: bool = False) -> Argument:
-    return Argument(name, str(x.dtype).removeprefix("torch."), len(x.shape), is_table)
-
-
 def _apply(function: Function, tensors: Sequence[Tensor], scalars: Sequence[Any]) -> Any:
     """Apply a function to a user's tensors. Those on the host join the others on their device."""
     if internals.in_jit_trace():
@@ -193,7 +168,7 @@ def _transform(
         return HANDLERS[type(inputs[0])](fields, inputs, workers, options)
     request, out, scale = Request(*fields), options.get("out"), options.get("scale")
     tensors = list(map(_operand, inputs))
-    arguments, scalars = list(map(_argument, tensors)), []
+    arguments, scalars = list(map(argument_for, tensors)), []
     for name, value in check_params(options.get("params")).items():
         if isinstance(given := as_parameter(name, value), NumberArgument):
             arguments.append(
@@ -202,7 +177,7 @@ def _transform(
             scalars.append(number_from(given.parts, given.spec.dtype))
         else:
             tensors.append(_operand(value.array if isinstance(value, Table) else value))
-            arguments.append(_argument(tensors[-1], name, isinstance(value, Table)))
+            arguments.append(argument_for(tensors[-1], name, isinstance(value, Table)))
     if scale is not None:
         is_symbolic = isinstance(scale, torch.SymFloat | torch.SymInt)
         scalars.append(float(scale) if is_symbolic else parse_scale(scale))
@@ -323,7 +298,7 @@ def call_fused(fused: Fused, args: Any, kwargs: Any, shapes: Any = None) -> Any:
 def handle_fused(fused: Fused, structure: Any, leaves: list[Any], shapes: Any = None) -> Any:
     key, tensors, scalars = watching.eager_call(leaves)
     key = key and (structure, key)
-    if (recorder := fused.recorders.get(key)) and recorder.is_current():
+    if (recorder := fused._recorders.get(key)) and recorder.is_current():
         results = operator.record(recorder, scalars, *tensors)
         return trees.join(recorder.traced.details.results, iter(results))
     given = [x if isinstance(x, trees.SCALARS) else _operand(x) for x in leaves]
@@ -334,7 +309,7 @@ def handle_fused(fused: Fused, structure: Any, leaves: list[Any], shapes: Any = 
         return _apply(function, [x for x in values if isinstance(x, Tensor)], scalars)
 
     results = results_of(traced, leaves, given, run)
-    _keep(fused.recorders, None if traced.written else key, function, tensors)
+    _keep(fused._recorders, None if traced.written else key, function, tensors)
     return results
 
 
@@ -390,7 +365,7 @@ def _saved_transform(
     is_half = FAMILIES[function.removesuffix("n")][0] is Kind.HERMITIAN
     shape = resized(tuple(x.shape), axes, half_spectrum(tuple(lengths)) if is_half else lengths)
     like, options["out_dtype"] = TensorType(shape, options["out_dtype"]), x.dtype
-    forward = transform_function(request, [_argument(like)], [like], workers, options)
+    forward = transform_function(request, [argument_for(like)], [like], workers, options)
     adjoint = forward.then("save", (0,), "needed").then("backward", (0,), (0,))
     return _apply(adjoint, [x], [options["scale"]])[0]
 

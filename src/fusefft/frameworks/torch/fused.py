@@ -53,14 +53,14 @@ def fused_function(
         else None
         for x in leaves
     )
-    if (source := fused.sources.get((structure, kinds))) is None:
-        if len(fused.sources) >= MOST_SIZES:
-            fused.sources.clear()
+    if (source := fused._sources.get((structure, kinds))) is None:
+        if len(fused._sources) >= MOST_SIZES:
+            fused._sources.clear()
         definition, names = fused._definition, [fused._parameters.name(key) for key, _ in structure]
         scalars = [None if kind else x for x, kind in zip(leaves, kinds, strict=True)]
         statics = [value for _, part in structure for value in trees.static_values(part)]
-        source = fused.sources[structure, kinds] = Source(
-            f"the fused function {fused.name}",
+        source = fused._sources[structure, kinds] = Source(
+            f"the fused function {fused._name}",
             partial(_trace, definition, structure, names, kinds, scalars),
             definition.device,
             definition.workers,

@@ -40,6 +40,12 @@ class Argument(NamedTuple):
     is_numpy: bool = False
 
 
+def argument_for(
+    x: torch.Tensor | TensorType, name: str | None = None, is_table: bool = False
+) -> Argument:
+    return Argument(name, str(x.dtype).removeprefix("torch."), len(x.shape), is_table)
+
+
 @dataclass(frozen=True)
 class _Callbacks:
     """A call's callbacks by role. Two are equal if their keys show that they trace alike."""
