@@ -127,6 +127,7 @@ def test_padding_that_ends_anywhere_in_a_vector(length):
         ((40, 105), {"axes": (1,), "s": (111,)}),
         ((2, 2100), {"axes": (0,)}),
         ((70, 139), {}),
+        ((6, 16, 512), {"axes": (1, 2)}),
         ((21, 18, 20), {"s": (24, 15, 20), "norm": "ortho"}),
         ((2, 8400), {"axes": (1,), "device": processor(None, 8192)}),
         ((4200, 6), {"device": processor(None, 8192)}),
@@ -136,9 +137,22 @@ def test_real_data_has_half_its_spectrum_computed(name, shape, keywords):
     x, function = random_array(shape, np.float64), getattr(fusefft, name)
     assert "complete" in fusefft.plan(function, x, **keywords).explain()
     expected = reference(name, x, **{k: v for k, v in keywords.items() if k != "device"})
+    assert_within(function(x, **keywords), expected, gate(x.dtype, expected.shape))
     weights = 1 + np.arange(expected.shape[-1]) % 2
     result = function(x, store=lambda z, index: z * (1 + index[-1] % 2), **keywords)
     assert_within(result, expected * weights, gate(x.dtype, expected.shape))
+
+
+def test_a_short_last_factor_in_place_merges_its_digits_only_as_it_stores():
+    x = random_array((2, 15016, 2), np.complex64)
+    keywords = {"s": (30032, 3), "axes": (1, 2)}
+    expected = reference("irfftn", x, **keywords)
+    result = fusefft.fuse(lambda x: np.fft.irfftn(np.fft.ifft(x, axis=1), **keywords))
+    assert_within(
+        result(np.fft.fft(x.astype(complex), axis=1).astype(x.dtype)),
+        expected,
+        2 * gate(x.dtype, (30032, 3)),
+    )
 
 
 def test_real_data_needs_no_workspace_for_its_half_spectrum():

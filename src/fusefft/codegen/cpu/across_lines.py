@@ -56,7 +56,7 @@ from fusefft.ir.loops import (
 )
 from fusefft.ir.memory import Buffer, Write, load_int, load_real
 from fusefft.ir.pair import Complex
-from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape
+from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape, is_anchor
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 
@@ -104,7 +104,10 @@ class AcrossLines:
                 transfers = transfers_of(pass_.source.signal, operations)
             if len(transfers) == 1 and pass_.is_in_place and tile.is_ragged:
                 # The last vector steps back, and must not find its lines transformed already.
-                transfers = transfers_of(pass_.source.signal, [*operations, Dft("", 1)])
+                # What follows the Mix may move elements between lines, which a tile cannot hold.
+                end = 1 + max(n for n, each in enumerate(operations) if is_anchor(each))
+                resting = [*operations[:end], Dft("", 1), *operations[end:]]
+                transfers = transfers_of(pass_.source.signal, resting)
         # In rows each lane has its own address, and a butterfly's would overflow the registers.
         loads, stores = (tile.are_columns(s) for s in (pass_.load_strides, pass_.store_strides))
         return with_outer_stages(transfers, (ends[0] and loads, ends[1] and stores))
