@@ -78,3 +78,9 @@ def test_workers_are_set_for_a_block_and_a_thread():
     assert [fusefft.get_workers()] == [usual] == elsewhere
     with pytest.raises(ValueError, match="zero"), fusefft.set_workers(0):
         pass
+
+
+def test_it_can_be_planned():
+    x = random_array((3, 64), "f8")
+    planned = fusefft.plan(fusefft.fht, x, 0.1, 0.5, bias=0.2)
+    assert_within(planned(x, 0.1, 0.5, bias=0.2), scipy.fft.fht(x, 0.1, 0.5, bias=0.2), 1e-13)

@@ -317,6 +317,6 @@ def test_a_backward_pass_transforms_only_the_columns_that_were_read():
     x = random_array((8, 32), "f8", 0)
     last = check(corners, x)
     given = [random_array(x.shape, str(x.dtype), n) for n, x in enumerate(last.inputs)]
-    (result,) = partition(last.outputs, layouts_of(given))
+    (result,) = partition(last.outputs, layouts_of(given), EAGER_GPU)
     assert result.args[0].shape == (8, 3)
     np.testing.assert_allclose(evaluate([result], dict(enumerate(given))), run(last, *given))

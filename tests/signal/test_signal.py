@@ -295,6 +295,22 @@ def test_a_function_can_be_planned():
     assert_like_scipy(planned(SAMPLES, 3.0, nperseg=12), CALLS["welch"], SAMPLES)
 
 
+def test_a_plan_takes_a_window_with_a_parameter():
+    def call(module, x):
+        return module.welch(x, window=("kaiser", 7.5), nperseg=12)
+
+    planned = fusefft.plan(signal.welch, SAMPLES, window=("kaiser", 7.5), nperseg=12)
+    assert_like_scipy(planned(SAMPLES, window=("kaiser", 7.5), nperseg=12), call, SAMPLES)
+    with pytest.raises(ValueError, match="'window' does not match"):
+        planned(SAMPLES, window=("kaiser", 2.0), nperseg=12)
+
+
+@pytest.mark.parametrize("fs", [0, -1.0, np.nan])
+def test_a_density_needs_a_positive_rate(fs):
+    with pytest.raises(ValueError, match="must be positive"):
+        signal.welch(SAMPLES, fs, nperseg=12)
+
+
 def test_the_caller_shares_the_pass_of_a_spectrogram():
     def decibels(x):
         return 10 * np.log10(signal.spectrogram(x, detrend=False)[2].mT + 1e-3)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial, wraps
 from sys import modules
 from typing import Any, TypeVar, cast
@@ -33,6 +34,13 @@ def public(function: Function) -> Function:
         return function(*args, **kwargs)
 
     return cast(Function, call)
+
+
+def static_names(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[str]:
+    """Name the arguments of such a function from which the host computes a table."""
+    given = inspect.signature(function).bind(*args, **kwargs).arguments
+    names = "window", "dln", "mu", "offset", "bias"
+    return [name for name in names if name in given and not is_array(given[name])]
 
 
 class ArrayCode:

@@ -8,6 +8,7 @@ from sys import modules
 from types import MethodType
 from typing import Any
 
+from fusefft.functions.array_code import static_names
 from fusefft.functions.dispatch import TRANSFORMS, Example, refuse
 from fusefft.functions.fusion import fuse
 from fusefft.jit.calls import UNDER_FUSE, Invocation
@@ -64,7 +65,8 @@ def plan(
     if not isinstance(target, str | None):
         kwargs["target"], target = target, None
     if getattr(function, "__wrapped__", None) in UNDER_FUSE.values():
-        function = fuse(function, device=kwargs.pop("device", None))
+        static = static_names(function, args, kwargs)
+        function = fuse(function, static=static, device=kwargs.pop("device", None))
     fused = _fused_call(function, args, kwargs)
     first = "in1" if "in1" in kwargs else "x"
     x = args[0] if args else kwargs.get(first)

@@ -57,7 +57,7 @@ def zoom_fft(
     if len(band) not in (1, 2):
         raise ValueError("fn must be a scalar or 2-length sequence")
     low, high = (as_float(f) / as_float(fs) for f in [0, *band][-2:])
-    log_w = -2j * np.pi * (high - low) / (m - bool(endpoint))
+    log_w = -2j * np.pi * (high - low) / max(m - bool(endpoint), 1)
     return _chirp_z(x, log_w, 2j * np.pi * low, m, False, int(axis), device=device)
 
 

@@ -222,6 +222,8 @@ def _estimate(
     if 0 in (*outer, *lengths):
         nothing = last_axis_moved(nothing_like(signals[0], (*outer, min(lengths))), axis)
         return nothing, nothing
+    if isinstance(fs, float) and not fs > 0:
+        raise ValueError(f"Sampling frequency {fs=} must be positive!")
     if scaling not in ("density", "spectrum"):
         raise ValueError(f"Parameter {scaling=} not in ['density', 'spectrum']!")
     if average not in ("mean", "median"):
