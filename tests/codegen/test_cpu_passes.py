@@ -63,6 +63,34 @@ def test_fused_stages_and_tiles_of_several_lines_in_place(width, shape, axes):
     assert_within(x, expected, gate(x.dtype, [shape[axes[0]]]))
 
 
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype"),
+    [
+        ("fft", (1101, 16), np.complex128),
+        ("ifft", (301, 64), np.complex64),
+        ("fft", (1400, 120), np.complex64),
+        ("ifft2", (3, 70, 128), np.complex128),
+    ],
+)
+def test_short_rows_stay_in_pairs(width, name, shape, dtype):
+    x, function, device = random_array(shape, dtype), getattr(fusefft, name), processor(width)
+    assert "in pairs" in fusefft.plan(function, x, device=device).explain()
+    expected = reference(name, x)
+    for out in (None, x):
+        assert_within(function(x, out=out, device=device), expected, gate(dtype, shape[1:]))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_every_short_row_of_small_factors(width, dtype):
+    for length in sorted({a * b for a in range(2, 33) for b in range(a, 33)}):
+        x = random_array((1 + 20_000 // length, length), dtype)
+        result = fusefft.ifft(x, device=processor(width))
+        assert_within(result, reference("ifft", x), gate(dtype, [length]))
+
+
 @pytest.mark.parametrize("width", WIDTHS[1:])
 @pytest.mark.parametrize(("name", "length"), [("ifft", 124), ("fft", 700), ("irfft", 1400)])
 def test_lines_with_few_rows_share_the_lanes(width, name, length):
@@ -241,6 +269,7 @@ for name, dtype, shape, axis, step in [
     ("fft", "f", (2047,), 0, 2), ("rfft", "f", (3070,), 0, -3), ("dct", "f", (1024,), 0, 1),
     ("irfft", "D", (513,), 0, 1), ("fft", "D", (521,), 0, 1), ("idst", "d", (37, 30), 1, 1),
     ("rfft", "f", (1155,), 0, 1), ("rfft", "d", (37, 45), 1, 1), ("fft", "D", (400, 301), 0, 1),
+    ("fft", "F", (301, 100), 1, 1),
 ]:
     values = np.random.default_rng(0).random(shape).astype(dtype)
     expected = getattr(scipy.fft, name)(values[..., ::step], axis=axis)

@@ -5,7 +5,7 @@ The operands of an operation have its class, except those of `cast` and `round`.
 
 Operations: `const` [hex digits], `var` [name], `add`, `sub`, `mul`, `div`, `neg`, `select`,
 `convert` (of an integer), `cast` (from another class), `round` [the name of a 16-bit type],
-`call` [one of FUNCTIONS], `load` and `parameter`.
+`call` [one of FUNCTIONS], `load`, `parameter`, and on a CPU `shuffle` [the lanes to pick].
 
 The operators treat a constant zero as structural: `x * ZERO` is zero even for an infinite `x`.
 That is what prunes padding and real input out of a butterfly. Code that must keep every IEEE

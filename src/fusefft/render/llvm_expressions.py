@@ -205,6 +205,8 @@ class ExpressionBuilder(Builder):
                 return self.binary(_REAL[node.op], kind, *operands)
             case "neg":
                 return self.pure(f"fneg {kind} {operands[0]}", *operands)
+            case "shuffle":
+                return self.shuffle(real, width, operands[0], operands[-1], node.data)
             case "const":
                 with np.errstate(over="ignore", under="ignore"):
                     value = np.array(node.value, node.precision or self.precision)

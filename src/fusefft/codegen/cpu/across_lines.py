@@ -60,8 +60,10 @@ from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape, is
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 
+OWN_ROUTINE_ELEMENTS = 1 << 14
+"""A smaller pass would not repay compiling routines that few others share."""
+
 _SLIGHT_ELEMENTS = 128
-_FUSED_ELEMENTS = 1 << 14  # a smaller pass would not repay the routines that few others share
 _MOST_VECTORS = 64  # that a transfer with butterflies holds at once
 _ROW_SHARE = 2  # a lane takes this part of a vector from its row at a time
 
@@ -86,7 +88,7 @@ class AcrossLines:
         own = self.own if has_pairs else lane(lanes)
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, own=own)
         self.group = variable("group", 0, tile.groups - 1)
-        if not self.is_scalar and elements >= _FUSED_ELEMENTS:
+        if not self.is_scalar and elements >= OWN_ROUTINE_ELEMENTS:
             self.transfers = self._with_butterflies()
 
         is_large = tile.nbytes > LARGEST_FETCHED_COLUMNS

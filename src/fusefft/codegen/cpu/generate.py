@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from fusefft.algorithms.elementwise import Invoke, Unroll
-from fusefft.codegen.cpu.across_lines import AcrossLines
+from fusefft.codegen.cpu.across_lines import OWN_ROUTINE_ELEMENTS, AcrossLines
 from fusefft.codegen.cpu.along_line import AlongLine, most_sharing
 from fusefft.codegen.cpu.fusion import SHORT_LENGTH
 from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
@@ -20,8 +20,10 @@ from fusefft.codegen.cpu.lines import (
 from fusefft.codegen.cpu.piecewise import by_cases
 from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, lane_waste, line_cost, rows_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
+from fusefft.codegen.cpu.short_rows import best_factors, short_rows
 from fusefft.codegen.cpu.tiling import group_bytes
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
+from fusefft.codegen.cpu.whole_lines import WholeLines
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import CountedLoop, Let, Routine, Statement, lane, variable
 from fusefft.model.limits import Limits
@@ -59,31 +61,41 @@ def generate(pass_: Pass, limits: Limits) -> CpuKernel:
             return _streamed(pass_, transfers[0], lanes)
         if not is_apart:
             transfers = transfers_of(signal, [*span.loading, *span.core, Dft("", 1), *span.storing])
-    if along := _along_line(pass_, transfers, lanes, limits):
-        return AlongLine(pass_, transfers, *along).kernel()
-    return AcrossLines(pass_, transfers, lanes).kernel()
+    moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
+    along = _along_line(pass_, transfers, min(moved), limits) if len(moved) == 1 else None
+    return along or AcrossLines(pass_, transfers, lanes).kernel()
 
 
 def _along_line(
-    pass_: Pass, transfers: Sequence[Transfer], lanes: int, limits: Limits
-) -> tuple[int, Dim] | None:
-    """Return the lanes and the dimension of a line that is best done alone, if it can be."""
-    span = pass_.span
-    moved = {d for s in span.signals for d, n in s.shape.items() if n > 1 and d not in span.lines}
-    if len(moved) != 1:
-        return None
-    (dim,) = moved
+    pass_: Pass, transfers: Sequence[Transfer], dim: Dim, limits: Limits
+) -> CpuKernel | None:
+    """Return the kernel whose lanes lie along a line, if there is one and it is the quicker."""
+    span, lanes = pass_.span, limits.vector_bytes // pass_.precision.size
     wide = [line for line, extent in inner_lines(pass_).items() if extent >= lanes]
     sides = pass_.load_strides, pass_.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
     widths = {lanes: 1, lanes // 2: _HALF_WIDTH} if limits.vector_bytes > 32 else {lanes: 1}
     along, width = min((_cost_along(pass_, transfers, n, dim) * widths[n], n) for n in widths)
     if group_bytes(pass_, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
-        return (width, dim) if along < math.inf else None
-    if has_columns or (span.line_elements <= SHORT_LENGTH and wide):
+        across = math.inf
+    elif has_columns:
         return None
-    is_quicker = along < _cost_across(pass_, transfers, lanes)
-    return (width, dim) if is_quicker else None
+    else:
+        across = _cost_across(pass_, transfers, lanes)
+        along = math.inf if span.line_elements <= SHORT_LENGTH and wide else along
+    is_one_dft = len(transfers) == 2 and span.core == (Dft(dim, span.line_elements),)
+    if is_one_dft and span.line_count * span.line_elements >= OWN_ROUTINE_ELEMENTS:
+        options = [
+            (found[0] * share, n, found[1])
+            for n, share in widths.items()
+            if (found := best_factors(span.line_elements, n, pass_.precision))
+        ]
+        cost, n, rows = min(options, default=(math.inf, 0, 0))
+        if cost < min(along, across) and (
+            kernel := short_rows(WholeLines(pass_, transfers, n, dim), rows)
+        ):
+            return kernel
+    return AlongLine(pass_, transfers, width, dim).kernel() if along < across else None
 
 
 def _cost_along(pass_: Pass, transfers: Sequence[Transfer], lanes: int, dim: Dim) -> float:

@@ -90,7 +90,7 @@ LINES = Int.make("min", (number("lines_at_once"), number("line_count") - FIRST_L
 
 
 @dataclass(frozen=True)
-class _Template:
+class StageTemplate:
     """Holds what all stage routines share: how they address vectors, tables and lines."""
 
     precision: Scalar
@@ -190,7 +190,7 @@ def prefetching(round_number: Int, turns: int) -> list[Statement]:
 
 
 @dataclass(frozen=True)
-class Butterflies(_Template):
+class Butterflies(StageTemplate):
     """Is the base of the routines that run butterflies, and so can prefetch."""
 
     radix: int
@@ -251,7 +251,7 @@ class LoadStage(Butterflies):
 
 
 @dataclass(frozen=True)
-class CopyStrips(_Template):
+class CopyStrips(StageTemplate):
     """Copies some strips of a line, each a vector of columns wide, for stages along its rows."""
 
     form: LineFormat
@@ -269,7 +269,7 @@ class CopyStrips(_Template):
 
 
 @dataclass(frozen=True)
-class TransposeStrips(_Template):
+class TransposeStrips(StageTemplate):
     """Twiddles transformed strips, and transposes them into the tile."""
 
     pairs: tuple[bool, bool]

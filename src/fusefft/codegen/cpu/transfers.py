@@ -200,6 +200,10 @@ class Sweep:
         counter = variable(f"{name}_counter", 0, (extent - 1) // step)
         self.counter = self.start if step == 1 else counter
 
+    @property
+    def starts(self) -> list[int]:
+        return [min(start, self.start.high) for start in range(0, self.extent, self.step)]
+
     def loop(self, body: Sequence[Statement]) -> CountedLoop:
         if self.step > 1:
             body = [Let(self.start, stepped(self.counter, self.step, self.extent)), *body]
