@@ -9,7 +9,16 @@ from fusefft.graph import partition as partitioning
 from fusefft.graph import reductions
 from fusefft.graph.geometry import Request
 from fusefft.graph.indexing import strided
-from fusefft.graph.nodes import Constant, Input, Number, Transform, View, in_order
+from fusefft.graph.nodes import (
+    Constant,
+    Input,
+    Number,
+    SideArray,
+    SideResult,
+    Transform,
+    View,
+    in_order,
+)
 from fusefft.graph.partition import partition
 from fusefft.model.layout import Layout
 
@@ -17,7 +26,7 @@ from fusefft.model.layout import Layout
 def checked_partition(outputs, layouts):
     results = partition(outputs, layouts, EAGER_GPU)
     assert len(set(results)) == len(outputs)
-    assert all(isinstance(node.operation, Transform) for node in results)
+    assert all(isinstance(node.operation, Transform | SideResult) for node in results)
     for node in in_order(results):
         if isinstance(node.operation, View):
             (base,) = node.args
@@ -29,7 +38,7 @@ def checked_partition(outputs, layouts):
         elif isinstance(node.operation, Transform):
             assert len(node.args) <= 2 * partitioning.MOST_PARAMETERS + 1
         elif not node.is_empty:
-            assert isinstance(node.operation, Input | Number | Constant)
+            assert isinstance(node.operation, Input | Number | Constant | SideArray | SideResult)
     return results
 
 

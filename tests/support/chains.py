@@ -128,3 +128,29 @@ class Loop:
             x = step(random.Random(seed), x)
             x = x * gain if is_scaled else x
         return x
+
+
+BRANCHES = (
+    lambda r, x: [x],
+    lambda r, x: [abs(x)],
+    lambda r, x: [_weighted(r, x), x.real],
+    lambda r, x: [(abs(x) ** 2).mean(r.randrange(x.ndim))],
+    lambda r, x: [each.mean(-1) for each in (x, abs(x), x * x)],
+    lambda r, x: [each.mean() for each in (x.real, abs(x))],
+    lambda r, x: [_cropped(r, x) * 2, abs(x).max()],
+    lambda r, x: [_filter(r, x)],
+)
+
+
+class BranchingLoop(Loop):
+    """It also returns values from along the way, and some of those feed its later steps."""
+
+    def __call__(self, x, gain):
+        results = []
+        for step, seed, is_scaled in self._steps:
+            x, r = step(random.Random(seed), x), random.Random(-seed / 2)
+            if r.random() < 0.5:
+                results += r.choice(BRANCHES)(r, x)
+            if is_scaled:
+                x = x * gain / (1 + abs(r.choice(results)).mean() if results else 1)
+        return [*results, x]

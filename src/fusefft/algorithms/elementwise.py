@@ -22,6 +22,7 @@ from fusefft.model.operations import (
     Operation,
     Shape,
     Signal,
+    flattened,
 )
 
 
@@ -178,6 +179,12 @@ class Unroll(Mix):
 def has_sum_loops(operations: Sequence[Operation]) -> bool:
     """Tell whether a callback adds up in a loop. Such a one has a pass of its own."""
     return any(op.callback.has_loop for op in operations if isinstance(op, Invoke))
+
+
+def has_side_stores(operations: Sequence[Operation]) -> bool:
+    """Tell whether a callback has some. Then no element may be computed in two places."""
+    callbacks = (op.callback for op in flattened(operations) if isinstance(op, Invoke | Combine))
+    return any(callback.side_stores for callback in callbacks)
 
 
 def line_sums_of(operations: Sequence[Operation]) -> list[Real]:

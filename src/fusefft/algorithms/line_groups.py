@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.algorithms.elementwise import Combine, Invoke, Terms
+from fusefft.algorithms.elementwise import Combine, Invoke, Terms, has_side_stores
 from fusefft.algorithms.fourstep import Digits, Merge, Split, digit_names
 from fusefft.ir.callback import AXIS_OF, coordinate
 from fusefft.ir.evaluate import evaluate
@@ -122,7 +122,7 @@ def with_line_groups(
             sizes = (
                 math.prod(s.shape.values()) * (1 + s.is_complex) for s in signals(signal, before)
             )
-            room = _HALO_TILE_BYTES // (max(sizes) // count * size)
+            room = 0 if has_side_stores(chain) else _HALO_TILE_BYTES // (max(sizes) // count * size)
             arguments = operation, terms, signal.shape[terms.dim], true_lines.get(terms.dim)
             found = _summed(*arguments) or _stencil(*arguments, room)
             if not found or len(operation.axes) == len(AXIS_OF):

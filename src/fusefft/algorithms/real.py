@@ -291,7 +291,7 @@ class Unfolded(Nested):
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         (element,) = self.fold.push(value, index, env)
-        value = self.apply_maps(element.value, element.at, env)
+        value = self.apply_maps(element.value, element.at, env.where(element.guard))
         return _across(value, self.fold.joined(index)[self.fold.dim], self.fold.length)
 
 

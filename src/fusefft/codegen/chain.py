@@ -38,7 +38,10 @@ def push(
     elements = list(elements)
     for operation in operations:
         if isinstance(operation, Map):
-            elements = [e._replace(value=operation.apply(e.value, e.at, env)) for e in elements]
+            elements = [
+                Element(at, operation.apply(value, at, env.where(guard)), guard)
+                for at, value, guard in elements
+            ]
             continue
         assert isinstance(operation, Scatter)
         elements = [

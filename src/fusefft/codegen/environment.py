@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots, unit_root
 from fusefft.codegen import memory
 from fusefft.ir.boolean import Bool
-from fusefft.ir.callback import COMBINED, Callback
+from fusefft.ir.callback import AXIS_OF, COMBINED, Callback
 from fusefft.ir.integer import Int
 from fusefft.ir.memory import Buffer, ConstantTable, load_int, load_real
 from fusefft.ir.names import parameter_name
-from fusefft.ir.node import Expr
+from fusefft.ir.node import Expr, rewrite
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import ZERO
 from fusefft.ir.scalar import Scalar
@@ -61,6 +61,12 @@ class TableEnvironment:
     def saved_value(self, slot: int, index: Index) -> Complex:
         raise NotImplementedError
 
+    def where(self, guard: Bool) -> TableEnvironment:
+        return self
+
+    def side_store(self, slot: int, index: Sequence[Int], value: Complex) -> None:
+        raise NotImplementedError
+
     def invoke(
         self, callback: Callback, values: Sequence[Complex], index: Sequence[Int]
     ) -> Complex:
@@ -70,6 +76,9 @@ class TableEnvironment:
                 return self._fetch(node, at)
             return values[at[0].offset].imag if imag else values[at[0].offset].real
 
+        for place, value in callback.side_stores:
+            at = rewrite(place.args, lambda x, _: index[AXIS_OF[x]] if x in AXIS_OF else None)
+            self.side_store(place.data[0], at, value.apply(values[0], index, fetch, self.precision))
         return callback.apply(values[0], index, fetch, self.precision)
 
     def _fetch(self, node: Expr, index: tuple[Int, ...]) -> Expr:

@@ -65,7 +65,7 @@ def subject(problem: Problem, device: Device) -> dict[str, Any]:
 
 def callback_digests(problem: Problem) -> list[str | None]:
     combined = [c.positions for each in (*problem.earlier, problem) for c in each.combination]
-    digests = [_digest(tuple(each.parts)) if each else None for each in problem.callbacks]
+    digests = [_digest(tuple(each.roots)) if each else None for each in problem.callbacks]
     return [*digests, *map(_digest, combined)]
 
 

@@ -36,6 +36,10 @@ def index_of(read: Expr, shape: Shape) -> tuple[Int, ...]:
     return tuple(rewrite(read.args, lambda x, _: here[AXIS_OF[x]] if x in AXIS_OF else None))
 
 
+def free_slot(slots: Mapping[Node, int]) -> int:
+    return sum(1 + isinstance(x.operation, Number) for x in slots)
+
+
 def with_slots(
     transform: Transform, parameters: Mapping[int, Node], slots: dict[Node, int]
 ) -> Transform:
@@ -48,8 +52,7 @@ def with_slots(
     }
 
     def moved(old: int) -> int:
-        free = sum(1 + isinstance(x.operation, Number) for x in slots)
-        return slots.setdefault(parameters[old], free)
+        return slots.setdefault(parameters[old], free_slot(slots))
 
     def rule(node: Expr, args: tuple[Any, ...]) -> Expr | None:
         if node.op == "parameter" and node.data[0] != COMBINED:

@@ -4,6 +4,7 @@ The partition leaves a computed source as a callback that reads parameters alone
 is a transform that nothing else reads, and each element needs only its counterpart there, or a few
 along an axis or two, the two become one problem. So they do where a pass lays the transform's lines
 end to end, as the blocks of a long filter are. The planner then decides what goes through memory.
+On a GPU, a transform with several readers serves all but one of them by side stores.
 """
 
 from __future__ import annotations
@@ -26,9 +27,20 @@ from fusefft.graph.callbacks import (
 )
 from fusefft.graph.geometry import Geometry, Shape
 from fusefft.graph.indexing import base_of, substitute
-from fusefft.graph.nodes import UNREAD, Node, Transform, make_node, with_elements
+from fusefft.graph.lower import copy_of
+from fusefft.graph.nodes import (
+    UNREAD,
+    Node,
+    Transform,
+    View,
+    in_order,
+    make_node,
+    with_args,
+    with_elements,
+)
 from fusefft.graph.origins import Origins
 from fusefft.graph.reads import Match, flattenings, in_rows, match
+from fusefft.graph.side_stores import Writers, as_side_store, is_side_pass, side_arrays, side_result
 from fusefft.graph.sources import with_source
 from fusefft.ir.callback import COMBINED, coordinate
 from fusefft.ir.integer import Int, as_int
@@ -50,50 +62,125 @@ def chained(
     outputs: Sequence[Node],
     layouts: Mapping[int, Layout],
     limits: Limits,
-    targets: Sequence[int | None],
+    updates: Mapping[Node, int],
     origins: Origins,
 ) -> list[Node]:
-    """Rewrite a partitioned graph. The arguments are those of `partition`."""
+    """Rewrite a partitioned graph. `updates` has the Input that each output overwrites, if any."""
     nodes = with_elements(outputs)
-    readers: defaultdict[Node, list[Node | None]] = defaultdict(list)
+    chains = _Chains(nodes, outputs, layouts, limits, updates, origins)
     for node in nodes:
-        for arg in node.args if isinstance(node.operation, Transform) else ():
-            readers[base_of(arg)].append(node)
-    for node in outputs:
-        readers[node].append(None)
-    target_of, new = dict(zip(outputs, targets, strict=False)), dict[Node, Node]()
-    for node in nodes:
-        args = [new.get(arg, arg) for arg in node.args]
-        new[node] = result = make_node(node.operation, args, node.shape, node.dtype)
-        if not isinstance(node.operation, Transform):
-            continue
-        is_computed = base_of(args[0]) is UNREAD
+        if isinstance(node.operation, Transform) and node not in chains.new:
+            chains.visit(node)
+    return chains.writers.resolved([chains.new.get(node, node) for node in outputs], origins)
+
+
+class _Chains:
+    """The state of one rewrite, to which the transforms are given in order.
+
+    Attributes:
+        new: What each transform has become.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        outputs: Sequence[Node],
+        layouts: Mapping[int, Layout],
+        limits: Limits,
+        updates: Mapping[Node, int],
+        origins: Origins,
+    ) -> None:
+        self.new, self.writers = dict[Node, Node](), Writers()
+        self._layouts, self._limits, self._updates = layouts, limits, updates
+        self._origins = origins
+        self._readers: defaultdict[Node, list[Node | None]] = defaultdict(list)
+        for node in nodes:
+            for arg in node.args if isinstance(node.operation, Transform) else ():
+                self._readers[base_of(arg)].append(node)
+        for node in outputs:
+            self._readers[node].append(None)
+        # By a transform and its one reader, its chain, if the other readers get a side store.
+        self._continued: dict[tuple[Node, Node], Node] = {}
+
+    def visit(self, node: Node) -> None:
+        result = alone = self._origins.inherit(self._with_new_args(node), [node])
         arrays = [base_of(arg) for arg in node.args if not arg.is_empty]
-        arrays = [x for x in arrays if isinstance(x.operation, Transform)]
-        parents = [node]
         for x in sorted(arrays, key=lambda x: x.layout.nbytes, reverse=True):
-            if None in readers[x]:
+            chain = self._continued.get((x, node), self.new.get(x, x))
+            if not isinstance(chain.operation, Transform) or None in self._readers[x]:
                 continue
-            if len(set(readers[x])) > 1:
-                origins.stored(new[x], "it is used more than once")
-            elif len(parents) > 1:
-                origins.stored(new[x], "it meets another transform, which stays on chip")
-            elif len(readers[x]) > 1 or not (x is node.args[0] or (is_computed and x in node.args)):
-                origins.stored(new[x], _REARRANGED)
-            elif not _may_chain(new[x], result):
-                origins.stored(new[x], "the type changes, or the chain is at its longest")
-            elif not (found := _after(new[x], result, is_computed)):
-                origins.stored(new[x], _REARRANGED)
-            elif _groups_lines(found) and not may_group_lines(x.layout.nbytes, limits):
-                origins.stored(
-                    new[x], "its lines are combined, which a pass of its own does better"
-                )
+            if len(set(self._readers[x])) > 1:
+                found: Node | str = "it is used more than once"
+            elif result is not alone:
+                found = "it meets another transform, which stays on chip"
             else:
-                new[node], parents = found, [new[x], node]
-        if is_computed and len(parents) == 1:
-            new[node] = with_source(result, layouts, target_of.get(node))
-        origins.inherit(new[node], parents)
-    return [new.get(node, node) for node in outputs]
+                found = self._joined(x, chain, node)
+            if isinstance(found, str):
+                self._origins.stored(chain, found)
+            else:
+                result = self._origins.inherit(found, [chain, node])
+        if result is alone and base_of(node.args[0]) is UNREAD:
+            result = with_source(alone, self._layouts, self._updates.get(node))
+            self._origins.inherit(result, [node])
+        self.new[node] = self.writers.grown(result)
+        if not self._limits.is_cpu and node not in self._updates:
+            self._branch(node)
+
+    def _with_new_args(self, node: Node) -> Node:
+        def new(arg: Node) -> Node:
+            if isinstance(arg.operation, View):
+                return with_args(arg, [self.new.get(arg.args[0], arg.args[0])])
+            return self._continued.get((arg, node)) or self.new.get(arg, arg)
+
+        return with_args(node, map(new, node.args))
+
+    def _joined(self, x: Node, chain: Node, reader: Node) -> Node | str:
+        """Join a reader of `x` to the chain that computes it, or say why that cannot be."""
+        is_computed = base_of(reader.args[0]) is UNREAD
+        is_direct = x is reader.args[0] or (is_computed and x in reader.args)
+        if self._readers[x].count(reader) > 1 or not is_direct:
+            return _REARRANGED
+        args = [*self._with_new_args(reader).args]
+        args[reader.args.index(x)] = chain
+        second = with_args(reader, args)
+        if not _may_chain(chain, second):
+            return "the type changes, or the chain is at its longest"
+        if self.writers.is_needed(chain, [arg for arg in args if arg is not chain]):
+            return "its reader waits for another of its results"
+        found = _after(chain, second, is_computed)
+        may_group = may_group_lines(x.layout.nbytes, self._limits) and not side_arrays(chain)
+        if found and _groups_lines(found) and not may_group:
+            return "its lines are combined, which a pass of its own does better"
+        return found or _REARRANGED
+
+    def _branch(self, x: Node) -> None:
+        """Have a chain serve all its readers but one by side stores, so that one can join it."""
+        readers = self._readers[x]
+        everyone = list(dict.fromkeys(filter(None, readers)))
+        for reader in everyone:
+            others = (base_of(arg) for arg in reader.args if arg is not x)
+            is_ready = all(arg in self.new or not arg.args for arg in others)
+            if len(set(readers)) > 1 and is_ready and is_side_pass(reader, self._updates):
+                found = self._joined(x, self.new[x], reader)
+                if isinstance(found, Node) and (chain := as_side_store(self.new[x], found)):
+                    self.new[x] = self._with_side_result(reader, x, chain)
+                    readers.remove(reader)
+        if len(set(readers)) == 1 or not _may_chain(self.new[x], copy := copy_of(self.new[x])):
+            return
+        if not (chain := as_side_store(self.new[x], _after(self.new[x], copy, False) or copy)):
+            return
+        for reader in filter(readers.__contains__, everyone):
+            needed = in_order(reader.args, lambda node: node in self.new and node not in everyone)
+            if not set(needed) & set(everyone) and isinstance(self._joined(x, chain, reader), Node):
+                self._continued[x, reader] = self._with_side_result(x, x, chain)
+                self._readers[x] = [reader]
+                return
+
+    def _with_side_result(self, node: Node, x: Node, chain: Node) -> Node:
+        """Note that the chain of `x` has grown, and that its last parameter now holds a node."""
+        self._origins.inherit(self.writers.grown(chain), [node, self.new[x]])
+        self.new[node] = side_result(chain, chain.args[-1])
+        return chain
 
 
 def _may_chain(first: Node, second: Node) -> bool:
@@ -153,6 +240,7 @@ def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
         places = [a for a in range(len(before.geometry.shape)) if a not in units]
         is_pass = not second.operation.geometry.axes
         may_be_rows = is_pass and len(indices) > 1 and len(shape) < len(first.shape)
+        may_be_rows &= not side_arrays(second)
         if divided := may_be_rows and in_rows(second, indices):
             rows = _after(first, divided[0], True)
             joining = replace(second.operation, store=divided[1], slots=(0,))

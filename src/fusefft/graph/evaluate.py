@@ -28,6 +28,8 @@ from fusefft.graph.nodes import (
     Number,
     Overlay,
     Reduce,
+    SideArray,
+    SideResult,
     Take,
     Transform,
     View,
@@ -154,6 +156,10 @@ def _node(arguments: Mapping[int, Any], perturb: Perturb, node: Node, args: list
             return np.asarray(value).astype(held)
         case Arange():
             return np.arange(node.shape[0])
+        case SideArray():
+            return np.full(node.shape, np.nan, held)
+        case SideResult():
+            result = args[1]
         case View(index):
             return np.broadcast_to(args[0][tuple(at_positions(index, node.shape))], node.shape)
         case Overlay(index):
@@ -344,6 +350,11 @@ def _callback(
         size = None if (node.data if node.op == "call" else node.op) in _EXACT else np.abs(value)
         return perturb(value, node.precision or precision, size)
 
+    for place, side in callback.side_stores:
+        stored = _callback(side, x, parameters, precision, perturb, False)
+        *at, stored = np.broadcast_arrays(*expressions.evaluate(place.args, leaf), stored)
+        array: Any = parameters[place.data[0]]
+        array[*at, ...] = stored
     roots: list[Expr] = [*callback.parts]
     while is_exact and roots[0].op in ("cast", "convert"):
         roots = [roots[0].args[0]]

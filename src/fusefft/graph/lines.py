@@ -34,6 +34,9 @@ _GOOD_PRIME = 31
 
 _MOST_SIBLINGS = 4
 
+_STACKED_ROOM = 4
+"""Stacked lines may fill so many times one line's room, which is over half a tile."""
+
 
 def line_sums(outputs: Sequence[Node], room: int) -> set[Node]:
     """Find the sums that nothing needs but the source of one transform, whose lines have `room`."""
@@ -44,7 +47,7 @@ def line_sums(outputs: Sequence[Node], room: int) -> set[Node]:
             continue
         geometry, source, terms = owner.operation.geometry, owner.args[0], node.args[0]
         lengths = tuple(terms.shape[axis] for axis in node.operation.axes)
-        is_whole = lengths == geometry.lengths == tuple(source.shape[a] for a in geometry.axes)
+        is_whole = lengths == geometry.lengths == (source.shape[geometry.axes[0]],)
         is_plain = geometry.kind in (Kind.COMPLEX, Kind.REAL) and not geometry.center
         # A sum that many lines share is better made once.
         if (
@@ -65,7 +68,7 @@ def with_stacked_siblings(outputs: Sequence[Node], room: int, origins: Origins) 
     family_of = {
         node: family
         for family in families.values()
-        if 1 < len(family) <= min(_MOST_SIBLINGS, 2 * room // _line_bytes(family[0]))
+        if 1 < len(family) <= min(_MOST_SIBLINGS, _STACKED_ROOM * room // _line_bytes(family[0]))
         for node in family
     }
     new: dict[Node, Node] = {}
@@ -97,11 +100,11 @@ def _stacked(node: Node, sources: Sequence[Node]) -> Node:
 
 
 def _line_bytes(node: Node) -> int:
-    """Return the room that a line takes, if the node is a bare transform along one axis, or 0."""
+    """Return the room that a line takes, along a bare transform's last axis, or else 0."""
     transform = node.operation
-    if not isinstance(transform, Transform) or len(transform.geometry.axes) != 1:
+    if not isinstance(transform, Transform) or not transform.geometry.axes:
         return 0
-    (length,), is_real = transform.geometry.lengths, transform.geometry.kind is not Kind.COMPLEX
+    length, is_real = transform.geometry.lengths[-1], transform.geometry.kind is not Kind.COMPLEX
     is_bare = len(node.args) == 1 and transform == Transform(
         transform.geometry, transform.precision
     )

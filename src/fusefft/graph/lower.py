@@ -1,7 +1,7 @@
 """Lowers a partitioned graph to a list of problems, and gives every array its memory.
 
-A partitioned graph has only Input, Number, Constant and Transform nodes, and Views that fold into
-strides. Each of its outputs is a Transform of its own.
+A partitioned graph has only Input, Number, Constant and Transform nodes, their side results, and
+Views that fold into strides. Each of its outputs is a Transform or a side result of its own.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from fusefft.graph.nodes import (
     Input,
     Node,
     Number,
+    SideResult,
     Transform,
     View,
     make_node,
@@ -80,12 +81,15 @@ def lower(
         found = overlaps.get((target, other), Aliasing.NONE)
         return Aliasing.SAME_START if target == other else found
 
+    written = {node: [node] for node in transforms}
+    for node in (node for node in nodes if isinstance(node.operation, SideResult)):
+        written[node.args[0]].append(node)
     target_of = dict(zip(outputs, targets, strict=True))
-    for number, node in enumerate(transforms.copy()):
+    for number, node in [(n, x) for n, writer in enumerate(transforms) for x in written[writer]]:
         if (target := target_of.get(node)) is None:
             continue
-        # A problem's own scratch holds floats, so integers must not overwrite what it reads.
-        first = number + node.dtype.scalar.is_float
+        # A problem may overwrite what it reads only by way of its own scratch, which holds floats.
+        first = number + (node.dtype.scalar.is_float and node is transforms[number])
         still_read = [position for position, n in read_until.items() if n >= first]
         # A view of this node was made for a contiguous array.
         is_viewed = node in last_read and layouts[target] != node.layout
@@ -99,14 +103,16 @@ def lower(
     taken: dict[Node, range] = {}
     temporary_bytes = 0
     for number, node in enumerate(transforms):
-        if node in target_of:
-            buffers[node] = _Buffer(layouts[target_of[node]], target_of[node], (0, 0))
-        else:
-            layout = node.layout
-            taken = {other: span for other, span in taken.items() if last_read[other] >= number}
-            taken[node] = _first_gap(list(taken.values()), whole_regions(layout.nbytes))
-            temporary_bytes = max(temporary_bytes, taken[node].stop)
-            buffers[node] = _Buffer(layout, WORKSPACE, [taken[node].start])
+        taken = {x: span for x, span in taken.items() if last_read.get(x, 0) >= number}
+        for x in written.get(node, [node]):
+            if x in target_of:
+                buffers[x] = _Buffer(layouts[target_of[x]], target_of[x], (0, 0))
+            else:
+                taken[x] = _first_gap(list(taken.values()), whole_regions(x.layout.nbytes))
+                temporary_bytes = max(temporary_bytes, taken[x].stop)
+                buffers[x] = _Buffer(x.layout, WORKSPACE, [taken[x].start])
+            if x is not node:
+                buffers[x.args[1]] = buffers[x]
         result = buffers[node]
         if node.args[0].is_empty:  # all of it is padding, on which `load` is not called
             source, node = _zeros(node), _without_load(node)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -152,6 +153,16 @@ class Transform:
     flattenings: tuple[Flattening, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class SideArray:
+    """Memory for one Transform's side stores, which takes it as a parameter."""
+
+
+@dataclass(frozen=True)
+class SideResult:
+    """Its second argument, a SideArray, once the first has written it."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Node:
     """An array that `operation` computes from `args`. Make one with `make_node`."""
@@ -193,6 +204,10 @@ def make_node(operation: Any, args: Iterable[Node], shape: Shape, dtype: DType) 
     return _nodes.get(key) or _nodes.setdefault(key, Node(*key))
 
 
+def with_args(node: Node, args: Iterable[Node]) -> Node:
+    return make_node(node.operation, args, node.shape, node.dtype)
+
+
 UNREAD = make_node(Constant(np.zeros((), np.float32)), (), (), BY_NAME["float32"])
 """The source of a Transform whose callback makes all its values from parameters."""
 
@@ -211,7 +226,11 @@ class Graph(NamedTuple):
     targets: tuple[int | None, ...]
 
 
-def in_order(roots: Iterable[Node], known: Callable[[Node], bool] | None = None) -> list[Node]:
+def in_order(
+    roots: Iterable[Node],
+    known: Callable[[Node], bool] | None = None,
+    args_of: Callable[[Node], Sequence[Node]] = attrgetter("args"),
+) -> list[Node]:
     """List the nodes that `roots` need, each after its arguments. An empty node needs none.
 
     What is `known` already is left out, with all that only it needs.
@@ -226,7 +245,7 @@ def in_order(roots: Iterable[Node], known: Callable[[Node], bool] | None = None)
         elif node not in seen and not (known and known(node)):
             seen.add(node)
             stack.append((node, True))
-            stack += [(arg, False) for arg in reversed(node.args) if not node.is_empty]
+            stack += [(arg, False) for arg in reversed(args_of(node)) if not node.is_empty]
     return order
 
 
@@ -235,7 +254,7 @@ def rebuilt(roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node | Non
     new: dict[Node, Node] = {}
     for node in in_order(roots):
         args = [new.get(arg, arg) for arg in node.args]
-        new[node] = rule(node, args) or make_node(node.operation, args, node.shape, node.dtype)
+        new[node] = rule(node, args) or with_args(node, args)
     return [new[root] for root in roots]
 
 

@@ -8,9 +8,9 @@ expression becomes an array once it grows too large. `chains` then joins what it
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,8 @@ from fusefft.graph.operations import INDEX_TYPE
 from fusefft.graph.origins import Origins
 from fusefft.graph.pruning import pruned
 from fusefft.graph.reductions import reduced
+from fusefft.graph.side_stores import with_shared_passes
+from fusefft.graph.uses import SEARCHES, Uses, carries_place, reads_far
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.callback import Callback, coordinate, operation_count
 from fusefft.ir.integer import Int, int_variable, select_int
@@ -72,11 +74,7 @@ LARGEST, DEEPEST = 256, 80
 LARGEST_REPEATED = 24
 """The operations in one whose elements a view repeats, as a broadcast does."""
 
-_FEW_PIECES = 8
-
 _ALONG_LINE = "along_line"
-
-_SEARCHES = {"argmax": "maximum", "argmin": "minimum"}
 
 MOST_PARAMETERS = 12
 """The arrays and numbers that one expression reads."""
@@ -104,11 +102,20 @@ def partition(
         # A line that a tile holds several of with ease.
         room = 0 if limits.is_cpu else limits.tile_bytes // 7
         outputs = with_stacked_siblings(outputs, room, origins)
+        rewritten = partial(_as_transforms, outputs, layouts, limits, origins)
         try:
-            outputs = _as_transforms(outputs, layouts, limits, origins, line_sums(outputs, room))
+            outputs = rewritten(line_sums(outputs, room))
         except _NotAlongLineError:
-            outputs = _as_transforms(outputs, layouts, limits, origins, set())
-    return chained(outputs, layouts, limits, targets, origins)
+            outputs = rewritten(set())
+        if not limits.is_cpu:
+            outputs = with_shared_passes(outputs, _updates(outputs, targets), origins)
+    return chained(outputs, layouts, limits, _updates(outputs, targets), origins)
+
+
+def _updates(outputs: Sequence[Node], targets: Sequence[int | None]) -> dict[Node, int]:
+    """Find the outputs that overwrite an Input, with its position."""
+    read = {x.operation.position for x in with_elements(outputs) if isinstance(x.operation, Input)}
+    return {x: at for x, at in zip(outputs, targets, strict=False) if at is not None and at in read}
 
 
 class _NotAlongLineError(Exception):
@@ -123,29 +130,13 @@ def _as_transforms(
     along_lines: set[Node],
 ) -> list[Node]:
     nodes = with_elements(outputs)
-    uses = Counter(base_of(arg) for node in nodes for arg in node.args if not _is_view(node))
-    uses.update(map(base_of, outputs))
-    searches = _searches(nodes)
-    uses.subtract(base_of(node.args[0]) for node in searches)
-    # A maximum must equal one of the elements exactly, which a recomputed one need not.
-    compared = {
-        base_of(node.args[0])
-        for node in nodes
-        if isinstance(node.operation, Reduce) and node.operation.name not in ("add", "multiply")
-    }
-    read_far = {base_of(node.args[0]) for node in nodes if _reads_far(node)}
-    private = {x: found for x in read_far if (found := _private_transform(x, uses))}
-    # Whatever makes a transform's result smaller should come before its trip through memory.
-    narrowing = {x for x, found in private.items() if x.layout.nbytes < found.layout.nbytes}
-    underlays = {node.args[0] for node in nodes if _stacks(node)}
-    state = _Partition(layouts, limits, underlays, private, searches, origins)
+    uses = Uses(nodes, outputs, not limits.is_cpu)
+    state = _Partition(layouts, limits, uses, origins)
     for node in nodes:
         state.visit(node, node in along_lines)
-        if node in narrowing:
-            state.store(node, "it is smaller than the transform that it comes from")
-        elif node in compared and uses[node] > 1:
-            state.store(node, "its extreme must equal one of its elements exactly")
-        elif uses[node] > 1 and state.has_loop(node):
+        if reason := uses.reasons.get(node):
+            state.store(node, reason)
+        elif uses.counts[node] > 1 and state.has_loop(node):
             state.store(node, "it is a matrix product that is used more than once")
     results: list[Node] = []
     for output in outputs:
@@ -172,61 +163,11 @@ def _is_partitioned(
         and all(isinstance(node.operation, Transform) for node in outputs)
         and all(
             isinstance(node.operation, Input | Number | Constant | Transform)
-            or (_is_view(node) and folds(node, layouts))
+            or (isinstance(node.operation, View) and folds(node, layouts))
             for node in nodes
         )
         and not any(isinstance(arg.operation, Number) for node in nodes for arg in node.args[:1])
     )
-
-
-def _is_view(node: Node) -> bool:
-    return isinstance(node.operation, View)
-
-
-def _searches(nodes: Sequence[Node]) -> dict[Node, Node]:
-    """Pair each maximum or minimum with a search for its place, which finds the value too."""
-    found = {
-        (Reduce(_SEARCHES[node.operation.name], node.operation.axes), node.args): node
-        for node in nodes
-        if isinstance(node.operation, Reduce) and _carries_place(node)
-    }
-    reductions = (node for node in nodes if isinstance(node.operation, Reduce))
-    return {x: found[x.operation, x.args] for x in reductions if (x.operation, x.args) in found}
-
-
-def _carries_place(node: Node) -> bool:
-    """Tell whether a Reduce is a search whose positions are exact in its elements' type."""
-    (x,), scalar = node.args, node.args[0].dtype.scalar
-    is_exact = scalar is Scalar.FLOAT64 or x.shape[node.operation.axes[0]] <= 2**24
-    return node.operation.name in _SEARCHES and scalar.is_float and is_exact
-
-
-def _reads_far(node: Node) -> bool:
-    """Tell whether a node is a reduction, or a view that repeats elements, as a broadcast does."""
-    is_repeated = _is_view(node) and math.prod(node.shape) > math.prod(node.args[0].shape)
-    return is_repeated or isinstance(node.operation, Reduce)
-
-
-def _stacks(node: Node) -> bool:
-    """Tell whether a node joins a few pieces, which one thread can compute side by side."""
-    if not isinstance(node.operation, Overlay):
-        return False
-    extents = zip(node.shape, node.args[1].shape, strict=False)
-    return all(whole == part or whole <= _FEW_PIECES for whole, part in extents)
-
-
-def _private_transform(x: Node, uses: Mapping[Node, int]) -> Node | None:
-    """Find a transform that is computed for `x` alone, with only elementwise work between."""
-    met, waiting = Counter[Node](), [x]
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node.operation, Transform):
-            return node
-        for arg in map(base_of, node.args if isinstance(node.operation, Elementwise) else ()):
-            met[arg] += 1
-            if met[arg] == uses[arg]:
-                waiting.append(arg)
-    return None
 
 
 def _fits(value: Value) -> bool:
@@ -244,25 +185,13 @@ class _Partition:
     A node's value is an expression in the `positions` of its shape. It reads stored arrays and
     Numbers as parameters, whose slots count through the whole graph. An index may be out of range
     in a branch that is not taken, so `_callback` clamps them all.
-
-    Args:
-        underlays: What a stack writes its other pieces over. Such a view repeats nothing.
-        private: For an operand of a reduction, a transform that is computed for it alone.
-        searches: See `_searches`.
     """
 
     def __init__(
-        self,
-        layouts: Mapping[int, Layout],
-        limits: Limits,
-        underlays: Container[Node],
-        private: Mapping[Node, Node],
-        searches: Mapping[Node, Node],
-        origins: Origins,
+        self, layouts: Mapping[int, Layout], limits: Limits, uses: Uses, origins: Origins
     ) -> None:
-        self._searches, self._winners = searches, dict[Node, Complex]()
+        self._layouts, self._uses, self._winners = layouts, uses, dict[Node, Complex]()
         self._origins, self._visited = origins, UNREAD
-        self._layouts, self._underlays, self._private = layouts, underlays, private
         self._limits, self._lasts = limits, dict[int, Int]()
         self._values: dict[Node, Value] = {}
         self._stored: dict[Node, Node] = {}
@@ -288,10 +217,10 @@ class _Partition:
                 self._values[node] = self._reduction(node)
             case View(index):
                 (x,) = node.args
-                work = operation_count(parts_of(self._values[x])) if _reads_far(node) else 0
+                work = operation_count(parts_of(self._values[x])) if reads_far(node) else 0
                 is_costly = work > LARGEST_REPEATED or (work and self.has_loop(x))
                 is_costly = is_costly and not line_sums_in(parts_of(self._values[x]))
-                if is_costly and node not in self._underlays:
+                if is_costly and node not in self._uses.underlays:
                     self.store(x, "it is costly, and is read many times over")
                 self._values[node] = value_at(self._values[x], x.shape, index)
             case _:
@@ -323,7 +252,7 @@ class _Partition:
 
     def _in_memory(self, node: Node) -> Node | None:
         array = self._stored.get(node)
-        if array is None and _is_view(node) and node.args[0] in self._stored:
+        if array is None and isinstance(node.operation, View) and node.args[0] in self._stored:
             array = view(self._stored[node.args[0]], node.shape, node.operation.index)
         return array if array and folds(array, self._layouts) else None
 
@@ -365,16 +294,16 @@ class _Partition:
 
     def _reduction(self, node: Node) -> Value:
         (x,), name, axes = node.args, node.operation.name, node.operation.axes
-        if node in self._searches:
-            return self._winner(self._searches[node]).real
-        if _carries_place(node):
+        if node in self._uses.searches:
+            return self._winner(self._uses.searches[node]).real
+        if carries_place(node):
             return elements.apply("cast", [self._winner(node).imag], [x.dtype], INDEX_TYPE)
-        if name not in _SEARCHES:
-            transform = self._private.get(base_of(x))
+        if name not in SEARCHES:
+            transform = self._uses.private.get(base_of(x))
             return reduced(self, name, self._values[x], x.shape, axes, x.dtype, transform)
         # The place of the extreme is the least position that holds it. NaN beats every number.
         self.store(x, "the search for its extreme reads it twice")
-        value, name = self._values[x], _SEARCHES[name]
+        value, name = self._values[x], SEARCHES[name]
         extreme = reduced(self, name, value, x.shape, axes, x.dtype)
         extreme = self.stored_value(extreme, node.shape, x.dtype)
         holds: Any = apply_ufunc("equal", value, extreme)
@@ -388,7 +317,7 @@ class _Partition:
             (x,), name, axes = search.args, search.operation.name, search.operation.axes
             place = elements.convert(positions(x.shape)[axes[0]], x.dtype)
             pair: Any = from_parts([self._values[x], place])
-            dtype, transform = DType(x.dtype.scalar, True), self._private.get(base_of(x))
+            dtype, transform = DType(x.dtype.scalar, True), self._uses.private.get(base_of(x))
             pair = reduced(self, name, pair, x.shape, axes, dtype, transform)
             self._winners[search] = pair
         return self._winners[search]

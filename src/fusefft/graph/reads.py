@@ -20,6 +20,10 @@ MOST_COMBINED = 32
 """The elements that a chain combines into one."""
 
 
+_COMPONENTS = 4
+"""So few may be combined into as many, as a vector's are by a projection."""
+
+
 class Match(NamedTuple):
     """Holds the axes along which an element reads several others, and its shift along the rest.
 
@@ -43,7 +47,10 @@ def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Ma
     for axis in dropped:
         here.insert(axis, as_int(0))
         extents.insert(axis, 1)
-    if len(extents) != len(source) or (combined and math.prod(shape) >= math.prod(source)):
+    if len(extents) != len(source):
+        return None
+    before, after = (math.prod(each[axis] for axis in combined) for each in (source, extents))
+    if combined and after >= before + (before <= _COMPONENTS):
         return None
     shifts = []
     for axis, (column, at, extent) in enumerate(zip(columns, here, extents, strict=True)):

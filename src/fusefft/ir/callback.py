@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from fusefft.ir.integer import HIGHEST, Int, int_variable
 from fusefft.ir.node import Expr, rewrite, walk
@@ -45,16 +45,29 @@ def parameter_int(slot: int, index: Sequence[Int]) -> Int:
     return Int.make("parameter", tuple(index), (slot, False))
 
 
+class SideStore(NamedTuple):
+    """A further result, written to the element of an array parameter that `place` would read."""
+
+    place: Expr
+    value: Callback
+
+
 @dataclass(frozen=True)
 class Callback:
-    """A result in terms of ELEMENT, coordinates and parameters. `imag` is None if it is real."""
+    """A result in terms of ELEMENT, coordinates and parameters. `imag` is None if it is real.
+
+    Only a GPU has `side_stores`, and only in a callback that follows an anchor.
+    """
 
     real: Real
     imag: Real | None
+    side_stores: tuple[SideStore, ...] = ()
 
-    @property
-    def _roots(self) -> list[Real]:
-        return [self.real, ZERO if self.imag is None else self.imag]
+    @cached_property
+    def roots(self) -> list[Expr]:
+        """All that it computes."""
+        sides = (root for place, value in self.side_stores for root in (place, *value.parts))
+        return [*self.parts, *sides]
 
     @property
     def parts(self) -> list[Real]:
@@ -63,17 +76,23 @@ class Callback:
     @cached_property
     def reads(self) -> list[Expr]:
         """Its reads of array parameters."""
-        return [node for node in walk(self.parts) if node.op == "parameter"]
+        places = {place for place, _ in self.side_stores}
+        return [node for node in self.accesses if node not in places]
+
+    @cached_property
+    def accesses(self) -> list[Expr]:
+        """Those, and the places of its side stores."""
+        return [node for node in walk(self.roots) if node.op == "parameter"]
 
     @property
     def slots(self) -> set[int]:
-        """The slots of the arrays that it reads."""
-        return {read.data[0] for read in self.reads} - {COMBINED}
+        """The slots of the arrays that it reads or writes."""
+        return {access.data[0] for access in self.accesses} - {COMBINED}
 
     @cached_property
     def uses_element(self) -> bool:
         names = ELEMENT.real.data, ELEMENT.imag.data
-        return any(node.op == "var" and node.data in names for node in walk(self.parts))
+        return any(node.op == "var" and node.data in names for node in walk(self.roots))
 
     @cached_property
     def has_loop(self) -> bool:
@@ -85,7 +104,11 @@ class Callback:
 
     def rewritten(self, replace: Callable[[Expr, tuple[Any, ...]], Expr | None]) -> Callback:
         real, *imag = rewrite(self.parts, replace)
-        return Callback(real, imag[0] if imag else None)
+        sides = (
+            SideStore(rewrite([place], replace)[0], value.rewritten(replace))
+            for place, value in self.side_stores
+        )
+        return Callback(real, imag[0] if imag else None, tuple(sides))
 
     def at(self, axis: int, position: Int) -> Callback:
         """Put a position in the place of the coordinate along an axis."""
@@ -94,18 +117,19 @@ class Callback:
     @cached_property
     def axes(self) -> frozenset[int]:
         """The axes along which the function differs from place to place."""
-        return frozenset(AXIS_OF[node] for node in walk(self._roots) if node in AXIS_OF)
+        return frozenset(AXIS_OF[node] for node in walk(self.roots) if node in AXIS_OF)
 
     @cached_property
     def needs_double(self) -> bool:
         """Whether it computes in double precision even in a kernel of single precision."""
-        return any(isinstance(node, Double) for node in walk(self._roots))
+        return any(isinstance(node, Double) for node in walk(self.roots))
 
     @cached_property
     def _settled_roots(self) -> dict[Scalar, list[Real]]:
-        is_mixed = any(isinstance(node, Single | Double) for node in walk(self._roots))
+        parts = [self.real, ZERO if self.imag is None else self.imag]
+        is_mixed = any(isinstance(node, Single | Double) for node in walk(parts))
         return {
-            precision: settled(promoted(*self._roots), precision) if is_mixed else self._roots
+            precision: settled(promoted(*parts), precision) if is_mixed else parts
             for precision in (Scalar.FLOAT32, Scalar.FLOAT64)
         }
 

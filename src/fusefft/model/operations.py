@@ -72,6 +72,9 @@ class Environment(Protocol):
     ) -> Complex:
         """Apply a callback to its element, or to the several elements that it combines."""
 
+    def where(self, guard: Bool) -> Environment:
+        """Return one whose callbacks make their side stores only where `guard` holds."""
+
 
 @dataclass(frozen=True)
 class Operation:

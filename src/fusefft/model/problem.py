@@ -55,8 +55,8 @@ class Combination(NamedTuple):
     """Says which elements along `axis` the store callback reads under the slot COMBINED.
 
     The positions are in terms of the result's coordinate. There may be such a list for each of two
-    axes, and the result has fewer elements than the source. If `axis` is open, `length` is the
-    result's true extent along it.
+    axes, and the result has no more elements than the source. If `axis` is open, `length` is
+    the result's true extent along it.
     """
 
     axis: int

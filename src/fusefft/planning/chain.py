@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.algorithms.elementwise import Invoke, Scale
+from fusefft.algorithms.elementwise import Invoke, Scale, has_side_stores
 from fusefft.algorithms.filters import joined
 from fusefft.algorithms.line_groups import with_line_groups
 from fusefft.ir.callback import AXIS_OF, COMBINED
@@ -107,7 +107,7 @@ class ProblemAxes:
             return [*chain, COPY] if self.problem.is_update else chain
         size, true_lines = self.problem.precision.size, dict(self.open_extents)
         chain = with_line_groups(self.source.signal, chain, size, true_lines)
-        if not self.shares_loads:
+        if not self.shares_loads or has_side_stores(chain):
             return chain
         return with_shared_loads(self.source.signal, chain, self.problem.precision)
 

@@ -343,7 +343,7 @@ def _is_length(node: Expr) -> bool:
 def _depending(callback: Callback, axes: Collection[int]) -> set[Expr]:
     """Collect the integers that are computed from the coordinates along some axes, or a length."""
     found: set[Expr] = set()
-    for node in walk(callback.parts):
+    for node in walk(callback.roots):
         is_computed = node.op != "parameter" and not found.isdisjoint(node.args)
         if isinstance(node, Int) and (is_computed or AXIS_OF.get(node) in axes or _is_length(node)):
             found.add(node)
@@ -364,7 +364,7 @@ def _bounded(numbers: Sequence[Int], extents: Mapping[int, int]) -> list[Int]:
 def _bounds_in(callback: Callback, axes: tuple[int, ...]) -> list[tuple[Expr, Int, int]]:
     """List the nodes that set a position along `axes` against a constant, with those two."""
     depending, found = _depending(callback, axes), list[tuple[Expr, Int, int]]()
-    for node in walk(callback.parts):
+    for node in walk(callback.roots):
         if node not in depending or not isinstance(node, Int):
             continue
         if node.op == "sum" and node.offset:
@@ -381,7 +381,7 @@ def _extents_read(
 ) -> dict[tuple[int, int], int]:
     """Return nominal extents, by slot and axis, for parameters that are read along open axes."""
     depending, extents = _depending(callback, dict(nominal)), dict[tuple[int, int], int]()
-    for read in callback.reads:
+    for read in callback.accesses:
         for axis, at in enumerate(read.args):
             if at in depending and (place := (read.data[0], axis))[0] != COMBINED:
                 extent = min(_bounded([at], dict(nominal))[0].high + 1, LARGEST_SIZE)

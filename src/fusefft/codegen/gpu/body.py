@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, groupby, zip_longest
+from itertools import chain, count, groupby, zip_longest
 from typing import NamedTuple
 
 from fusefft.algorithms.elementwise import Unroll, has_sum_loops, line_sums_of
@@ -23,7 +24,13 @@ from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST
 from fusefft.codegen.gpu.line_sums import LineSums
 from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
 from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
-from fusefft.codegen.gpu.stores import distinct, store_elements, with_peak, with_sum_loops
+from fusefft.codegen.gpu.stores import (
+    distinct,
+    store_aside,
+    store_elements,
+    with_peak,
+    with_sum_loops,
+)
 from fusefft.codegen.gpu.threads import (
     Point,
     ThreadMapping,
@@ -53,7 +60,7 @@ from fusefft.model.operations import (
     strides_after,
     strides_before,
 )
-from fusefft.model.passes import Pass
+from fusefft.model.passes import Pass, Port
 from fusefft.model.schedule import EARLY_LOAD_BYTES, Schedule
 
 
@@ -370,29 +377,34 @@ class Body:
         saved_storage = self.saved[phase.number]
         saved = SavedValues(saved_storage, phase.number) if saved_storage else None
         elements, partial_sums = list[Element](), list[Write]()
+        side_stores: defaultdict[Port, list[Element]] = defaultdict(list)
         for point in points:
-            own = compute(phase.step, point.at, read, pass_, str(phase.number), saved)
+            own, sides = compute(phase.step, point.at, read, pass_, str(phase.number), saved)
             if self.line_sums and phase.number == 0:
                 partial_sums += self.line_sums.partial_sums(point.at, read)
                 own = self.line_sums.with_totals(point.at, own)
+                sides = [(p, self.line_sums.with_totals(point.at, [e])[0]) for p, e in sides]
+            for port, element in sides:
+                side_stores[port].append(element._replace(guard=point.exists & element.guard))
             elements += [
                 e if phase.target else e._replace(guard=point.exists & e.guard) for e in own
             ]
-        early = _needed(loaded, elements + (saved.kept if saved else []))
+        others = [*chain.from_iterable(side_stores.values()), *(saved.kept if saved else ())]
+        early = _needed(loaded, elements + others)
         early += [] if phase.target else _updated(elements, pass_)
         if has_sum_loops(pass_.operations) and not phase.target:
             loops, elements = with_sum_loops(elements, f"sum{next(self._sums)}")
             stores = loops + store_elements(pass_, tile, elements)
             return _RoundCode(points[0].is_active, early, stores)
+        stores = [each for port, own in side_stores.items() for each in store_aside(port, own)]
         if view := phase.target:
-            stores = _store_on_chip(view, elements)
+            stores += _store_on_chip(view, elements)
         else:
-            stores = store_elements(pass_, tile, elements)
+            stores += store_elements(pass_, tile, elements)
         if saved:
             stores += _store_on_chip(TileView(saved.storage), saved.kept)
-            elements += saved.kept
         if any(pass_.parameters) and not partial_sums:  # an index may wait for the sums
-            early += _early_values(phase.step, elements, pass_.precision)
+            early += _early_values(phase.step, elements + others, pass_.precision)
         early += [write.value for write in partial_sums]
         return _RoundCode(points[0].is_active, early, stores, partial_sums)
 

@@ -29,7 +29,7 @@ from fusefft.ir.statements import (
 from fusefft.model import peak
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Element
-from fusefft.model.passes import Pass
+from fusefft.model.passes import Pass, Port
 from fusefft.model.problem import Overflow
 
 _LARGEST = "largest"
@@ -50,6 +50,15 @@ def store_elements(pass_: Pass, tile: Tile, elements: Sequence[Element]) -> list
             for write in memory.write(port, tile.within(port, at), value, tile.store_cache)
         ]
         statements += guarded(guard, _checked_stores(distinct(writes), pass_.overflow))
+    return statements
+
+
+def store_aside(port: Port, elements: Sequence[Element]) -> list[Statement]:
+    """Return the statements of a callback's side stores to one array."""
+    statements: list[Statement] = []
+    for guard, run in groupby(elements, lambda element: element.guard):
+        writes = [write for at, value, _ in run for write in memory.write(port, at, value)]
+        statements += guarded(guard, [Store(distinct(writes))])
     return statements
 
 

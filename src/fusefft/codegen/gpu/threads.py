@@ -15,6 +15,7 @@ import numpy as np
 from fusefft.algorithms.butterflies import butterfly
 from fusefft.algorithms.factors import prime_factors
 from fusefft.algorithms.stages import Step
+from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.gpu.saved_values import SavedValues
 from fusefft.codegen.gpu.storage import ClusterSplit
@@ -36,7 +37,7 @@ from fusefft.model.operations import (
     Shape,
     Strides,
 )
-from fusefft.model.passes import Pass
+from fusefft.model.passes import Pass, Port
 
 
 class Point(NamedTuple):
@@ -96,11 +97,12 @@ class ThreadMapping:
 
 def compute(
     step: Step, at: Index, read: Reader, pass_: Pass, use: str, saved: SavedValues | None = None
-) -> list[Element]:
-    """Return what one point stores."""
+) -> tuple[list[Element], list[tuple[Port, Element]]]:
+    """Return what one point stores, and its side stores."""
+    sides: list[tuple[Port, Element]] = []
 
     def environment(part: int | str) -> PowerEnvironment:
-        return PowerEnvironment(pass_.precision, pass_.parameters, f"{use}.{part}", saved)
+        return PowerEnvironment(pass_.precision, pass_.parameters, f"{use}.{part}", saved, sides)
 
     env = environment("load")
     elements = [Element(index, pull(step.loading, read, index, env)) for index in step.inputs(at)]
@@ -116,24 +118,25 @@ def compute(
     if len(prime_factors(count := len(elements))) == 1:
         # Bins k and n - k come from the same sums, which can go once both are stored.
         elements = [elements[k] for k in sorted(range(count), key=lambda k: min(k, count - k))]
-    return push(step.storing, elements, environment("store"))
+    return push(step.storing, elements, environment("store")), sides
 
 
 def parameter_strides(step: Step, pass_: Pass) -> Strides | None:
-    """Return how far apart a step's points read the first array parameter, if they read one."""
+    """Return how far apart a step's points access the first array parameter, if there is one."""
     if not any(pass_.parameters):
         return None
     at = {dim: int_variable(dim, 0, 2**20) for dim in step.domain}
     some = Complex(real_variable("real"), real_variable("imag"))
-    elements = compute(step, at, lambda _: some, pass_, "")[:1]
-    nodes = walk(part for element in elements for part in (element.value.real, element.value.imag))
-    loads = (node for node in nodes if node.op == "load" and node.data[0].table is None)
-    if (load := next(loads, None)) is None:
+    elements, sides = compute(step, at, lambda _: some, pass_, "")
+    nodes = walk(part for e in elements[:1] for part in (e.value.real, e.value.imag))
+    places = [memory.places(*memory.located(port, e.at))[0].position for port, e in sides[:1]]
+    places += [node.args[0] for node in nodes if node.op == "load" and node.data[0].table is None]
+    if not places:
         return None
     # One probe at (1, 1, ...), away from the special case of zero, and one further along each.
     probes = dict(zip(at, 1 + np.eye(len(at), len(at) + 1, 1, np.int64), strict=True))
     (found,) = evaluate(
-        load.args, lambda node, _: probes.get(node.data[0], 0) if node.op == "var" else 0
+        places[:1], lambda node, _: probes.get(node.data[0], 0) if node.op == "var" else 0
     )
     positions = np.broadcast_to(found, len(at) + 1)
     return {

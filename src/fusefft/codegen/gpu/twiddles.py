@@ -7,15 +7,18 @@ no root is more than a few roundings from exact.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 from fusefft.algorithms.roots import LONGEST_TABLE, Roots
 from fusefft.codegen.environment import TableEnvironment
 from fusefft.codegen.gpu.saved_values import SavedValues
-from fusefft.ir.boolean import Bool
+from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import Int, as_int
+from fusefft.ir.names import parameter_name
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
-from fusefft.model.operations import Index
+from fusefft.model.operations import Element, Index
+from fusefft.model.passes import Port
 
 
 @dataclass
@@ -32,9 +35,12 @@ class PowerEnvironment(TableEnvironment):
 
     Attributes:
         saved: None where only the indices matter.
+        side_stores, guard: What the callbacks write, and the condition for what they write next.
     """
 
     saved: SavedValues | None = None
+    side_stores: list[tuple[Port, Element]] = field(default_factory=list)
+    guard: Bool = TRUE
     _progressions: dict[tuple[int, Int, Int], _Progression] = field(default_factory=dict)
     _powers: dict[tuple[int, Int, Int], Complex] = field(default_factory=dict)
 
@@ -45,6 +51,15 @@ class PowerEnvironment(TableEnvironment):
         if key not in self._powers:
             self._powers[key] = self._power(order, first, second)
         return self._powers[key]
+
+    def where(self, guard: Bool) -> PowerEnvironment:
+        return self if guard is TRUE else replace(self, guard=self.guard & guard)
+
+    def side_store(self, slot: int, index: Sequence[Int], value: Complex) -> None:
+        at, layout = {str(axis): each for axis, each in enumerate(index)}, self.parameters[slot]
+        assert layout is not None
+        port = Port(parameter_name(slot), tuple(at), layout)
+        self.side_stores.append((port, Element(at, value, self.guard)))
 
     def save_value(self, slot: int, index: Index, value: Complex, guard: Bool) -> None:
         if self.saved:

@@ -94,7 +94,7 @@ def _callback(
     operation: elementwise.Invoke | elementwise.Combine, values: int
 ) -> InstructionCounts:
     callback = operation.callback
-    arithmetic = operation_count(callback.parts) / 2
+    arithmetic = operation_count(callback.roots) / 2
     lookups = sum(read.data[0] != COMBINED for read in callback.reads) / 2
     calls = 1 if isinstance(operation, elementwise.Combine) else values
     held = min(lookups, _MOST_HELD_READS)

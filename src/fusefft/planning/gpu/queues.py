@@ -180,7 +180,7 @@ def queue_time(
     callbacks = (
         op.callback for op in flattened(whole.operations) if isinstance(op, Invoke | Combine)
     )
-    heavy = max(sum(operation_count(each.parts) for each in callbacks) - _LIGHT_CALLBACKS, 0)
+    heavy = max(sum(operation_count(each.roots) for each in callbacks) - _LIGHT_CALLBACKS, 0)
     time = time * (1 + min(heavy / _HEAVY_CALLBACKS, 1) * _CROWDED_CODE)
     return time * (1 + filling + rates.queue_part * (len(parts) - 2) + rates.ring * rings)
 
