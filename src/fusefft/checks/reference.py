@@ -72,10 +72,10 @@ _SHIFTS = {
     TransformKind.DST3: (2, 1),
     TransformKind.DST4: (1, 1),
 }
-"""Twice the a and the b of `_trigonometric`."""
+"""Twice the a and the b of `trigonometric`."""
 
 
-def _trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: Any) -> NDArray[Any]:
+def trigonometric(kind: TransformKind, values: NDArray[Any], axis: int, fft: Any) -> NDArray[Any]:
     """Return a DCT or DST along one axis.
 
     y[k] is the sum of 2 x[j] cos or sin(pi (j + a) (k + b) / m), which an FFT of 2 m gives.
@@ -148,7 +148,7 @@ def expected(
             values = _convolved(values, transform.call()[1]["in2"], fft)
         case _:
             for axis in axes:
-                values = _trigonometric(transform.kind, values, axis, fft)
+                values = trigonometric(transform.kind, values, axis, fft)
     rows, *index = np.indices(values.shape, sparse=True)
     return np.asarray(_stored(transform, values, [rows + first_row, *index]))
 

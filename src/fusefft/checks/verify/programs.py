@@ -7,6 +7,7 @@ every value on the way.
 
 from __future__ import annotations
 
+import copy
 import math
 import random
 import re
@@ -20,6 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import fusefft
 from fusefft.checks import reference
 from fusefft.checks.errors import WrongCallError
+from fusefft.checks.kinds import TRIGONOMETRIC
 from fusefft.checks.transform import Precision
 from fusefft.checks.verify.trial import Findings
 from fusefft.runtime.device import Device
@@ -83,6 +85,19 @@ def _transformed(r: _Step, x: Any, y: Any) -> Any:
     return getattr(np.fft, name)(x, lengths, axes, norm="ortho")
 
 
+def _cosines(r: _Step, x: Any, y: Any) -> Any:
+    """Take a DCT or DST. NumPy has none, so on its arrays the reference stands in."""
+    kind, axes, x = r.choice(TRIGONOMETRIC), r.axes(x), x.real
+    if 1 in (lengths := [x.shape[axis] for axis in axes]):
+        raise ValueError("a DCT of type 1 needs two points")
+    if isinstance(x, np.ndarray):
+        for axis in axes:
+            x = reference.trigonometric(kind, x, axis, np.fft).astype(x.dtype)
+    else:
+        x = getattr(fusefft, kind.form.function)(x, axes=axes, **kind.form.keywords)
+    return x * math.prod(2 * n for n in lengths) ** -0.5
+
+
 def _filtered(r: _Step, x: Any, y: Any) -> Any:
     axes, real = r.axes(x), "r" * (x.dtype.kind != "c")
     lengths = [x.shape[axis] for axis in axes]
@@ -132,7 +147,7 @@ def _assigned(r: _Step, x: Any, y: Any) -> Any:
 
 _STEPS: list[Callable[[_Step, Any, Any], Any]] = [
     *[_transformed] * 10,
-    *[_filtered] * 3,
+    *[_filtered, _cosines] * 3,
     *[lambda r, x, y: x * r.weights(x, r.random() < 0.5)] * 4,
     *[lambda r, x, y: x + y, lambda r, x, y: x * np.conj(y) / (1 + abs(y))] * 2,
     lambda r, x, y: x * np.exp(1j * r.operand((), False) * r.weights(x)),
@@ -167,7 +182,8 @@ class Loop:
             shape.insert(0, r.choice([n for n in _LENGTHS if n <= room] or [1]))
         stored = np.dtype(r.choice(_STORED))
         first = self._drawn(tuple(shape), stored.kind == "c")
-        self.arguments = [(abs(first) * 100 if stored.kind in "iu" else first).astype(stored)]
+        first = abs(first) * 100 if stored.kind in "iu" else first
+        self.arguments = [first.astype(stored, r.choice("CCCF"))]
         self._steps: list[tuple[Callable[[_Step, Any, Any], Any], float, int]] = []
         values, count = [self._first(self.arguments[0], self._real)], r.randint(3, 9)
         while len(self._steps) < count:
@@ -177,7 +193,9 @@ class Loop:
             except ValueError:  # the shapes do not suit this step
                 value = np.empty(0)
             is_last = len(self._steps) + 1 == count
-            if (value.ndim or is_last) and 0 < value.size <= 4 * spec.largest:
+            fits = (value.ndim or is_last) and 0 < value.size <= 4 * spec.largest
+            # What cancels to nothing would hide all faults before it.
+            if fits and abs(value).mean() > 1e-4 * abs(values[-1]).mean():
                 self._steps.append((step, choices, earlier))
                 values.append(value)
             else:
@@ -227,7 +245,7 @@ def _norm(x: Any) -> float:
 def check(seed: int, spec: ProgramSpec, device: Device) -> Findings:
     """Compare one loop's results with NumPy's. The error is that of the worst of them."""
     loop, wide = Loop(spec, seed), reference.wide_type(spec.precision)
-    copies = [x.copy() for x in loop.arguments]
+    copies = copy.deepcopy(loop.arguments)
     results = fusefft.fuse(loop, device=str(device))(*copies)
     faults = [] if all(map(np.array_equal, copies, loop.arguments)) else ["an argument was changed"]
     noisy_runs = [loop.expected(wide, _ROUNDINGS) for _ in range(_NOISY_RUNS)]
