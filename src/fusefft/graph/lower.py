@@ -29,7 +29,7 @@ from fusefft.ir.integer import weighted
 from fusefft.ir.names import SCALE, SOURCE, TARGET, imag_name, parameter_name
 from fusefft.ir.real import as_real
 from fusefft.ir.scalar import Scalar
-from fusefft.model.layout import Layout, whole_regions
+from fusefft.model.layout import WIDEST_ACCESS, Layout, whole_regions
 from fusefft.model.problem import Aliasing, Kind, Overflow, Problem
 
 WORKSPACE, CONSTANTS = "workspace", "constants"
@@ -98,6 +98,10 @@ def lower(
             transforms.append(copy_of(node))
             target_of[transforms[-1]] = target_of.pop(node)
 
+    # A view was made for a contiguous array, but a matrix product's own operand may have gaps.
+    loops = (node for node in transforms if node.operation.store and node.operation.store.has_loop)
+    looped = {arg for node in loops for arg in node.args}
+    looped -= {node.args[0] for node in nodes if isinstance(node.operation, View)}
     buffers, constants = _given_buffers(nodes, layouts)
     problems: list[BoundProblem] = []
     taken: dict[Node, range] = {}
@@ -108,9 +112,10 @@ def lower(
             if x in target_of:
                 buffers[x] = _Buffer(layouts[target_of[x]], target_of[x], (0, 0))
             else:
-                taken[x] = _first_gap(list(taken.values()), whole_regions(x.layout.nbytes))
+                layout = _with_aligned_rows(x) if x in looped else x.layout
+                taken[x] = _first_gap(list(taken.values()), whole_regions(layout.reach.stop))
                 temporary_bytes = max(temporary_bytes, taken[x].stop)
-                buffers[x] = _Buffer(x.layout, WORKSPACE, [taken[x].start])
+                buffers[x] = _Buffer(layout, WORKSPACE, [taken[x].start])
             if x is not node:
                 buffers[x.args[1]] = buffers[x]
         result = buffers[node]
@@ -273,6 +278,17 @@ def _buffer_of(node: Node, buffers: Mapping[Node, _Buffer]) -> _Buffer:
     assert folded is not None, "the partition copies a view that no strides can express"
     layout, offsets = folded
     return _Buffer(layout, base.owner, [a + b for a, b in zip(offsets, base.offsets, strict=False)])
+
+
+def _with_aligned_rows(x: Node) -> Layout:
+    """Start every long row where one wide access can read several of its terms."""
+    *outer, length = x.shape or (1,)
+    together = max(WIDEST_ACCESS // x.dtype.size, 1)
+    if not outer or length < 8 * together:
+        return x.layout
+    return replace(
+        Layout.contiguous([*outer, length + -length % together], *x.dtype), shape=x.shape
+    )
 
 
 def _first_gap(taken: Sequence[range], nbytes: int) -> range:

@@ -34,6 +34,10 @@ _TILE_BYTES = 32 << 10
 """A tile that leaves room for several blocks on a core of any GPU."""
 
 
+_FEWEST_LINES = 4
+"""With fewer, the partial sums are worth a tile of twice that size."""
+
+
 class PartialResults(Protocol):
     """Gives the levels of the tree their arrays."""
 
@@ -142,7 +146,8 @@ def _lines_at_once(shape: Shape, axis: int, transform: Node | None) -> int | Non
         return None
     line = math.prod(transform.shape[axis] for axis in axes)
     line *= max(1, math.prod(transform.shape) // math.prod(shape))
-    lines = round(_TILE_BYTES / (line * 2 * transform.operation.precision.size))
+    share = _TILE_BYTES / (line * 2 * transform.operation.precision.size)
+    lines = max(round(share), min(round(2 * share), _FEWEST_LINES))
     return lines if lines > 1 and shape[axis] > MOST_TERMS else MOST_TERMS
 
 

@@ -23,7 +23,8 @@ _COMPILER = Compiler(
     code_size=nvrtc.nvrtcGetCUBINSize,
     get_code=nvrtc.nvrtcGetCUBIN,
     registers=r"Used (\d+) registers",
-    spilled_bytes=r"(\d+) bytes stack frame",
+    # The slow path of a sine has a frame too, which costs nothing.
+    spilled_bytes=r"(\d+) bytes stack frame, [1-9]\d* bytes spill stores",
 )
 
 

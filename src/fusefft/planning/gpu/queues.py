@@ -28,7 +28,7 @@ MOST_PARTS = 4
 REGISTER_DOUBT = 1.1
 """A part is offered even if it is predicted to need so many times the registers that it has."""
 
-_LIGHT_CALLBACKS, _HEAVY_CALLBACKS, _CROWDED_CODE = 24, 80, 0.25
+_LIGHT_CALLBACKS, _HEAVY_CALLBACKS, _CROWDED_CODE = 24, 40, 0.25
 """Operations of callbacks that cost a queue nothing, the further ones that cost most, and that."""
 
 _THREADS = np.array([128, 192, 256, 320, 384, 512, 640, 1024])

@@ -9,10 +9,11 @@ from itertools import product
 
 import numpy as np
 
-from fusefft.algorithms.elementwise import line_sums_of
+from fusefft.algorithms.elementwise import Combine, line_sums_of
 from fusefft.algorithms.fourstep import Digits
 from fusefft.algorithms.line_groups import Group
 from fusefft.algorithms.rader import keeps_rader_whole
+from fusefft.algorithms.real import Untangle
 from fusefft.algorithms.stages import distinct_dfts, packed_dfts, steps_of
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
@@ -38,7 +39,9 @@ def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
     if has_line_sums and any(dim in span.lines for op in splits for dim in op.dims):
         return  # the tile has only a part of each line
     largest = _LARGEST_RADIX[pass_.precision]
-    dfts, mirrorable = distinct_dfts(pass_.span.core), packed_dfts(pass_.span.core).values()
+    dfts, mirrorable = distinct_dfts(span.core), [*packed_dfts(span.core).values()]
+    if {Untangle, Combine} <= set(map(type, span.core)):
+        mirrorable = []  # their odd count of points leaves many threads idle in such a tile
     options = [list(enumerate(factorings(dft.length, largest))) for dft in dfts]
     if len(options) > 3:
         options = [each[:1] for each in options]

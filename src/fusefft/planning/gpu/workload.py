@@ -15,6 +15,8 @@ from fusefft.algorithms.mirrored import MirroredButterflies
 from fusefft.algorithms.rader import SAVED_SLOTS, RaderIn, RaderOut
 from fusefft.algorithms.real import Pack, Unpack
 from fusefft.algorithms.stages import Step, follow_cluster_digit, is_remote, stays_in_place
+from fusefft.ir.callback import AXIS_OF
+from fusefft.ir.node import walk
 from fusefft.model.operations import (
     Dft,
     Dim,
@@ -92,7 +94,7 @@ class Workload:
         shared_table_bytes: Of the long ones, which every transform of the batch reads whole.
         reread_bytes: Of those, and of any parameter whose elements are each read several times.
         crosswise_bytes: Of parameters whose neighbouring elements belong to neighbouring lines.
-        batch: The dimensions of `lines` that no transform runs along.
+        batch: The dimensions of `lines` along which the same parts of those are read again.
     """
 
     steps: tuple[StepWork, ...]
@@ -140,7 +142,7 @@ def workload(pass_: Pass, steps: Sequence[Step]) -> Workload:
         shared := _shared_table_bytes(pass_),
         max(shared, _reread_bytes(pass_)),
         _crosswise_parameters(pass_) * pass_.span.line_elements * 2 * size,
-        tuple(dim for dim, extent in lines.items() if dim in pass_.batch and extent > 1),
+        tuple(dim for dim in _sharing_dims(pass_) if lines.get(dim, 1) > 1),
         2 * size,
         _access(
             pass_.source, first, strides_after(first.loading, pass_.source.byte_strides), count
@@ -161,6 +163,18 @@ def _shared_table_bytes(pass_: Pass) -> int:
             sizes = [len(layout.reach) for layout in layouts if layout]
             total += sum(size for size in sizes if size <= pass_.source.layout.nbytes / 2)
     return total
+
+
+def _sharing_dims(pass_: Pass) -> Sequence[Dim]:
+    """Return the dimensions along which the largest shared parameter is the same, or the batch."""
+    largest, dims = 0, pass_.batch
+    for invoke in (op for op in flattened(pass_.operations) if isinstance(op, Invoke)):
+        for read in invoke.callback.reads:
+            layout = pass_.parameters[read.data[0]]
+            if layout and largest < layout.nbytes <= pass_.source.layout.nbytes / 2:
+                used = {invoke.axes[AXIS_OF[node]] for node in walk(read.args) if node in AXIS_OF}
+                largest, dims = layout.nbytes, tuple(d for d in pass_.source.dims if d not in used)
+    return dims
 
 
 def _reread_bytes(pass_: Pass) -> int:
