@@ -11,7 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fusefft.functions import filters
 from fusefft.functions.array_code import ArrayCode, as_array, joined, public, shape_of
-from fusefft.graph.convolution import convolved_shape
 from fusefft.graph.geometry import Request, integers
 
 _EXACT_SUMS = 2**46
@@ -81,7 +80,7 @@ def correlate(
 @ArrayCode
 def _convolution(in1: Any, in2: Any, mode: Any, axes: Any) -> Any:
     in1, in2 = joined(in1), joined(in2)
-    moved, shape = convolved_shape(Request("", None, axes, mode=mode), (in1.shape, in2.shape))
+    moved, shape = _axes_and_shape(in1, in2, mode, axes)
     if not moved and 0 not in shape:  # a plain product, which SciPy leaves in the operands' type
         product = in1 * in2
         starts = [(full - n) // 2 for full, n in zip(product.shape, shape, strict=True)]
@@ -104,7 +103,7 @@ def _correlation(in1: Any, in2: Any, mode: Any, method: str) -> Any:
 
 
 def _direct_convolution(x: Any, taps: Any, mode: str) -> Any:
-    _, shape = convolved_shape(Request("", None, None, mode=mode), (x.shape, taps.shape))
+    _, shape = _axes_and_shape(x, taps, mode, None)
     if not shape:
         return x * taps
     x, taps = (x, taps) if x.size >= taps.size else (taps, x)
@@ -112,6 +111,12 @@ def _direct_convolution(x: Any, taps: Any, mode: str) -> Any:
     starts = [(full - n) // 2 for full, n in zip(windows.shape, shape, strict=False)]
     windows = windows[tuple(slice(at, at + n) for at, n in zip(starts, shape, strict=True))]
     return (windows * np.flip(taps)).sum(tuple(range(-x.ndim, 0)))
+
+
+def _axes_and_shape(in1: Any, in2: Any, mode: Any, axes: Any) -> Any:
+    from fusefft.graph.convolution import convolved_shape  # importing fusefft need not wait for it
+
+    return convolved_shape(Request("", None, axes, mode=mode), (in1.shape, in2.shape))
 
 
 def _is_exact(largest_product: int, in1: Any, in2: Any) -> bool:
