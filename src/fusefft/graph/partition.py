@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from fusefft.graph import elements
-from fusefft.graph.chains import chained, may_group_lines
+from fusefft.graph.chains import chained
 from fusefft.graph.dtypes import DType
 from fusefft.graph.elements import from_parts, size_of, value_at
 from fusefft.graph.geometry import Geometry, Shape
@@ -192,7 +192,7 @@ class _Partition:
     ) -> None:
         self._layouts, self._uses, self._winners = layouts, uses, dict[Node, Complex]()
         self._origins, self._visited = origins, UNREAD
-        self._limits, self._lasts = limits, dict[int, Int]()
+        self.limits, self._lasts = limits, dict[int, Int]()
         self._values: dict[Node, Value] = {}
         self._stored: dict[Node, Node] = {}
         self._arrays: list[Node] = []
@@ -336,9 +336,6 @@ class _Partition:
             array = make_node(Constant(np.array(length - 1, np.int64)), (), (), INDEX_TYPE)
             self._lasts[length] = as_kind(self._read(array), Int)
         return self._lasts[length]
-
-    def groups_lines(self, nbytes: int) -> bool:
-        return may_group_lines(nbytes, self._limits)
 
     def _clamped(self, given: Expr, at: Int, extent: int) -> Int:
         """Keep an index inside its axis. `given` is that index before it was rewritten."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from fusefft.graph import elements
+from fusefft.graph.chains import may_group_lines
 from fusefft.graph.dtypes import DType
 from fusefft.graph.elements import from_parts, size_of, value_at
 from fusefft.graph.geometry import Shape, resized
@@ -18,6 +19,7 @@ from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex, select
 from fusefft.ir.sums import has_total, total, turn_counter
 from fusefft.ir.trace_values import Value, parts_of, where
+from fusefft.model.limits import Limits
 
 MOST_TERMS, LARGEST_SUM = 32, 1024
 """The terms that one pass combines pairwise, and the operations that they may come to."""
@@ -41,6 +43,8 @@ _FEWEST_LINES = 4
 class PartialResults(Protocol):
     """Gives the levels of the tree their arrays."""
 
+    limits: Limits
+
     def stored_value(self, value: Value, shape: Shape, dtype: DType) -> Value:
         """Make a pass that stores a value, and return a read of what it stored."""
 
@@ -49,9 +53,6 @@ class PartialResults(Protocol):
 
     def last_of(self, length: int) -> Int:
         """Return a read of `length` - 1 from memory, which no kernel then has to know."""
-
-    def groups_lines(self, nbytes: int) -> bool:
-        """Tell whether a transform's pass would combine the lines of a result of this size."""
 
 
 def reduced(
@@ -82,10 +83,10 @@ def reduced(
         index = positions(resized(shape, axes, [1] * len(axes)))
         index.insert(axis, as_int(0))
         return value_at(value, resized(finer, both, [1] * len(both)), index)
-    is_first = True
+    is_first, is_sum = True, name == "add" and dtype.scalar.is_float
     for axis in reversed(axes) if transform else axes:
         lines = _lines_at_once(shape, axis, transform) if is_first else None
-        if lines and name == "add" and dtype.scalar.is_float and shape[axis] > MOST_TERMS:
+        if lines and is_sum and shape[axis] > MOST_TERMS:
             value, shape = _sum_of_many_lines(partials, value, shape, axis, dtype, lines)
             is_first = False
         while (length := shape[axis]) > 1:
@@ -94,6 +95,8 @@ def reduced(
                 value = partials.stored_value(value, shape, dtype)
             if name == "add" and _is_product(partials, value, shape, axis, dtype):
                 value, shape = _in_a_loop(value, shape, axis, dtype, _products_at_once(shape, axis))
+            elif is_sum and length > MOST_TERMS and not transform and partials.limits.is_cpu:
+                value, shape = _spread_loop(value, shape, axis, dtype)
             else:
                 value, shape = _level(name, value, shape, axis, dtype, lines)
                 if lines and shape[axis] > 1:
@@ -108,7 +111,7 @@ def _sum_of_many_lines(
     """Add up a transform's lines by kernels that serve any count of them."""
     if has_total(parts_of(value)):
         value = partials.stored_value(value, shape, dtype)
-    elif partials.groups_lines(math.prod(shape) * dtype.size):
+    elif may_group_lines(math.prod(shape) * dtype.size, partials.limits):
         reads = {x.args for x in walk(parts_of(value)) if x.op == "parameter"}
         own = sum(positions(shape)[axis] in walk(index) for index in reads)
         lines = max(2, min(lines, MOST_TERMS) // max(own, 1))
@@ -193,12 +196,28 @@ def _in_a_loop(
         at = first + offset
         return where(at <= last, _at(value, shape, smaller, axis, at.at_most(last)), zero)
 
+    return _looped(term, count, count, dtype), smaller
+
+
+def _spread_loop(value: Value, shape: Shape, axis: int, dtype: DType) -> tuple[Value, Shape]:
+    """Add up evenly spaced terms in a loop, which on a CPU is as fast, and far sooner compiled."""
+    length, groups = shape[axis], -(-shape[axis] // MOST_TERMS)
+    smaller, zero = resized(shape, [axis], [groups]), elements.constant(0, dtype)
+
+    def term(number: Int | int) -> Value:
+        at = positions(smaller)[axis] + number * groups
+        return where(at < length, _at(value, shape, smaller, axis, at.clamp(length)), zero)
+
+    return _looped(term, length // groups, -(-length // groups), dtype), smaller
+
+
+def _looped(term: Callable[[Int | int], Value], most: int, count: int, dtype: DType) -> Value:
+    """Add up `count` terms, of which the loop takes at `most` so many."""
     width = _PRODUCTS_IN_A_TURN
-    counter = turn_counter(count // width)
+    counter = turn_counter(most // width)
     terms = [parts_of(term(counter * width + n)) for n in range(width)]
     looped = from_parts([total(counter, part) for part in zip(*terms, strict=True)])
-    rest = [term(n) for n in range(count - count % width, count)]
-    return _pairwise("add", [looped, *rest], dtype), smaller
+    return _pairwise("add", [looped, *map(term, range(most - most % width, count))], dtype)
 
 
 def _at(value: Value, shape: Shape, smaller: Shape, axis: int, at: Int) -> Value:
