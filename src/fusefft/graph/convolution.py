@@ -28,11 +28,11 @@ from fusefft.ir.pair import Complex
 from fusefft.ir.scalar import Scalar
 from fusefft.model.problem import Kind
 
-_TILE_BYTES = 32 << 10, 64 << 10
-"""The blocks that run at full speed in one pass, and those that still fit one."""
+_SURCHARGES = {32 << 10: 3, 64 << 10: 20, 512 << 10: 10}
+"""What a block of more than so many bytes adds for a point, in the units of `dft_cost`.
 
-_FULL_TILE_COST, _MORE_PASSES_COST = 3, 20
-"""What going beyond each of those adds for a point, in the units of `dft_cost`."""
+It then fills a tile, takes several passes, and crowds the cache between those.
+"""
 
 _FEWEST_POINTS = 256
 """A block with fewer is no quicker for each of them."""
@@ -207,8 +207,7 @@ def _cost(
     """Estimate the work for each line of the signal, which needs so many `spectra` of taps."""
     points = math.prod(axis.length for axis in axes)
     work = max(dft_cost(points) / points, dft_cost(_FEWEST_POINTS) / _FEWEST_POINTS)
-    work += _FULL_TILE_COST * (points * element_bytes > _TILE_BYTES[0])
-    work += _MORE_PASSES_COST * (points * element_bytes > _TILE_BYTES[1])
+    work += sum(cost for nbytes, cost in _SURCHARGES.items() if points * element_bytes > nbytes)
     if is_endless:
         return work * points / math.prod(axis.hop or axis.kept for axis in axes)
     return work * points * (2 * math.prod(axis.blocks for axis in axes) + spectra)
