@@ -88,6 +88,9 @@ class CpuPolicy:
         is_mixed = has_rows and len(steps.keys() - span.lines.keys()) > 1
         return [ScheduledPass(pass_, None, self.lower_bound(pass_) * (1.1 if is_mixed else 1))]
 
+    def refined(self, chosen: ScheduledPass[None]) -> ScheduledPass[None]:
+        return chosen
+
     def _fits(self, span: Span) -> bool:
         moved = {d for s in span.signals for d, n in s.shape.items() if n > 1} - set(span.lines)
         if len(moved) <= 1 or span.line_elements <= _TINY:

@@ -40,6 +40,9 @@ class Policy(MethodPolicy, Protocol):
     def candidates(self, pass_: Pass) -> list[ScheduledPass[Any]]:
         """Return the schedules of a pass, cheapest first, or [] if it does not fit."""
 
+    def refined(self, chosen: ScheduledPass[Any]) -> ScheduledPass[Any]:
+        """Return the best schedule for a pass that a quick search has chosen."""
+
     def lower_bound(self, pass_: Pass) -> float:
         """Return, quickly, a cost that none of the pass's candidates is under."""
 
@@ -95,18 +98,20 @@ class PlannedProblem:
         )
 
 
-def policy_for(problem: Problem, limits: Limits) -> Policy:
+def policy_for(problem: Problem, limits: Limits, is_quick: bool = False) -> Policy:
     """Return a new policy for the kind of device that has these limits."""
     if limits.is_cpu:
         return CpuPolicy(limits, problem.precision)
     from fusefft.planning.gpu.policy import GpuPolicy  # a first CPU call need not wait for it
 
-    return GpuPolicy(limits, problem.precision)
+    return GpuPolicy(limits, problem.precision, is_quick=is_quick)
 
 
 def plan_problem(problem: Problem, limits: Limits) -> PlannedProblem:
     """Return the cheapest plan that the search finds."""
-    plan = candidate_plans(problem, policy_for(problem, limits))[0]
+    policy = policy_for(problem, limits, is_quick=True)
+    plan = candidate_plans(problem, policy)[0]
+    plan = replace(plan, scheduled=tuple(map(policy.refined, plan.scheduled)))
     outer = {f"x{each.axis}" for each in problem.open_axes}
     for pass_ in plan.passes if outer else ():
         is_lines = dict(pass_.open_extents).keys() <= pass_.span.lines.keys()

@@ -30,6 +30,9 @@ LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
 _SMALLEST_RADER = 41
 """From here the convolution takes several steps, with barriers for the saved values."""
 
+_DOUBT = 1.15
+"""A kind of schedule that a quick search finds this many times slower is not searched further."""
+
 AnySchedule = Schedule | Queue
 
 
@@ -39,14 +42,17 @@ class GpuPolicy:
 
     Attributes:
         breadth: How many tiles of each grid `candidates` offers. More than one is for measuring.
+        is_quick: Whether it weighs only the likeliest stagings, until a plan is `refined`.
     """
 
     limits: Limits
     precision: Scalar
     rates: Rates = field(default_factory=fitted_rates)
     breadth: int = 1
+    is_quick: bool = False
     _singles: dict[Pass, list[tuple[float, Schedule]]] = field(default_factory=dict)
     _queues: dict[Pass, list[tuple[float, Queue]]] = field(default_factory=dict)
+    _parts: dict[Pass, list[Pass]] = field(default_factory=dict)
 
     @property
     def capacity(self) -> int:
@@ -127,6 +133,17 @@ class GpuPolicy:
             for cost, schedule in sorted(found, key=lambda entry: entry[0])
         ]
 
+    def refined(self, chosen: ScheduledPass[AnySchedule]) -> ScheduledPass[AnySchedule]:
+        """Choose a pass's schedule again from all stagings, of each kind that came close."""
+        pass_, near = chosen.pass_, chosen.cost * _DOUBT
+        found: list[tuple[float, AnySchedule]] = []
+        if any(cost < near for cost, _ in self._single(pass_)):
+            found += schedules.ranked(pass_, self.limits, self.rates)
+        if any(cost < near for cost, _ in self._queued(pass_)):
+            found += queues.ranked(pass_, self._parts[pass_], self.limits, self.rates)
+        cost, schedule = min(found, key=lambda entry: entry[0])
+        return ScheduledPass(pass_, schedule, cost)
+
     def lower_bound(self, pass_: Pass) -> float:
         return least_time(pass_, self.limits, self.rates)
 
@@ -136,7 +153,9 @@ class GpuPolicy:
             pass_, source=source, target=target, overflow=Overflow.IGNORE, is_in_place=False
         )
         if key not in self._singles:
-            self._singles[key] = schedules.ranked(pass_, self.limits, self.rates, self.breadth)
+            self._singles[key] = schedules.ranked(
+                pass_, self.limits, self.rates, self.breadth, self.is_quick
+            )
         return self._singles[key]
 
     def _queued(self, pass_: Pass) -> list[tuple[float, Queue]]:
@@ -145,13 +164,13 @@ class GpuPolicy:
         ):
             return []
         if pass_ not in self._queues:
-            parts = [
-                candidate.pass_
-                for candidate in cut(pass_, self._without_clusters(pass_), self.lower_bound)
-            ]
+            found = cut(pass_, self._without_clusters(pass_), self.lower_bound)
+            parts = self._parts[pass_] = [candidate.pass_ for candidate in found]
             is_queue = 2 <= len(parts) <= queues.MOST_PARTS
             self._queues[pass_] = (
-                queues.ranked(pass_, parts, self.limits, self.rates) if is_queue else []
+                queues.ranked(pass_, parts, self.limits, self.rates, self.is_quick)
+                if is_queue
+                else []
             )
         return self._queues[pass_]
 

@@ -105,13 +105,15 @@ class _Best:
     table_bytes: float = 0
 
 
-def _best_of(pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates: Rates) -> _Best:
+def _best_of(
+    pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates: Rates, is_quick: bool
+) -> _Best:
     threads = _THREADS[limits.block_threads >= _THREADS]
     shape = (len(threads), len(_BLOCKS))
     best = _Best(
         np.full(shape, np.inf), np.zeros((len(Demand._fields), *shape)), np.ones(shape), {}
     )
-    for staging, work in stagings(pass_):
+    for staging, work in stagings(pass_, is_quick):
         best.table_bytes = work.shared_table_bytes
         for flat in grids(work, items.one_tile_of(work.lines), threads, limits, False):
             grid = replace(
@@ -132,11 +134,13 @@ def _best_of(pass_: Pass, items: LineGroup, repeats: int, limits: Limits, rates:
             costs = np.where(result.fits & has_room, halved.time(rates), np.inf)
             rows = costs.argmin(axis=0)
             *demands, tiles, _ = np.broadcast_arrays(*result.demand, grid.tiles, costs)
-            for column, layer in np.argwhere(costs.min(axis=0) < best.cost):
-                cell = (rows[column, layer], column, layer)
-                best.cost[column, layer], best.tiles[column, layer] = costs[cell], tiles[cell]
-                best.demand[:, column, layer] = [demand[cell] for demand in demands]
-                best.makers[column, layer] = partial(schedule_at, staging, grid, _BLOCKS, cell)
+            least = costs.min(axis=0)
+            better = least < best.cost
+            cells = rows[better], *np.nonzero(better)
+            best.cost[better], best.tiles[better] = least[better], tiles[cells]
+            best.demand[:, better] = [demand[cells] for demand in demands]
+            for cell in zip(*(each.tolist() for each in cells), strict=True):
+                best.makers[cell[1:]] = partial(schedule_at, staging, grid, _BLOCKS, cell)
     return best
 
 
@@ -186,13 +190,13 @@ def queue_time(
 
 
 def ranked(
-    whole: Pass, parts: Sequence[Pass], limits: Limits, rates: Rates
+    whole: Pass, parts: Sequence[Pass], limits: Limits, rates: Rates, is_quick: bool = False
 ) -> list[tuple[float, Queue]]:
     """Return queues of `parts`, a cut of `whole`, cheapest first. Parts share a launch shape."""
     items = item_group(whole)
     assert items is not None
     count, sketch = item_count(whole, items), unwound(whole, parts, items)
-    bests = [_best_of(pass_, items, count, limits, rates) for pass_ in sketch]
+    bests = [_best_of(pass_, items, count, limits, rates, is_quick) for pass_ in sketch]
     tiles, resident = sum(best.tiles for best in bests), limits.cores * _BLOCKS
     lags = np.ceil(_LEADS * resident / tiles)
     demands = [Demand(*best.demand) for best in bests]

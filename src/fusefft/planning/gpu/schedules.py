@@ -32,8 +32,12 @@ _SMALLEST_TILE_BYTES = 2048
 _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13)))
 
 
-def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
-    """Yield the radices and copies worth weighing for a pass, each with its workload."""
+def stagings(pass_: Pass, is_quick: bool = False) -> Iterator[tuple[Staging, Workload]]:
+    """Yield the radices and copies worth weighing for a pass, each with its workload.
+
+    Args:
+        is_quick: Yield only the likeliest, which is enough to compare passes by.
+    """
     has_line_sums, span = bool(line_sums_of(pass_.operations)), pass_.span
     splits = [op for op in span.loading if isinstance(op, Digits) and not isinstance(op, Group)]
     if has_line_sums and any(dim in span.lines for op in splits for dim in op.dims):
@@ -46,7 +50,7 @@ def stagings(pass_: Pass) -> Iterator[tuple[Staging, Workload]]:
     if len(options) > 3:
         options = [each[:1] for each in options]
     combinations = sorted(product(*options), key=lambda chosen: sum(rank for rank, _ in chosen))
-    for number, chosen in enumerate(combinations[:_MOST_STAGINGS]):
+    for number, chosen in enumerate(combinations[: 1 if is_quick else _MOST_STAGINGS]):
         falling = tuple(radices for _, radices in chosen)
         rising = tuple(radices[::-1] for radices in falling)
         for radices in dict.fromkeys([falling, rising] if number < 2 else [falling]):
@@ -192,7 +196,7 @@ def thread_counts(limits: Limits) -> Array:
 
 
 def ranked(
-    pass_: Pass, limits: Limits, rates: Rates, each: int = 1
+    pass_: Pass, limits: Limits, rates: Rates, each: int = 1, is_quick: bool = False
 ) -> list[tuple[float, Schedule]]:
     """Return the schedules that fit, cheapest first: the best `each` tiles of every grid."""
     line_bytes = pass_.span.line_elements * pass_.precision.size * 2
@@ -201,7 +205,7 @@ def ranked(
     if not keeps_rader_whole(pass_.operations):
         return []
     found = []
-    for staging, work in stagings(pass_):
+    for staging, work in stagings(pass_, is_quick):
         for grid in grids(work, work.lines, thread_counts(limits), limits, True):
             result = estimate(grid, limits, rates)
             # A subgroup that is idle in every step would only take registers from the others.

@@ -17,6 +17,7 @@ from fusefft.algorithms.real import Pack, Unpack
 from fusefft.algorithms.stages import Step, follow_cluster_digit, is_remote, stays_in_place
 from fusefft.ir.callback import AXIS_OF
 from fusefft.ir.node import walk
+from fusefft.model.layout import Layout
 from fusefft.model.operations import (
     Dft,
     Dim,
@@ -160,7 +161,7 @@ def _shared_table_bytes(pass_: Pass) -> int:
             total += operation.count * 2 * pass_.precision.size
         elif isinstance(operation, Invoke):
             layouts = [pass_.parameters[slot] for slot in operation.callback.slots]
-            sizes = [len(layout.reach) for layout in layouts if layout]
+            sizes = [_bytes_of(layout, pass_) for layout in layouts if layout]
             total += sum(size for size in sizes if size <= pass_.source.layout.nbytes / 2)
     return total
 
@@ -177,13 +178,21 @@ def _sharing_dims(pass_: Pass) -> Sequence[Dim]:
     return dims
 
 
+def _bytes_of(parameter: Layout, pass_: Pass) -> int:
+    """Count a parameter's bytes. In a template its strides may be mere factors of sizes."""
+    extents = (n for n, step in zip(parameter.shape, parameter.strides, strict=True) if step)
+    return (
+        math.prod(extents) * parameter.element_bytes if pass_.open_extents else len(parameter.reach)
+    )
+
+
 def _reread_bytes(pass_: Pass) -> int:
     """Add up the parameters that a load callback reads at several places for one element."""
     callbacks = [op.callback for op in pass_.span.loading if isinstance(op, Invoke)]
     places = {(read.data[0], read.args) for each in callbacks for read in each.reads}
     counts = Counter(slot for slot, _ in places)
     layouts = [pass_.parameters[slot] for slot, count in counts.items() if count > 1]
-    return sum(len(layout.reach) for layout in layouts if layout)
+    return sum(_bytes_of(layout, pass_) for layout in layouts if layout)
 
 
 def _crosswise_parameters(pass_: Pass) -> int:
