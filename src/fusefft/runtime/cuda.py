@@ -177,7 +177,9 @@ class CudaDevice(DriverDevice):
             return int(self._checked(driver.cuGetProcAddress(name, _INTERFACE_VERSION, flags))[0])
 
         names = b"cuLaunchKernel", b"cuMemsetD32Async", b"cuStreamIsCapturing", b"cuCtxGetCurrent"
-        functions = DriverFunctions._make([*map(find, names), self._context, per_thread])
+        functions = DriverFunctions._make(
+            [*map(find, names), self._context, per_thread, find(b"cuLaunchKernelEx")]
+        )
         return functions, find(b"cuThreadExchangeStreamCaptureMode")
 
     def _largest_cluster(self, tile_bytes: int) -> int:

@@ -124,7 +124,7 @@ class HipDevice(DriverDevice):
             return ctypes.cast(library[name], ctypes.c_void_p).value or 0
 
         names = "hipModuleLaunchKernel", "hipMemsetD32Async", "hipStreamIsCapturing", "hipGetDevice"
-        functions = DriverFunctions._make([*map(find, names), self.ordinal, False])
+        functions = DriverFunctions(*[*map(find, names), self.ordinal])
         return functions, find("hipThreadExchangeStreamCaptureMode")
 
 

@@ -36,6 +36,11 @@ OTHER_DEVICE, CAPTURED = -1, -2
 """What the loop returns, besides zero and a driver's status: that it launched nothing because
 another device is current, or that it launched everything into a graph that is being captured."""
 
+STARTS_EARLY = 1 << 32
+"""Added to a launch's on-chip bytes if its kernel waits for the one before it by itself."""
+
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
+
 _CONSTANT, _SUM, _DOUBLE_PRODUCT, _FLOAT_PRODUCT = range(4)
 _RULES = {"P": _SUM, "q": _SUM, "d": _DOUBLE_PRODUCT, "f": _FLOAT_PRODUCT}
 _FORMATS = {"P": "q", "q": "q", "d": "d", "f": "f4x"}
@@ -47,6 +52,7 @@ class DriverFunctions(NamedTuple):
     Attributes:
         expected: What `get_current` must give: CUDA's context, or HIP's number of the device.
         can_capture_default: Whether stream 0 is each thread's own, and so can be captured.
+        launch_early: `cuLaunchKernelEx`, for the kernels that may start before the last has ended.
     """
 
     launch_kernel: int = 0
@@ -55,6 +61,7 @@ class DriverFunctions(NamedTuple):
     get_current: int = 0
     expected: int = 0
     can_capture_default: int = 0
+    launch_early: int = 0
 
 
 def native_launcher(
@@ -111,10 +118,14 @@ def load_word(name: str, array: str, index: int | str, kind: str = "i64") -> str
 
 
 _SOURCE = f"""\
+%CUlaunchConfig = type {{[7 x i32], ptr, ptr, i32}}
+@early = private constant [9 x i64] [i64 {_PROGRAMMATIC_STREAM_SERIALIZATION}, i64 1{", i64 0" * 7}]
+
 define i32 @launch(ptr %frame) nounwind {{
 entry:
   %current = alloca i64
   %capture = alloca i32
+  %config = alloca %CUlaunchConfig
   store i64 0, ptr %current
   store i32 0, ptr %capture
   {load_word("table", "frame", 0, "ptr")}
@@ -127,7 +138,8 @@ entry:
   {load_word("get_current", "table", 5, "ptr")}
   {load_word("expected", "table", 6)}
   {load_word("can_capture_default", "table", 7)}
-  %first = getelementptr i64, ptr %table, i64 8
+  {load_word("launch_early", "table", 8, "ptr")}
+  %first = getelementptr i64, ptr %table, i64 9
   %launches = getelementptr i64, ptr %native_calls, i64 1
   %is_cpu = icmp eq ptr %launch_kernel, null
   br i1 %is_cpu, label %start, label %check_device
@@ -216,11 +228,24 @@ on_gpu:
   %grid = trunc i64 %blocks to i32
   %block = trunc i64 %threads to i32
   %bytes = trunc i64 %shared to i32
+  %is_early = icmp uge i64 %shared, {STARTS_EARLY}
+  br i1 %is_early, label %early, label %in_turn
+early:
+  %with.grid = insertvalue %CUlaunchConfig
+      {{[7 x i32] [{", ".join(["i32 1"] * 7)}], ptr null, ptr @early, i32 1}}, i32 %grid, 0, 0
+  %with.block = insertvalue %CUlaunchConfig %with.grid, i32 %block, 0, 3
+  %with.bytes = insertvalue %CUlaunchConfig %with.block, i32 %bytes, 0, 6
+  %with.stream = insertvalue %CUlaunchConfig %with.bytes, ptr %stream, 1
+  store %CUlaunchConfig %with.stream, ptr %config
+  %early.status = call i32 %launch_early(ptr %config, ptr %function, ptr %pointers, ptr null)
+  br label %check
+in_turn:
   %gpu.status = call i32 %launch_kernel(ptr %function, i32 %grid, i32 1, i32 1,
       i32 %block, i32 1, i32 1, i32 %bytes, ptr %stream, ptr %pointers, ptr null)
   br label %check
 check:
-  %status = phi i32 [%fill.status, %fill], [0, %on_cpu], [%gpu.status, %on_gpu]
+  %status = phi i32 [%fill.status, %fill], [0, %on_cpu],
+      [%early.status, %early], [%gpu.status, %in_turn]
   call void @llvm.stackrestore.p0(ptr %stack)
   %has_failed = icmp ne i32 %status, 0
   br i1 %has_failed, label %failed, label %launched

@@ -68,6 +68,8 @@ def compile_for(source: str, architecture: str) -> Binary:
     build = build_name()
     _check_architecture(architecture)
     options = [f"--gpu-architecture={architecture}", "--std=c++17", "--ptxas-options=-v"]
+    if version() >= (12, 4):
+        options.append("--minimal")  # it leaves out declarations that take 20 ms to read
     if version() >= (12, 9):
         options.append("--no-cache")  # a hit in the driver's cache would report no registers
     return _COMPILER.compile(source, build, options)
