@@ -131,19 +131,19 @@ def key_of(options: Mapping[str, Any]) -> Hashable:
 @delaying_forks()
 def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[Any]) -> Any:
     """Trace and compile a call, or return None if all that it does is to copy its input."""
-    from fusefft.jit import resizing
-
-    key: Hashable = fields, options_key, specs
-    family = None if options_key is None else resizing.family_of((fields, options_key), specs)
-    if family and (compiled := resizing.derived(family, specs, values)):
-        CALLS.put(key, compiled)
-        return compiled
-
+    from fusefft.jit import resizing, rounding
     from fusefft.jit.compile import compile_graph
     from fusefft.jit.signature import Signature
     from fusefft.jit.tracing import trace_call
 
     request = Request(*fields)
+    key: Hashable = fields, options_key, specs
+    family = None if options_key is None else resizing.family_of((fields, options_key), specs)
+    compiled: Any = None if options else rounding.rounded_call(request, specs)
+    if compiled := compiled or (family and resizing.derived(family, specs, values)):
+        CALLS.put(key, compiled)
+        return compiled
+
     keywords = parse_keywords(request.function, options)
     graph = trace_call(
         request, keywords, options, specs, options_key if keywords.callbacks else None
