@@ -16,6 +16,7 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine import gpu
 from fusefft.engine.blueprints import LoadedBlueprint
 from fusefft.engine.program import Program
+from fusefft.engine.tables import Tables
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import Queue, Schedule
@@ -111,11 +113,9 @@ def prepared(task: tuple[Sample, str]) -> tuple[Sample, gpu.Blueprint, Binary]:
     source = render(program.kernel, "cuda")
     binary = compile_for(source.text, architecture)
     sample = replace(sample, registers=binary.registers, spilled_bytes=binary.spilled_bytes)
-    return (
-        sample,
-        gpu.blueprint(sample.pass_, sample.schedule, program, source, gpu.Tables()),
-        binary,
-    )
+    blueprint = gpu.blueprint(sample.pass_, sample.schedule, program, source, Tables())
+    computed = blueprint.tables._replace(contents=partial(bytes, blueprint.tables.contents()))
+    return sample, replace(blueprint, tables=computed), binary  # it goes to another process
 
 
 class Bench:

@@ -15,6 +15,7 @@ from fusefft.engine import gpu
 from fusefft.engine.blueprints import LoadedBlueprint
 from fusefft.engine.build import build
 from fusefft.engine.executable import Executable
+from fusefft.engine.tables import Tables
 from fusefft.engine.workspace import place_regions
 from fusefft.runtime.discovery import find
 
@@ -48,7 +49,7 @@ def test_every_kind_of_schedule_gives_the_same_bits_each_time(name, shape, accel
     random.Random(0).shuffle(found)
     for kind, plan in {kind_of(schedule): plan for schedule, plan in found}.items():
         kernels = [
-            gpu.compiled(candidate.pass_, candidate.schedule, device, gpu.Tables())[1:]
+            gpu.compiled(candidate.pass_, candidate.schedule, device, Tables())[1:]
             for candidate in plan.scheduled
         ]
         launches = [LoadedBlueprint(*kernel, device).at({}) for kernel in kernels]

@@ -11,7 +11,7 @@ from fusefft.algorithms.fourstep import Twiddle
 from fusefft.algorithms.rader import RaderIn
 from fusefft.codegen.gpu.kernels import generate
 from fusefft.engine.build import build
-from fusefft.engine.compiling import Tables
+from fusefft.engine.tables import Tables
 from fusefft.ir.scalar import Scalar
 from fusefft.model.layout import Layout
 from fusefft.model.problem import Kind, Problem
@@ -63,7 +63,8 @@ def check(plan, limits, marker, table_bytes, peak):
 def test_on_a_gpu(length, batch, precision, marker):
     plan, tables = plan_problem(problem_of(length, precision, batch), H100), Tables()
     sources = [render(generate(s.pass_, s.schedule, H100).kernel, "cuda") for s in plan.scheduled]
-    blocks, peak = traced(lambda: [tables.packed(source, precision) for source in sources])
+    packed = (tables.packed(each.tables, each.table_bytes, precision) for each in sources)
+    blocks, peak = traced(lambda: [each.contents() for each in packed])
     check(plan, H100, marker, sum(map(len, blocks)), peak)
 
 

@@ -2,7 +2,6 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
 
 import pytest
 
@@ -95,15 +94,3 @@ def test_an_entry_too_large_for_its_bucket_evicts_nothing(monkeypatch):
     disk_cache.fetch(["a"], lambda: OLD)
     assert len(disk_cache.fetch(["b"], lambda: Binary(bytes(5 * 4096))).code) == 5 * 4096
     assert disk_cache.fetch(["a"], lambda: NEW) == OLD
-
-
-@pytest.mark.parametrize(("most_bytes", "runs"), [(5, 1), (4, 2)])
-def test_data_is_kept_with_its_tables_unless_they_are_large(
-    most_bytes, runs, monkeypatch, tmp_path
-):
-    monkeypatch.setenv("FUSEFFT_CACHE_DIR", str(tmp_path))
-    wanted = {"tiles": [1, 2]}, [b"ab", b"", b"\n\0c"]
-    generate = Mock(return_value=wanted)
-    for _ in range(2):
-        assert disk_cache.fetch_with_tables(["key"], generate, most_bytes) == wanted
-    assert generate.call_count == runs

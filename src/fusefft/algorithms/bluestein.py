@@ -8,7 +8,7 @@ n - 1 and 1 - n may share a position.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,15 +85,18 @@ class ChirpResponse(ComplexMap):
     def count(self) -> int:
         return self.padded
 
-    def values(self, precision: Scalar) -> Array:
-        return wide_spectrum(self._taps(precision), precision).reshape(-1, self.rows).T.ravel()
-
-    def _taps(self, precision: Scalar) -> Array:
+    def values(self, precision: Scalar, transform: Callable[[Array], Array] | None = None) -> Array:
+        """Compute the table, with a `transform` in double precision if one is given."""
         chirp = _chirp(self.length, precision).conjugate()
-        taps = np.zeros(self.padded, wide_dtype(precision))
+        taps = np.zeros(self.padded, np.complex128 if transform else wide_dtype(precision))
         taps[: self.length] = chirp
         taps[self.padded - self.length + 1 :] = chirp[:0:-1]
-        return taps
+        del chirp
+        if transform:
+            spectrum = as_table(transform(taps) / self.padded, precision)
+        else:
+            spectrum = wide_spectrum(taps, precision)
+        return spectrum.reshape(-1, self.rows).T.ravel()
 
     def apply(self, value: Complex, index: Index, env: Environment) -> Complex:
         column, row = divmod(index[self.dim], self.rows)

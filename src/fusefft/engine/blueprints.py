@@ -8,22 +8,20 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
 from typing import Any
 
-import numpy as np
-
 from fusefft.codegen.gpu.kernels import FIRST_TILE
 from fusefft.engine import gpu
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.executable import Template
 from fusefft.engine.gpu import Blueprint
 from fusefft.engine.self_test import driver_key
+from fusefft.engine.tables import PackedTables, Tables, fetch_with_tables, load
 from fusefft.engine.workspace import place_regions
 from fusefft.model.schedule import COUNTERS
 from fusefft.model.sizes import Sizes, TooLargeError, evaluated
 from fusefft.planning.cutting import ScheduledPass
 from fusefft.planning.planner import PlannedProblem
 from fusefft.render.c_expressions import TABLES
-from fusefft.runtime import disk_cache
-from fusefft.runtime.device import Argument, Binary, Device, Entry, Launch, upload_constant
+from fusefft.runtime.device import Argument, Binary, Device, Entry, Launch
 from fusefft.runtime.discovery import is_simulator
 
 _MOST_TABLE_BYTES = 6 << 20
@@ -33,14 +31,14 @@ def template_of(
     plan: Callable[[], PlannedProblem],
     key: Sequence[str],
     device: Device,
+    tables: Tables,
     sizes: Sizes,
     check_memory: Callable[[int], None],
 ) -> Template:
     binaries: dict[str, Binary] = {}
 
-    def generate() -> tuple[Any, list[bytes]]:
+    def generate() -> tuple[Any, list[PackedTables]]:
         chosen = plan()
-        tables = gpu.Tables()
 
         def compile_one(each: ScheduledPass[Any]) -> tuple[ScheduledPass[Any], Blueprint, Binary]:
             may_replan = not math.isnan(each.cost)  # a tuning record's choice has no predicted cost
@@ -56,12 +54,12 @@ def template_of(
         return (heads, final.region_formulas), [each.tables for _, each, _ in kernels]
 
     key = ["blueprints", *driver_key(device), *key]
-    (heads, regions), contents = disk_cache.fetch_with_tables(key, generate, _MOST_TABLE_BYTES)
+    (heads, regions), contents = fetch_with_tables(key, generate, _MOST_TABLE_BYTES)
     blueprints = [
-        Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": tables})
-        for head, tables in zip(heads, contents, strict=True)
+        Blueprint(**{**head, "entry": Entry(*head["entry"]), "tables": packed})
+        for head, packed in zip(heads, contents, strict=True)
     ]
-    check_memory(place_regions(regions, sizes)[1] + sum(len(each.tables) for each in blueprints))
+    check_memory(place_regions(regions, sizes)[1] + sum(each.nbytes for each in contents))
     code = (binaries.get(each.text) or device.compile(each.text) for each in blueprints)
     loaded = [LoadedBlueprint(*pair, device) for pair in zip(blueprints, code, strict=True)]
     return Template(loaded, regions)
@@ -71,17 +69,16 @@ class LoadedBlueprint:
     """A compiled kernel and its tables on a device."""
 
     def __init__(self, blueprint: Blueprint, binary: Binary, device: Device) -> None:
-        self._blueprint, self._device = replace(blueprint, tables=b""), device
-        self._kernel, self.table_bytes = device.load(binary, blueprint.entry), len(blueprint.tables)
-        contents = np.frombuffer(blueprint.tables, np.uint8)
-        self._tables = upload_constant(device, contents) if blueprint.tables else None
+        self._blueprint, self._device = replace(blueprint, tables=PackedTables()), device
+        self._kernel = device.load(binary, blueprint.entry)
+        self.tables = load(blueprint.tables, device)
 
     def at(self, sizes: Sizes) -> CompiledPass:
-        blueprint, tables, entry = self._blueprint, self._tables, self._blueprint.entry
+        blueprint, tables, entry = self._blueprint, self.tables, self._blueprint.entry
         if (tiles := evaluated(blueprint.tiles, sizes)) > blueprint.most_tiles:
             raise TooLargeError
         constants = {name: evaluated(each, sizes) for name, each in blueprint.formulas.items()}
-        constants |= {**sizes, TABLES: tables.address} if tables is not None else sizes
+        constants |= {**sizes, TABLES: tables.address}
         launches = []
         if counters := evaluated(blueprint.counters, sizes):
             launches.append(Launch(None, counters, [Argument.of(COUNTERS, "P")]))
@@ -99,5 +96,5 @@ class LoadedBlueprint:
             blocks = min(at_once, tiles - first) * entry.cluster
             launches.append(Launch(self._kernel, blocks, arguments))
         return CompiledPass(
-            launches, blueprint.explanation, [blueprint.text], tables, self.table_bytes, entry
+            launches, blueprint.explanation, [blueprint.text], tables, tables.nbytes, entry
         )

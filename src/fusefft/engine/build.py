@@ -7,15 +7,20 @@ from functools import partial
 from typing import TypeVar, cast
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from fusefft.counters import COUNTERS
 from fusefft.engine import records, self_test
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.executable import Executable, Template, explain
+from fusefft.engine.tables import Tables
 from fusefft.engine.workspace import place_regions
 from fusefft.errors import DeviceError
+from fusefft.ir.names import SOURCE, TARGET
 from fusefft.ir.scalar import Scalar
+from fusefft.model.layout import Layout
 from fusefft.model.limits import Limits
-from fusefft.model.problem import Problem
+from fusefft.model.problem import Kind, Problem
 from fusefft.model.sizes import ClosedAxesError, Sizes, TooLargeError, evaluated
 from fusefft.planning.items import in_items
 from fusefft.planning.opening import opened
@@ -23,6 +28,7 @@ from fusefft.planning.planner import PlannedProblem, plan_problem
 from fusefft.planning.tables import table_memory
 from fusefft.runtime.cpu import cpu_device
 from fusefft.runtime.device import Device, with_allowed_threads
+from fusefft.runtime.host import HostArray, HostMemory
 from fusefft.runtime.targets import TARGETS, AbsentDevice
 
 MemoryCheck = Callable[[int], None]
@@ -99,13 +105,14 @@ def _compile(
     check_memory: MemoryCheck,
 ) -> Template:
     check_memory(0)
+    tables = Tables(_spectrum)
 
     def plan() -> PlannedProblem:
         recorded = records.plan_from(record, problem, device) if record else None
         chosen = recorded or plan_problem(problem, limits)
-        tables, host_peak = table_memory(chosen, limits)
+        table_bytes, host_peak = table_memory(chosen, limits)
         scratch = place_regions(chosen.region_formulas, sizes)[1]
-        check_memory(scratch + (host_peak if limits.is_cpu else tables))
+        check_memory(scratch + (host_peak if limits.is_cpu else table_bytes))
         if not limits.is_cpu and host_peak > (free := cpu_device().free_bytes()):
             raise MemoryError(
                 f"computing this transform's tables needs {host_peak} bytes on the host, "
@@ -118,15 +125,26 @@ def _compile(
 
         chosen = plan()
         passes = in_items(problem, chosen.passes, limits)
-        kernels = [cpu.load_pass(pass_, problem, device) for pass_ in passes]
+        kernels = [cpu.load_pass(pass_, problem, device, tables) for pass_ in passes]
         template = Template(kernels, chosen.region_formulas)
     else:
         from fusefft.engine import blueprints
 
-        about = records.subject(problem, device), problem, limits, record
-        template = blueprints.template_of(plan, list(map(repr, about)), device, sizes, check_memory)
+        key = list(map(repr, (records.subject(problem, device), problem, limits, record)))
+        template = blueprints.template_of(plan, key, device, tables, sizes, check_memory)
     COUNTERS.compiles += 1
     return template
+
+
+def _spectrum(taps: HostArray) -> HostArray:
+    """Transform a table's complex128 on the CPU."""
+    layout, spectrum = Layout.contiguous(taps.shape, Scalar.FLOAT64, True), np.empty_like(taps)
+    problem = Problem(Kind.COMPLEX, layout, layout, Scalar.FLOAT64, (0,), taps.shape)
+    executable = build(problem, cpu_device())
+    workspace = HostMemory(executable.workspace_bytes)
+    addresses = {SOURCE: taps.ctypes.data, TARGET: spectrum.ctypes.data}
+    executable.run(addresses, workspace.address, None)
+    return spectrum
 
 
 def planned(problem: Problem, limits: Limits) -> tuple[PlannedProblem, Sizes]:

@@ -6,42 +6,18 @@ self-test. With the others, each new kernel is checked too, and the verdict is k
 
 from __future__ import annotations
 
-import threading
 from contextlib import suppress
 from typing import NamedTuple
 
 from fusefft.engine import kernel_check, self_test
 from fusefft.engine.kernel_check import Sample
-from fusefft.ir.memory import ConstantTable
-from fusefft.ir.scalar import Scalar
+from fusefft.engine.tables import Tables
 from fusefft.ir.statements import Kernel
 from fusefft.render.c import Source, render
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Binary, Device, Entry
 
 CHECKED_DIALECTS = ("opencl", "hip")
-
-
-class Tables:
-    """Computes each table once for all of a plan's kernels, which are compiled side by side."""
-
-    def __init__(self) -> None:
-        self._known: dict[ConstantTable, bytes] = {}
-        self._lock = threading.Lock()
-
-    def contents(self, table: ConstantTable, precision: Scalar) -> bytes:
-        with self._lock:
-            if table not in self._known:
-                self._known[table] = table.values(precision).tobytes()
-            return self._known[table]
-
-    def packed(self, source: Source, precision: Scalar) -> bytes:
-        """Return all of a kernel's tables, each at its place."""
-        packed = bytearray(source.table_bytes)
-        for table, start in source.tables:
-            contents = self.contents(table, precision)
-            packed[start : start + len(contents)] = contents
-        return bytes(packed)
 
 
 class CompiledKernel(NamedTuple):
@@ -60,7 +36,8 @@ def compile_checked(
     if is_checked and source.table_bytes <= kernel_check.MOST_BYTES:
 
         def check() -> Binary:
-            contents, forms = tables.packed(source, kernel.precision), sorted({safe, True})
+            packed = tables.packed(source.tables, source.table_bytes, kernel.precision)
+            contents, forms = packed.contents(), sorted({safe, True})
             found = kernel_check.needs_safe_code(
                 kernel, contents, sample, device, "a kernel", forms
             )

@@ -15,6 +15,7 @@ from fusefft.counters import COUNTERS
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.cpu_blueprint import CpuBlueprint, blueprint_for
 from fusefft.engine.records import callback_digests
+from fusefft.engine.tables import PackedTables, Tables, load
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Problem
 from fusefft.model.sizes import Sizes, evaluated
@@ -23,7 +24,7 @@ from fusefft.render.llvm import ENTRY
 from fusefft.runtime.cpu.compiler import Code
 from fusefft.runtime.cpu.threads import THREAD_SCRATCH, UNLIMITED, scratch, share
 from fusefft.runtime.device import Argument, Device, Launch, Run, Stream
-from fusefft.runtime.host import HostArray, HostMemory
+from fusefft.runtime.host import HostArray
 from fusefft.runtime.launcher import SCRATCH, DriverFunctions, native_launcher
 
 IDLE_ROUTINES = 256
@@ -38,8 +39,8 @@ _SIGNAL_WORK = 10_000_000
 _TileLoop = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 
 
-def load_pass(pass_: Pass, problem: Problem, device: Device) -> LoadedPass:
-    blueprint = blueprint_for(pass_, callback_digests(problem), device.limits)
+def load_pass(pass_: Pass, problem: Problem, device: Device, tables: Tables) -> LoadedPass:
+    blueprint = blueprint_for(pass_, callback_digests(problem), device.limits, tables)
     return LoadedPass(blueprint, device, len(pass_.item), pass_.follows)
 
 
@@ -95,7 +96,7 @@ def _item_by_item(launches: Sequence[Launch]) -> Launch:
         [("", argument.letter) for argument in arguments],
         max(kernel.scratch_bytes for kernel in kernels),
         sum(kernel.work for kernel in kernels) // items,
-        b"",
+        PackedTables(),
     )
     whole = LoadedPass(blueprint, kernels[0].device).at({}).launches[0].kernel
     whole.owners = words
@@ -130,16 +131,17 @@ class LoadedPass:
         self.native = self._tile_loop.address, 1, 0
         letters = "".join(letter for _, letter in blueprint.values)
         self._pack = struct.Struct(llvm_driver.RUN_FORMAT + letters).pack
-        self.tables = HostMemory(len(blueprint.tables))
-        self.tables.bytes[:] = np.frombuffer(blueprint.tables, np.uint8)
+        self.tables = load(blueprint.tables, device)
         work = blueprint.tile_work
         self._claims = max(1, _CLAIM_WORK // work), max(1, _SIGNAL_WORK // work)
-        self._blueprint, self._grid = blueprint._replace(tables=b"", sources=[]), blueprint.grid
+        self._blueprint, self._grid = (
+            blueprint._replace(tables=PackedTables(), sources=[]),
+            blueprint.grid,
+        )
         self._steps = np.array(
             self._step_words([code.address for _, code in self.routines], self.tables.address),
             np.int64,
         )
-        self.table_bytes = self.tables.bytes.nbytes + self._steps.nbytes
 
     def at(self, sizes: Sizes) -> CompiledPass:
         """Make the pass for some sizes. Its launch is a copy of this object that knows its grid."""
@@ -155,7 +157,7 @@ class LoadedPass:
         launch = Launch(kernel, kernel.tiles, [*kernel.on_one_thread, *values])
         explanation = f"{blueprint.explanation}; {kernel.tiles} tiles for the threads to share"
         sources = [text for text, _ in self.routines]
-        return CompiledPass([launch], explanation, sources, kernel, self.table_bytes)
+        return CompiledPass([launch], explanation, sources, kernel, self.tables.nbytes)
 
     def _set_grid(self, grid: list[Any]) -> None:
         self._grid, self.tiles = grid, math.prod(axis[0] for axis in grid)

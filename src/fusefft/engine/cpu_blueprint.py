@@ -10,13 +10,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fusefft.algorithms.roots import Array
 from fusefft.codegen.cpu import kernel as names
 from fusefft.codegen.cpu.generate import generate
 from fusefft.codegen.cpu.kernel import CpuKernel, Relative, RoutineCall, Template
 from fusefft.engine.fingerprint import generator_digest
+from fusefft.engine.tables import PackedTables, Tables, fetch_with_tables
 from fusefft.ir.integer import Int
 from fusefft.ir.loops import Routine
 from fusefft.ir.memory import ConstantTable
@@ -25,7 +23,6 @@ from fusefft.model.passes import Pass
 from fusefft.model.sizes import Formula, formula
 from fusefft.render import llvm_driver
 from fusefft.render.llvm import Rendered, render
-from fusefft.runtime import disk_cache
 
 _MOST_KEPT_TABLE_BYTES = 2 << 20
 _OWN_SLOTS = {
@@ -55,16 +52,18 @@ class CpuBlueprint(NamedTuple):
     values: list[tuple[Formula, str]]
     scratch_bytes: int
     tile_work: int
-    tables: bytes
+    tables: PackedTables
 
 
-def blueprint_for(pass_: Pass, callbacks: Sequence[str | None], limits: Limits) -> CpuBlueprint:
+def blueprint_for(
+    pass_: Pass, callbacks: Sequence[str | None], limits: Limits, tables: Tables
+) -> CpuBlueprint:
     """Fetch or generate it. `callbacks` are their digests, which a pass's `repr` abbreviates."""
     key = ["cpu pass", generator_digest(), *map(repr, (pass_, callbacks, limits))]
-    fields, (tables,) = disk_cache.fetch_with_tables(
-        key, lambda: _generate(pass_, limits), _MOST_KEPT_TABLE_BYTES
+    fields, (packed,) = fetch_with_tables(
+        key, lambda: _generate(pass_, limits, tables), _MOST_KEPT_TABLE_BYTES
     )
-    return CpuBlueprint._make([*fields, tables])
+    return CpuBlueprint._make([*fields, packed])
 
 
 def describe(pass_: Pass, limits: Limits) -> tuple[str, list[str]]:
@@ -74,12 +73,12 @@ def describe(pass_: Pass, limits: Limits) -> tuple[str, list[str]]:
     return _explanation(pass_, kernel), list(sources)
 
 
-def _generate(pass_: Pass, limits: Limits) -> tuple[Any, list[bytes]]:
+def _generate(pass_: Pass, limits: Limits, tables: Tables) -> tuple[Any, list[PackedTables]]:
     kernel = generate(pass_, limits)
-    linker = _Linker(pass_, len(kernel.grid))
+    linker = _Linker(pass_, len(kernel.grid), tables)
     for call in kernel.calls:
         linker.add(call)
-    *fields, tables = CpuBlueprint(
+    *fields, packed = CpuBlueprint(
         _explanation(pass_, kernel),
         list(linker.sources),
         [list(map(formula, axis)) for axis in kernel.grid],
@@ -88,9 +87,9 @@ def _generate(pass_: Pass, limits: Limits) -> tuple[Any, list[bytes]]:
         linker.values,
         kernel.scratch_bytes,
         kernel.tile_work,
-        b"".join(table.data for table in linker.tables),
+        tables.packed(list(linker.offsets.items()), linker.table_bytes, pass_.precision),
     )
-    return fields, [tables]
+    return fields, [packed]
 
 
 def _explanation(pass_: Pass, kernel: CpuKernel) -> str:
@@ -110,7 +109,7 @@ def _rendered_template(template: Template) -> Rendered:
 class _Linker:
     """Works out the argument words of calls, and collects what they refer to."""
 
-    def __init__(self, pass_: Pass, rank: int) -> None:
+    def __init__(self, pass_: Pass, rank: int, tables: Tables) -> None:
         self.sources: dict[str, int] = {}
         self.calls: list[tuple[int, list[int]]] = []
         self.table_words: list[tuple[int, int]] = []
@@ -118,10 +117,9 @@ class _Linker:
             (pass_.source.name, "q"),
             (pass_.target.name, "q"),
         ]
-        self.tables: list[Array] = []
-        self._precision = pass_.precision
-        self._offsets: dict[ConstantTable, int] = {}
-        self._table_bytes = 0
+        self.offsets: dict[ConstantTable, int] = {}
+        self.table_bytes = 0
+        self._tables, self._precision = tables, pass_.precision
         self._first_value = llvm_driver.FIRST_COORDINATE_SLOT + rank
         given = [*map(names.coordinate_name, range(rank)), pass_.source.name, pass_.target.name]
         self._slots: dict[object, int] = {
@@ -159,9 +157,8 @@ class _Linker:
         return self._slots[name]
 
     def _offset(self, table: ConstantTable) -> int:
-        if table not in self._offsets:
-            values = np.ascontiguousarray(table.values(self._precision))
-            self._offsets[table] = self._table_bytes
-            self.tables += values, np.zeros(-values.nbytes % 64, np.uint8)
-            self._table_bytes += values.nbytes + self.tables[-1].nbytes
-        return self._offsets[table]
+        if table not in self.offsets:
+            self.offsets[table] = self.table_bytes
+            self.table_bytes += self._tables.nbytes(table, self._precision)
+            self.table_bytes += -self.table_bytes % 64
+        return self.offsets[table]

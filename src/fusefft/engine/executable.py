@@ -11,6 +11,7 @@ import numpy as np
 
 from fusefft.engine.compiled_pass import CompiledPass
 from fusefft.engine.program import Program
+from fusefft.engine.tables import LoadedTables
 from fusefft.engine.workspace import place_regions
 from fusefft.errors import RangeError
 from fusefft.model import peak
@@ -22,7 +23,7 @@ from fusefft.runtime.device import Address, Device, Stream
 class SizelessPass(Protocol):
     """A loaded kernel with its tables, which can be launched once its sizes are known."""
 
-    table_bytes: int
+    tables: LoadedTables
 
     def at(self, sizes: Sizes) -> CompiledPass: ...
 
@@ -33,10 +34,6 @@ class Template:
 
     kernels: Sequence[SizelessPass]
     regions: Mapping[str, Formula]
-
-    @cached_property
-    def table_bytes(self) -> int:
-        return sum(kernel.table_bytes for kernel in self.kernels)
 
     def executable(self, problem: Problem, device: Device, sizes: Sizes) -> Executable:
         passes = [kernel.at(sizes) for kernel in self.kernels]

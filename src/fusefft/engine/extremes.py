@@ -10,8 +10,9 @@ import numpy as np
 
 from fusefft.codegen.gpu import extremes
 from fusefft.engine import self_test
-from fusefft.engine.compiling import Tables, compile_checked
+from fusefft.engine.compiling import compile_checked
 from fusefft.engine.kernel_check import Sample
+from fusefft.engine.tables import Tables
 from fusefft.errors import DeviceError
 from fusefft.ir.names import SOURCE, TARGET
 from fusefft.ir.scalar import Scalar

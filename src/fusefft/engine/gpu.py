@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fusefft.codegen.gpu.kernels import FIRST_TILE, GpuKernel, generate
-from fusefft.engine.compiling import Tables as Tables
 from fusefft.engine.compiling import compile_checked
 from fusefft.engine.explanation import explain_schedule
 from fusefft.engine.kernel_check import Sample, entry_of
+from fusefft.engine.tables import PackedTables, Tables
 from fusefft.ir.names import imag_name
 from fusefft.model.limits import Limits
 from fusefft.model.passes import Pass
@@ -35,7 +35,7 @@ class Blueprint:
     tiles: Formula
     most_tiles: int
     counters: Formula
-    tables: bytes
+    tables: PackedTables
     explanation: str
 
 
@@ -83,7 +83,7 @@ def blueprint(
         generated.tiles,
         generated.most_tiles,
         generated.counters,
-        tables.packed(source, pass_.precision),
+        tables.packed(source.tables, source.table_bytes, pass_.precision),
         explain_schedule(pass_, schedule, generated.kernel.shared_bytes),
     )
 

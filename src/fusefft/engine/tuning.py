@@ -15,6 +15,7 @@ from typing import Any
 from fusefft.engine import gpu
 from fusefft.engine.blueprints import LoadedBlueprint
 from fusefft.engine.compiled_pass import CompiledPass
+from fusefft.engine.tables import Tables
 from fusefft.engine.timing import PlanTimer
 from fusefft.model.limits import Limits
 from fusefft.model.problem import Overflow, Problem
@@ -48,7 +49,7 @@ def measure(problem: Problem, device: Device, limits: Limits) -> tuple[PlannedPr
         policy.breadth = 2
     plans = candidate_plans(problem, policy, _SLACK)
     plans = [plan for plan in plans if plan.cost < _SLACK * plans[0].cost]
-    compile_one = partial(_compile, problem=problem, device=device, tables=gpu.Tables())
+    compile_one = partial(_compile, problem=problem, device=device, tables=Tables())
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
         jobs = [
             [
@@ -95,12 +96,12 @@ def _varied(candidates: Sequence[ScheduledPass[Any]], count: int) -> list[Schedu
 
 
 def _compile(
-    scheduled: ScheduledPass[Any], problem: Problem, device: Device, tables: gpu.Tables
+    scheduled: ScheduledPass[Any], problem: Problem, device: Device, tables: Tables
 ) -> Option:
     if device.limits.is_cpu:
         from fusefft.engine import cpu
 
-        compiled = cpu.load_pass(scheduled.pass_, problem, device).at({})
+        compiled = cpu.load_pass(scheduled.pass_, problem, device, tables).at({})
         return scheduled, lambda: compiled
     schedule, blueprint, binary = gpu.compiled(scheduled.pass_, scheduled.schedule, device, tables)
     return replace(scheduled, schedule=schedule), lambda: LoadedBlueprint(

@@ -95,7 +95,8 @@ def executable_for(
 
 def _table_bytes(entries: Iterable[Cached]) -> int:
     templates = {executable.template for entry in entries for executable in entry.executables}
-    return sum(template.table_bytes for template in templates if template)
+    kernels = (kernel for template in templates if template for kernel in template.kernels)
+    return sum(tables.nbytes for tables in {kernel.tables for kernel in kernels})
 
 
 def _may_share_tuning(first: Problem, second: Problem) -> bool:

@@ -72,8 +72,7 @@ def table_memory(plan: PlannedProblem, limits: Limits) -> TableMemory:
                 temporaries = max(temporaries, entries * (each - entry_bytes))
         if limits.is_cpu:
             total += _prefetch_bytes(pass_, limits)
-    # A GPU's kernels are built side by side, so their blocks are there while a table is computed.
-    computing = (total if limits.is_cpu else 2 * total) + temporaries
+    computing = 2 * total + temporaries  # earlier passes' tables are there alone and in blocks
     return TableMemory(total, max(_HOST_COPIES * total, computing) + _FIXED_HOST_BYTES)
 
 

@@ -7,17 +7,13 @@ written is ever read. Whatever goes wrong is a miss. The folder is safe to delet
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import re
 import struct
 import tempfile
-import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
-from typing import Any
 
 from fusefft.runtime.device import Binary
 
@@ -61,31 +57,6 @@ def fetch(key_parts: Sequence[str], produce: Callable[[], Binary]) -> Binary:
                 _write(path, key, binary)
                 _trim(path.parent)
     return binary
-
-
-def fetch_with_tables(
-    key_parts: Sequence[str], generate: Callable[[], tuple[Any, list[bytes]]], most_bytes: int
-) -> tuple[Any, list[bytes]]:
-    """Return data that JSON can hold, with its tables, from the cache or else from `generate`.
-
-    Tables of over `most_bytes` would crowd kernels out, so they are generated every time.
-    """
-    fresh = []
-
-    def produce() -> Binary:
-        fresh.append(generate())
-        data, tables = fresh[0]
-        sizes = list(map(len, tables))
-        if sum(sizes) > most_bytes:
-            return Binary(b"")
-        return Binary(b"".join([zlib.compress(json.dumps([data, sizes]).encode(), 1), *tables]))
-
-    packed = fetch(key_parts, produce).code
-    if fresh or not packed:
-        return fresh[0] if fresh else generate()
-    stream = zlib.decompressobj()
-    data, sizes = json.loads(stream.decompress(packed))
-    return data, list(map(BytesIO(stream.unused_data).read, sizes))
 
 
 def _checksum(data: bytes) -> bytes:

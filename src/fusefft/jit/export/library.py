@@ -198,7 +198,7 @@ class Library:
 
     def _cpu_code(self, kernel: Any) -> tuple[Any, ...]:
         routines = [self._routine(source) for source, _ in kernel.routines]
-        words = kernel.words(routines, _Symbol(self._blob(kernel.tables.bytes.tobytes())))
+        words = kernel.words(routines, _Symbol(self._blob(kernel.tables.memory.bytes.tobytes())))
         text = ", ".join(str(x) if isinstance(x, _Symbol) else f"{x}LL" for x in words)
         name = f"pass{len(self._data)}"
         name = self._data.setdefault(
