@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import re
 
 import pytest
 from support import absent_device
@@ -10,7 +11,8 @@ from fusefft.checks.kinds import TransformKind
 from fusefft.checks.problems import problem_of
 from fusefft.checks.transform import TransformSpec
 from fusefft.engine.build import describe
-from fusefft.render.dialects import CUDA
+from fusefft.render.c_conversions import CONVERSIONS
+from fusefft.render.dialects import CUDA, DIALECTS, HELPER_CALLS
 from fusefft.runtime.targets import TARGETS
 
 
@@ -49,3 +51,11 @@ def test_a_float16_store_needs_no_double_before_ampere(need):
 )
 def test_hiprtc(target, rocm, python):
     python("-m", "support.absent_device", target, LD_LIBRARY_PATH=rocm)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
+def test_each_helper_lists_those_that_it_calls_and_follows_them(dialect):
+    helpers = {**dialect.helpers, **CONVERSIONS}
+    for number, (name, text) in enumerate(helpers.items()):
+        called = set(re.findall(r"(\w+)\(", text)) & helpers.keys() - {name}
+        assert called <= set(HELPER_CALLS.get(name, ())) & set(list(helpers)[:number]), name

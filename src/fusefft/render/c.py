@@ -13,7 +13,7 @@ from fusefft.ir.real import Double
 from fusefft.ir.scalar import Scalar
 from fusefft.render.c_conversions import CONVERSIONS
 from fusefft.render.c_expressions import TABLES, ExpressionPrinter, name_of, type_of
-from fusefft.render.dialects import DIALECTS, SAFE_DIALECTS, Dialect
+from fusefft.render.dialects import DIALECTS, HELPER_CALLS, SAFE_DIALECTS, Dialect
 
 _TABLE_ALIGNMENT = 128
 
@@ -71,7 +71,7 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
     parameters = ",\n    ".join(text for _, _, text in declared)
     function = "\n".join([f"{head}(\n    {parameters}) {{", *printer.lines, "}\n"])
     return Source(
-        dialect.prelude + _preamble(dialect, kernel.precision, nodes, function) + function,
+        dialect.prelude + _preamble(dialect, kernel.precision, nodes, printer.helpers) + function,
         tuple(name for name, _, _ in declared),
         "".join(letter for _, letter, _ in declared),
         tuple(tables),
@@ -101,7 +101,9 @@ def _pointers(
 def _variables(printer: ExpressionPrinter, free: dict[str, Expr]) -> list[tuple[str, str, str]]:
     declared = []
     for name, node in free.items():
-        if name in printer.dialect.builtins:
+        if name == ir.RANK:
+            printer.emit(f"{type_of(node)} {name} = {printer.call('cluster_rank')};")
+        elif name in printer.dialect.builtins:
             printer.emit(f"{type_of(node)} {name} = {printer.dialect.builtins[name]};")
         elif isinstance(node, Int):
             printer.emit(f"{type_of(node)} {name} = {name}_argument;")
@@ -114,11 +116,12 @@ def _variables(printer: ExpressionPrinter, free: dict[str, Expr]) -> list[tuple[
     return declared
 
 
-def _preamble(dialect: Dialect, precision: Scalar, nodes: list[Expr], function: str) -> str:
+def _preamble(dialect: Dialect, precision: Scalar, nodes: list[Expr], called: set[str]) -> str:
     """Types, and the helpers that are called, each after those that it calls."""
     helpers = ""
     for name, text in reversed([*dialect.helpers.items(), *CONVERSIONS.items()]):
-        if f"{name}(" in helpers or f"{name}(" in function:
+        if name in called:
+            called = called.union(HELPER_CALLS.get(name, ()))
             helpers = f"{dialect.function}{text}\n{helpers}"
     types = f"typedef {dialect.scalar(precision)} real;\ntypedef {dialect.long} wide;\n"
     has_double = precision is Scalar.FLOAT64 or any(isinstance(node, Double) for node in nodes)
@@ -158,13 +161,13 @@ def _statements(printer: ExpressionPrinter, body: Sequence[ir.Statement]) -> Non
                 shuffled = dialect.shuffle.format(value(own), mask)
                 emit(f"{type_of(other)} {name_of(other)} = {shuffled};")
             case ir.Prefetch(buffer, position):
-                emit(f"prefetch_line({printer.pointer(buffer, position)});")
+                emit(printer.call("prefetch_line", printer.pointer(buffer, position)) + ";")
             case ir.AtomicMax(buffer, position, size):
                 key = printer.key(size)
                 emit(dialect.atomic_max.format(printer.pointer(buffer, position), key))
             case ir.CountDone(buffer, position):
-                emit(f"count_done({printer.pointer(buffer, position)});")
+                emit(printer.call("count_done", printer.pointer(buffer, position)) + ";")
             case ir.AwaitCount(buffer, position, count):
-                emit(f"await_count({printer.pointer(buffer, position)}, {count});")
+                emit(printer.call("await_count", printer.pointer(buffer, position), count) + ";")
             case _:
                 raise NotImplementedError(statement)

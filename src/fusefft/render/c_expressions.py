@@ -54,9 +54,8 @@ _INT = {
     "xor": "{} ^ {}",
     "shl": "{} << {}",
     "shr": "{} >> {}",
-    "floordiv": "floor_divide({}, {})",
-    "floormod": "floor_modulo({}, {})",
 }
+_INT_HELPERS = {"floordiv": "floor_divide", "floormod": "floor_modulo"}
 
 
 def fits_int32(node: Int) -> bool:
@@ -81,6 +80,9 @@ class ExpressionPrinter:
         nodes: All of the kernel's, from which it learns which loads have neighbours.
         table_starts: Where each table begins, in scalars from the start of TABLES.
         fp64: Whether the device has double precision. Without it, float64 is moved as bits.
+
+    Attributes:
+        helpers: Those that the lines call.
     """
 
     def __init__(
@@ -93,6 +95,7 @@ class ExpressionPrinter:
     ) -> None:
         self.dialect, self.precision, self.table_starts = dialect, precision, table_starts
         self.lines: list[str] = []
+        self.helpers: set[str] = set()
         self.double_variables: set[str] = set()
         self._as_bits = set() if fp64 else {Scalar.FLOAT64}
         self._names: dict[object, str] = {}
@@ -114,9 +117,14 @@ class ExpressionPrinter:
         """Spell one of the C library's functions in the precision of `node`."""
         return name + self.dialect.single_suffix * self.is_single(node)
 
+    def call(self, helper: str, *arguments: object) -> str:
+        """Spell a call of one of the dialect's helpers, which the kernel then has to define."""
+        self.helpers.add(helper)
+        return f"{helper}({', '.join(map(str, arguments))})"
+
     def key(self, size: Real) -> str:
         """Spell the key of a peak: see model.peak."""
-        key = f"{'to_bits' if self.is_single(size) else 'top_bits'}({self.value(size)})"
+        key = self.call("to_bits" if self.is_single(size) else "top_bits", self.value(size))
         return f"{key} | {DOUBLE_KEY:#x}u" if isinstance(size, Double) else key
 
     def emit(self, line: str) -> None:
@@ -170,8 +178,8 @@ class ExpressionPrinter:
         elif isinstance(node, Int):
             text = self._integer(node, args)
         elif node.op == "round":
-            single = args[0] if self.is_single(node.args[0]) else f"round_to_odd({args[0]})"
-            text = f"{node.data}_low({node.data}_pair({single}, 0))"
+            single = args[0] if self.is_single(node.args[0]) else self.call("round_to_odd", args[0])
+            text = self.call(f"{node.data}_low", self.call(f"{node.data}_pair", single, 0))
         elif isinstance(node, Real) and node.op == "call":
             text = f"{self.function(node.data, node)}({', '.join(args)})"
         else:
@@ -181,14 +189,14 @@ class ExpressionPrinter:
     def _own_function(self, node: Real, args: Sequence[str]) -> str:
         """Spell a node as a call of the dialect's quicker function, if it has one."""
         name, last = node.data if node.op == "call" else node.op, node.args[-1]
-        helper = _OWN_FUNCTIONS.get(name)
+        helper = _OWN_FUNCTIONS.get(name, "")
         if helper not in self.dialect.helpers:
             return ""
         if name == "convert" and not (last.op == "load" and last.data[0].scalar.size <= 2):
             return ""
         if name == "div" and last.op == "const" and abs(math.frexp(last.value)[0]) == 0.5:
             return ""
-        text = f"{helper}({', '.join(args)})"
+        text = self.call(helper, *args)
         if name not in ("sin", "cos"):
             return text
         if text not in self._names:
@@ -208,7 +216,8 @@ class ExpressionPrinter:
         with np.errstate(over="ignore"):
             number = np.float32(node.value) if is_single else np.float64(node.value)
         if not math.isfinite(number):
-            return f"({type_of(node)})from_bits({np.float32(number).view(np.uint32):#x}u)"
+            bits = f"{np.float32(number).view(np.uint32):#x}u"
+            return f"({type_of(node)}){self.call('from_bits', bits)}"
         return _signed(np.format_float_scientific(number, trim="0") + "f" * is_single, number)
 
     def _integer(self, node: Int, args: Sequence[str]) -> str:
@@ -222,6 +231,8 @@ class ExpressionPrinter:
             return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'floordiv' else '%'} {args[1]}"
         if ctype != "int":
             args = [f"(wide){arg}" for arg in args]
+        if node.op in _INT_HELPERS:
+            return self.call(_INT_HELPERS[node.op], *args)
         return _INT[node.op].format(*args)
 
     def _sum(self, node: Int) -> str:
@@ -245,7 +256,7 @@ class ExpressionPrinter:
         space, start = self.dialect.global_space, buffer.name
         if buffer.space is Space.SHARED:
             space = self.dialect.shared_space
-            start = start if buffer.owner is None else f"tile_of({start}, {buffer.owner})"
+            start = start if buffer.owner is None else self.call("tile_of", start, buffer.owner)
             start = f"({space}{scalar}*){start}"
         elif buffer.table is not None:
             start, offset = TABLES, offset + self.table_starts[buffer]
@@ -276,9 +287,9 @@ class ExpressionPrinter:
         loaded, place = self._names[key], position.offset - run.start
         if buffer.scalar.is_narrow:
             word = f"{loaded}.{'xyzw'[place // 2]}" if len(run) > 2 else loaded
-            return f"{buffer.scalar}_{('low', 'high')[place % 2]}({word})"
+            return self.call(f"{buffer.scalar}_{('low', 'high')[place % 2]}", word)
         if buffer.scalar in self._as_bits:
-            return f"from_float64({loaded})"
+            return self.call("from_float64", loaded)
         return f"{loaded}.{'xyzw'[place]}" if len(run) > 1 else loaded
 
     def store(self, writes: Sequence[Write]) -> None:
@@ -296,16 +307,16 @@ class ExpressionPrinter:
         """Spell a value, converted where C's own conversion would be wrong or ambiguous."""
         name = self.value(value)
         if scalar in self._as_bits:
-            return f"to_float64({name})"
+            return self.call("to_float64", name)
         if scalar.is_narrow and isinstance(value, Double):
-            return f"round_to_odd({name})"
+            return self.call("round_to_odd", name)
         return name if scalar.is_float else f"({self.stored_type(scalar)}){name}"
 
     def _store(self, buffer: Buffer, position: Int, values: list[str]) -> None:
         vector = self._vector_type(buffer.scalar, len(values))
         if buffer.scalar.is_narrow:
             pairs = zip(values[::2], [*values[1::2], "0"], strict=False)
-            values = [f"{buffer.scalar}_pair({low}, {high})" for low, high in pairs]
+            values = [self.call(f"{buffer.scalar}_pair", *pair) for pair in pairs]
         if len(values) > 1:
             text = self.dialect.make_vector.format(type=vector, values=", ".join(values))
         else:

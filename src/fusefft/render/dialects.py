@@ -107,7 +107,7 @@ CUDA = Dialect(
     global_space="",
     shared_space="",
     shared_memory="extern __shared__ __align__(16) char tile[];",
-    builtins={"thread": "threadIdx.x", "block": "blockIdx.x", "rank": "cluster_rank()"},
+    builtins={"thread": "threadIdx.x", "block": "blockIdx.x"},
     long="long long",
     make_vector="make_{type}({values})",
     single_suffix="f",
@@ -239,6 +239,22 @@ OPENCL = Dialect(
 )
 
 DIALECTS = {"cuda": CUDA, "hip": HIP, "opencl": OPENCL}
+
+HELPER_CALLS = {
+    "bfloat16_low": ["from_bits"],
+    "bfloat16_high": ["from_bits"],
+    "bfloat16_round": ["to_bits"],
+    "bfloat16_pair": ["bfloat16_round"],
+    "float16_high": ["float16_low"],
+    "floor_modulo": ["floor_divide"],
+    "divided": ["refined", "rough_quotient"],
+    "square_root": ["refined"],
+    "hypotenuse": ["square_root"],
+    "round_to_odd": ["from_bits", "to_bits"],
+    "from_float64": ["from_bits"],
+    "to_float64": ["to_bits"],
+}
+"""The helpers that a helper calls in any dialect. They stand before it."""
 
 # C++ cannot copy a volatile vector, so this reads it in parts.
 _READ_VOLATILE = """template <class T> __device__ inline T read_volatile(const T* address) {
