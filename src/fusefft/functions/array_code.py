@@ -15,7 +15,7 @@ from fusefft.arrays.wrappers import Pairs, Planar
 from fusefft.functions.complex_transforms import fftn
 from fusefft.functions.fusion import fuse
 from fusefft.graph.keywords import parse_device
-from fusefft.jit.calls import FRAMEWORKS, HANDLERS, TRACE, UNDER_FUSE
+from fusefft.jit.handlers import FRAMEWORKS, HANDLERS, TRACE, UNDER_FUSE
 from fusefft.jit.trees import is_array
 
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -15,17 +15,17 @@ from fusefft.arrays.autograd import is_compiling, outside_graph, watching
 from fusefft.arrays.operands import DIRECT, UNWATCHED, has_jax_tracer
 from fusefft.graph.geometry import Request, integer, integers
 from fusefft.graph.keywords import DEFAULTS
-from fusefft.jit.calls import (
+from fusefft.jit.calls import call
+from fusefft.jit.environment import parse_workers
+from fusefft.jit.handlers import (
     FRAMEWORKS,
     HANDLERS,
     REPEATERS,
     TRACE,
     Invocation,
-    call,
     stand_in_among,
     watched_arrays,
 )
-from fusefft.jit.environment import parse_workers
 from fusefft.runtime.fork import delaying_forks
 from fusefft.sharded.bricks import Bricks, spec_of
 

@@ -11,7 +11,7 @@ from typing import Any
 from fusefft.functions.array_code import static_names
 from fusefft.functions.dispatch import TRANSFORMS, Example, refuse
 from fusefft.functions.fusion import fuse
-from fusefft.jit.calls import UNDER_FUSE, Invocation
+from fusefft.jit.handlers import UNDER_FUSE, Invocation
 from fusefft.runtime.fork import delaying_forks
 from fusefft.runtime.targets import TARGETS
 from fusefft.sharded.arrays import DistributedArray

@@ -17,7 +17,7 @@ from fusefft.arrays.wrappers import Pairs, Planar
 from fusefft.functions.dispatch import TRANSFORMS
 from fusefft.functions.workers import set_workers
 from fusefft.graph.dtypes import is_long_double
-from fusefft.jit.calls import HANDLERS
+from fusefft.jit.handlers import HANDLERS
 
 DOMAIN = "numpy.scipy.fft"
 

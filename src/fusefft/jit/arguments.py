@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from fusefft.arrays.library import ArraySpec
 from fusefft.arrays.operands import DIRECT, as_table, operand_of
-from fusefft.arrays.wrappers import Table
 from fusefft.graph.dtypes import BY_NAME, DType
 from fusefft.runtime.device import Stream
 
@@ -130,28 +129,3 @@ def as_number(value: Any) -> NumberArgument | None:
         return None
     is_numpy = type(value) in (np.bool_, np.float64, np.complex128)
     return NumberArgument(NumberSpec(spec.dtype, is_numpy), parts)
-
-
-def as_parameter(name: str, value: Any) -> Any:
-    """Check a value in `params`, and mark it for `flatten` if it is a number or a Table."""
-    if type(value) in DIRECT and value.shape:
-        return value
-    if number := as_number(value):
-        return number
-    if value is None or isinstance(value, str | bytes | Mapping) or callable(value):
-        raise TypeError(
-            f"the parameter {name!r} must be a number, an array or a Table, "
-            f"not {type(value).__name__}"
-        )
-    return TableArgument(value.array) if isinstance(value, Table) else value
-
-
-def check_params(params: Any) -> Mapping[str, Any]:
-    if type(params) is not dict and params is not None and not isinstance(params, Mapping):
-        raise TypeError(f"params must map names to values, not be a {type(params).__name__}")
-    return params or {}
-
-
-def factor_in(results: Sequence[Any]) -> float:
-    """Pick the factor that scale="auto" applied out of what a compiled graph returned."""
-    return results[-1] if results and type(results[-1]) is float else 1.0

@@ -7,11 +7,10 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from fusefft.model.problem import Problem
-from fusefft.runtime.device import Device
 from fusefft.runtime.fork import delaying_forks
 
 if TYPE_CHECKING:
@@ -78,19 +77,6 @@ class Cache:
 
 
 CALLS = Cache(MOST_ENTRIES)
-
-
-def executable_for(
-    problem: Problem, device: Device, effort: str, check_memory: Callable[[int], None]
-) -> Executable:
-    """Build a problem's executable. `check_memory` may refuse the bytes that it needs."""
-    with delaying_forks():
-        from fusefft.engine.build import build
-
-        executable = build(problem, device, effort, check_memory)
-        if effort == "measure":
-            CALLS.drop(problem)
-        return executable
 
 
 def _table_bytes(entries: Iterable[Cached]) -> int:

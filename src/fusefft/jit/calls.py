@@ -2,56 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextvars import ContextVar
-from typing import Any, NamedTuple, cast
+from collections.abc import Hashable
+from typing import Any, cast
 
 from fusefft.arrays import foreign_arrays
 from fusefft.arrays.library import ArraySpec
-from fusefft.arrays.operands import DIRECT, parts_of
+from fusefft.arrays.operands import DIRECT
 from fusefft.graph.geometry import Request
-from fusefft.graph.keywords import CALLBACKS, parse_keywords, parse_scale
-from fusefft.jit.arguments import (
-    REAL,
-    NumberArgument,
-    as_parameter,
-    check_params,
-    factor_in,
-    flatten,
-)
+from fusefft.graph.keywords import parse_keywords
+from fusefft.jit.arguments import REAL, NumberArgument, flatten
 from fusefft.jit.cache import CALLS
 from fusefft.jit.environment import host_device
-from fusefft.jit.fingerprints import fingerprint
+from fusefft.jit.options import arguments_of, factor_in, key_of
 from fusefft.runtime.fork import delaying_forks
 
-Handler = Callable[[tuple[Any, ...], tuple[Any, ...], int | None, dict[str, Any]], Any]
-"""`handle(request, inputs, workers, options)` returns what the user's call returns."""
-
-HANDLERS: dict[type, Handler] = {}
-"""The types of input whose calls are handled elsewhere. Each type registers itself."""
-
-REPEATERS: dict[type, Callable[[Any, Any, Any], Any]] = {}
-"""By an input's type, `repeat(request, x, workers)`. It returns None for all but a known call."""
-
-FRAMEWORKS: dict[str, Callable[[], Any]] = {}
-"""By a framework's name, what imports the module that takes the calls which it has to see."""
-
-UNDER_FUSE: dict[str, Callable[..., Any]] = {}
-"""By name, the public functions that check their arguments and then call a fused function."""
-
-TRACE: ContextVar[Any] = ContextVar("trace", default=None)
-"""The trace of the fused function that is running on stand-ins, if one is."""
-
 _entries = CALLS.entries
-
-
-class Invocation(NamedTuple):
-    """A call of a public function that has not been made."""
-
-    request: Request
-    inputs: tuple[Any, ...]
-    workers: int | None
-    options: dict[str, Any]
 
 
 def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, options: Any) -> Any:
@@ -84,50 +49,6 @@ def call(request: tuple[Any, ...], inputs: tuple[Any, ...], workers: Any, option
     return (result, factor_in(results)) if isinstance(scale, str) else result
 
 
-def arguments_of(inputs: tuple[Any, ...], options: Mapping[str, Any]) -> list[Any]:
-    """List the inputs, then the parameters, the scale and `out`, as far as there are any."""
-    arguments = [*inputs]
-    if "params" in options:
-        params = check_params(options["params"])
-        arguments += [as_parameter(name, value) for name, value in params.items()]
-    if "scale" in options and (scale := parse_scale(options["scale"])) is not None:
-        arguments.append(NumberArgument(REAL, (scale, 0.0, 0)))
-    if (out := options.get("out")) is not None:
-        arguments.append(out)
-    return arguments
-
-
-def watched_arrays(inputs: Sequence[Any], out: Any, params: Any) -> tuple[Any, ...]:
-    """List all that PyTorch might have to know is used."""
-    return (*inputs, out) if params is None else (*inputs, out, *check_params(params).values())
-
-
-def stand_in_among(inputs: Sequence[Any], options: Mapping[str, Any]) -> Any:
-    """Find a traced value anywhere in a call, or return None."""
-    used = *watched_arrays(inputs, options.get("out"), options.get("params")), options.get("scale")
-    parts = (part for each in used for part in parts_of(each))
-    return next((part for part in parts if isinstance(part, tuple(HANDLERS))), None)
-
-
-def key_of(options: Mapping[str, Any]) -> Hashable:
-    """Return what stands for these options in a later call, or None if nothing quick can."""
-    key: tuple[Any, ...] = ()
-    for name, value in options.items():
-        if value is None or type(value) is str:
-            pass
-        elif name == "out" or name == "scale":
-            value = isinstance(value, str)
-        elif name == "params":
-            value = tuple(value)
-        elif name in CALLBACKS:
-            if (value := fingerprint(value)) is None:
-                return None
-        elif type(value).__hash__ is None:
-            return None
-        key += name, value
-    return key
-
-
 @delaying_forks()
 def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[Any]) -> Any:
     """Trace and compile a call, or return None if all that it does is to copy its input."""
@@ -140,7 +61,9 @@ def _miss(fields: Any, options: Any, options_key: Any, specs: Any, values: list[
     key: Hashable = fields, options_key, specs
     family = None if options_key is None else resizing.family_of((fields, options_key), specs)
     compiled: Any = None if options else rounding.rounded_call(request, specs)
-    if compiled := compiled or (family and resizing.derived(family, specs, values)):
+    if family and not compiled:
+        compiled = resizing.derived(family, specs, values)
+    if compiled:
         CALLS.put(key, compiled)
         return compiled
 

@@ -14,8 +14,9 @@ from fusefft.arrays.streams import is_capturing
 from fusefft.errors import DeviceError
 from fusefft.graph.check import explain_difference
 from fusefft.graph.nodes import Graph, Number
-from fusefft.jit.arguments import factor_in, number_from
+from fusefft.jit.arguments import number_from
 from fusefft.jit.linking import LinkedProgram
+from fusefft.jit.options import factor_in
 from fusefft.jit.piecewise import PiecewiseGraph
 from fusefft.runtime.device import Stream
 
@@ -26,16 +27,11 @@ class CheckedGraph(PiecewiseGraph):
     """A compiled graph that checks each of its programs until it has been right once."""
 
     def run(
-        self,
-        arrays: list[Any],
-        values: list[Any],
-        workers: int | None,
-        stream: Stream = None,
-        positions: list[Any] | None = None,
+        self, arrays: list[Any], values: list[Any], workers: int | None, stream: Stream = None
     ) -> list[Any]:
         signature, graph = self.signature, self.signature.graph
-        if positions is not None or (linked := self.program_for(values)) in _passed:
-            return super().run(arrays, values, workers, stream, positions)
+        if (linked := self.program_for(values)) in _passed:
+            return super().run(arrays, values, workers, stream)
         operands = signature.operands(arrays, values)
         streams = [o.spec.library.stream(o.arrays[0]) for o in operands.values() if o.spec.device]
         if any(is_capturing(signature.device, each) for each in (stream, *streams)):

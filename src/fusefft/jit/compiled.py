@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any
 
 from fusefft.arrays.host_scratch import borrow
-from fusefft.arrays.library import ArraySpec, Library
-from fusefft.arrays.operands import operand_of
-from fusefft.arrays.staging import StagedArray
-from fusefft.arrays.streams import ordered
+from fusefft.arrays.library import Library
 from fusefft.engine.executable import Executable
 from fusefft.graph.lower import Overlaps
 from fusefft.graph.nodes import in_order
 from fusefft.jit.cache import tick
 from fusefft.jit.environment import default_workers, host_device
+from fusefft.jit.indirect import allocators_on_device, run_indirectly
 from fusefft.jit.linking import LinkedProgram
 from fusefft.jit.numbers import single_reads
+from fusefft.jit.overflow import run_watched
+from fusefft.jit.overlaps import near_pairs, overlaps_of
 from fusefft.jit.placement import aligned_start, out_of_memory
 from fusefft.jit.signature import Signature
-from fusefft.runtime.device import Address, Device, Stream
+from fusefft.runtime.device import Address, Stream
 from fusefft.runtime.fork import delaying_forks
+
+Compiler = Callable[[Signature, Overlaps], LinkedProgram]
 
 _MOST_DISTANCES = 64
 
@@ -38,13 +39,10 @@ class CompiledGraph:
 
     last_used = 0
 
-    def __init__(
-        self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
-    ) -> None:
+    def __init__(self, signature: Signature, compile_for: Compiler) -> None:
         self._set_signature(signature, compile_for)
         self.default_device = host_device() if signature.has_default_device else None
         specs, slots, self._is_direct = signature.arrays, signature.slots, signature.is_direct
-        self._lacks_workspace = signature.workspace is None
         self._lead = slots[signature.lead].start
         # The first array on the device gives its library's stream and scratch.
         resident = next((position for position, spec in specs.items() if spec.device), None)
@@ -61,21 +59,13 @@ class CompiledGraph:
             for slot in range(slots[position].start, slots[position].stop)
         ]
 
-    def _set_signature(
-        self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
-    ) -> None:
+    def _set_signature(self, signature: Signature, compile_for: Compiler) -> None:
         self.signature, self._compile_for = signature, compile_for
-        self._near, self._allocators = signature.near_pairs(), signature.allocators
-        if signature.lead in signature.staged:
-            self._allocators = [
-                partial(_stage, spec, signature.device) for spec in signature.results
-            ]
+        self._near, self._allocators = near_pairs(signature), allocators_on_device(signature)
         self._by_overlaps: dict[Hashable, LinkedProgram] = {}
         self.programs: dict[Hashable, LinkedProgram] = {}
 
-    def resized(
-        self, signature: Signature, compile_for: Callable[[Overlaps], LinkedProgram]
-    ) -> CompiledGraph:
+    def resized(self, signature: Signature, compile_for: Compiler) -> CompiledGraph:
         """Make one for a signature that differs in extents alone. It has no program yet."""
         compiled = object.__new__(CompiledGraph)
         vars(compiled).update(vars(self))
@@ -89,8 +79,11 @@ class CompiledGraph:
 
     def distances(self, at: list[Any]) -> tuple[int, ...]:
         """List the pairs of slots that are near each other, each followed by its distance."""
-        near = [(a, b) for a, b, lowest, end in self._near if lowest <= at[b] - at[a] < end]
-        return tuple([n for a, b in near for n in (a, b, at[b] - at[a])])
+        distances: tuple[int, ...] = ()
+        for first, second, lowest, end in self._near:
+            if lowest <= (distance := at[second] - at[first]) < end:
+                distances += first, second, distance
+        return distances
 
     def program_for(self, values: list[Any]) -> LinkedProgram:
         """Find or compile the program for arrays at these addresses, without running it."""
@@ -99,48 +92,44 @@ class CompiledGraph:
 
     @delaying_forks()
     def _miss(self, distances: tuple[int, ...], positions: list[Any]) -> LinkedProgram:
-        overlaps = self.signature.overlaps(positions) if distances else {}
+        overlaps = overlaps_of(self.signature, positions) if distances else {}
         key = frozenset(overlaps.items())
-        linked = self._by_overlaps.get(key) or self._compile_for(overlaps)
+        linked = self._by_overlaps.get(key) or self._compile_for(self.signature, overlaps)
         if len(self.programs) >= _MOST_DISTANCES:
             self.programs.clear()
         self._by_overlaps[key] = self.programs[distances] = linked
         return linked
 
     def run(
-        self,
-        arrays: list[Any],
-        values: list[Any],
-        workers: int | None,
-        stream: Stream = None,
-        positions: list[Any] | None = None,
+        self, arrays: list[Any], values: list[Any], workers: int | None, stream: Stream = None
     ) -> list[Any]:
         """Queue the work. Return the new results, and then any factor from checking overflow.
 
-        `arrays` and `values` are from `flatten`, and the run adds values of its own. `positions`
-        is for `_run_indirectly`, which comes back here once everything is on one stream.
+        `arrays` and `values` are from `flatten`, and the run adds values of its own.
         """
-        if positions is None and not self._is_direct:
-            return self._run_indirectly(arrays, values, workers, stream)
-        at = positions or values
-        distances: tuple[int, ...] = ()
-        for first, second, lowest, end in self._near:
-            if lowest <= (distance := at[second] - at[first]) < end:
-                distances += first, second, distance
+        # The library's allocator has to be told of a named stream.
+        if not self._is_direct or (stream is not None and self._allocates(values)):
+            return run_indirectly(self.launch, self.signature, arrays, values, workers, stream)
+        if stream is None and self._library is not None:
+            stream = self._library.stream(arrays[self._resident])
+        return self.launch(arrays, values, workers, stream, values)
+
+    def _allocates(self, values: list[Any]) -> bool:
+        if self._allocators or self.signature.workspace is not None:
+            return bool(self._allocators)
+        distances = self.distances(values)
+        return (self.programs.get(distances) or self._miss(distances, values)).workspace_bytes > 0
+
+    def launch(
+        self, arrays: list[Any], values: list[Any], workers: Any, stream: Stream, at: list[Any]
+    ) -> list[Any]:
+        """Run on arrays that are ready on `stream`, and that lie at the positions `at`."""
+        distances = self.distances(at) if self._near else ()
         linked = self.programs.get(distances) or self._miss(distances, at)
-        if stream is None:
-            if self._library is not None:
-                stream = self._library.stream(arrays[self._resident])
-        elif positions is None and (
-            self._allocators or (linked.workspace_bytes and self._lacks_workspace)
-        ):
-            # The library's allocator has to be told of a named stream.
-            return self._run_indirectly(arrays, values, workers, stream)
         self.last_used = tick()
-        if self._numbers:
-            for slot, smallest, largest, read in self._numbers:
-                if not smallest < abs(values[slot]) < largest:
-                    read.check(values[slot : slot + 2])
+        for slot, smallest, largest, read in self._numbers:
+            if not smallest < abs(values[slot]) < largest:
+                read.check(values[slot : slot + 2])
         results = []
         try:
             for allocate in self._allocators:
@@ -158,7 +147,7 @@ class CompiledGraph:
                 raise ValueError(f"{label} is read-only")
         workers = 1 if linked.program.is_serial else workers or default_workers()
         if linked.watched:
-            results.append(linked.run_watched(values, stream, workers))
+            results.append(run_watched(linked, values, stream, workers))
         else:
             linked.program.run(values, stream, workers)
         return results
@@ -175,38 +164,3 @@ class CompiledGraph:
         device = signature.device
         memory = borrow(nbytes) if device.limits.is_cpu else device.allocate(nbytes, stream)
         return memory, memory.address
-
-    def _run_indirectly(
-        self, arrays: list[Any], values: list[Any], workers: int | None, named: Stream
-    ) -> list[Any]:
-        """Run with the arrays' streams put in order, and host arrays copied there and back."""
-        signature, device = self.signature, self.signature.device
-        operands, positions = signature.operands(arrays, values), signature.positions(values)
-        copies = {}
-        with ordered(device, list(operands.values()), named) as stream:
-            for position in signature.staged:
-                copies[position] = copy = StagedArray(signature.specs[position], device, stream)
-                values[signature.slots[position]] = copy.addresses
-                if position in signature.read:
-                    copy.upload(operands[position].addresses)
-            results = self.run(arrays, values, workers, stream, positions)
-            for number, allocate in enumerate(signature.allocators):
-                if isinstance(copy := results[number], StagedArray):
-                    results[number], address = allocate(arrays[self._lead], None)
-                    copy.download([address])
-                elif signature.results[number].device is not None:
-                    spec, (array,), _ = operand_of(results[number], stream)
-                    spec.library.release(array, device, stream)
-            for position in signature.written:
-                spec, parts, addresses = operands[position]
-                if position in copies:
-                    copies[position].download(addresses)
-                for part in parts:
-                    spec.library.after_write(part)
-        return results
-
-
-def _stage(spec: ArraySpec, device: Device, like: Any, stream: Stream) -> tuple[Any, Address]:
-    """Allocate a result that is bound for the host, where the kernels can write it."""
-    copy = StagedArray(spec, device, stream)
-    return copy, copy.addresses[0]

@@ -22,10 +22,10 @@ from fusefft.jit import trees
 from fusefft.jit.arguments import WrittenArgument, as_number, flatten
 from fusefft.jit.bindings import CapturedNames
 from fusefft.jit.cache import Cache, tick
-from fusefft.jit.calls import FRAMEWORKS, TRACE
 from fusefft.jit.compile import partitioned
 from fusefft.jit.environment import host_device
 from fusefft.jit.explanation import fused_passes
+from fusefft.jit.handlers import FRAMEWORKS, TRACE
 from fusefft.jit.plan import Plan
 from fusefft.jit.traced.function import trace_function
 from fusefft.jit.traced.spelling import call_as_spelled

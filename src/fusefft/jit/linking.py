@@ -1,4 +1,4 @@
-"""Joins the executables of a graph's problems into one program, and deals with their overflow."""
+"""Joins the executables of a graph's problems into one program."""
 
 from __future__ import annotations
 
@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from fusefft.arrays.streams import is_capturing
 from fusefft.engine.compiled_pass import CompiledPass
-from fusefft.engine.executable import Executable, check_range, fitting_factor
+from fusefft.engine.executable import Executable
 from fusefft.engine.program import Program
-from fusefft.errors import DeviceError
 from fusefft.graph.lower import CONSTANTS, WORKSPACE, Lowered
 from fusefft.model.layout import whole_regions
 from fusefft.model.peak import GAIN
 from fusefft.model.problem import Overflow
-from fusefft.runtime.device import Address, Device, Stream, upload_constant
+from fusefft.runtime.device import Address, Device, upload_constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,33 +33,6 @@ class LinkedProgram:
     workspace_bytes: int
     watched: Sequence[tuple[Executable, int]]
     last_pass: Program | None
-
-    def run_watched(self, values: list[Any], stream: Stream, workers: int) -> float:
-        """Run, wait for the peaks, and return the factor that scale="auto" applied, or else 1."""
-        workspace, first = values[-1], self.watched[0][0]
-        if self.last_pass:
-            values.append(0.0)
-        if is_capturing(first.device, stream):
-            # A single-precision result has always been free to be captured, unchecked.
-            if self.last_pass or any(e.problem.target.scalar.is_narrow for e, _ in self.watched):
-                raise DeviceError(
-                    "checking for overflow waits for the device, which a graph cannot capture; "
-                    'pass on_overflow="ignore", and a number as scale'
-                )
-            self.program.run(values, stream, workers)
-            return 1.0
-        for executable, offset in self.watched:
-            executable.clear_peak(workspace + offset, stream)
-        self.program.run(values, stream, workers)
-        for executable, offset in self.watched:
-            peak = executable.read_peak(workspace + offset, stream)
-            if executable.problem.overflow is Overflow.RAISE:
-                check_range(executable.problem, peak)
-        if not self.last_pass:
-            return 1.0
-        values[-1] = factor = fitting_factor(executable.problem, peak)
-        self.last_pass.run(values, stream, workers)
-        return factor
 
 
 def place_workspaces(lowered: Lowered, executables: Sequence[Executable]) -> tuple[list[int], int]:

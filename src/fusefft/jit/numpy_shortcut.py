@@ -11,6 +11,7 @@ from typing import Any
 from fusefft.arrays.numpy_internals import ADDRESSES, HAS_ADDRESSES, WORD
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.environment import default_workers
+from fusefft.jit.overlaps import near_pairs
 from fusefft.model.layout import WIDEST_ACCESS
 
 Shortcut = Callable[[Any, Any], bool]
@@ -23,7 +24,7 @@ def shortcut(compiled: CompiledGraph, x: Any, out: Any, workers: int | None) -> 
     linked = compiled.program_for(at)
     if not (HAS_ADDRESSES and signature.is_direct) or linked.workspace_bytes or linked.watched:
         return lambda x, out: False
-    _, _, lowest, end = next(iter(signature.near_pairs()), (0, 1, 0, 0))
+    _, _, lowest, end = next(iter(near_pairs(signature)), (0, 1, 0, 0))
     run, workers = linked.program.run, 1 if linked.program.is_serial else workers
     layouts = x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype
     distance = at[1] - at[0] if lowest <= at[1] - at[0] < end else None

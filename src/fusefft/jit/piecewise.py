@@ -6,20 +6,19 @@ piece's copies overlap another's work.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from fusefft.arrays.library import ArraySpec
 from fusefft.arrays.numpy_arrays import LIBRARY as NUMPY
-from fusefft.graph.lower import Overlaps
 from fusefft.graph.pieces import Box, Piece, pieces_of, shape_of
-from fusefft.jit.compiled import CompiledGraph
+from fusefft.jit.compiled import CompiledGraph, Compiler
 from fusefft.jit.linking import LinkedProgram
+from fusefft.jit.overlaps import overlaps_of
 from fusefft.jit.signature import Signature
 from fusefft.runtime.device import Accelerator, Stream
 
@@ -39,11 +38,9 @@ class _CompiledPiece(NamedTuple):
 class PiecewiseGraph(CompiledGraph):
     """A compiled graph that turns to pieces once it has run out of memory."""
 
-    def __init__(
-        self, signature: Signature, compile_for: Callable[[Signature, Overlaps], LinkedProgram]
-    ) -> None:
-        super().__init__(signature, partial(compile_for, signature))
-        self._compile_piece, self._threads = compile_for, 1
+    def __init__(self, signature: Signature, compile_for: Compiler) -> None:
+        super().__init__(signature, compile_for)
+        self._threads = 1
         self._pieces: list[_CompiledPiece] = []
         self._refusal = ""
 
@@ -57,15 +54,8 @@ class PiecewiseGraph(CompiledGraph):
         return self._pieces[0].graph.program_for(self._values(self._pieces[0], values))
 
     def run(
-        self,
-        arrays: list[Any],
-        values: list[Any],
-        workers: int | None,
-        stream: Stream = None,
-        positions: list[Any] | None = None,
+        self, arrays: list[Any], values: list[Any], workers: int | None, stream: Stream = None
     ) -> list[Any]:
-        if positions is not None:
-            return super().run(arrays, values, workers, stream, positions)
         if not self._pieces:
             try:
                 return super().run(arrays, values.copy(), workers, stream)
@@ -124,7 +114,7 @@ class PiecewiseGraph(CompiledGraph):
                 specs[position] = replace(specs[position], layout=layout, library=NUMPY)
             graph = piece.graph._replace(targets=tuple(signature.targets))
             part = Signature(graph, specs, signature.targets, signature.device)
-            known[piece.graph] = CompiledGraph(part, partial(self._compile_piece, part))
+            known[piece.graph] = CompiledGraph(part, self._compile_for)
         return _CompiledPiece(known[piece.graph], boxes)
 
     def _values(self, piece: _CompiledPiece, values: list[Any]) -> list[Any]:
@@ -141,7 +131,7 @@ class PiecewiseGraph(CompiledGraph):
     def _check_writes(self, arrays: list[Any], values: list[Any]) -> None:
         """Check that no piece overwrites what another has yet to read."""
         signature, operands = self.signature, self.signature.operands(arrays, values)
-        signature.overlaps(signature.positions(values))
+        overlaps_of(signature, signature.positions(values))
         for position in signature.written:
             spec, parts, addresses = target = operands[position]
             for other in signature.read:

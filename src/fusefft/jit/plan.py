@@ -18,21 +18,14 @@ from fusefft.errors import DeviceError
 from fusefft.graph.keywords import parse_keywords
 from fusefft.graph.nodes import Graph, Node
 from fusefft.graph.transforms import check_spelling
-from fusefft.jit.arguments import (
-    NUMBER_TYPES,
-    NumberArgument,
-    NumberSpec,
-    as_parameter,
-    check_params,
-    factor_in,
-    flatten,
-)
+from fusefft.jit.arguments import NUMBER_TYPES, NumberArgument, NumberSpec, flatten
 from fusefft.jit.cache import Cache
-from fusefft.jit.calls import FRAMEWORKS, Invocation, arguments_of, watched_arrays
 from fusefft.jit.compile import compile_graph, plan_for_target
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.explanation import pass_traffic
+from fusefft.jit.handlers import FRAMEWORKS, Invocation, watched_arrays
 from fusefft.jit.numpy_shortcut import Shortcut, shortcut
+from fusefft.jit.options import arguments_of, as_parameter, check_params, factor_in
 from fusefft.jit.signature import Signature
 from fusefft.jit.tracing import trace_call
 from fusefft.runtime.fork import delaying_forks

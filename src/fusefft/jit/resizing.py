@@ -90,7 +90,7 @@ def derived(family: Hashable, specs: Sequence[Any], values: list[Any]) -> Compil
     if sibling.default_device not in (None, host_device()):
         return None
     signature, extent = sibling.signature.resized(specs), specs[0].shape[0]
-    compiled = sibling.resized(signature, partial(_compile, found.graph, signature))
+    compiled = sibling.resized(signature, partial(_compile, found.graph))
     distances = compiled.distances(signature.positions(values))
     if any(distances[2::3]) or not (linked := sibling.programs.get(distances)):
         return None  # how arrays at other distances overlap depends on the extent
@@ -131,4 +131,4 @@ def _compile(graph: Graph, signature: Signature, overlaps: Overlaps) -> LinkedPr
         return make_node(operation, map(resized, node.args), shape, node.dtype)
 
     signature.graph = Graph(tuple(map(resized, graph.inputs)), (resized(output),), graph.targets)
-    return compile_program(signature, "estimate", overlaps)
+    return compile_program(signature, overlaps)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from itertools import combinations, count
+from itertools import count
 from typing import Any
 
 from fusefft.arrays.library import Allocator, ArraySpec
 from fusefft.arrays.operands import Operand
-from fusefft.arrays.overlap import Placed, aliasing_of, any_shared, touching_distances
 from fusefft.arrays.staging import is_staged, staged_bytes
 from fusefft.arrays.wrappers import Pairs
 from fusefft.graph.dtypes import DType
-from fusefft.graph.lower import Overlaps
 from fusefft.graph.nodes import Graph, Input
 from fusefft.jit.arguments import slots_of
-from fusefft.jit.placement import WORKSPACE_OVERLAP, check_workspace, choose_device, misplaced
+from fusefft.jit.placement import check_workspace, choose_device, misplaced
 from fusefft.model.layout import Layout
-from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream
 
 
@@ -123,53 +120,6 @@ class Signature:
             slots = self.slots[position]
             positions[slots] = map(spec.library.position, values[slots])
         return positions
-
-    def near_pairs(self) -> list[tuple[int, int, int, int]]:
-        """List the pairs of slots of which one is written, with the distances at which they meet.
-
-        Those run from the first address to the second, and are given by the lowest and their end.
-        """
-        if not self.overwritten:
-            return []
-        planes = [
-            (position, slot, plane)
-            for position, spec in self.arrays.items()
-            for slot, plane in enumerate(spec.planes, self.slots[position].start)
-        ]
-        pairs = []
-        for (a, a_slot, a_plane), (b, b_slot, b_plane) in combinations(planes, 2):
-            is_written = a in self.overwritten or b in self.overwritten
-            if is_written and self.specs[a].device is self.specs[b].device:
-                distances = touching_distances(a_plane, b_plane)
-                pairs.append((a_slot, b_slot, distances.start, distances.stop))
-        return pairs
-
-    def overlaps(self, positions: list[Any]) -> Overlaps:
-        """Work out exactly what overlaps, and refuse what no program can deal with."""
-        specs, labels, overlaps = self.arrays, self.labels, {}
-        placed: dict[int, Placed] = {
-            position: list(zip(spec.planes, positions[self.slots[position]], strict=True))
-            for position, spec in specs.items()
-        }
-        for target in reversed(self.overwritten):
-            if any_shared(placed[target][:1], placed[target][1:]):
-                raise ValueError(f"{labels[target]} overlaps itself: its two parts share memory")
-            for other, spec in specs.items():
-                if other == target or spec.device is not specs[target].device:
-                    continue
-                aliasing = aliasing_of(placed[other], placed[target])
-                if aliasing is Aliasing.NONE:
-                    continue
-                if target == self.workspace:
-                    raise ValueError(WORKSPACE_OVERLAP)
-                if target in self.read or other in self.written:
-                    raise ValueError(
-                        f"{labels[target]} is written to, and shares memory with {labels[other]}; "
-                        "pass a copy of one of them"
-                    )
-                if target not in self.staged:  # on the device it has memory of its own
-                    overlaps[target, other] = aliasing
-        return overlaps
 
 
 def _new_result(layout: Layout, lead: ArraySpec) -> tuple[ArraySpec, Allocator]:

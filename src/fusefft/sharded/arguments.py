@@ -15,8 +15,8 @@ from fusefft.graph.geometry import Request
 from fusefft.graph.keywords import CALLBACKS, parse_keywords
 from fusefft.graph.nodes import Graph, Node
 from fusefft.jit.arguments import NumberArgument, TableArgument, number_from
-from fusefft.jit.calls import arguments_of
 from fusefft.jit.environment import host_device, is_checking
+from fusefft.jit.options import arguments_of
 from fusefft.jit.tracing import trace_call
 from fusefft.model.problem import Aliasing
 from fusefft.runtime.device import Stream

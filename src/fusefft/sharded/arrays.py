@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from fusefft.arrays.host_copies import host_dtype
-from fusefft.jit.calls import HANDLERS
+from fusefft.jit.handlers import HANDLERS
 from fusefft.runtime.fork import delaying_forks
 from fusefft.sharded.bricks import Brick, Bricks, assemble
 

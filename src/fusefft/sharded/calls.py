@@ -14,7 +14,7 @@ from fusefft.distributed.stage import Stage
 from fusefft.engine.executable import Executable
 from fusefft.graph.geometry import Request
 from fusefft.jit.cache import CALLS, Cache
-from fusefft.jit.calls import Invocation
+from fusefft.jit.handlers import Invocation
 from fusefft.jit.plan import (
     MOST_VARIANTS,
     ExampleParameters,

@@ -23,7 +23,7 @@ from fusefft.engine.executable import Executable
 from fusefft.graph.dtypes import DType
 from fusefft.graph.geometry import check_length
 from fusefft.graph.lower import problem_of
-from fusefft.jit.cache import executable_for
+from fusefft.jit.compile import executable_for
 from fusefft.jit.environment import is_checking
 from fusefft.jit.placement import check_memory, check_not_moved
 from fusefft.model.layout import Layout

@@ -22,11 +22,12 @@ from fusefft.graph.gradient import as_function, with_number_arrays
 from fusefft.graph.keywords import parse_keywords, parse_scale
 from fusefft.graph.nodes import Number, in_order
 from fusefft.jit import trees
-from fusefft.jit.arguments import as_number, check_params
+from fusefft.jit.arguments import as_number
 from fusefft.jit.bindings import CapturedNames
 from fusefft.jit.cache import Cache
 from fusefft.jit.fuse import Definition
 from fusefft.jit.numbers import single_reads
+from fusefft.jit.options import check_params
 from fusefft.jit.traced.array import TracedArray
 from fusefft.jit.traced.function import trace_function
 from fusefft.jit.traced.trace import Formula, ScalarAt

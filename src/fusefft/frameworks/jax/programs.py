@@ -22,6 +22,7 @@ from fusefft.graph.nodes import UNREAD, Graph, Number
 from fusefft.jit.arguments import NumberSpec
 from fusefft.jit.compile import build_problems
 from fusefft.jit.linking import LinkedProgram, link, place_workspaces
+from fusefft.jit.overflow import run_watched
 from fusefft.jit.signature import Signature
 from fusefft.model.layout import whole_regions
 from fusefft.runtime.device import Argument, Launch
@@ -161,7 +162,7 @@ def _checking_overflow(
             _, stream, *values = words.unpack(ctypes.string_at(frame, words.size))
             by_key = dict(zip(formats, values, strict=True))
             ordered = [by_key.get(key, 0) for key in linked.program.formats]
-            linked.run_watched(ordered, None if is_cpu else stream, workers)
+            run_watched(linked, ordered, None if is_cpu else stream, workers)
         except BaseException as error:  # ctypes would print it, and XLA go on
             message.value = f"{type(error).__name__}: {error}".encode()[: _MESSAGE_BYTES - 1]
             return 1

@@ -37,15 +37,11 @@ from fusefft.graph.geometry import (
 from fusefft.graph.keywords import CALLBACKS, parse_scale
 from fusefft.graph.nodes import Graph, Input
 from fusefft.jit import trees
-from fusefft.jit.arguments import (
-    NumberArgument,
-    TableArgument,
-    as_parameter,
-    check_params,
-    number_from,
-)
-from fusefft.jit.calls import HANDLERS, TRACE, UNDER_FUSE, call, key_of, watched_arrays
+from fusefft.jit.arguments import NumberArgument, TableArgument, number_from
+from fusefft.jit.calls import call
 from fusefft.jit.fuse import FUSED, Fused
+from fusefft.jit.handlers import HANDLERS, TRACE, UNDER_FUSE, watched_arrays
+from fusefft.jit.options import as_parameter, check_params, key_of
 from fusefft.jit.traced.function import TracedFunction
 from fusefft.model.problem import Kind
 

@@ -20,9 +20,10 @@ from fusefft.frameworks.torch.graphs import Function, TensorType
 from fusefft.frameworks.torch.transforms import argument_for, transform_function
 from fusefft.graph.geometry import Request
 from fusefft.jit.cache import CALLS, MOST_ENTRIES
-from fusefft.jit.calls import REPEATERS, call
+from fusefft.jit.calls import call
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.environment import default_workers, host_device
+from fusefft.jit.handlers import REPEATERS
 from fusefft.model.layout import WIDEST_ACCESS
 
 _LARGEST_REPEATED = 1 << 20

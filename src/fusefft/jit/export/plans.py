@@ -16,6 +16,7 @@ from fusefft.jit.export.example import example_files
 from fusefft.jit.export.folder import check_name, write_files
 from fusefft.jit.export.interface import Interface
 from fusefft.jit.export.library import Library
+from fusefft.jit.overlaps import overlaps_of
 from fusefft.jit.signature import Signature
 from fusefft.jit.traced.trace import Formula
 from fusefft.model.problem import Overflow
@@ -47,7 +48,7 @@ def export(
     examples = [*examples, *(-_APART * (n + 1) for n in range(len(signature.results)))]
     signature = _on_device(signature, device)
     interface = Interface(signature, examples, formulas, starts)
-    lowered, executables = build_problems(signature, "estimate", signature.overlaps(examples))
+    lowered, executables = build_problems(signature, "estimate", overlaps_of(signature, examples))
     files = Library(name, interface, lowered, executables, workers).files()
     write_files(path, name, {**files, **example_files(interface)})
 

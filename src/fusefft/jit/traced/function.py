@@ -13,7 +13,7 @@ from fusefft.graph.nodes import Graph, Node, Reduce
 from fusefft.graph.operations import cast
 from fusefft.ir.scalar import Scalar
 from fusefft.jit import trees
-from fusefft.jit.calls import HANDLERS, TRACE
+from fusefft.jit.handlers import HANDLERS, TRACE
 from fusefft.jit.traced import elementwise, index_maps, reductions, transforms  # noqa: F401
 from fusefft.jit.traced.array import TracedArray, TracedScalar, traced
 from fusefft.jit.traced.spelling import call_as_spelled

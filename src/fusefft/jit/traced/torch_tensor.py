@@ -13,7 +13,7 @@ import torch
 from fusefft.arrays.wrappers import Pairs, Planar, Table
 from fusefft.graph import operations
 from fusefft.graph.dtypes import COMPLEX32, DType, numpy_dtype, parse_dtype
-from fusefft.jit.calls import HANDLERS
+from fusefft.jit.handlers import HANDLERS
 from fusefft.jit.traced import torch_internals as internals
 from fusefft.jit.traced import torch_operators as rules
 from fusefft.jit.traced import transforms

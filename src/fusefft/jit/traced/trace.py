@@ -16,7 +16,7 @@ from fusefft.graph.dtypes import dtype_of, numpy_dtype
 from fusefft.graph.nodes import Constant, Node, make_node
 from fusefft.graph.operations import literal
 from fusefft.jit.bindings import LIBRARIES
-from fusefft.jit.calls import TRACE
+from fusefft.jit.handlers import TRACE
 from fusefft.jit.trees import SCALARS, is_array
 
 MOST_OPERATIONS = 20_000

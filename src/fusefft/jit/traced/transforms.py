@@ -17,7 +17,7 @@ from fusefft.graph.keywords import parse_keywords, parse_scale
 from fusefft.graph.nodes import Node
 from fusefft.graph.transforms import Parameter, transform_node
 from fusefft.ir.scalar import Scalar
-from fusefft.jit.arguments import check_params
+from fusefft.jit.options import check_params
 from fusefft.jit.traced.array import (
     FUNCTIONS,
     TracedArray,
