@@ -1,17 +1,21 @@
 """The device protocol on every CUDA, HIP and OpenCL device present, with a hand-written kernel."""
 
+import ctypes
 import dataclasses
 import gc
 import os
+import struct
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+import fusefft
 from fusefft.errors import DeviceError
 from fusefft.runtime import discovery
 from fusefft.runtime.device import Argument, Entry, Launch
-from fusefft.runtime.launcher import DriverFunctions, native_launcher
+from fusefft.runtime.launcher import STARTS_EARLY, DriverFunctions, native_launcher
 from fusefft.runtime.targets import TARGETS
 
 THREADS = 64
@@ -151,6 +155,40 @@ def test_too_many_arguments_are_refused():
     table(512)
     with pytest.raises(DeviceError, match=r"too many params.*512"):
         table(513)
+
+
+def test_an_early_launch_is_spelt_as_the_driver_expects():
+    seen = []
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
+    def launch_early(config, function, arguments, extra):
+        *shape, stream, attributes, count = struct.unpack("7I2PI", ctypes.string_at(config, 52))
+        seen.extend([function, shape, stream, count])
+        seen.append(struct.unpack("I4xI", ctypes.string_at(attributes, 12)))
+        return 0
+
+    nothing = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 0)
+    idle, early = (ctypes.cast(f, ctypes.c_void_p).value for f in (nothing, launch_early))
+    launch = Launch(SimpleNamespace(native=(77, 96, 512 + STARTS_EARLY)), 5, [])
+    driver = DriverFunctions(idle, idle, idle, idle, launch_early=early)
+    assert native_launcher([launch], {}, driver)(9, []) == 0
+    assert seen == [77, [5, 1, 1, 96, 1, 1, 512], 9, 1, (6, 1)]
+
+
+@pytest.mark.parametrize("shape", [(2048,), (256, 256), (64, 128, 128)])
+def test_a_kernel_that_starts_early_sees_all_of_the_last_ones_result(shape, cupy):
+    start = cupy.asarray(np.random.default_rng(0).random(shape), "c8")
+    results = []
+    for between in (cupy.cuda.Device().synchronize, lambda: None):
+        x = start.copy()
+        for _ in range(100):
+            x = fusefft.fftn(x, norm="ortho")
+            between()
+            fusefft.ifftn(x, out=x, norm="ortho")
+            x += start
+            between()
+        results.append(x.get())
+    np.testing.assert_array_equal(*results)
 
 
 def test_a_compile_error_shows_the_log(gpu):

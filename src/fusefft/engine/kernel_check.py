@@ -56,7 +56,8 @@ class Sample:
 
 
 def entry_of(kernel: Kernel, source: Source) -> Entry:
-    return Entry(kernel.name, source.signature, kernel.threads, kernel.shared_bytes, kernel.cluster)
+    shape = kernel.threads, kernel.shared_bytes, kernel.cluster
+    return Entry(kernel.name, source.signature, *shape, source.starts_early)
 
 
 def needs_safe_code(

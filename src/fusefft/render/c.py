@@ -25,6 +25,7 @@ class Source:
     Attributes:
         signature: A letter for each of `arguments`: see runtime.device.Entry.
         tables: Each with the byte, of `table_bytes`, at which it starts in the argument TABLES.
+        starts_early: As in an Entry.
     """
 
     text: str
@@ -32,6 +33,7 @@ class Source:
     signature: str
     tables: tuple[tuple[ConstantTable, int], ...]
     table_bytes: int
+    starts_early: bool
 
 
 def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
@@ -62,6 +64,10 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
     declared += _variables(printer, dict(sorted(free.items())))
     if kernel.shared_bytes:
         printer.emit(dialect.shared_memory.format(nbytes=kernel.shared_bytes))
+    # A compiler may move the loads of read-only arrays, and those with a hint, above the wait.
+    movable = [b for b in buffers if b.table is None and (b.is_read_only or b.cache)]
+    if starts_early := bool(dialect.await_launches) and not movable:
+        printer.emit(dialect.await_launches)
     _statements(printer, kernel.body)
 
     cluster = dialect.cluster_attribute.format(kernel.cluster) if kernel.cluster > 1 else ""
@@ -76,6 +82,7 @@ def render(kernel: ir.Kernel, dialect_name: str, safe: bool = False) -> Source:
         "".join(letter for _, letter, _ in declared),
         tuple(tables),
         table_bytes,
+        starts_early,
     )
 
 

@@ -16,6 +16,7 @@ class Dialect:
     Attributes:
         helpers: Functions, printed only into kernels that call them.
         prelude: Text that opens every kernel.
+        await_launches: Waits until the stream's earlier kernels have ended, if it can be spelt.
     """
 
     head: str
@@ -39,6 +40,7 @@ class Dialect:
     double_precision: str
     helpers: Mapping[str, str]
     prelude: str = ""
+    await_launches: str = ""
 
     def scalar(self, scalar: Scalar) -> str:
         """The type that holds a stored scalar's bits."""
@@ -122,6 +124,9 @@ CUDA = Dialect(
     shuffle="__shfl_xor_sync(0xffffffffu, {}, {})",
     atomic_max="atomicMax({}, {});",
     double_precision="",
+    await_launches="""#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  #endif""",
     helpers={
         **_CUDA_AND_HIP,
         **cuda_functions.FUNCTIONS,
@@ -185,6 +190,7 @@ HIP = replace(
     loads={},
     stores={},
     shuffle="__shfl_xor({}, {})",
+    await_launches="",
     helpers={
         **_CUDA_AND_HIP,
         "float16_low": """float float16_low(unsigned w) {

@@ -20,6 +20,9 @@ from fusefft.runtime.launcher import DriverFunctions
 PORTABLE_CLUSTER = 8
 
 _INTERFACE_VERSION = 12000
+_EARLY_IN_GRAPHS = 12030
+"""From this driver on, a programmatic dependent launch can be captured."""
+
 _LEGACY_STREAM, _PER_THREAD_STREAM = 1, 2
 _EMPTY_KERNEL = b".version 7.8\n.target sm_90\n.address_size 64\n.visible .entry empty() {ret;}\0"
 
@@ -177,9 +180,9 @@ class CudaDevice(DriverDevice):
             return int(self._checked(driver.cuGetProcAddress(name, _INTERFACE_VERSION, flags))[0])
 
         names = b"cuLaunchKernel", b"cuMemsetD32Async", b"cuStreamIsCapturing", b"cuCtxGetCurrent"
-        functions = DriverFunctions._make(
-            [*map(find, names), self._context, per_thread, find(b"cuLaunchKernelEx")]
-        )
+        can_start_early = self._major >= 9 and driver.cuDriverGetVersion()[1] >= _EARLY_IN_GRAPHS
+        early = find(b"cuLaunchKernelEx") if can_start_early else 0
+        functions = DriverFunctions._make([*map(find, names), self._context, per_thread, early])
         return functions, find(b"cuThreadExchangeStreamCaptureMode")
 
     def _largest_cluster(self, tile_bytes: int) -> int:

@@ -94,6 +94,8 @@ class Entry:
             OpenCL C an Address is two arguments: a buffer, and a `long` offset in bytes.
         shared_bytes: On-chip memory. CUDA and HIP request it at launch; OpenCL C declares it.
         cluster: The blocks in a cluster, which the source declares too.
+        starts_early: It waits for the stream's earlier kernels by itself, so that its launch may
+            overlap their end. That is CUDA's programmatic dependent launch.
     """
 
     name: str
@@ -101,6 +103,7 @@ class Entry:
     threads: int = 1
     shared_bytes: int = 0
     cluster: int = 1
+    starts_early: bool = False
 
 
 Launcher = Callable[[int, Sequence[Any], Stream], None]

@@ -30,7 +30,13 @@ from fusefft.runtime.device import (
 )
 from fusefft.runtime.fork import ForkGuard
 from fusefft.runtime.host import HostArray, array_at
-from fusefft.runtime.launcher import CAPTURED, OTHER_DEVICE, DriverFunctions, native_launcher
+from fusefft.runtime.launcher import (
+    CAPTURED,
+    OTHER_DEVICE,
+    STARTS_EARLY,
+    DriverFunctions,
+    native_launcher,
+)
 
 Call = Callable[..., tuple[Any, ...]]
 """A function of the bindings. It returns a status, which is zero for success, then its results."""
@@ -217,7 +223,8 @@ class DriverDevice(ABC):
         if allowed < entry.threads:
             raise TooManyThreadsError(self, entry.threads, allowed)
         self._allow_launches(function, entry)
-        native = int(function), entry.threads, entry.shared_bytes
+        is_early = entry.starts_early and self.driver_functions.launch_early != 0
+        native = int(function), entry.threads, entry.shared_bytes + STARTS_EARLY * is_early
         return LoadedKernel(self, module, native, entry.signature)
 
     def _unload(self, module: int) -> None:

@@ -52,7 +52,7 @@ class DriverFunctions(NamedTuple):
     Attributes:
         expected: What `get_current` must give: CUDA's context, or HIP's number of the device.
         can_capture_default: Whether stream 0 is each thread's own, and so can be captured.
-        launch_early: `cuLaunchKernelEx`, for the kernels that may start before the last has ended.
+        launch_early: `cuLaunchKernelEx`, if kernels may start before the last one has ended.
     """
 
     launch_kernel: int = 0
