@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from fusefft.arrays.staging import layout_on
-from fusefft.engine import self_test
-from fusefft.engine.build import MemoryCheck, build, build_for_target
+from fusefft.engine import build, self_test
 from fusefft.engine.executable import Executable
 from fusefft.graph.geometry import check_length
 from fusefft.graph.lower import Lowered, Overlaps, lower
@@ -64,7 +63,9 @@ def plan_for_target(
     """Return executables that only explain themselves, and the bytes of their workspace."""
     lowered = _lowered(signature, overlaps_of(signature, signature.positions(values)), target)
     problems = [problem for problem, _ in lowered.problems]
-    built = {problem: build_for_target(problem, target) for problem in dict.fromkeys(problems)}
+    built = {
+        problem: build.build_for_target(problem, target) for problem in dict.fromkeys(problems)
+    }
     executables = [built[problem] for problem in problems]
     return executables, place_workspaces(lowered, executables)[1]
 
@@ -82,10 +83,10 @@ def check_room(signature: Signature, workspace_bytes: int) -> None:
 
 @delaying_forks()
 def executable_for(
-    problem: Problem, device: Device, effort: str, check_memory: MemoryCheck
+    problem: Problem, device: Device, effort: str, check_memory: build.MemoryCheck
 ) -> Executable:
     """Build a problem's executable. `check_memory` may refuse the bytes that it needs."""
-    executable = build(problem, device, effort, check_memory)
+    executable = build.build(problem, device, effort, check_memory)
     if effort == "measure":
         CALLS.drop(problem)
     return executable
