@@ -22,6 +22,7 @@ from fusefft.ir.memory import ConstantTable
 from fusefft.ir.scalar import Scalar
 from fusefft.runtime import disk_cache
 from fusefft.runtime.device import Address, Binary, Device, Memory, upload_constant
+from fusefft.runtime.host import HostMemory
 
 LONG_SPECTRUM = 1 << 21
 """From this length on, compiling and running our own transform is quicker than NumPy's."""
@@ -103,7 +104,8 @@ def load(tables: PackedTables, device: Device) -> LoadedTables:
     """Find the tables on a device, or put them there."""
     if found := _loaded.get(key := (device, tables.digest)):
         return found
-    memory = upload_constant(device, np.frombuffer(tables.contents(), np.uint8))
+    contents = np.frombuffer(tables.contents(), np.uint8)
+    memory = upload_constant(device, contents) if tables.nbytes else HostMemory(0)
     return _loaded.setdefault(key, LoadedTables(memory, memory.address, tables.nbytes))
 
 
