@@ -29,6 +29,7 @@ class Counting:
     def __init__(self):
         self.limits, self.model, self.dialect = cpu_device().limits, cpu_device().model, "llvm"
         self.facts, self.load = cpu_device().facts, cpu_device().load
+        self.allocate, self.upload = cpu_device().allocate, cpu_device().upload
         self.sources = []
 
     def compile(self, source):
