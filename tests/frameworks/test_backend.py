@@ -107,6 +107,17 @@ def test_pairs_that_are_rolled_by_hand_stay_in_one_region(backend, random):
     assert not {"cat", "stack", "mul"} & backend.operators
 
 
+def test_asking_for_a_dynamic_size_does_not_end_a_region(backend, random):
+    def low_pass(x):
+        z = torch.fft.rfft(x)
+        rows, bins = z.shape
+        return (torch.fft.irfft(z[:, : bins // 2] / rows, 2 * z.size(1)),)
+
+    for shape in (4, 12), (4, 18):
+        check(backend, low_pass, random(shape), dynamic=True)
+    assert [graph.count("run") for graph in backend.graphs] == [1, 1]
+
+
 def test_a_wide_fourier_layer_is_fused_whole(backend, random):
     def layer(x, weights):
         return (torch.fft.irfft(torch.einsum("bik,iok->bok", torch.fft.rfft(x)[..., :2], weights)),)

@@ -14,7 +14,7 @@ from torch import fx
 from fusefft.arrays.gpus import gpu
 from fusefft.frameworks.torch import subgraphs
 from fusefft.frameworks.torch.calls import call_fused
-from fusefft.frameworks.torch.regions import Region, outputs_of, regions_of
+from fusefft.frameworks.torch.regions import Region, is_spectral, outputs_of, regions_of
 from fusefft.jit.fuse import Definition, Fused
 from fusefft.jit.traced.torch_internals import inductor, size_from
 
@@ -36,6 +36,8 @@ def fuse_transforms(module: fx.GraphModule) -> fx.GraphModule:
     for each in module.modules():
         if isinstance(each, fx.GraphModule):
             with _or_left_to_inductor("a graph"):
+                if any(map(is_spectral, each.graph.nodes)):
+                    _detach_sizes(each.graph)
                 for region in regions_of(each.graph):
                     with _or_left_to_inductor(region):
                         _replace(region, each.graph)
@@ -51,6 +53,36 @@ def _or_left_to_inductor(what: object) -> Iterator[None]:
         _LOG.warning("fusefft leaves %s to Inductor: %r", what, error)
 
 
+def _symbols(graph: fx.Graph) -> dict[Any, fx.Node]:
+    """Find the graph's arguments that are dynamic sizes, by their symbols."""
+    inputs = {node: subgraphs.example(node) for node in graph.find_nodes(op="placeholder")}
+    return {n.node.expr: node for node, n in inputs.items() if isinstance(n, torch.SymInt)}
+
+
+def _follows_from(symbols: dict[Any, fx.Node], size: Any) -> bool:
+    return not isinstance(size, torch.SymInt) or size.node.expr.free_symbols <= symbols.keys()
+
+
+def _detach_sizes(graph: fx.Graph) -> None:
+    """Compute dynamic sizes from the graph's own, since asking a tensor would end its region."""
+    symbols = _symbols(graph)
+    for node in reversed(list(graph.nodes)):
+        value = subgraphs.example(node)
+        if node.op == "placeholder":
+            continue
+        if isinstance(value, torch.Size) and not node.users:
+            graph.erase_node(node)
+        elif isinstance(value, torch.SymInt) and _follows_from(symbols, value):
+
+            def size(*given: Any, value: Any = value) -> Any:
+                return size_from(dict(zip(symbols, given, strict=True)), value)
+
+            with graph.inserting_before(node):
+                computed = graph.call_function(size, tuple(symbols.values()))
+            node.replace_all_uses_with(computed, propagate_meta=True)
+            graph.erase_node(node)
+
+
 def _replace(region: Region, graph: fx.Graph) -> None:
     """Fuse a region. Whatever may fail comes before the graph is changed."""
     outputs = outputs_of(region)
@@ -62,17 +94,13 @@ def _replace(region: Region, graph: fx.Graph) -> None:
     shapes: list[list[Any]] = [
         [x.shape[a] for a in own] for x, own in zip(examples, subgraph.orders, strict=True)
     ]
-    inputs = {node: subgraphs.example(node) for node in graph.find_nodes(op="placeholder")}
-    symbols = {n.node.expr: node for node, n in inputs.items() if isinstance(n, torch.SymInt)}
-    needed = {n.node.expr for shape in shapes for n in shape if isinstance(n, torch.SymInt)}
-    knows_shapes = all(size.free_symbols <= symbols.keys() for size in needed)
+    symbols = _symbols(graph)
+    knows_shapes = all(_follows_from(symbols, n) for shape in shapes for n in shape)
 
     def fused_region(arguments: Sequence[Any], sizes: Sequence[Any]) -> list[torch.Tensor]:
         # The tracer that runs this knows only those sizes that it sees computed.
         values = dict(zip(symbols, sizes, strict=True))
-        known = (
-            [[size_from(values, n) for n in shape] for shape in shapes] if knows_shapes else None
-        )
+        known = [[size_from(values, n) for n in each] for each in shapes] if knows_shapes else None
         results = call_fused(fused, arguments, {}, known)
         return list(
             map(subgraphs.laid_out, map(subgraphs.unpermuted, results, subgraph.orders), orders)

@@ -48,7 +48,7 @@ def regions_of(graph: fx.Graph) -> list[Region]:
             chosen[node] = work
 
     for node in nodes:
-        if _is_spectral(node) or any(x in chosen for x in node.all_input_nodes):
+        if is_spectral(node) or any(x in chosen for x in node.all_input_nodes):
             choose(node, may_reduce=True)
     for node in reversed(nodes):
         if node.users and all(user in chosen for user in node.users):
@@ -80,7 +80,7 @@ def _is_complex(node: fx.Node) -> bool:
     return any(x.is_complex() for x in tensors_of(node, *node.all_input_nodes))
 
 
-def _is_spectral(node: fx.Node) -> bool:
+def is_spectral(node: fx.Node) -> bool:
     """Tell whether a node may be a transform, without the cost of tracing every node."""
     package = str(getattr(node.target, "__module__", "")).partition(".")[0]
     return _is_complex(node) or package == "fusefft" or node.target in _TRANSFORMS
