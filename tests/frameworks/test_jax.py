@@ -258,7 +258,8 @@ def test_types_are_those_of_a_call_outside_jit():
     ):
         found, wanted = jax.jit(call)(samples), call(samples)
         assert found.dtype == wanted.dtype
-        assert_close(np.asarray(found, complex), np.asarray(wanted, complex), "f4")
+        limit = jnp.finfo(found.dtype).eps if found.itemsize == 2 else 8 * np.finfo("f4").eps
+        assert_within(np.asarray(found, complex), np.asarray(wanted, complex), float(limit))
 
 
 def test_overflow_is_an_error():

@@ -60,7 +60,7 @@ x.imag
 x.conj()
 x[..., [0, -1, 0]]
 x[torch.arange(len(x)) != 1]
-x.index_select({d}, torch.tensor([1, 0]))
+x.index_select({d}, torch.tensor([1, 0], device=x.device))
 x.gather({d}, x.real.argmax({d}, keepdim=True))
 x.tril()
 """
@@ -188,7 +188,8 @@ def with_gradients(function, arguments):
     """List the results, and then the gradients of a fixed random combination of them."""
     arguments = [x.detach().clone().requires_grad_() for x in arguments]
     results, generator = list(function(*arguments)), torch.Generator().manual_seed(0)
-    weights = [torch.randn(y.shape, dtype=torch.complex128, generator=generator) for y in results]
+    options = {"dtype": torch.complex128, "generator": generator, "device": "cpu"}
+    weights = [torch.randn(y.shape, **options) for y in results]
     loss = sum((y * w.to(y.device)).real.sum() for y, w in zip(results, weights, strict=True))
     if not loss.requires_grad:
         return results
