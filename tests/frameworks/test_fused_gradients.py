@@ -276,3 +276,12 @@ def test_the_jobs(name, place):
 def test_random_programs(seed, place):
     program = programs.Program(seed, is_double=True)
     check_against_numpy(program, program.arguments, place)
+
+
+def test_a_gradient_that_lies_transposed_shares_the_kernels_of_one_that_does_not(random, counts):
+    x, window = random((2, 11)), random(8)
+    for upstream in random((2, 4, 5)), random((2, 5, 4)).mT:
+        ours, theirs = features(x, window), their_features(x, window)
+        before = counts.compiles
+        assert_close(*(torch.autograd.grad(y, (x, window), upstream) for y in (ours, theirs)))
+    assert counts.compiles == before
