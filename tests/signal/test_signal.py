@@ -26,7 +26,7 @@ CALLS = {
     "coherence": lambda s, x, **k: s.coherence(x[0], x[1], nperseg=16, **k),
     "fftconvolve": lambda s, x, **k: s.fftconvolve(x, x[:, :7], "same", **k),
     "oaconvolve": lambda s, x, **k: s.oaconvolve(x, x[:, :3], axes=1, **k),
-    "correlate": lambda s, x, **k: s.correlate(x[0], x[1, :9], "valid", **k),
+    "correlate": lambda s, x, **k: s.correlate(x[0], x[1, :39], "valid", **k),
     "hilbert": lambda s, x, **k: s.hilbert(x, 96, **k),
     "resample": lambda s, x, **k: s.resample(x, 50, axis=1, window="hann", **k),
     "czt": lambda s, x, **k: s.czt(x, 20, 0.995 - 0.1j, 1.01j, **k),
@@ -245,6 +245,11 @@ def test_integers_correlate_exactly(largest, fused):
     x, y = np.split(np.random.default_rng(0).integers(-largest, largest, 60), [50])
     correlate = fusefft.fuse(signal.correlate) if fused else signal.correlate
     np.testing.assert_array_equal(correlate(x, y), np.correlate(x, y, "full"), strict=True)
+
+
+def test_tiny_arrays_are_correlated_by_plain_sums():
+    x, y = np.arange(60.0), np.arange(7.0)
+    np.testing.assert_array_equal(signal.correlate(x, y), np.correlate(x, y, "full"))
 
 
 def test_the_direct_method_keeps_a_nan_to_its_neighbours():

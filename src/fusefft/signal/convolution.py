@@ -13,6 +13,9 @@ from fusefft.functions import filters
 from fusefft.functions.array_code import ArrayCode, as_array, joined, public, shape_of
 from fusefft.graph.geometry import Request, integers
 
+_FEW_TAPS, _TINY = 32, 1 << 14
+"""The terms of each sum, and of all, up to which plain sums cost little, and round less."""
+
 _EXACT_SUMS = 2**46
 """Up to here, a sum of integers' products is still nearest to itself after transforms in double."""
 
@@ -59,7 +62,7 @@ def correlate(
 ) -> Any:
     """The cross-correlation of two arrays, as `scipy.signal.correlate`.
 
-    The method "auto" takes transforms, except for integers so large that these could round wrongly.
+    The method "auto" takes transforms, except for tiny arrays and for integers that could round.
 
     Examples:
         >>> fusefft.signal.correlate([1, 2, 3], [0, 1, 2])
@@ -92,7 +95,9 @@ def _convolution(in1: Any, in2: Any, mode: Any, axes: Any) -> Any:
 def _correlation(in1: Any, in2: Any, mode: Any, method: str) -> Any:
     in1, in2 = joined(in1), joined(in2)
     dtype = np.result_type(in1, in2)
-    if method == "auto" and dtype.kind in "iu":
+    if method == "auto" and min(in1.size, in2.size) <= _FEW_TAPS and in1.size * in2.size <= _TINY:
+        method = "direct"
+    elif method == "auto" and dtype.kind in "iu":
         is_exact = _is_exact(2 ** (8 * (in1.itemsize + in2.itemsize)), in1, in2)
         method = "fft" if is_exact else "direct"
     in1, taps = in1.astype(dtype), np.flip(in2.astype(dtype)).conj()

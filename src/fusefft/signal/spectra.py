@@ -222,14 +222,14 @@ def _estimate(
     if 0 in (*outer, *lengths):
         nothing = last_axis_moved(nothing_like(signals[0], (*outer, min(lengths))), axis)
         return nothing, nothing
-    if isinstance(fs, float) and not fs > 0:
-        raise ValueError(f"Sampling frequency {fs=} must be positive!")
     if scaling not in ("density", "spectrum"):
         raise ValueError(f"Parameter {scaling=} not in ['density', 'spectrum']!")
     if average not in ("mean", "median"):
         raise ValueError(f"Parameter {average=} must be 'median' or 'mean'!")
     window, length = window_and_length(window, nperseg, max(lengths), stacklevel=4)
     hop, nfft = hop_and_nfft(length, noverlap, nfft)
+    if isinstance(fs, float) and not fs > 0:
+        raise ValueError(f"Sampling frequency {fs=} must be positive!")
     is_onesided = bool(return_onesided) and not any(map(is_complex, signals))
     extent = most_samples or max(lengths)
     segments = Segments(length, hop, nfft, is_onesided, trend_of(detrend), extent, axis)
