@@ -77,15 +77,19 @@ class ChirpZ(NamedTuple):
 
 
 def _chirp(count: int, order: int, inverse: bool, dtype: Any) -> Array:
-    """Return the roots of unity whose exponents are squares, each as the product of two.
+    """Return at least `count` roots of unity, whose exponents are the squares.
 
-    That is a rounding or two less exact than `unit_roots`, and many times as quick.
+    A square of three digits is a sum of terms in two, so each root is the product of three from
+    short tables. That is a rounding or two less exact than `unit_roots`, and many times as quick.
     """
-    exponents = np.arange(count, dtype=np.int64) ** 2
-    exponents -= exponents // order * order
-    bits, turn = order.bit_length() // 2, (2j if inverse else -2j) * math.pi / order
-    coarse = np.arange(0, order, 1 << bits)
-    coarse[len(coarse) // 2 :] -= order  # a smaller angle has a smaller error
-    roots: Array = np.exp(coarse * turn).astype(dtype).take(exponents >> bits)
-    roots *= np.exp(np.arange(1 << bits) * turn).astype(dtype).take(exponents & (1 << bits) - 1)
-    return roots
+    base = math.ceil(math.cbrt(count))
+    low = np.arange(base, dtype=np.int64)
+    middle, high = low[:, None] * base, low[: -(-count // base**2), None, None] * base**2
+
+    def roots(exponents: Array) -> Array:
+        nearest = (exponents + order // 2) % order - order // 2  # a smaller angle errs less
+        return np.exp(nearest * ((2j if inverse else -2j) * math.pi / order)).astype(dtype)
+
+    product = roots((high + middle) ** 2) * roots(2 * high * low)
+    product *= roots((2 * middle + low) * low)
+    return product.ravel()

@@ -157,8 +157,8 @@ def _parameters(transform: ChirpZ, dtype: Any, extent: int, padded: int) -> Any:
     """Flatten the filter's tables, and a scale that undoes its norm, which the response has."""
     before, taps, after = (np.zeros(count, dtype) for count in (extent, padded, extent))
     transform.tabulate(before, taps, after)
-    (response,) = _run(_SPECTRUM, {}, flatten([taps]), 1)
-    return flatten([before, response, after, as_number(float(padded))])
+    _run(_SPECTRUM, {"out": True}, flatten([taps, taps]), 1)
+    return flatten([before, taps, after, as_number(float(padded))])
 
 
 def _run(request: Request, options: Any, flat: Any, workers: int | None) -> list[Array]:
