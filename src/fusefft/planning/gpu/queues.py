@@ -205,7 +205,8 @@ def ranked(
     fits = tiles * (count + lags * len(parts)) < min(limits.largest_grid, 2**31)
     fits &= np.isfinite(sum(best.cost for best in bests))
     found: dict[Queue, float] = {}
-    for cell in sorted(map(tuple, np.argwhere(fits)), key=lambda cell: costs[cell])[:10]:
+    cells = sorted(map(tuple, np.argwhere(fits)), key=lambda cell: costs[cell])
+    for cell in cells[: 1 if is_quick else 10]:
         schedules = [best.makers[cell[1:]]() for best in bests]
         found.setdefault(queue_of(whole, parts, schedules, int(lags[cell])), float(costs[cell]))
     return [(cost, queue) for queue, cost in found.items()]
