@@ -88,7 +88,8 @@ def test_a_job_agrees_with_its_peer(device, job):
         SingleArray("c2c", (48, 64), "single"),
         SingleArray("c2r", (2048,), "double"),
         SingleArray("r2c", (16, 12, 16), "single", is_captured=True),
-        ChangingShapes("spectrogram", (16_000, 20_000), 4),
+        ChangingShapes("spectrogram", (16_000, 20_000), batch=4),
+        ChangingShapes("dct", (1020, 1022), is_median=True, batch=3),
     ],
     ids=lambda work: work.kind,
 )

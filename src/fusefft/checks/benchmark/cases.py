@@ -66,7 +66,11 @@ def suite(
     if name == "single":
         return _single_arrays(count, seed)
     if name == "changing":
-        return [Case(name, ChangingShapes(*kind, seed=seed)) for kind in CHANGING.items()]
+        return [
+            Case(family, ChangingShapes(*kind, family == "median", seed=seed))
+            for family in ("mean", "median")
+            for kind in CHANGING.items()
+        ]
     if name == "random":
         return random_cases(count, seed, nbytes or BATCH_BYTES)
     return read(_FOLDER / f"{name}.csv", nbytes)

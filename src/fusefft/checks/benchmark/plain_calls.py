@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import math
 import random
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -42,10 +43,14 @@ class SingleArray:
 
 @dataclass(frozen=True)
 class ChangingShapes:
-    """`batch` calls from an empty kernel cache, each of a size drawn between the two `lengths`."""
+    """`batch` calls from an empty kernel cache, each of a size drawn between the two `lengths`.
+
+    The figure is their mean time, compiling included, or else their median.
+    """
 
     kind: str
     lengths: tuple[int, int]
+    is_median: bool = False
     batch: int = 300
     precision: str = "single"
     seed: int = 0
@@ -180,9 +185,14 @@ def changing_shapes(work: ChangingShapes, device: Device, settings: TimingSettin
     sizes = random.Random(work.seed).sample(range(lowest, highest + 1), work.batch)
     ours, theirs = _both_ways(work, device)
 
-    def each_size(function: Callable[[Any], Any]) -> None:
+    def each_size(function: Callable[[Any], Any]) -> float:
+        seconds = []
         for size in sizes:
-            function(noise[:size])
+            x, start = noise[:size], time.perf_counter()
+            function(x)
+            device.synchronize()
+            seconds.append(time.perf_counter() - start)
+        return statistics.median(seconds) * len(seconds) if work.is_median else sum(seconds)
 
     def check() -> None:
         pairs = ((ours(noise[:size]), theirs(noise[:size])) for size in sizes)
@@ -197,13 +207,7 @@ def changing_shapes(work: ChangingShapes, device: Device, settings: TimingSettin
 
 
 def seconds_once(
-    runs: Sequence[Callable[[], object]], device: Device, settings: TimingSettings
+    runs: Sequence[Callable[[], Any]], device: Device, settings: TimingSettings
 ) -> list[float]:
-    """Time the first run of each by the wall clock."""
-    seconds = []
-    for run in runs:
-        start = time.perf_counter()
-        run()
-        device.synchronize()
-        seconds.append(time.perf_counter() - start)
-    return seconds
+    """Time the copy, and have each of the other runs time itself, once."""
+    return [device.time(runs[0]), *(run() for run in runs[1:])]
