@@ -88,8 +88,9 @@ def _chirp(count: int, order: int, inverse: bool, dtype: Any) -> Array:
 
     def roots(exponents: Array) -> Array:
         nearest = (exponents + order // 2) % order - order // 2  # a smaller angle errs less
-        return np.exp(nearest * ((2j if inverse else -2j) * math.pi / order)).astype(dtype)
+        exact: Array = np.exp(nearest * ((2j if inverse else -2j) * math.pi / order))
+        return exact.astype(dtype)
 
     product = roots((high + middle) ** 2) * roots(2 * high * low)
     product *= roots((2 * middle + low) * low)
-    return product.ravel()
+    return np.ravel(product)
