@@ -9,6 +9,7 @@ from fusefft.model.operations import Operation
 from fusefft.planning.gpu.instructions import RULES, instruction_counts
 
 BASES = {elementwise.ComplexMap, fourstep.Digits, real._Mirrored}
+FOR_CPUS = {real.Complete}
 
 
 def test_every_operation_of_the_algorithms_has_a_rule():
@@ -20,7 +21,7 @@ def test_every_operation_of_the_algorithms_has_a_rule():
         and issubclass(value, Operation)
         and value.__module__ == module.__name__
     }
-    assert defined - set(RULES) == BASES
+    assert defined - set(RULES) == BASES | FOR_CPUS
 
 
 def test_an_unknown_operation_is_refused_even_if_its_base_is_known():
