@@ -70,7 +70,10 @@ def test_random_loops_have_no_races(seed):
         (lambda z: fft.ifft(fft.fft(z).mean(1)), [(999, 4, 256)], 1),
         (lambda z: abs(fft.fftshift(fft.fft2(fft.ifftshift(z)))), [(901, 1000)], 2),
         (lambda z: fft.ifft(fft.ifftshift(z * fft.fftshift(fft.fft(z), 1), 1)), [(9, 255)], 1),
-        (lambda z: abs(fft.fft(z)).argmax(1), [(999, 512)], 2),
+        (lambda z: abs(fft.fft(z)).argmax(1), [(999, 512)], 1),
+        (lambda z: np.clip(fft.irfft(z), 0, 255).astype(np.uint8), [(999, 257)], 1),
+        (lambda z: abs(fft.fftshift(fft.fft(z), 1))[:, 200:300], [(999, 512)], 1),
+        (lambda z: np.stack([fft.ifft(z * k) for k in (1j, 2, 3)]), [(999, 256)], 1),
         (lambda z, w: np.log(abs(fft.fft(z)) @ w.real), [(99999, 201), (201, 80)], 2),
         (lambda z, w: fft.ifft(fft.fft(z, 512) * w).real[:, 100:300] * 2, [(999, 300), (512,)], 1),
     ],
@@ -102,6 +105,18 @@ def test_a_costly_factor_is_computed_before_it_is_broadcast():
 def test_cropped_lines_are_not_transformed():
     first, second = passes(lambda z: abs(fft.fft2(z))[:900, 4:20], (1000, 1200))
     assert (first.target.layout.nbytes, second.span.line_count) == (1000 * 16 * 8, 16)
+
+
+@pytest.mark.parametrize("crop", [slice(4, 9), slice(5, 7), slice(0, 11), slice(7, 12)])
+def test_the_middle_of_a_shifted_spectrum_is_cropped_to(crop, device):
+    def function(z):
+        return fft.fftshift(abs(fft.fft2(z)) * z.real)[crop, crop]
+
+    assert (
+        passes(lambda z: fft.fftshift(fft.fft2(z))[:, 590:606], (1000, 1200))[-1].span.line_count
+        == 16
+    )
+    assert_agrees(on(device), function, random_array((12, 13), "c8"))
 
 
 def test_lines_of_zeros_are_not_transformed():

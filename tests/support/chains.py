@@ -139,6 +139,8 @@ BRANCHES = (
     lambda r, x: [each.mean() for each in (x.real, abs(x))],
     lambda r, x: [_cropped(r, x) * 2, abs(x).max()],
     lambda r, x: [_filter(r, x)],
+    lambda r, x: [_cropped(r, np.fft.fftshift(_transform(r, x)))],
+    lambda r, x: [np.stack([np.fft.fft(_weighted(r, x)) for _ in range(r.randint(2, 4))], -2)],
 )
 
 

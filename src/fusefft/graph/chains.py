@@ -189,7 +189,7 @@ def _may_chain(first: Node, second: Node) -> bool:
         return False
     transforms = [*first.operation.earlier, first.operation]
     count = sum(bool(each.geometry.axes) for each in transforms)
-    is_pass = not second.operation.geometry.axes
+    is_pass, result = not second.operation.geometry.axes, second.dtype.scalar
     is_free = is_pass and base_of(second.args[0]) is UNREAD  # its precision makes no difference
     return (
         not any(
@@ -202,8 +202,7 @@ def _may_chain(first: Node, second: Node) -> bool:
         and (first.operation.overflow, first.operation.has_scale) == (Overflow.IGNORE, False)
         and first.dtype.scalar is first.operation.precision
         and (is_free or first.operation.precision is second.operation.precision)
-        and second.dtype.scalar.is_float
-        and second.dtype.scalar.size <= first.dtype.scalar.size
+        and (result.size <= first.dtype.scalar.size if result.is_float else is_free)
         # A length of 1 has no DFT for the crops and pads to ride on.
         and 1 not in (*first.operation.geometry.lengths, *second.operation.geometry.lengths)
     )

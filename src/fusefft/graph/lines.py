@@ -17,6 +17,7 @@ from fusefft.graph.indexing import positions, reshape, view
 from fusefft.graph.nodes import (
     Elementwise,
     Node,
+    Overlay,
     Reduce,
     Transform,
     View,
@@ -62,7 +63,7 @@ def line_sums(outputs: Sequence[Node], room: int) -> set[Node]:
 def with_stacked_siblings(outputs: Sequence[Node], room: int, origins: Origins) -> list[Node]:
     """Replace like transforms whose results meet by one transform of their stacked sources."""
     families: defaultdict[object, list[Node]] = defaultdict(list)
-    for node, owner in _owners(outputs, through_views=False).items():
+    for node, owner in reversed(_owners(outputs, through_views=False).items()):
         if _line_bytes(node) and not node.args[0].is_empty:
             families[owner, node.operation, node.args[0].shape, node.args[0].dtype].append(node)
     family_of = {
@@ -116,16 +117,24 @@ def _line_bytes(node: Node) -> int:
 def _owners(outputs: Sequence[Node], through_views: bool) -> dict[Node, Node]:
     """Find for each node the one transform, reduction or output that all its uses end in.
 
-    Only elementwise work lies between, or any but those three kinds if it may go `through_views`.
+    Only elementwise work and joins lie between, or any other views if it may go `through_views`.
     """
     owners: dict[Node, Node] = {}
     readers: defaultdict[Node, set[Node]] = defaultdict(set)
     ends = set(outputs)
-    for node in reversed(with_elements(outputs)):
+    nodes = with_elements(outputs)
+    overlays = [node for node in nodes if isinstance(node.operation, Overlay)]
+    joining = {
+        *overlays,
+        *(x for node in overlays for x in node.args if isinstance(x.operation, View)),
+    }
+    for node in reversed(nodes):
         if len(readers[node]) == 1 and node not in ends:
             (owners[node],) = readers[node]
-        is_passed = isinstance(node.operation, Elementwise) or (
-            through_views and not isinstance(node.operation, Transform | Reduce)
+        is_passed = (
+            isinstance(node.operation, Elementwise)
+            or node in joining
+            or (through_views and not isinstance(node.operation, Transform | Reduce))
         )
         for arg in node.args:
             readers[arg].add(owners.get(node, node) if is_passed else node)

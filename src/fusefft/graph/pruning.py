@@ -19,10 +19,11 @@ from fusefft.graph.nodes import (
     with_elements,
 )
 from fusefft.graph.origins import Origins
-from fusefft.ir.integer import int_variable
-from fusefft.model.problem import Overflow
+from fusefft.ir.integer import Int, int_variable
+from fusefft.model.problem import Kind, Overflow
 
 Box = tuple[range, ...]
+"""A range that starts below zero wraps round, as the middle of a shifted spectrum does."""
 
 
 def pruned(outputs: Sequence[Node], origins: Origins) -> list[Node]:
@@ -56,29 +57,51 @@ def _boxes_read(nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, Bo
                 case Overlay() if number == 0:
                     box = boxes[node]
                 case View(index):
-                    ranges = enumerate(boxes[node])
+                    ranges = enumerate(map(_unwrapped, boxes[node], node.shape))
                     inside = [int_variable(f"inside{a}", each[0], each[-1]) for a, each in ranges]
-                    bounds = zip(substitute(index, node.shape, inside), arg.shape, strict=True)
-                    box = tuple(range(max(at.low, 0), min(at.high + 1, n)) for at, n in bounds)
+                    box = tuple(map(_range_of, substitute(index, node.shape, inside), arg.shape))
             pairs = zip(box, boxes.get(arg, box), strict=True)
             boxes[arg] = tuple(range(min(a.start, b.start), max(a.stop, b.stop)) for a, b in pairs)
     return boxes
+
+
+def _range_of(at: Int, extent: int) -> range:
+    if at.op == "mod" and at.data == extent:
+        low, high = at.args[0].low, at.args[0].high
+        if high - low < extent - 1:
+            return range(low % extent - extent, high % extent + 1)
+    return range(max(at.low, 0), min(at.high + 1, extent))
+
+
+def _unwrapped(part: range, extent: int) -> range:
+    return part if part.start >= 0 else range(extent)
 
 
 def _cropped(node: Node, box: Box) -> Node:
     """Stand in for a transform with one that computes only `box`. The rest repeats its edge."""
     transform: Transform = node.operation
     geometry = transform.geometry
-    kept = [box[axis] for axis in geometry.axes]
+    kept = [
+        box[axis] if len(box[axis]) < node.shape[axis] else range(node.shape[axis])
+        for axis in geometry.axes
+    ]
+    if geometry.starts or geometry.kind in (Kind.FILTER, Kind.REAL_FILTER):  # it is cropped already
+        kept = [
+            _unwrapped(part, node.shape[a]) for a, part in zip(geometry.axes, kept, strict=True)
+        ]
     shape = resized(node.shape, geometry.axes, list(map(len, kept)))
     if shape == node.shape or transform.store or transform.overflow is not Overflow.IGNORE:
         return node
     starts = geometry.starts or (0,) * len(kept)
-    starts = tuple(start + part.start for start, part in zip(starts, kept, strict=True))
+    parts = list(zip(geometry.axes, kept, strict=True))
+    starts = tuple(
+        start + part.start % node.shape[a] for start, (a, part) in zip(starts, parts, strict=True)
+    )
     transform = replace(transform, geometry=geometry._replace(shape=shape, starts=starts))
     index = positions(node.shape)
-    for axis, part in zip(geometry.axes, kept, strict=True):
-        index[axis] = (index[axis] - part.start).clamp(len(part))
+    for axis, part in parts:
+        at = index[axis] - part.start
+        index[axis] = (at % node.shape[axis] if part.start < 0 else at).clamp(len(part))
     return view(make_node(transform, node.args, shape, node.dtype), node.shape, index)
 
 

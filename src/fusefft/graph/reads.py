@@ -59,8 +59,13 @@ def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Ma
         if axis in combined:
             continue
         index = column.pop()
-        shift = substitute([index], shape, [as_int(0)] * len(shape))[0].offset
-        if extent != source[axis] or index is not (at + shift) % extent:
+        firsts = range(extent if extent <= _COMPONENTS else 1)
+        shift, *later = (
+            substitute([index], shape, [as_int(n)] * len(shape))[0].offset for n in firsts
+        )
+        # A stack spells its few positions out.
+        is_spelt = later and later == [(n + shift) % extent for n in firsts[1:]]
+        if extent != source[axis] or not (is_spelt or index is (at + shift) % extent):
             return None
         shifts += [(axis, shift)] if shift else []
     return Match(combined, tuple(shifts), dropped)

@@ -213,7 +213,7 @@ def _spread_loop(value: Value, shape: Shape, axis: int, dtype: DType) -> tuple[V
 
 def _looped(term: Callable[[Int | int], Value], most: int, count: int, dtype: DType) -> Value:
     """Add up `count` terms, of which the loop takes at `most` so many."""
-    width = _PRODUCTS_IN_A_TURN
+    width = min(_PRODUCTS_IN_A_TURN, count)
     counter = turn_counter(most // width)
     terms = [parts_of(term(counter * width + n)) for n in range(width)]
     looped = from_parts([total(counter, part) for part in zip(*terms, strict=True)])

@@ -53,9 +53,11 @@ class Uses:
         terms = {node.args[0] for node in reductions if has_side_stores} - self.private.keys()
         sources = {x: found for x in terms if (found := _only_transform(x, forks))}
         sums = Counter(sources.values())  # several of one transform had better share a pass
-        self.reasons |= {
-            x: _NARROWER for x, found in sources.items() if sums[found] == 1 and _narrows(x, found)
-        }
+        for x, found in sources.items():
+            if found in outputs and self._private_transform(x, spared=found):
+                self.private[x] = found
+            elif sums[found] == 1 and _narrows(x, found):
+                self.reasons[x] = _NARROWER
 
     def _narrow_forks(self, nodes: Sequence[Node]) -> set[Node]:
         """Find the first values after a transform that are smaller, and where its uses part."""
@@ -68,9 +70,14 @@ class Uses:
                     forks.add(x)
         return forks
 
-    def _private_transform(self, x: Node, ends: Container[Node] = ()) -> Node | None:
-        """Find a transform that is computed for `x` alone, with only elementwise work between."""
-        met, waiting = Counter[Node](), [x]
+    def _private_transform(
+        self, x: Node, ends: Container[Node] = (), spared: Node | None = None
+    ) -> Node | None:
+        """Find a transform that is computed for `x` alone, with only elementwise work between.
+
+        The search stops at `ends`, and one use of `spared` does not count.
+        """
+        met, waiting = Counter([spared]), [x]
         while waiting:
             node = waiting.pop()
             if isinstance(node.operation, Transform):
