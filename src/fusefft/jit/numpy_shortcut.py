@@ -31,15 +31,16 @@ def shortcut(compiled: CompiledGraph, x: Any, out: Any, workers: int | None) -> 
     places = distance, at[0] % WIDEST_ACCESS, at[1] % WIDEST_ACCESS
 
     def again(x: Any, out: Any) -> bool:
-        source, target = ADDRESSES[id(x) // WORD], ADDRESSES[id(out) // WORD]
-        near = target - source if lowest <= target - source < end else None
-        if (
-            (x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype) != layouts
-            or (near, source % WIDEST_ACCESS, target % WIDEST_ACCESS) != places
-            or not out.flags.writeable
-        ):
+        if (x.shape, x.strides, x.dtype, out.shape, out.strides, out.dtype) != layouts:
             return False
-        run([source, target], None, workers or default_workers())
+        source, target = addresses = [ADDRESSES[id(x) // WORD], ADDRESSES[id(out) // WORD]]
+        if addresses != at:
+            near = target - source if lowest <= target - source < end else None
+            if (near, source % WIDEST_ACCESS, target % WIDEST_ACCESS) != places:
+                return False
+        if not out.flags.writeable:
+            return False
+        run(addresses, None, workers or default_workers())
         return True
 
     return again
