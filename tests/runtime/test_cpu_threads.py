@@ -1,7 +1,9 @@
 """Threads: the same bits from any number, and what happens at a fork, a signal and an exit."""
 
 import ctypes
+import struct
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -92,21 +94,43 @@ else:
     python("-c", PRELUDE + script)
 
 
-def test_a_failing_caller_waits_for_its_helpers():
-    caller, helping, ended = threading.get_ident(), threading.Event(), []
+def test_a_failing_caller_waits_for_its_helpers(monkeypatch):
+    helping, ended = threading.Event(), []
 
-    def work(scratch, counter, enough):
-        if threading.get_ident() == caller:
-            assert helping.wait(60)
-            raise KeyboardInterrupt
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int64))
+    def driver(run):
         helping.set()
-        while ctypes.c_int64.from_address(counter).value == 0:
+        while ctypes.c_int64.from_address(run[3]).value == 0:
             pass
+        time.sleep(0.05)
         ended.append(True)
+        return 0
 
+    def fail(run):
+        assert helping.wait(60)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threads, "_TileLoop", lambda address: fail)
+    address = ctypes.cast(driver, ctypes.c_void_p).value
     with pytest.raises(KeyboardInterrupt):
-        threads.share(work, 64, 2, 1)
+        threads.share(address, lambda *words: struct.pack("5q", 0, 2, *words, 1), 64, 2)
     assert ended
+
+
+def test_passes_in_quick_succession_with_more_and_more_scratch():
+    arrays = [random_array((1 << 18 >> n, 100 << n >> 7), np.complex64) for n in range(7, 17)]
+    serial = [fusefft.fft(x, workers=1) for x in arrays]
+    for turn in range(200):
+        x, expected = arrays[turn % 10], serial[turn % 10]
+        assert np.array_equal(fusefft.fft(x, workers=2 + turn % 5), expected)
+
+
+def test_idle_threads_go_to_sleep():
+    fusefft.fft(random_array((512, 1024), np.complex64), workers=3)
+    deadline = time.monotonic() + 60
+    while threads._pool._sleeping < threads._pool._size:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def test_a_transform_at_exit_works_and_is_silent(python):

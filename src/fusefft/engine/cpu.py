@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import struct
 from collections.abc import Hashable, Mapping, Sequence
@@ -32,11 +31,9 @@ IDLE_ROUTINES = 256
 
 # Nanoseconds of work: that pay for waking a thread, that it takes at least at a time, and between
 # two looks at the signals.
-_THREAD_WORK = 60_000
-_CLAIM_WORK = 20_000
+_THREAD_WORK = 40_000
+_CLAIM_WORK = 5_000
 _SIGNAL_WORK = 10_000_000
-
-_TileLoop = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
 
 
 def load_pass(pass_: Pass, problem: Problem, device: Device, tables: Tables) -> LoadedPass:
@@ -127,7 +124,6 @@ class LoadedPass:
         self.routines = [_loaded(source, device) for source in blueprint.sources]
         self.scratch_bytes = blueprint.scratch_bytes
         self._tile_loop = _loaded(llvm_driver.SOURCE, device)[1]
-        self._call = _TileLoop(self._tile_loop.address)
         self.native = self._tile_loop.address, 1, 0
         letters = "".join(letter for _, letter in blueprint.values)
         self._pack = struct.Struct(llvm_driver.RUN_FORMAT + letters).pack
@@ -194,14 +190,10 @@ class LoadedPass:
 
     def share(self, values: Sequence[Any], workers: int) -> None:
         """Run the pass on up to `workers` threads."""
-        threads = min(workers, self.most_threads)
+        threads, between_signals = min(workers, self.most_threads), self._claims[1]
 
-        def work(tile: int, counter: int, enough: int) -> int:
-            words = self._pack(self._address, threads, tile, counter, enough, *values)
-            return int(self._call(words))
+        def run(tile: int, counter: int) -> bytes:
+            return self._pack(self._address, threads, tile, counter, between_signals, *values)
 
         COUNTERS.launches += 1
-        if threads == 1 and self.work <= _SIGNAL_WORK:
-            work(scratch(self.scratch_bytes).address, 0, UNLIMITED)
-        else:
-            share(work, self.scratch_bytes, threads, self._claims[1])
+        share(self._tile_loop.address, run, self.scratch_bytes, threads)
