@@ -152,7 +152,11 @@ class TransformAxes:
         is_convolved = [
             a.length % 2 and largest_prime_factor(a.length) > LARGEST_PRIME for a in axes
         ]
-        return is_whole and (len(axes) > 1 or not all(is_convolved))
+        if len(axes) < 2:
+            return is_whole and not all(is_convolved)
+        # The two vectors at the ends of each row are mirrored lane by lane.
+        lanes = builder.policy.limits.vector_bytes // problem.precision.size
+        return is_whole and axes[0].length >= 5 * lanes
 
     def _needed(self, axis: Axis) -> int:
         is_halved = axis is self.real_axis and self.problem.kind is Kind.HERMITIAN
