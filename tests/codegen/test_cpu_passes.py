@@ -156,9 +156,9 @@ def test_padding_that_ends_anywhere_in_a_vector(length):
         ((2, 2100), {"axes": (0,)}),
         ((70, 139), {}),
         ((6, 16, 512), {"axes": (1, 2)}),
-        ((21, 18, 20), {"s": (24, 15, 20), "norm": "ortho"}),
+        ((21, 18, 40), {"s": (24, 15, 40), "norm": "ortho"}),
         ((2, 8400), {"axes": (1,), "device": processor(None, 8192)}),
-        ((4200, 6), {"device": processor(None, 8192)}),
+        ((4200, 42), {"device": processor(None, 8192)}),
     ],
 )
 def test_real_data_has_half_its_spectrum_computed(name, shape, keywords):

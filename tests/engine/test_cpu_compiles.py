@@ -21,13 +21,14 @@ def problem_of(name, shape, axes=None):
 @pytest.mark.parametrize(
     ("name", "shape_of"), [("fft", lambda n: (1000 + n,)), ("rfft", lambda n: (40 + n, 90 + n))]
 )
-def test_most_new_shapes_need_no_new_routine(name, shape_of):
-    known, compiling = set(), []
+@pytest.mark.parametrize(("width", "most"), [(32, 10), (64, 15)])  # AVX-512 has more radices
+def test_most_new_shapes_need_no_new_routine(name, shape_of, width, most):
+    known, compiling, limits = set(), [], processor(width).limits
     for number in range(100):
-        sources = set(describe(problem_of(name, shape_of(number)), processor().limits, "llvm")[1])
+        sources = set(describe(problem_of(name, shape_of(number)), limits, "llvm")[1])
         compiling.append(not sources <= known)
         known |= sources
-    assert sum(compiling[50:]) <= 10
+    assert sum(compiling[50:]) <= most
 
 
 def test_plans_share_their_routines():

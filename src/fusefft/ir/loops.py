@@ -99,10 +99,15 @@ class Peak:
 
 @dataclass(frozen=True)
 class Prefetch:
-    """Asks for a cache line. The position may lie outside the buffer."""
+    """Asks for a cache line. The position may lie outside the buffer.
+
+    Attributes:
+        is_near: Whether it is to come into the first cache, and not only the outer ones.
+    """
 
     buffer: Buffer
     position: Int
+    is_near: bool = False
 
 
 Statement = CountedLoop | Let | Cases | Stores | Peak | Prefetch

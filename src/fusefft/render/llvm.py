@@ -17,7 +17,7 @@ from fusefft.render.llvm_builder import Argument, literal, mangled, typed
 from fusefft.render.llvm_expressions import ALL_LANES
 from fusefft.render.llvm_order import InstructionOrder
 
-_PREFETCH = "0", "2", "1"  # to read, into the outer caches, as data
+_PREFETCH = ("0", "2", "1"), ("0", "3", "1")  # to read, into the outer caches or the first, as data
 ENTRY = "routine"
 
 # Without a frame pointer LLVM cannot align the stack, and spilled vectors straddle cache lines.
@@ -93,8 +93,8 @@ class _Printer(AccessBuilder):
             case Peak(_, value, guard):
                 self.compute([value, guard])
                 self._raise_peak(statement)
-            case Prefetch(buffer, position):
-                hints = [("i32", hint) for hint in _PREFETCH]
+            case Prefetch(buffer, position, is_near):
+                hints = [("i32", hint) for hint in _PREFETCH[is_near]]
                 operands = [("ptr", self.pointer(buffer, position)), *hints]
                 self.lines.append(self.calling("void", "llvm.prefetch.p0", operands))
 

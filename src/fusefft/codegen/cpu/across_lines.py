@@ -21,14 +21,14 @@ from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, Ro
 from fusefft.codegen.cpu.lines import distance
 from fusefft.codegen.cpu.piecewise import by_cases
 from fusefft.codegen.cpu.prefetch import (
-    LARGEST_FETCHED_COLUMNS,
+    CACHE_LINE,
     ROWS_AHEAD,
-    is_cached,
+    is_fetched_by_rows,
     prefetch_boxes,
     prefetch_point,
     with_prefetch,
 )
-from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, radices_of
+from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, is_wide, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, prefetch_count, prefetching
 from fusefft.codegen.cpu.tiling import LineTiling
@@ -73,7 +73,7 @@ class AcrossLines:
 
     def __init__(self, pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> None:
         self.pass_, self.transfers, self.lanes = pass_, transfers, lanes
-        self.lines = pass_.span.lines
+        self.lines, self.is_wide = pass_.span.lines, is_wide(lanes, pass_.precision)
         self.tile = tile = LineTiling(pass_, lanes)
 
         # Lane by lane, the code depends on no stride, so most small passes find it compiled.
@@ -91,8 +91,7 @@ class AcrossLines:
         if not self.is_scalar and elements >= OWN_ROUTINE_ELEMENTS:
             self.transfers = self._with_butterflies()
 
-        is_large = tile.nbytes > LARGEST_FETCHED_COLUMNS
-        self.prefetches_rows = tile.has_columns and is_large and not is_cached(pass_)
+        self.prefetches_rows = tile.has_columns and is_fetched_by_rows(pass_, tile.nbytes)
         self.ahead = None if self.prefetches_rows else prefetch_boxes(pass_, {tile.dim: tile.lines})
 
     def _with_butterflies(self) -> Sequence[Transfer]:
@@ -112,7 +111,7 @@ class AcrossLines:
                 transfers = transfers_of(pass_.source.signal, resting)
         # In rows each lane has its own address, and a butterfly's would overflow the registers.
         loads, stores = (tile.are_columns(s) for s in (pass_.load_strides, pass_.store_strides))
-        return with_outer_stages(transfers, (ends[0] and loads, ends[1] and stores))
+        return with_outer_stages(transfers, (ends[0] and loads, ends[1] and stores), self.is_wide)
 
     def kernel(self) -> CpuKernel:
         tile, size = self.tile, self.tile.nbytes
@@ -126,7 +125,7 @@ class AcrossLines:
                 notes.append("unrolled")
             if dft := transfer.dft:
                 calls += self._stage_calls(transfer, dft.length, written.addend)
-                notes.append(f"radices {'x'.join(map(str, radices_of(dft.length)))}")
+                notes.append(f"radices {'x'.join(map(str, radices_of(dft.length, self.is_wide)))}")
         return CpuKernel(
             tile.grid(),
             with_prefetch(calls, self.ahead, tile.shift()),
@@ -136,7 +135,7 @@ class AcrossLines:
         )
 
     def _stage_calls(self, transfer: Transfer, length: int, offset: int) -> list[RoutineCall]:
-        radices = radices_of(length)[: -1 if transfer.leaves_last_stage else None]
+        radices = radices_of(length, self.is_wide)[: -1 if transfer.leaves_last_stage else None]
         is_begun, length = isinstance(transfer.mix, FirstStage), math.prod(radices)
         stages = Stages(self.pass_.precision, self.lanes, radices, transfer.has_real_dft, is_begun)
         vectors = math.prod(self._order(transfer).values())
@@ -176,7 +175,7 @@ class AcrossLines:
             writes = []
             for index, value, guard in elements:
                 if (dft := transfer.dft) and not isinstance(transfer.mix, FirstStage):
-                    slots = replace(SLOTS, table=Slots(radices_of(dft.length)))
+                    slots = replace(SLOTS, table=Slots(radices_of(dft.length, self.is_wide)))
                     index = {**index, dft.dim: load_int(slots, index[dft.dim])}
                 position = self._position(order, index)
                 writes.append((Write(buffer, position, value.real), guard))
@@ -208,8 +207,10 @@ class AcrossLines:
         if has_columns and sweeps and self.prefetches_rows:
             row = self._index(transfer, sweeps)
             row[dims[0]] += -(-ROWS_AHEAD // transfer.reads)
-            row[self.tile.dim] = self.line
-            body = [*prefetch_point(pass_, transfer, row, is_first, self.env), *body]
+            step = max(1, CACHE_LINE // int(distance(strides, self.tile.dim)))
+            for first in range(0, self.lanes, step):
+                row[self.tile.dim] = self.line + first
+                body[:0] = prefetch_point(pass_, transfer, row, is_first, self.env)
         vectors = transfer.reads * math.prod(steps.values()) * (2 if is_first and is_last else 1)
         turns = prefetch_count(vectors, self.lanes, pass_.precision)
         loops, rounds = self._loops(body, list(sweeps.values()), has_columns, turns)

@@ -156,7 +156,9 @@ def with_short_lines_unrolled(signal: Signal, operations: Sequence[Operation]) -
     return result
 
 
-def with_outer_stages(transfers: Sequence[Transfer], ends: tuple[bool, bool]) -> list[Transfer]:
+def with_outer_stages(
+    transfers: Sequence[Transfer], ends: tuple[bool, bool], wide: bool
+) -> list[Transfer]:
     """Give transfers that only move data a stage each.
 
     `ends` says whether the first and the last may have one.
@@ -173,7 +175,7 @@ def with_outer_stages(transfers: Sequence[Transfer], ends: tuple[bool, bool]) ->
         if not before.dft or before.has_real_dft:
             continue
         dim, length = before.dft.dim, before.dft.length
-        first, *_, last = (*(radices := radices_of(length)), radices[-1])
+        first, *_, last = (*(radices := radices_of(length, wide)), radices[-1])
         if is_written_out(first) and is_free(number) and not before.pushes:
             before = replace(before, mix=FirstStage(dim, radices))
         has_gathers = any(each.dims for each in after.pulls)

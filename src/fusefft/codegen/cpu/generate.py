@@ -18,7 +18,14 @@ from fusefft.codegen.cpu.lines import (
     with_merged_lines,
 )
 from fusefft.codegen.cpu.piecewise import by_cases
-from fusefft.codegen.cpu.radices import FAR_BYTES, NEAR_BYTES, lane_waste, line_cost, rows_of
+from fusefft.codegen.cpu.radices import (
+    FAR_BYTES,
+    NEAR_BYTES,
+    is_wide,
+    lane_waste,
+    line_cost,
+    rows_of,
+)
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.short_rows import best_factors, short_rows
 from fusefft.codegen.cpu.tiling import group_bytes
@@ -74,7 +81,7 @@ def _along_line(
     wide = [line for line, extent in inner_lines(pass_).items() if extent >= lanes]
     sides = pass_.load_strides, pass_.store_strides
     has_columns = any(distance(side, line) < distance(side, dim) for side in sides for line in wide)
-    widths = {lanes: 1, lanes // 2: _HALF_WIDTH} if limits.vector_bytes > 32 else {lanes: 1}
+    widths = {lanes: 1, lanes // 2: _HALF_WIDTH} if is_wide(lanes, pass_.precision) else {lanes: 1}
     along, width = min((_cost_along(pass_, transfers, n, dim) * widths[n], n) for n in widths)
     if group_bytes(pass_, lanes) > (limits.tile_bytes if has_columns else FAR_BYTES):
         across = math.inf
@@ -120,7 +127,7 @@ def _cost_across(pass_: Pass, transfers: Sequence[Transfer], lanes: int) -> floa
     span = pass_.span
     doublings = max(0, math.log2(group_bytes(pass_, lanes) / NEAR_BYTES))
     moving = _MOVING_ACROSS + _PER_DOUBLING * doublings
-    moving *= _WIDE_MOVING if lanes * pass_.precision.size > 32 else 1
+    moving *= _WIDE_MOVING if is_wide(lanes, pass_.precision) else 1
     # A Mix works from both ends of a row, and each array that a callback reads has rows too.
     reads = sum(len(each.callback.reads) for each in pass_.operations if isinstance(each, Invoke))
     moves = len(transfers) + sum(0.4 for each in transfers if each.mix) + reads / 4

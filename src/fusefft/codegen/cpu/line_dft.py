@@ -16,6 +16,7 @@ from fusefft.codegen.cpu.radices import (
     Stages,
     Twiddles,
     fits_one_butterfly,
+    is_wide,
     kept_of,
     radices_of,
     rows_of,
@@ -34,7 +35,7 @@ from fusefft.ir.loops import lane_order
 from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dft, RealDft
 
-_LARGEST_STORE_RADIX = 10
+_LARGEST_STORE_RADIX = 10, 16  # the second with wide vectors
 _FEWEST_STRIPS = 4  # at once: a walk down one strip finds each cache line in another page
 _CONFLICT_BYTES = 2048  # addresses a multiple of this apart crowd into a few cache sets
 
@@ -94,10 +95,9 @@ class LineDft:
         self.kept_rows, self.sharing = kept_of(rows, self.is_real), max(1, lanes // rows)
         self.vector_bytes = 2 * lanes * precision.size
         self.groups, self.strips = -(-self.kept_rows // lanes), -(-columns // lanes)
-        self.earlier = list(radices_of(columns))
-        self.last = self.earlier.pop() if self.earlier[-1] <= _LARGEST_STORE_RADIX else 1
-        if columns == 16 and self.vector_bytes > 64:  # AVX-512 has the registers for one stage
-            self.earlier, self.last = [], columns
+        wide = is_wide(lanes, precision)
+        self.first, self.earlier = radices_of(rows, wide), list(radices_of(columns, wide))
+        self.last = self.earlier.pop() if self.earlier[-1] <= _LARGEST_STORE_RADIX[wide] else 1
         self.span = math.prod(self.earlier)
         self.pitch = self.span + (self.span * self.vector_bytes % _CONFLICT_BYTES == 0)
         self.tile_bytes = self.groups * self.last * self.pitch * self.vector_bytes
@@ -107,7 +107,7 @@ class LineDft:
 
     def describe(self) -> str:
         later = [*self.earlier, self.last] if self.last > 1 else self.earlier
-        factors = ("x".join(map(str, each)) for each in (radices_of(self.rows), later))
+        factors = ("x".join(map(str, each)) for each in (self.first, later))
         return f"radices {', turn, '.join(factors)}"
 
     def calls(
@@ -143,7 +143,7 @@ class LineDft:
     def _load_calls(
         self, line: Line, result: LineFormat, lines: int, tile: int, strips: int
     ) -> list[RoutineCall]:
-        precision, lanes, radices = self.precision, self.lanes, radices_of(self.rows)
+        precision, lanes, radices = self.precision, self.lanes, self.first
         form = LineFormat.REALS if self.is_real else line.form
         pairs = form.has_pairs, result.has_pairs and self.sharing == 1
         order = lane_order(lane_of(form.has_pairs, lanes, precision))

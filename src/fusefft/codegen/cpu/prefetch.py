@@ -29,10 +29,9 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Environment, Index, Shape, Strides
 from fusefft.model.passes import Pass
 
-LARGEST_FETCHED_COLUMNS = 160 << 10
-ROWS_AHEAD = 6
+ROWS_AHEAD, CACHE_LINE = 12, 64
 
-_CACHE_LINE = 64
+_LARGEST_FETCHED_COLUMNS = 160 << 10
 _CACHED_BYTES = 1 << 20  # a pass this small finds its data near anyway
 _LARGEST_TILE_LINES = 16384  # a longer one would push the present tile out of the cache
 
@@ -66,10 +65,10 @@ def sides_of(pass_: Pass) -> tuple[PortPattern, PortPattern]:
 def _cache_lines(box: Footprint) -> tuple[range, Footprint]:
     """Return an offset in each cache line of a contiguous run, and the footprint of the runs."""
     low, high, rest = 0, 0, list(box)
-    while rest and abs(rest[0][1]) <= high - low + _CACHE_LINE:
+    while rest and abs(rest[0][1]) <= high - low + CACHE_LINE:
         extent, stride = rest.pop(0)
         low, high = low + min(0, (extent - 1) * stride), high + max(0, (extent - 1) * stride)
-    return range(low, high + _CACHE_LINE, _CACHE_LINE), tuple(rest)
+    return range(low, high + CACHE_LINE, CACHE_LINE), tuple(rest)
 
 
 def _line_count(box: Footprint) -> int:
@@ -92,7 +91,7 @@ class PrefetchOffsets:
         table = np.empty((self.turns, 2), np.int32)
         for column, box in enumerate(self.boxes):
             run, rest = _cache_lines(box)
-            offsets = np.minimum(np.array(run), run.stop - _CACHE_LINE)
+            offsets = np.minimum(np.array(run), run.stop - CACHE_LINE)
             for extent, stride in rest:
                 offsets = np.add.outer(np.arange(extent) * stride, offsets).ravel()
             taken = np.arange(self.turns) * min(len(offsets), self.turns) // self.turns
@@ -100,12 +99,17 @@ class PrefetchOffsets:
         return table.ravel()
 
 
-def is_cached(pass_: Pass) -> bool:
+def _is_cached(pass_: Pass) -> bool:
     """Return whether a pass or an item that it takes over is small enough to be in the cache."""
     nbytes = pass_.source.layout.nbytes + pass_.target.layout.nbytes
     if pass_.follows and pass_.is_in_place:
         nbytes //= 2 * math.prod(pass_.span.lines[dim] for dim in pass_.item)
     return nbytes <= _CACHED_BYTES
+
+
+def is_fetched_by_rows(pass_: Pass, tile_bytes: int) -> bool:
+    """Return whether a whole tile of columns would not stay in the cache until its turn."""
+    return tile_bytes > _LARGEST_FETCHED_COLUMNS and not _is_cached(pass_)
 
 
 def prefetch_point(
@@ -130,7 +134,7 @@ def prefetch_point(
 
 def prefetch_boxes(pass_: Pass, tile: Mapping[Dim, int]) -> tuple[Footprint, Footprint] | None:
     """Return what to prefetch for a tile of so many lines, or None if that would not pay."""
-    if is_cached(pass_):
+    if _is_cached(pass_):
         return None
     source, target = (side.box(pass_.span.lines, tile) for side in sides_of(pass_))
     if pass_.span.line_count == 1 or max(map(_line_count, (source, target))) > _LARGEST_TILE_LINES:

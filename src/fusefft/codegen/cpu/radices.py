@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -25,30 +25,38 @@ FAR_BYTES = 512 << 10
 WORK_BYTES = (16 << 10) + 320
 """The start of the scratch, where a prime stage keeps one butterfly's vectors."""
 
+# The radices that are written out, with what a stage spends on a complex vector: on Zen 3, and with
+# the wide vectors of AVX-512, whose 32 registers hold larger butterflies.
 _NANOSECONDS = {
-    2: 1.1,
-    3: 1.2,
-    4: 1.15,
-    5: 1.6,
-    6: 1.5,
-    7: 2.15,
-    8: 1.65,
-    9: 2.4,
-    10: 2.1,
-    11: 3.5,
-    13: 4.5,
+    2: (1.1, 0.5),
+    3: (1.2, 0.75),
+    4: (1.15, 0.85),
+    5: (1.6, 1.15),
+    6: (1.5, 1.15),
+    7: (2.15, 1.5),
+    8: (1.65, 1.17),
+    9: (2.4, 1.5),
+    10: (2.1, 1.45),
+    11: (3.5, 2.25),
+    12: (math.inf, 1.5),
+    13: (4.5, 2.65),
+    15: (math.inf, 1.8),
+    16: (math.inf, 1.5),
 }
-"""The radices that are written out, with what a stage spends on a complex vector (Zen 3)."""
-
 
 # And what it takes to bring a line into its tile: in one butterfly, for each more line that shares
 # the vectors, and by way of strips.
 _LOADING, _PER_SHARER, _COPYING = 1.5, 0.35, 3.4
 
 
-def stage_cost(radices: Sequence[int]) -> float:
+def is_wide(lanes: int, precision: Scalar) -> bool:
+    """Return whether the vectors are those of AVX-512."""
+    return lanes * precision.size > 32
+
+
+def stage_cost(radices: Sequence[int], wide: bool = False) -> float:
     """Estimate the nanoseconds that stages of these radices spend on a complex vector."""
-    return sum(_NANOSECONDS.get(radix, 2 + 0.18 * radix) for radix in radices)
+    return sum(_NANOSECONDS[r][wide] if is_written_out(r) else 2 + 0.18 * r for r in radices)
 
 
 def is_written_out(radix: int) -> bool:
@@ -57,14 +65,14 @@ def is_written_out(radix: int) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def radices_of(length: int) -> tuple[int, ...]:
+def radices_of(length: int, wide: bool = False) -> tuple[int, ...]:
     """Return the cheapest radices, with the largest first, where it needs no twiddles."""
     if length == 1:
         return ()
     largest = prime_factors(length)[-1]
-    options = [r for r in _NANOSECONDS if r % largest == 0 and length % r == 0] or [largest]
-    best = min(((radix, *radices_of(length // radix)) for radix in options), key=stage_cost)
-    return tuple(sorted(best, reverse=True))
+    firsts = [r for r in _NANOSECONDS if r % largest == 0 and length % r == 0] or [largest]
+    options = ((radix, *radices_of(length // radix, wide)) for radix in firsts)
+    return tuple(sorted(min(options, key=partial(stage_cost, wide=wide)), reverse=True))
 
 
 def fits_one_butterfly(rows: int, lanes: int) -> bool:

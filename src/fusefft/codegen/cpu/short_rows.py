@@ -16,7 +16,8 @@ from fusefft.algorithms.butterflies import butterfly, rotate
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, RoutineCall
-from fusefft.codegen.cpu.radices import is_written_out, lane_waste, radices_of, stage_cost
+from fusefft.codegen.cpu.prefetch import CACHE_LINE
+from fusefft.codegen.cpu.radices import is_wide, is_written_out, lane_waste, radices_of, stage_cost
 from fusefft.codegen.cpu.stages import (
     GAIN,
     LINE,
@@ -31,14 +32,15 @@ from fusefft.codegen.cpu.stages import (
 from fusefft.codegen.cpu.transfers import Sweep
 from fusefft.codegen.cpu.whole_lines import WholeLines, line_bytes
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import CountedLoop, Routine, Statement, lane
+from fusefft.ir.loops import CountedLoop, Prefetch, Routine, Statement, lane
 from fusefft.ir.memory import Write, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import Real, select_real
 from fusefft.ir.scalar import Scalar
 
+_AHEAD = 2048  # bytes
 _HELD_VECTORS = 16  # a line of no more stays in registers between the stages
-_LARGEST_RADIX, _LARGEST_WIDE_RADIX = 20, 32  # for 16 registers, and for the 32 of AVX-512
+_LARGEST_RADIX = 20, 32  # for 16 registers, and for the 32 of AVX-512
 _STAGE_COST = 1.3  # beside that of the stages in a tile, with the loads and stores
 
 _RESULT_PITCH = number("result_pitch")
@@ -46,7 +48,7 @@ _RESULT_PITCH = number("result_pitch")
 
 def best_factors(length: int, lanes: int, precision: Scalar) -> tuple[float, int] | None:
     """Return a line's estimated nanoseconds and its rows, if two stages can transform it."""
-    largest = _LARGEST_WIDE_RADIX if lanes * precision.size > 32 else _LARGEST_RADIX
+    largest = _LARGEST_RADIX[is_wide(lanes, precision)]
     width, options = lanes // 2, []
     for rows in divisors(length):
         pair = rows, length // rows
@@ -116,7 +118,7 @@ class TwoStages(StageTemplate):
 
     Attributes:
         forms: Of the lines that it reads and writes.
-        turns: The cache lines that each butterfly prefetches.
+        turns: The cache lines that each butterfly prefetches of the next tile.
     """
 
     rows: int
@@ -142,8 +144,9 @@ class TwoStages(StageTemplate):
             return lane(self.lanes) + (group * columns + column) * self.lanes
 
         def loop(sweep: Sweep, first_round: int, writes: Sequence[Sequence[Write]]) -> Statement:
-            fetching = prefetching(LINE * rounds + first_round + sweep.counter, self.turns)
-            return sweep.loop([*fetching, stores(writes)])
+            round_ = first_round + sweep.counter
+            fetching = prefetching(LINE * rounds + round_, self.turns)
+            return sweep.loop([*(fetching or self._nearing(round_, rounds)), stores(writes)])
 
         entering = [
             [Write(tile, place(group, strips.start + n), each) for group, each in enumerate(column)]
@@ -153,6 +156,13 @@ class TwoStages(StageTemplate):
         leaving = [self._second(groups.start, vectors)]
         body = [loop(strips, 0, entering), loop(groups, len(strips.starts), leaving)]
         return self.finish(CountedLoop(LINE, LINES, body))
+
+    def _nearing(self, round_: Int, rounds: int) -> list[Statement]:
+        """Bring a part of a later line into the first cache, whose own guess the strips mislead."""
+        scalars, step = 2 * self.rows * self.columns, CACHE_LINE // self.precision.size
+        count, ahead = -(-scalars // (step * rounds)), -(-_AHEAD // (scalars * self.precision.size))
+        start = (LINE + ahead) * LINE_PITCH + round_ * (count * step)
+        return [Prefetch(self.buffer("data"), start + n * step, True) for n in range(count)]
 
     def _first(self, strip: Int, column: Int) -> list[Sequence[Real]]:
         """Return, for each column of a strip, its transformed and twiddled groups of rows."""
