@@ -45,9 +45,11 @@ def template_of(
             kernel = gpu.compiled(each.pass_, each.schedule, device, tables, may_replan, sizes)
             return replace(each, schedule=kernel[0]), *kernel[1:]
 
-        with ThreadPoolExecutor(len(chosen.scheduled)) as pool:
+        distinct = dict.fromkeys(chosen.scheduled)  # the steps of a loop repeat their passes
+        with ThreadPoolExecutor(len(distinct)) as pool:
             run = map if is_simulator(device) else pool.map  # Oclgrind crashes in a second thread
-            kernels = list(run(compile_one, chosen.scheduled))
+            compiled = dict(zip(distinct, run(compile_one, distinct), strict=True))
+        kernels = [compiled[each] for each in chosen.scheduled]
         binaries.update({blueprint.text: binary for _, blueprint, binary in kernels})
         final = replace(chosen, scheduled=tuple(scheduled for scheduled, _, _ in kernels))
         heads = [{**vars(b), "entry": astuple(b.entry), "tables": None} for _, b, _ in kernels]
