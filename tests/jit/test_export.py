@@ -140,6 +140,37 @@ def test_the_example_sees_a_wrong_table(build, tmp_path):
     assert done.returncode == 1 and "WRONG" in done.stdout
 
 
+def test_a_cpp_project_links_two_static_libraries(need, build, tmp_path):
+    need("cc", shutil.which("c++"))
+    for name, function in (("there", fusefft.fft), ("back", fusefft.ifft)):
+        fusefft.plan(function, np.empty(3, "c8")).export(tmp_path / name, name)
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.16)
+        project(user CXX)
+        foreach(name there back)
+          set(${name}_LINKAGE STATIC)
+          add_subdirectory(${name} EXCLUDE_FROM_ALL)
+        endforeach()
+        add_executable(user user.cpp)
+        target_link_libraries(user there back)
+    """)
+    (tmp_path / "user.cpp").write_text("""
+        #include <cstdio>
+        #include "back.h"
+        #include "there.h"
+        int main() {
+          float x[19] = {0, 1, 0, 2, 0, 3, 0};  // three rows, each aligned only as a float is
+          there_plan *there;
+          back_plan *back;
+          if (there_create(&there, 0) || back_create(&back, 0)) return 1;
+          if (there_run(there, 0, x + 1, x + 7) || back_run(back, 0, x + 7, x + 13)) return 1;
+          std::printf("%.4g %.4g %.4g", x[7], x[10], x[17]);
+        }
+    """)
+    products = build(tmp_path)
+    assert run(products / "user").stdout == "6 0.866 3" and not list(products.rglob("*.so"))
+
+
 @pytest.mark.full
 def test_a_large_matrix_product_has_a_known_answer(device, build, tmp_path):
     fused = fusefft.fuse(lambda x, bank: abs(np.fft.rfft(x)) @ bank, device=device)

@@ -58,6 +58,8 @@ def _on_device(signature: Signature, device: Device) -> Signature:
 
     def moved(spec: ArraySpec) -> ArraySpec:
         layout = replace(spec.layout, conjugated=False, negated=False)  # PyTorch's lazy flags
+        if device.limits.is_cpu:  # it gains nothing from more than a C or Fortran array promises
+            layout = replace(layout, alignment=layout.scalar.size)
         return replace(spec, layout=layout, device=None if device.limits.is_cpu else device)
 
     specs = [moved(spec) if isinstance(spec, ArraySpec) else spec for spec in signature.specs]

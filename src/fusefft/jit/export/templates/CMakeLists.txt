@@ -2,7 +2,9 @@
 cmake_minimum_required(VERSION 3.16)
 project(NAME C)
 
-set(NAME_LINKAGE SHARED CACHE STRING "Whether the library is SHARED or STATIC")
+if(NOT NAME_LINKAGE)
+  set(NAME_LINKAGE SHARED CACHE STRING "Whether the library is SHARED or STATIC")
+endif()
 add_library(NAME ${NAME_LINKAGE} NAME.c @objects@)
 target_include_directories(NAME INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
 
