@@ -240,6 +240,19 @@ def test_a_parameter_of_integers_is_read_in_whole_vectors(dtype, shape):
     assert_within(plan(x, **keywords), reference("rfft", x * counts), gate(x.dtype, shape[1:]))
 
 
+@pytest.mark.parametrize("hop", [37, 64, 131])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_positions_that_wrap_many_times(hop, axis):
+    x, table = random_array((6, 1500), np.float64), random_array((50, 140), np.float64, 1)
+
+    def weighted(value, index, table):
+        return value * table[(index[1] + 5) // hop, (index[1] + 5) % hop]
+
+    result = fusefft.rfft(x, axis=axis, load=weighted, params={"table": fusefft.Table(table)})
+    expected = reference("rfft", x * table[divmod(np.arange(1500) + 5, hop)], axis=axis)
+    assert_within(result, expected, gate(x.dtype, [x.shape[axis]]))
+
+
 @pytest.mark.parametrize(("rows", "terms", "columns"), [(301, 201, 83), (5, 64, 300), (40, 33, 9)])
 def test_a_matrix_product_keeps_several_sums_in_registers(rows, terms, columns):
     a, b = (random_array(shape, np.float32) for shape in [(rows, terms), (terms, columns)])

@@ -27,6 +27,7 @@ Interval = tuple[int, int]
 
 _MOST_CASES = 6
 _MOST_WRAPS = 2
+_WRAP_SHARE = 4  # at most one vector in so many may straddle a multiple of a divisor
 
 
 def sweeps(
@@ -72,7 +73,7 @@ def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> C
     """
     bends = _bends(general, pivot)
     if not bends:
-        return _before_open_ends(general)
+        return _away_from_ends(general)
     # In a four-step pass a condition is on the position in the whole line: the pivot and more.
     rest = max(bends, key=lambda form: (len(form.terms), len(bends[form])))
     value = pivot + rest
@@ -84,15 +85,25 @@ def by_cases(build: Build, pivot: Int, step: int, general: list[Statement]) -> C
         if finer := _bends(body, piece).get(linear([])):
             pending[:0] = _pieces(piece, finer, step)
         else:
-            cases.append((piece, [inner] if (inner := _before_open_ends(body)) else body))
+            cases.append((piece, [inner] if (inner := _away_from_ends(body)) else body))
     return Cases(value, cases, general) if cases else None
 
 
-def _before_open_ends(body: list[Statement]) -> Cases | None:
-    """Specialise a body for the vectors that reach none of the bounds that are sizes."""
+def _away_from_ends(body: list[Statement]) -> Cases | None:
+    """Specialise a body for the vectors that reach no bound that is a size, and do not wrap."""
     excesses: dict[Int, int] = {}  # each of these, plus its number, must be negative
 
+    def require_negative(excess: Int) -> None:
+        excess += _of_lanes(excess).high - _of_lanes(excess)
+        excesses[excess.base] = max(excess.offset, excesses.get(excess.base, LOWEST))
+
     def settled(node: Expr, args: tuple[Any, ...]) -> Expr | None:
+        if _seldom_wraps(node, args):
+            own = _of_lanes(args[0])
+            quotient, remainder = divmod(args[0] - own, node.data)
+            require_negative(remainder + own - node.data)
+            whole: Int = quotient if node.op == "div" else remainder + own
+            return whole
         if node.op not in ("negative", "min", "max"):
             return None
         number: Int = args[0] if node.op == "negative" else args[0] - args[1]
@@ -100,16 +111,13 @@ def _before_open_ends(body: list[Statement]) -> Cases | None:
         if len(signs) != 1 or any(atom.op != "var" for atom, _ in number.terms):
             return None
         is_below = signs.pop()
-        excess = number if is_below else -number - 1
-        lanes = [(atom, weight) for atom, weight in excess.terms if atom.data[0] == LANE]
-        excess += linear(lanes).high - linear(lanes)
-        excesses[excess.base] = max(excess.offset, excesses.get(excess.base, LOWEST))
+        require_negative(number if is_below else -number - 1)
         if node.op == "negative":
             return TRUE if is_below else FALSE
         chosen: Expr = args[is_below == (node.op == "max")]
         return chosen
 
-    if not any(map(is_size, walk(_roots(body)))):
+    if not any(is_size(node) or _seldom_wraps(node, node.args) for node in walk(_roots(body))):
         return None
     new = dict(zip(_roots(body), rewrite(_roots(body), settled), strict=True))
     straight: list[Statement] = []
@@ -126,6 +134,23 @@ def _before_open_ends(body: list[Statement]) -> Cases | None:
         return None
     worst = reduce(Int.at_least, [base + offset for base, offset in excesses.items()])
     return Cases(worst, [(variable("excess", LOWEST // 2, -1), straight)], body)
+
+
+def _is_lane(node: Expr) -> bool:
+    return node.op == "var" and node.data[0] == LANE
+
+
+def _of_lanes(number: Int) -> Int:
+    return linear([(atom, weight) for atom, weight in number.terms if _is_lane(atom)])
+
+
+def _seldom_wraps(node: Expr, args: tuple[Any, ...]) -> bool:
+    """Return whether a node divides a position by much more than the lanes reach."""
+    if node.op not in ("div", "mod") or not isinstance(node, Int):
+        return False
+    own = _of_lanes(args[0])
+    is_shared = all(isinstance(a, Int) and not _is_lane(a) for a in walk([args[0] - own]))
+    return own.low == 0 < own.high <= node.data // _WRAP_SHARE and is_shared
 
 
 def _pieces(value: Int, bends: list[Interval], step: int) -> list[Interval]:
@@ -147,7 +172,7 @@ def _bends(body: Sequence[Statement], pivot: Int) -> dict[Int, list[Interval]]:
             continue
         if any(atom.op != "var" or w % scale for atom, w in weights.items()):
             continue
-        rest = linear([(atom, w // scale) for atom, w in weights.items() if atom.data[0] != LANE])
+        rest = linear([(atom, w // scale) for atom, w in weights.items() if not _is_lane(atom)])
         spread = number - (pivot + rest) * scale
         if scale < 0:
             scale, spread, below, above = -scale, -spread, -above, -below
