@@ -15,7 +15,7 @@ import fusefft
 from fusefft.graph.batching import batched
 from fusefft.graph.evaluate import evaluate
 from fusefft.graph.gradient import as_function, jvp, linearize, transpose, with_number_arrays
-from fusefft.graph.nodes import Constant, Take, Transform, in_order
+from fusefft.graph.nodes import Constant, Elementwise, Take, Transform, in_order
 from fusefft.graph.partition import partition
 from fusefft.ir import trace_complex, trace_real
 
@@ -307,6 +307,21 @@ def test_values_are_saved_or_recomputed_by_their_bytes():
         key=lambda x: -x.layout.nbytes,
     )
     assert corner.shape == (9, 8, 8) and not isinstance(corner.operation, Transform)
+
+    def mixed(x, w):
+        return np.einsum("bik,iok->bok", np.fft.rfft(x)[..., :4], w)
+
+    shapes = [x.shape for x in saved(mixed, (9, 5, 256), (5, 6, 4))]
+    assert sorted(shapes) == [(5, 6, 4), (9, 5, 4)]
+
+
+def test_work_on_a_transposed_spectrum_is_saved_and_summed_in_the_spectrums_order():
+    def masked(x, mask):
+        return np.fft.irfft((abs(np.fft.rfft(x).T) ** 2 * mask).T)
+
+    last = check(masked, random_array((3, 8), "f8", 0), random_array((5, 3), "f8", 1))
+    computed = [x for x in in_order(last.outputs) if isinstance(x.operation, Elementwise)]
+    assert {x.shape for x in computed} == {(3, 5)}
 
 
 def test_a_backward_pass_transforms_only_the_columns_that_were_read():

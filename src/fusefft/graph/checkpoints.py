@@ -12,14 +12,33 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from fusefft.graph.indexing import base_of
-from fusefft.graph.nodes import Node, Reduce, Transform, with_elements
+from fusefft.graph.indexing import base_of, positions, substitute, view
+from fusefft.graph.nodes import Node, Reduce, Transform, View, with_elements
+from fusefft.graph.operations import elementwise
+from fusefft.ir.node import walk
 
 _ARRAY_BYTES = 256
 """What one more saved array counts for, whatever its size."""
 
 _ON_CHIP_BYTES = 128 << 10
 """The lines of a transform that takes a single pass."""
+
+_ONE_PASS = 0.5
+"""What computing such a transform again costs, as a share of its bytes."""
+
+
+def with_part_apart(node: Node, args: Sequence[Node]) -> Node | None:
+    """Split a View that repeats a part of a computed array, so that the part can be saved."""
+    if not isinstance(node.operation, View) or not args[0].args:
+        return None
+    index, here = node.operation.index, positions(node.shape)
+    used: list[Any] = list(dict.fromkeys(x for at in index for x in walk([at]) if x.op == "var"))
+    shape = tuple(at.high + 1 for at in used)  # in the array's own order
+    if math.prod(shape) >= min(math.prod(node.shape), math.prod(args[0].shape)):
+        return None
+    own = dict(zip(used, positions(shape), strict=True))
+    part = view(args[0], shape, substitute(index, node.shape, [own.get(at, at) for at in here]))
+    return view(elementwise("cast", [part], node.dtype), node.shape, used)
 
 
 def worth_saving(
@@ -66,7 +85,7 @@ def _recomputing(node: Node) -> float:
     if not isinstance(node.operation, Transform):
         return 0
     line = math.prod(node.operation.geometry.lengths) * node.dtype.size
-    return node.layout.nbytes * (0.5 if line <= _ON_CHIP_BYTES else 2.5)
+    return node.layout.nbytes * (_ONE_PASS if line <= _ON_CHIP_BYTES else 2.5)
 
 
 def _reached(capacity: dict[Any, dict[Any, float]]) -> dict[Any, Any]:

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from fusefft.graph import operations
 from fusefft.graph.adjoints import adjoint_of
-from fusefft.graph.checkpoints import worth_saving
+from fusefft.graph.checkpoints import with_part_apart, worth_saving
 from fusefft.graph.derivatives import tangent_terms
 from fusefft.graph.dtypes import BY_NAME, DType
 from fusefft.graph.expansion import expanded
 from fusefft.graph.geometry import resized
-from fusefft.graph.indexing import broadcast, positions, view
+from fusefft.graph.indexing import base_of, broadcast, positions, view
 from fusefft.graph.nodes import (
     Elementwise,
     Graph,
@@ -109,7 +109,7 @@ def linearize(graph: Graph, wrt: Sequence[int], saves: bool = True) -> Lineariza
     linear = _dependents(results, seeds)
     needed = {arg for node in linear for arg in node.args} - linear
     # A saved value must get its own gradient, for the backward pass to be differentiable.
-    values = [x for x in in_order(outputs) if x not in tangents or tangents[x] in linear]
+    values = [x for x in in_order(outputs) if x not in tangents or base_of(tangents[x]) in linear]
     roots = [x for x in in_order(results) if x in needed]
     kept = worth_saving(roots, graph.inputs, outputs if saves else (), values if saves else ())
     numbers = [x for x in graph.inputs if isinstance(x.operation, Number)]
@@ -185,7 +185,7 @@ def _dependents(roots: Sequence[Node], seeds: Collection[Node]) -> set[Node]:
 
 def _tangents(graph: Graph, wrt: Sequence[int]) -> tuple[list[Node], list[Node], dict[Node, Node]]:
     """Return the expanded outputs, the Inputs that are the tangents, and each node's tangent."""
-    outputs = expanded(graph)
+    outputs = rebuilt(expanded(graph), with_part_apart)
     seeds = [_input(len(graph.inputs) + n, "a tangent", graph.inputs[n]) for n in wrt]
     pairs = zip(wrt, seeds, strict=True)
     tangents = {graph.inputs[n]: widened(t) for n, t in pairs if not t.is_empty}

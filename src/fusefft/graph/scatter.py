@@ -132,10 +132,12 @@ def _folded(x: Node, index: Sequence[Int]) -> _Step | None:
             continue
         axis = here.index(variables[0])
         values = at_positions([node], x.shape)[0].ravel()
-        bends = np.flatnonzero(np.diff(values, 2)) + 2
-        if len(bends) <= 2 * _MOST_RUNS:
+        changes, bends = np.flatnonzero(np.diff(values, 2)) + 2, list[int]()
+        if len(changes) <= 2 * _MOST_RUNS:
+            for at in changes.tolist():  # a jump changes the step twice, but starts one run
+                bends += [] if at - 1 in bends else [at]
             lowest = int(values.min())
-            x = _along(x, axis, values - lowest, bends.tolist())
+            x = _along(x, axis, values - lowest, bends)
             return x, _replaced(index, node, positions(x.shape)[axis] + lowest)
     return None
 

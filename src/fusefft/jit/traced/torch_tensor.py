@@ -204,6 +204,8 @@ def _described(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     args, kwargs = tree_map_only(torch.Tensor, _meta, (args, kwargs))
     if "device" in kwargs:
         kwargs |= {"device": "meta", "pin_memory": None}
+    if op == torch.ops.aten.unfold_backward.default:  # PyTorch takes seconds to describe it
+        return args[0].new_empty(args[1])
     # A transform's strides differ between devices. Here it is contiguous, and any view will do.
     result = (torch.reshape if op == torch.ops.aten.view.default else op)(*args, **kwargs)
     return result.contiguous() if op.overloadpacket.__name__ in rules.TRANSFORMS else result
