@@ -215,6 +215,9 @@ def test_tables_stay_small_if_one_place_has_most_terms():
 def test_indices_that_are_only_known_at_run_time():
     rows, columns = np.array([[0], [-1], [2], [0]]), np.array([4, 4, -5])
     check(lambda x, i, j: (x[i, j], x[:, j]), random_array((3, 5), "c16", 0), rows, columns)
+    graph, _ = graph_of(lambda x, i: x[i], np.ones(1 << 17), np.zeros(1 << 17, int))
+    with pytest.warns(RuntimeWarning, match="capture the indices"):
+        transpose(graph, [0])
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -9,6 +9,7 @@ divided one is split. What none of those can undo goes through a table, as a gat
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, pairwise
 from typing import Any
@@ -31,6 +32,9 @@ _MOST_RUNS = 8
 
 _ROW_TERMS = 4
 """How many times the average count of terms a row of a table may hold."""
+
+_MOST_COMPARISONS = 10**10
+"""Those of indices with places that pass without a warning."""
 
 _BOOL = BY_NAME["bool"]
 
@@ -192,6 +196,13 @@ def scattered_by(x: Node, indices: Sequence[Node], shape: Shape, wraps: bool = T
     if not any(isinstance(each.operation, Input | Number) for each in in_order(indices)):
         return _through_tables(x, evaluate(indices, {}), shape, kept, wraps)
     joint = (*shape, *(n for own, n in enumerate(x.shape) if own not in kept.values()))
+    if math.prod(joint) > _MOST_COMPARISONS:
+        warnings.warn(
+            f"the gradient of a lookup by run-time indices takes {math.prod(joint):.0e} steps; "
+            "capture the indices as a constant, or look up outside the fused function",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     spread = _spread(len(x.shape), kept, positions(joint), len(shape))
     x = view(x, joint, spread)
     for axis in sorted(set(range(len(shape))) - set(kept)):
