@@ -115,6 +115,7 @@ def test_gradients(name, torch):
         return results_of(CALLS[name](signal, x))[-1]
 
     assert torch.autograd.gradcheck(function, x, fast_mode=True, check_forward_ad=True)
+    torch.testing.assert_close(torch.vmap(function)(torch.stack([-x, x]))[1], function(x))
 
 
 def test_a_function_spelled_in_pytorch_may_call_them(torch):

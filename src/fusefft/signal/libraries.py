@@ -55,6 +55,8 @@ def frequencies(like: Any, nfft: int, fs: Any, is_onesided: bool) -> Any:
 
 def last_axis_moved(x: Any, axis: int) -> Any:
     """Move the last axis, as a view where the library has views. SciPy's results are such too."""
+    if hasattr(x, "movedim"):  # PyTorch cannot batch its other name
+        return x.movedim(-1, axis)
     xp = namespace(x)
     return xp.moveaxis(x, -1, axis) if xp else _moved(x, axis, device=None)
 
