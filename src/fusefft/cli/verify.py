@@ -59,7 +59,8 @@ def _cells(figures: dict[str, Any]) -> list[str]:
 
 def _print_summary(summary: dict[str, Any]) -> None:
     header = ["precision", "cases", "max l-inf epsilon", "max L2 error", "max share of the gate"]
-    rows = [[precision, *_cells(figures)] for precision, figures in summary["precisions"].items()]
+    blank = {"cases": "", "max_linf_epsilon": ""}
+    rows = [[name, *_cells(blank | figures)] for name, figures in summary["precisions"].items()]
     common.print_table([header, *rows])
     header = ["precision", "peer", "cases", "our median", "its median", "its max", "over the gate"]
     common.print_table([header, *map(_cells, summary["peers"])])

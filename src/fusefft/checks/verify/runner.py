@@ -165,6 +165,8 @@ def summary(outcomes: Sequence[Outcome], device: Device, seed: int) -> dict[str,
                 "max_error": _finite(max(each.error or 0 for each in ran)),
                 "max_share_of_gate": _finite(max(ratio(o.error or 0, o.gate) for o in ran)),
             }
+            if isinstance(ran[0].case, ProgramSpec):  # rocFFT's measure needs a length
+                del precisions[row]["max_linf_epsilon"]
     cases = [
         {
             "token": token(each.case),
