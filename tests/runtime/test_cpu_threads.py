@@ -136,7 +136,11 @@ def test_idle_threads_go_to_sleep():
 def test_a_transform_at_exit_works_and_is_silent(python):
     script = """
 import atexit
-atexit.register(lambda: print(abs(fusefft.fft(np.ones_like(x), workers=2)[-1, 0])))
+@atexit.register
+def transform():
+    from fusefft.runtime.cpu import threads
+    threads._SOURCE = threads._SOURCE.replace(f", {threads._SPINS}\\n", ", -1\\n")  # spin for ever
+    print(abs(fusefft.fft(np.ones_like(x), workers=2)[-1, 0]))
 """
     done = python("-c", PRELUDE + script)
     assert (done.stdout, done.stderr) == ("1024.0\n", "")

@@ -97,6 +97,7 @@ class Code:
             empty, machine = llvm.parse_assembly(""), _machine(Target(host().triple, ""))
             engine = llvm.create_mcjit_compiler(empty, machine)  # it owns both
             weakref.finalize(self, _unload, engine).atexit = False
+            self._engine = engine  # at exit the finalizers are dropped, but a thread may spin here
             symbols.resolve(binary.code)
             engine.add_object_file(llvm.ObjectFileRef.from_data(binary.code))
             engine.finalize_object()
