@@ -53,7 +53,8 @@ def stagings(pass_: Pass, is_quick: bool = False) -> Iterator[tuple[Staging, Wor
     for number, chosen in enumerate(combinations[: 1 if is_quick else _MOST_STAGINGS]):
         falling = tuple(radices for _, radices in chosen)
         rising = tuple(radices[::-1] for radices in falling)
-        for radices in dict.fromkeys([falling, rising] if number < 2 else [falling]):
+        orders = [falling, rising] if number < 2 and not is_quick else [falling]
+        for radices in dict.fromkeys(orders):
             plain = workload(pass_, steps_of(pass_, Staging(radices)))
             yield Staging(radices), plain
             for copies in product(_copies(plain.load, plain), _copies(plain.store, plain)):
