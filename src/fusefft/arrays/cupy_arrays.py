@@ -72,8 +72,11 @@ class CuPyArrays(Library):
             # CuPy's pool would lend the memory again while the graph still uses it.
             owned = device.allocate(nbytes, stream)
             return owned, owned.address
-        with like.device:
+        if like.data.device_id == _current_device():  # entering a device takes 2 microseconds
             memory = cupy.cuda.alloc(nbytes)
+        else:
+            with like.device:
+                memory = cupy.cuda.alloc(nbytes)
         return memory, memory.ptr
 
     def pool(self, device: Device) -> _DefaultPool | None:
