@@ -119,7 +119,7 @@ def single_array(work: SingleArray, device: Device, settings: TimingSettings) ->
         return Comparison({"estimate": own}, peers if settings.compare else [], copy)
     peers = [_bare_cufft(work, x, wanted)] if settings.compare else []
     for each in (own, *peers):
-        each.run = _captured(library, each.run)
+        each.run, each.plan_seconds = _captured(library, each.run), None
     return Comparison({"estimate": own}, peers, copy, _CAPTURED_CALLS)
 
 
