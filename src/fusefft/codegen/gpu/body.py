@@ -21,6 +21,7 @@ from fusefft.algorithms.stages import (
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST
+from fusefft.codegen.gpu.interior import with_interior
 from fusefft.codegen.gpu.line_sums import LineSums
 from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
 from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
@@ -145,7 +146,10 @@ class Body:
             self.reordered = reordered
             other_cost, other_phases = self._padded_phases(tile_bytes)
             phases = other_phases if other_cost + 0.1 < cost else phases
-        statements = [statement for phase in phases for statement in self._statements(phase)]
+        steps = map(self._statements, phases)
+        if pass_.target.layout.nbytes + pass_.fetched_bytes >= limits.cache_bytes:
+            steps = map(with_interior, steps)
+        statements = [statement for step in steps for statement in step]
         self.statements, peak_bytes = with_peak(statements, pass_, self.thread, tile.number, limits)
         self.shared_bytes = max(
             [

@@ -10,7 +10,7 @@ from fusefft.codegen import memory
 from fusefft.codegen.chain import without_sums
 from fusefft.codegen.gpu.reduction import SubgroupReducer
 from fusefft.codegen.gpu.tiling import Tile
-from fusefft.ir.boolean import TRUE
+from fusefft.ir.boolean import FALSE, TRUE
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.real import ZERO, as_real, call, real_variable, select_real
@@ -20,6 +20,7 @@ from fusefft.ir.statements import (
     AddTo,
     AtomicMax,
     Declare,
+    Evaluate,
     Loop,
     Statement,
     Store,
@@ -34,6 +35,9 @@ from fusefft.model.problem import Overflow
 
 _LARGEST = "largest"
 
+_FEW_GUARDS = 4
+"""With more, the values are computed first. Otherwise each guard's scope repeats the butterfly."""
+
 
 def distinct(writes: Sequence[Write]) -> list[Write]:
     """Keep only the last of the writes to each address."""
@@ -42,7 +46,10 @@ def distinct(writes: Sequence[Write]) -> list[Write]:
 
 def store_elements(pass_: Pass, tile: Tile, elements: Sequence[Element]) -> list[Statement]:
     """Return the statements that store elements to the pass's target."""
-    port, statements = pass_.target, []
+    port, statements = pass_.target, list[Statement]()
+    if len({element.guard for element in elements}) > _FEW_GUARDS:
+        kept = (element.value for element in elements if element.guard is not FALSE)
+        statements.append(Evaluate([part for z in kept for part in (z.real, z.imag)]))
     for guard, run in groupby(elements, lambda element: element.guard):
         writes = [
             write
