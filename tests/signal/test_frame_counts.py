@@ -56,7 +56,8 @@ def test_nor_where_a_pass_combines_the_frames(name, accelerator, counts, monkeyp
 @pytest.mark.parametrize("name", ["istft", "welch", "csd", "coherence"])
 def test_a_long_recording_is_read_once_by_one_kernel(name):
     def plan(length):
-        x = np.empty((4, 17, length // 8), "c8") if name == "istft" else np.empty((2, length), "f4")
+        x = np.empty((2, length), "f4")
+        x = np.empty((4, length // 8, 17), "c8").mT if name == "istft" else x
         planned = fusefft.plan(
             fusefft.fuse(lambda x: CALLS[name](signal, x)[-1]), x, target="sm_90"
         )

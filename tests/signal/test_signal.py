@@ -319,9 +319,19 @@ def test_a_density_needs_a_positive_rate(fs):
 
 def test_the_caller_shares_the_pass_of_a_spectrogram():
     def decibels(x):
-        return 10 * np.log10(signal.spectrogram(x, detrend=False)[2].mT + 1e-3)
+        return 10 * np.log10(signal.spectrogram(x, detrend=False)[2] + 1e-3)
 
     x = random_array((3, 2000), "f4")
     assert fusefft.plan(fusefft.fuse(decibels), x, target="sm_90").passes == 1
     power = scipy.signal.spectrogram(x.astype("f8"), detrend=False)[2]
-    assert_close(fusefft.fuse(decibels)(x), 10 * np.log10(power.mT + 1e-3))
+    assert_close(fusefft.fuse(decibels)(x), 10 * np.log10(power + 1e-3))
+
+
+def test_a_mask_between_a_transform_and_its_inverse_takes_one_pass():
+    def gated(module, x):
+        z = module.stft(x, nperseg=64, noverlap=48)[2]
+        return module.istft(z * np.tanh(abs(z)), noverlap=48)[1]
+
+    fused, x = fusefft.fuse(lambda x: gated(signal, x)), random_array((2, 700), "f4")
+    assert_like_scipy(fused(x), gated, x)
+    assert fusefft.plan(fused, np.empty((2, 2**22), "f4"), target="sm_90").passes == 1

@@ -14,6 +14,7 @@ from fusefft.graph.lower import Lowered, Overlaps, lower
 from fusefft.graph.nodes import Node
 from fusefft.graph.origins import Origins
 from fusefft.graph.partition import partition
+from fusefft.graph.transposes import without_transposes
 from fusefft.jit.cache import CALLS
 from fusefft.jit.compiled import CompiledGraph
 from fusefft.jit.environment import is_checking
@@ -47,7 +48,9 @@ def partitioned(
     device, specs, targets = signature.device, signature.specs, signature.targets
     layouts = {p: layout_on(device, specs[p]) for p in (*signature.read, *targets)}
     limits = TARGETS[target][1] if target else device.limits
-    return partition(signature.graph.outputs, layouts, limits, targets, origins), layouts
+    origins = origins or Origins()
+    outputs, layouts = without_transposes(signature.graph.outputs, targets, layouts, origins)
+    return partition(outputs, layouts, limits, targets, origins), layouts
 
 
 def _lowered(signature: Signature, overlaps: Overlaps, target: str | None = None) -> Lowered:

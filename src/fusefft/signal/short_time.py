@@ -17,6 +17,7 @@ from fusefft.functions.array_code import (
     as_float,
     inexact,
     is_complex,
+    is_traced,
     public,
     shape_of,
 )
@@ -153,7 +154,7 @@ def istft(
             warnings.warn(
                 f"NOLA condition failed, STFT may not be invertible.{cause}", stacklevel=3
             )
-    options = _scaling(scaling), hop, nfft, bool(input_onesided), trim, axes
+    options = _scaling(scaling), hop, nfft, bool(input_onesided), trim, axes, is_traced(z)
     x = _overlap_added(z, window, fs, *options, device=device)
     return ramp(x, x.shape[0], 1 / fs), x
 
@@ -190,14 +191,19 @@ def _overlap_added(
     is_onesided: bool,
     trim: int,
     axes: tuple[int, int],
+    is_fused: bool,
 ) -> Any:
     z = np.moveaxis(inexact(z), axes, (-2, -1))
     window, count = values_of(window, z), z.shape[-2]
     gain = np.sqrt((window * window).sum()) if scaling == "density" else window.sum()
     depth = -(-len(window) // hop)
-    z = padded(z, depth - 1, depth - 1, axis=-2)
+    # A fused caller's spectra stay on chip only if the padding comes last. Where it comes first,
+    # the kernels need not know an argument's strides, which may grow with the signal's length.
+    early, late = (0, depth - 1) if is_fused else (depth - 1, 0)
+    z = padded(z, early, early, axis=-2)
     pieces = (np.fft.irfft(z, nfft) if is_onesided else np.fft.ifft(z, nfft))[..., : len(window)]
-    sums = _overlap_add(pieces * (window * gain), hop) * (fs**0.5 if scaling == "density" else 1.0)
+    pieces = padded(pieces * (window * gain), late, late, axis=-2)
+    sums = _overlap_add(pieces, hop) * (fs**0.5 if scaling == "density" else 1.0)
 
     # Away from the ends, every hop has the same weights.
     weights = _weights(window, min(count, depth), hop)
