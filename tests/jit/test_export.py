@@ -227,9 +227,10 @@ def test_an_opencl_library_refuses_another_platform(need, build, tmp_path):
     assert done.returncode == 1 and "needs another device" in done.stdout
 
 
-def test_a_library_for_an_absent_nvidia_card_builds(need, build, tmp_path):
+@pytest.mark.parametrize("target", ["sm_75", "sm_90"])
+def test_a_library_for_an_absent_nvidia_card_builds(target, need, build, tmp_path):
     need("nvrtc", importlib.util.find_spec("cuda"))
-    fusefft.plan(fusefft.fft, X, target="sm_75").export(tmp_path, "t")
+    fusefft.plan(fusefft.fft, X, target=target).export(tmp_path, "t")
     done = run(build(tmp_path) / "t_example")
     assert re.search("not installed|needs another device|agrees", done.stdout), done.stdout
 

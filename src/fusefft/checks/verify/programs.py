@@ -33,10 +33,7 @@ _LENGTHS = (
 _STORED = ("float32", "float32", "complex64", "complex64", "float16", "int16", "uint8")
 
 _ROUNDINGS = 8
-"""The noise added to each value, in units of its precision. A sound result errs a fifth as much."""
-
-_NOISY_RUNS = 3
-"""One run could by chance hardly move a result that has few elements."""
+"""The noise added to each value, in units of its precision. A sound result errs far less."""
 
 
 @dataclass(frozen=True)
@@ -249,7 +246,9 @@ def check(seed: int, spec: ProgramSpec, device: Device) -> Findings:
     copies = copy.deepcopy(loop.arguments)
     results = fusefft.fuse(loop, device=str(device))(*copies)
     faults = [] if all(map(np.array_equal, copies, loop.arguments)) else ["an argument was changed"]
-    noisy_runs = [loop.expected(wide, _ROUNDINGS) for _ in range(_NOISY_RUNS)]
+    # One run could by chance hardly move a result that has few elements.
+    runs = 2 if min(map(np.size, results)) >= 64 else 12
+    noisy_runs = [loop.expected(wide, _ROUNDINGS) for _ in range(runs)]
     figures = []
     for found, plain, wanted, *noisy in zip(
         results, loop(*loop.arguments), loop.expected(wide), *noisy_runs, strict=True

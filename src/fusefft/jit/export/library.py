@@ -194,7 +194,8 @@ class Library:
         code = (
             text.encode() if self._device.dialect == "opencl" else self._device.compile(text).code
         )
-        return self._blob(code), f'"{entry.name}"', entry.threads, entry.shared_bytes, entry.cluster
+        launch = entry.threads, entry.shared_bytes, entry.cluster, int(entry.starts_early)
+        return self._blob(code), f'"{entry.name}"', *launch
 
     def _cpu_code(self, kernel: Any) -> tuple[Any, ...]:
         routines = [self._routine(source) for source, _ in kernel.routines]
@@ -205,7 +206,7 @@ class Library:
             text, (name, f"static const int64_t {name}[] = {{{text}}};\n")
         )[0]
         threads = min(kernel.most_threads, self._workers or kernel.most_threads)
-        return name, "NULL", threads, kernel.scratch_bytes, 1
+        return name, "NULL", threads, kernel.scratch_bytes, 1, 0
 
     def _routine(self, source: str) -> _Symbol:
         if source not in self._data:

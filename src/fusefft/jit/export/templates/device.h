@@ -14,7 +14,7 @@ typedef struct {
   const char *entry;
   int threads;
   size_t tile_bytes;
-  int cluster;
+  int cluster, starts_early;
 } Code;
 
 /* One argument of a kernel. If it is an address, its value is an offset into `memory`. */

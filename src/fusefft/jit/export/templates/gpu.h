@@ -2,6 +2,22 @@
 #define IS_CUDA @is_cuda@
 #define CAPABILITY @capability@
 
+/* CUDA's programmatic dependent launch lets a kernel start while the one before it is ending. */
+#if CAPABILITY >= 90
+typedef struct { int id, padding, value[16]; } LaunchAttribute;
+typedef struct {
+  unsigned grid[3], block[3], tile_bytes;
+  void *queue;
+  LaunchAttribute *attributes;
+  unsigned attribute_count;
+} LaunchConfig;
+#define EARLY(F) \
+  F(int, (int *), cuDriverGetVersion, get_version) \
+  F(int, (const LaunchConfig *, void *, void **, void **), cuLaunchKernelEx, launch_early)
+#else
+#define EARLY(F)
+#endif
+
 #if IS_CUDA
 #define LIBRARY OPEN_LIBRARY("nvcuda.dll", "libcuda.so.1")
 #define BOTH(F, parameters, cuda, hip, name) F(int, parameters, cuda, name)
@@ -31,7 +47,7 @@ static inline void *hip_library(void) {
 #define OWN(F) F(int, (int), hipSetDevice, set_device)
 #endif
 
-#define DRIVER(F) OWN(F) \
+#define DRIVER(F) OWN(F) EARLY(F) \
   BOTH(F, (int *), cuCtxGetDevice, hipGetDevice, get_device) \
   BOTH(F, (void **, size_t), cuMemAlloc_v2, hipMalloc, allocate) \
   BOTH(F, (void *), cuMemFree_v2, hipFree, release) \
@@ -45,7 +61,7 @@ static inline void *hip_library(void) {
   BOTH(F, (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, \
            void **, void **), cuLaunchKernel, hipModuleLaunchKernel, launch)
 
-typedef struct { DRIVER(DECLARE) void *context; int number, before; } Device;
+typedef struct { DRIVER(DECLARE) void *context; int number, before, version; } Device;
 typedef struct { void *module, *function; const Code *code; } Kernel;
 
 static inline int checked(int code) {
@@ -73,6 +89,9 @@ static inline int open_device(Device *device, void *queue) {
   enum { MAJOR = 75, MINOR = 76 };
   int major, minor;
   TRY(checked(device->start(0)));
+#if CAPABILITY >= 90
+  TRY(checked(device->get_version(&device->version)));
+#endif
   TRY(checked(device->get_context(&device->context)));
   if (device->context) TRY(checked(device->get_device(&device->number)));
   TRY(checked(device->get_attribute(&major, MAJOR, device->number)));
@@ -142,6 +161,15 @@ static inline int launch(Device *device, Kernel *kernel, size_t blocks, Argument
     if (!arguments[n].size) arguments[n].value.whole += (int64_t)(intptr_t)arguments[n].memory;
     values[n] = &arguments[n].value;
   }
-  return checked(device->launch(kernel->function, (unsigned)blocks, 1, 1, kernel->code->threads, 1,
-                                1, (unsigned)kernel->code->tile_bytes, queue, values, NULL));
+  unsigned threads = (unsigned)kernel->code->threads, bytes = (unsigned)kernel->code->tile_bytes;
+#if CAPABILITY >= 90
+  enum { PROGRAMMATIC_STREAM_SERIALIZATION = 6, FIRST_VERSION_TO_CAPTURE_IT = 12030 };
+  if (kernel->code->starts_early && device->version >= FIRST_VERSION_TO_CAPTURE_IT) {
+    _Alignas(8) LaunchAttribute early = {PROGRAMMATIC_STREAM_SERIALIZATION, 0, {1}};
+    LaunchConfig config = {{(unsigned)blocks, 1, 1}, {threads, 1, 1}, bytes, queue, &early, 1};
+    return checked(device->launch_early(&config, kernel->function, values, NULL));
+  }
+#endif
+  return checked(device->launch(kernel->function, (unsigned)blocks, 1, 1, threads, 1, 1, bytes,
+                                queue, values, NULL));
 }
