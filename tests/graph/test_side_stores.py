@@ -50,6 +50,11 @@ def with_two_sums(z):
     return (abs(spectrum) ** 2).sum(1), (spectrum * z).sum(1)
 
 
+def centred(z):
+    spectrum = fft.fftshift(fft.fft(z), -1)
+    return spectrum * z, abs(spectrum)
+
+
 def normalised(z):
     spectrum = fft.fft(z)
     return fft.ifft(spectrum / abs(spectrum).sum(1, keepdims=True))
@@ -61,6 +66,7 @@ def normalised(z):
         (with_spectrum, 1),
         (with_misfit, 2),
         (with_two_sums, 1),
+        (centred, 1),
         (normalised, 2),
         (lambda z: ((f := fft.fft(z)).real, f.imag, abs(f)), 1),
         (lambda z: (y := fft.irfft(z), y * 2), 1),
