@@ -311,6 +311,11 @@ def test_values_are_saved_or_recomputed_by_their_bytes():
     )
     assert corner.shape == (9, 8, 8) and not isinstance(corner.operation, Transform)
 
+    def gated(x, gate):
+        return gate * (np.fft.irfft(np.fft.rfft(x, 1024))[:, :512] + x)
+
+    assert Elementwise("add") in [x.operation for x in saved(gated, (9, 512), (9, 512))]
+
     def mixed(x, w):
         return np.einsum("bik,iok->bok", np.fft.rfft(x)[..., :4], w)
 

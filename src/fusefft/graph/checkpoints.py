@@ -13,7 +13,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from fusefft.graph.indexing import base_of, positions, substitute, view
-from fusefft.graph.nodes import Node, Reduce, Transform, View, with_elements
+from fusefft.graph.nodes import Elementwise, Node, Reduce, Transform, View, with_elements
 from fusefft.graph.operations import elementwise
 from fusefft.ir.node import walk
 
@@ -23,8 +23,9 @@ _ARRAY_BYTES = 256
 _ON_CHIP_BYTES = 128 << 10
 """The lines of a transform that takes a single pass."""
 
-_ONE_PASS = 0.5
-"""What computing such a transform again costs, as a share of its bytes."""
+_ONE_PASS, _SEVERAL_PASSES = 1.05, 2.5
+"""What computing a transform again costs, in multiples of its bytes. On an H100 the arithmetic of
+a single pass takes a little longer than moving its result."""
 
 
 def with_part_apart(node: Node, args: Sequence[Node]) -> Node | None:
@@ -50,9 +51,11 @@ def worth_saving(
     """Pick, from the inputs and the other `values`, those from which to compute what is needed."""
     nodes, values, given = with_elements(needed), set(values), {*inputs, *results}
     capacity: defaultdict[Any, dict[Any, float]] = defaultdict(dict)
-    for node in nodes:
-        size = node.layout.nbytes * (1 if node in given else 2) + _ARRAY_BYTES
+    for number, node in enumerate(nodes):
+        size: float = node.layout.nbytes * (1 if node in given else 2) + _ARRAY_BYTES
         size += node not in inputs  # at a tie, leave the user free to change a result in place
+        if isinstance(node.operation, Elementwise):  # and leave the least to compute again
+            size -= number / len(nodes)
         can_save = node in inputs or (node in values and node.args and not _is_extreme(node))
         capacity["forward"][node, "made"] = math.inf if node in inputs else _recomputing(node)
         capacity[node, "made"][node] = size if can_save else math.inf
@@ -85,7 +88,7 @@ def _recomputing(node: Node) -> float:
     if not isinstance(node.operation, Transform):
         return 0
     line = math.prod(node.operation.geometry.lengths) * node.dtype.size
-    return node.layout.nbytes * (_ONE_PASS if line <= _ON_CHIP_BYTES else 2.5)
+    return node.layout.nbytes * (_ONE_PASS if line <= _ON_CHIP_BYTES else _SEVERAL_PASSES)
 
 
 def _reached(capacity: dict[Any, dict[Any, float]]) -> dict[Any, Any]:
