@@ -134,6 +134,8 @@ class TensorFunction:
         numbers = [x for x in graph.inputs if not isinstance(x.operation, Input)]
         self.graph, self.count = function_of([*arrays, *numbers], graph.outputs), len(arrays)
         self._has_numbers = bool(numbers)
+        is_backward = steps and steps[-1][0] == "backward" and not source.is_linear
+        self._gradient_count = len(steps[-1][1]) if is_backward else 0
         self._children: dict[Step, TensorFunction] = {}
         self._linearization: Linearization | None = None
         self.wrt: tuple[int, ...] = ()
@@ -153,6 +155,8 @@ class TensorFunction:
 
     def run(self, tensors: Sequence[Any], scalars: Sequence[Any]) -> list[Any]:
         """Compute the results, on tensors that are just their memory."""
+        if count := self._gradient_count:
+            tensors = [*tensors[:-count], *map(_in_rows, tensors[-count:])]
         if self._has_numbers:
             tensors = [*tensors, *map(as_number, self.traced.numbers(scalars))]
         specs, arrays, values = flatten(tensors)
@@ -250,6 +254,14 @@ def host_spec(shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = 
     dtype = parse_dtype(dtype)
     steps = c_strides(tuple(shape)) if strides is None else strides
     return ArraySpec(layout_from(shape, [n * dtype.size for n in steps], dtype, 0), None, LIBRARY)
+
+
+def _in_rows(gradient: torch.Tensor) -> torch.Tensor:
+    """Copy a gradient that lies transposed, which each of several passes would read slowly."""
+    if gradient.is_contiguous():
+        return gradient
+    steps = [step for step, n in zip(gradient.stride(), gradient.shape, strict=True) if n > 1]
+    return gradient.contiguous() if 1 in steps[:-1] and 0 not in steps else gradient
 
 
 def _type_of(node: Node) -> TensorType:

@@ -67,21 +67,11 @@ def _gradients(ctx: Any, gradients: Sequence[Any], needed: Sequence[bool]) -> li
     wanted = tuple([n for n in function.wrt if needed[n]])
     found: list[Any] = [None] * len(needed)
     if present and wanted:
-        given = [gradients[n] for n in present]
-        given = [
-            *ctx.saved_tensors,
-            *(given if function.source.is_linear else map(_in_rows, given)),
-        ]
+        given = [*ctx.saved_tensors, *[gradients[n] for n in present]]
         results = apply(function.then("backward", present, wanted), given, scalars)
         for n, result in zip(wanted, results, strict=True):
             found[n] = result
     return found
-
-
-def _in_rows(gradient: Tensor) -> Tensor:
-    """Copy a gradient that lies transposed, which each of several passes would read slowly."""
-    steps = [step for step, n in zip(gradient.stride(), gradient.shape, strict=True) if n != 1]
-    return gradient.contiguous() if 1 in steps[:-1] and 0 not in steps else gradient
 
 
 def _saving(function: Function, tensors: Sequence[Tensor]) -> Function:
@@ -184,6 +174,7 @@ def _found(tensors: Any, call: str, sizes: Any, extents: Any) -> tuple[Function,
     "fusefft::run",
     mutates_args=(),
     schema="(Tensor[] tensors, str call, SymInt[] sizes, SymInt[] extents) -> Tensor[]",
+    tags=[torch.Tag.flexible_layout],  # any strides will do, so no copy is made for their sake
 )
 def _run(tensors: list[Tensor], call: str, sizes: list[int], extents: list[int]) -> list[Tensor]:
     function, scalars = _found(tensors, call, sizes, extents)
