@@ -31,7 +31,7 @@ IDLE_ROUTINES = 256
 
 # Nanoseconds of work: that pay for waking a thread, that it takes at least at a time, and between
 # two looks at the signals.
-_THREAD_WORK = 40_000
+_THREAD_WORK = 25_000
 _CLAIM_WORK = 5_000
 _SIGNAL_WORK = 10_000_000
 

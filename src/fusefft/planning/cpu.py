@@ -11,7 +11,7 @@ from fusefft.algorithms.factors import divisors, largest_prime_factor, smooth_nu
 from fusefft.algorithms.lengths import dft_cost
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
-from fusefft.model.operations import is_anchor
+from fusefft.model.operations import Dft, is_anchor
 from fusefft.model.passes import Pass, Span
 from fusefft.planning.cutting import ScheduledPass
 from fusefft.planning.methods import DIRECT, Method, Subproblem
@@ -22,6 +22,7 @@ LARGEST_PRIME = 127
 _FEW_CHANNELS, _SOME_CHANNELS = 4, 16
 
 _MIXED = 32  # a tile of several dimensions may take this part of what one of columns may
+_SMALL = 4  # and an array that stays in the cache, this part of what the longest line may
 _TINY = 64  # elements of a line that is taken whole, even with every lane but one idle
 _IDLE_PRODUCTS = 20_000  # of a prime stage, that may leave lanes idle for a few microseconds
 _WHOLE_VECTORS = 16  # lengths that are multiples of this leave no lane idle, at any width
@@ -84,9 +85,16 @@ class CpuPolicy:
         steps = {
             dim: strides.get(dim) or math.inf for dim, n in span.signals[0].shape.items() if n > 1
         }
-        has_rows = min(steps, key=steps.__getitem__, default=None) not in span.lines
-        is_mixed = has_rows and len(steps.keys() - span.lines.keys()) > 1
-        return [ScheduledPass(pass_, None, self.lower_bound(pass_) * (1.1 if is_mixed else 1))]
+        closest = min(steps, key=steps.__getitem__, default="")
+        has_rows, is_mixed = closest not in span.lines, len(steps.keys() - span.lines.keys()) > 1
+        penalty = 1.1 if is_mixed and has_rows else 1
+        # In the cache one more pass costs less than transposing, or than a tile of wide vectors.
+        is_small = pass_.source.layout.nbytes <= self.limits.tile_bytes // _SMALL
+        if is_mixed and is_small and (has_rows or self.limits.vector_bytes > 32):
+            fills_lanes = span.signals[0].shape[closest] % self.lanes == 0
+            is_plain = all(isinstance(operation, Dft) for operation in span.core)
+            penalty = 3 if fills_lanes and is_plain and span.line_elements > _TINY else penalty
+        return [ScheduledPass(pass_, None, self.lower_bound(pass_) * penalty)]
 
     def refined(self, chosen: ScheduledPass[None]) -> ScheduledPass[None]:
         return chosen

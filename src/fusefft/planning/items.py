@@ -16,7 +16,8 @@ from fusefft.model.passes import Pass, Port
 from fusefft.model.problem import Aliasing, Problem
 
 _SMALLEST_ITEM = 4 << 10
-_WHOLE_BYTES = 512 << 10  # stay in a core's own cache, and need no cutting into items
+_NEAR_BYTES = 32 << 10  # stay in the first cache, and need no cutting into items
+_FAR_BYTES = 512 << 10  # stay in the second, and need no finer items
 _LARGEST_ITEMS = 4 << 20, 16 << 20  # fewer passes with the first beat more with the second
 
 
@@ -41,7 +42,7 @@ def _item(passes: Sequence[Pass], aliasing: Aliasing, largest: int, lanes: int) 
     moved = {dim for each in passes for operation in each.operations for dim in operation.dims}
     item: tuple[Dim, ...] = ()
     for dim in sorted(shape, key=lambda dim: -abs(first.byte_strides[dim])):
-        if dim in moved or whole <= _WHOLE_BYTES:
+        if dim in moved or whole <= (_FAR_BYTES if item else _NEAR_BYTES):
             break
         item, whole = (dim, *item), whole // shape[dim]
     if not item or not _SMALLEST_ITEM <= whole <= largest:

@@ -60,7 +60,7 @@ from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape, is
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 
-OWN_ROUTINE_ELEMENTS = 1 << 14
+OWN_ROUTINE_ELEMENTS = 1 << 13
 """A smaller pass would not repay compiling routines that few others share."""
 
 _SLIGHT_ELEMENTS = 128

@@ -29,7 +29,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Environment, Index, Shape, Strides
 from fusefft.model.passes import Pass
 
-ROWS_AHEAD, CACHE_LINE = 12, 64
+ROWS_AHEAD, CACHE_LINE = 8, 64
 
 _LARGEST_FETCHED_COLUMNS = 160 << 10
 _CACHED_BYTES = 1 << 20  # a pass this small finds its data near anyway

@@ -28,8 +28,8 @@ WORK_BYTES = (16 << 10) + 320
 # The radices that are written out, with what a stage spends on a complex vector: on Zen 3, and with
 # the wide vectors of AVX-512, whose 32 registers hold larger butterflies.
 _NANOSECONDS = {
-    2: (1.1, 0.5),
-    3: (1.2, 0.75),
+    2: (1.1, 0.9),
+    3: (1.2, 0.87),
     4: (1.15, 0.85),
     5: (1.6, 1.15),
     6: (1.5, 1.15),

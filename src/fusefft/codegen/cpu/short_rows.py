@@ -41,23 +41,22 @@ from fusefft.ir.scalar import Scalar
 _AHEAD = 2048  # bytes
 _HELD_VECTORS = 16  # a line of no more stays in registers between the stages
 _LARGEST_RADIX = 20, 32  # for 16 registers, and for the 32 of AVX-512
-_STAGE_COST = 1.3  # beside that of the stages in a tile, with the loads and stores
+_LONGEST_BYTES = 10 << 10  # a longer line and its twiddles overflow the first cache
+_STAGE_COST = 1.3, 1.5  # beside that of the stages in a tile, with the loads and stores
 
 _RESULT_PITCH = number("result_pitch")
 
 
 def best_factors(length: int, lanes: int, precision: Scalar) -> tuple[float, int] | None:
     """Return a line's estimated nanoseconds and its rows, if two stages can transform it."""
-    largest = _LARGEST_RADIX[is_wide(lanes, precision)]
-    width, options = lanes // 2, []
-    for rows in divisors(length):
+    wide, width, options = is_wide(lanes, precision), lanes // 2, []
+    for rows in divisors(length) if 2 * length * precision.size <= _LONGEST_BYTES else ():
         pair = rows, length // rows
-        if width <= min(pair) and max(pair) <= largest:
-            stages = [radices_of(each) for each in pair]
-            if all(is_written_out(radix) for radices in stages for radix in radices):
-                wastes = [lane_waste(each, width) for each in pair[::-1]]
-                cost = sum(stage_cost(s) * waste for s, waste in zip(stages, wastes, strict=True))
-                options.append((_STAGE_COST * cost * length / lanes, rows))
+        fits = width <= min(pair) and max(pair) <= _LARGEST_RADIX[wide]
+        if fits and all(map(is_written_out, radices_of(length))):
+            costs = [stage_cost(radices_of(each, wide), wide) for each in pair]
+            cost = costs[0] * lane_waste(pair[1], width) + costs[1] * lane_waste(rows, width)
+            options.append((_STAGE_COST[wide] * cost * length / lanes, rows))
     return min(options, default=None)
 
 
