@@ -81,6 +81,14 @@ def test_short_rows_stay_in_pairs(width, name, shape, dtype):
         assert_within(function(x, out=out, device=device), expected, gate(dtype, shape[1:]))
 
 
+@pytest.mark.parametrize(("width", "length"), [(16, 32), (32, 40), (64, 128)])
+def test_short_rows_of_real_data_become_pairs(width, length):
+    x = random_array((1101, length), np.float32)
+    plan = fusefft.plan(fusefft.fft, x, device=processor(width))
+    assert "in pairs" in plan.explain()
+    assert_within(plan(x), reference("fft", x), gate(x.dtype, [length]))
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("width", WIDTHS)
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
@@ -187,6 +195,10 @@ def test_real_data_needs_no_workspace_for_its_half_spectrum():
     assert not fusefft.plan(fusefft.fftn, np.zeros((40, 50, 60))).workspace_bytes
 
 
+def test_planes_in_the_cache_take_an_axis_at_a_time():
+    assert "pass 2" in check(processor(), "fft", (70, 16, 16), (1, 2))
+
+
 def test_several_axes_in_one_tile():
     assert "pass 2" not in check(processor(), "fft", (19, 6, 10), (1, 2))
 
@@ -282,7 +294,7 @@ for name, dtype, shape, axis, step in [
     ("fft", "f", (2047,), 0, 2), ("rfft", "f", (3070,), 0, -3), ("dct", "f", (1024,), 0, 1),
     ("irfft", "D", (513,), 0, 1), ("fft", "D", (521,), 0, 1), ("idst", "d", (37, 30), 1, 1),
     ("rfft", "f", (1155,), 0, 1), ("rfft", "d", (37, 45), 1, 1), ("fft", "D", (400, 301), 0, 1),
-    ("fft", "F", (301, 100), 1, 1),
+    ("fft", "F", (301, 100), 1, 1), ("fft", "f", (301, 64), 1, 1),
 ]:
     values = np.random.default_rng(0).random(shape).astype(dtype)
     expected = getattr(scipy.fft, name)(values[..., ::step], axis=axis)

@@ -152,11 +152,15 @@ class TransformAxes:
         is_convolved = [
             a.length % 2 and largest_prime_factor(a.length) > LARGEST_PRIME for a in axes
         ]
-        if len(axes) < 2:
-            return is_whole and not all(is_convolved)
-        # The two vectors at the ends of each row are mirrored lane by lane.
-        lanes = builder.policy.limits.vector_bytes // problem.precision.size
-        return is_whole and axes[0].length >= 5 * lanes
+        if not is_whole or (len(axes) < 2 and all(is_convolved)):
+            return False
+        vectors = axes[0].length * problem.precision.size / builder.policy.limits.vector_bytes
+        if len(axes) > 1:  # the two vectors at the ends of each row are mirrored lane by lane
+            return vectors >= 5
+        # Short plain rows have a complex transform that is as quick as the real one.
+        is_plain = not (problem.inverse or problem.load or problem.store)
+        is_row = is_plain and builder.spacings.get(axes[0].dim) == 1
+        return not (is_row and 2 <= vectors <= 8 and axes[0].length % 8 == 0)
 
     def _needed(self, axis: Axis) -> int:
         is_halved = axis is self.real_axis and self.problem.kind is Kind.HERMITIAN

@@ -35,7 +35,7 @@ from fusefft.ir.integer import Int, as_int
 from fusefft.ir.loops import CountedLoop, Prefetch, Routine, Statement, lane
 from fusefft.ir.memory import Write, load_real
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import Real, select_real
+from fusefft.ir.real import ZERO, Real, select_real
 from fusefft.ir.scalar import Scalar
 
 _AHEAD = 2048  # bytes
@@ -61,8 +61,8 @@ def best_factors(length: int, lanes: int, precision: Scalar) -> tuple[float, int
 
 
 def short_rows(whole: WholeLines, rows: int) -> CpuKernel | None:
-    """Return the kernel of a pass that is one Dft, if its lines are plain pairs on both sides."""
-    source, target, pass_ = whole.plain_source(), whole.plain_target(), whole.pass_
+    """Return the kernel of a pass that is one Dft, if its lines are plain on both sides."""
+    source, target, pass_ = whole.plain_source(takes_reals=True), whole.plain_target(), whole.pass_
     if not (source and target):
         return None
     lines, columns, width = (
@@ -165,9 +165,8 @@ class TwoStages(StageTemplate):
 
     def _first(self, strip: Int, column: Int) -> list[Sequence[Real]]:
         """Return, for each column of a strip, its transformed and twiddled groups of rows."""
-        lanes, data, table = self.lanes, self.buffer("data"), self.buffer("twiddles")
-        at = LINE * LINE_PITCH + column * 2 + lane(lanes)
-        rows = self._dft([load_real(data, at + 2 * self.columns * r) for r in range(self.rows)])
+        lanes, table = self.lanes, self.buffer("twiddles")
+        rows = self._dft([self._loaded(row, column) for row in range(self.rows)])
         for row in range(1, self.rows):
             entry = (strip * (self.rows - 1) + row - 1) * (2 * lanes) + lane(lanes)
             real, imag = (load_real(table, entry + part) for part in (0, lanes))
@@ -175,9 +174,18 @@ class TwoStages(StageTemplate):
         starts = Sweep("row", lanes // 2, self.rows).starts
         return list(zip(*(_transposed(rows[s : s + lanes // 2]) for s in starts), strict=True))
 
+    def _loaded(self, row: int, column: Int) -> Real:
+        lanes, data, first = self.lanes, self.buffer("data"), column + row * self.columns
+        if self.forms[0].has_pairs:
+            return load_real(data, LINE * LINE_PITCH + first * 2 + lane(lanes))
+        skipped = lanes // 2 if row else 0  # the unwanted half must lie within the line
+        reals = load_real(data, LINE * LINE_PITCH + first - skipped + lane(lanes))
+        picks = tuple(lanes + at if at % 2 else skipped + at // 2 for at in range(lanes))
+        return Real.make("shuffle", (reals, ZERO), picks)
+
     def _second(self, row: Int, vectors: Sequence[Real]) -> list[Write]:
         at, results = LINE * _RESULT_PITCH + row * 2 + lane(self.lanes), self._dft(vectors)
-        if self.forms[0] is not self.forms[1]:
+        if self.forms.count(LineFormat.SWAPPED_PAIRS) == 1:
             results = list(map(self._exchanged, results))
         return [
             Write(

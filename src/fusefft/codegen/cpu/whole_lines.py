@@ -28,7 +28,7 @@ from fusefft.ir.loops import Stores, lane, variable
 from fusefft.ir.memory import Write
 from fusefft.ir.names import SCALE
 from fusefft.ir.pair import Complex
-from fusefft.ir.real import real_variable
+from fusefft.ir.real import ZERO, real_variable
 from fusefft.model.operations import Dim, Index
 from fusefft.model.passes import Pass
 
@@ -85,14 +85,15 @@ class WholeLines:
     def index(self, transfer: Transfer, position: Int) -> Index:
         return {**dict.fromkeys(transfer.domain, as_int(0)), **self.line_index, self.dim: position}
 
-    def plain_source(self) -> Line | None:
+    def plain_source(self, takes_reals: bool = False) -> Line | None:
         transfer = self.transfers[0]
         if transfer.mix or transfer.pushes:
             return None
         position = variable("position", 0, transfer.domain[self.dim] - 1)
         index = self.index(transfer, position)
         value = transfer.outputs(source_reader(self.pass_), index, self.env)[0][0].value
-        parts = [value.real] if transfer.has_real_dft else [value.real, value.imag]
+        is_real = transfer.has_real_dft or (takes_reals and value.imag is ZERO)
+        parts = [value.real] if is_real else [value.real, value.imag]
         if any(part.op != "load" for part in parts):
             return None
         return self._packed([Write(p.data[0], p.args[0], p) for p in parts], position, False)
