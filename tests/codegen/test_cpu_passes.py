@@ -100,7 +100,7 @@ def test_every_short_row_of_small_factors(width, dtype):
 
 
 @pytest.mark.parametrize("width", WIDTHS[1:])
-@pytest.mark.parametrize(("name", "length"), [("ifft", 124), ("fft", 700), ("irfft", 1400)])
+@pytest.mark.parametrize(("name", "length"), [("ifft", 124), ("fft", 748), ("irfft", 1400)])
 def test_lines_with_few_rows_share_the_lanes(width, name, length):
     assert "4, turn" in check(processor(width), name, (43, length), (1,))
 

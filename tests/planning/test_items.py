@@ -15,7 +15,7 @@ from fusefft.planning.planner import plan_problem
     ("name", "shape", "axes", "followers"),
     [
         ("fft", (40, 64, 64), (1, 2), [False, True]),
-        ("fft", (4, 64, 64), (1, 2), [False, False]),
+        ("fft", (4, 32, 32), (1, 2), [False, False]),
         ("fft", (512, 512), (0, 1), [False, False]),
         ("fft", (64, 64, 40), (0, 1), [False, False]),
         ("fft", (64, 64, 64), (0, 1, 2), [False, True, False]),

@@ -31,7 +31,7 @@ from fusefft.codegen.cpu.prefetch import (
 from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, is_wide, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.stages import SLOTS, prefetch_count, prefetching
-from fusefft.codegen.cpu.tiling import LineTiling
+from fusefft.codegen.cpu.tiling import LineTiling, repays_own_routines
 from fusefft.codegen.cpu.transfers import (
     OuterStage,
     Sweep,
@@ -60,9 +60,6 @@ from fusefft.model.operations import Dft, Dim, Element, Index, Reader, Shape, is
 from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 
-OWN_ROUTINE_ELEMENTS = 1 << 13
-"""A smaller pass would not repay compiling routines that few others share."""
-
 _SLIGHT_ELEMENTS = 128
 _MOST_VECTORS = 64  # that a transfer with butterflies holds at once
 _ROW_SHARE = 2  # a lane takes this part of a vector from its row at a time
@@ -88,7 +85,7 @@ class AcrossLines:
         own = self.own if has_pairs else lane(lanes)
         self.env = VectorEnvironment(pass_.precision, pass_.parameters, own=own)
         self.group = variable("group", 0, tile.groups - 1)
-        if not self.is_scalar and elements >= OWN_ROUTINE_ELEMENTS:
+        if not self.is_scalar and repays_own_routines(pass_):
             self.transfers = self._with_butterflies()
 
         self.prefetches_rows = tile.has_columns and is_fetched_by_rows(pass_, tile.nbytes)

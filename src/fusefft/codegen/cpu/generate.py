@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from fusefft.algorithms.elementwise import Invoke, Unroll
-from fusefft.codegen.cpu.across_lines import OWN_ROUTINE_ELEMENTS, AcrossLines
+from fusefft.codegen.cpu.across_lines import AcrossLines
 from fusefft.codegen.cpu.along_line import AlongLine, most_sharing
 from fusefft.codegen.cpu.fusion import SHORT_LENGTH
 from fusefft.codegen.cpu.kernel import CpuKernel, GridAxis, RoutineCall, coordinate
@@ -28,7 +28,7 @@ from fusefft.codegen.cpu.radices import (
 )
 from fusefft.codegen.cpu.roots import VectorEnvironment
 from fusefft.codegen.cpu.short_rows import best_factors, short_rows
-from fusefft.codegen.cpu.tiling import group_bytes
+from fusefft.codegen.cpu.tiling import group_bytes, repays_own_routines
 from fusefft.codegen.cpu.transfers import Transfer, source_reader, target_writer, transfers_of
 from fusefft.codegen.cpu.whole_lines import WholeLines
 from fusefft.ir.integer import Int, as_int
@@ -91,7 +91,7 @@ def _along_line(
         across = _cost_across(pass_, transfers, lanes)
         along = math.inf if span.line_elements <= SHORT_LENGTH and wide else along
     is_one_dft = len(transfers) == 2 and span.core == (Dft(dim, span.line_elements),)
-    if is_one_dft and span.line_count * span.line_elements >= OWN_ROUTINE_ELEMENTS:
+    if is_one_dft and repays_own_routines(pass_):
         options = [
             (found[0] * share, n, found[1])
             for n, share in widths.items()

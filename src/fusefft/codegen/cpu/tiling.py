@@ -17,6 +17,7 @@ from fusefft.model.operations import Dim, Strides
 from fusefft.model.passes import Pass
 
 _ROW_BYTES = 512  # of a tile of columns: each row costs a page's translation and two part lines
+_LARGE_BYTES = 128 << 10
 _FEWEST_TILES = 16  # for threads to share
 _PADDED_BYTES = 4096  # groups this long could all fall into the same sets of the cache
 
@@ -24,6 +25,11 @@ _PADDED_BYTES = 4096  # groups this long could all fall into the same sets of th
 def group_bytes(pass_: Pass, lanes: int) -> int:
     """Return the scratch that one vector of lines takes."""
     return pass_.span.line_elements * 2 * lanes * pass_.precision.size
+
+
+def repays_own_routines(pass_: Pass) -> bool:
+    """Return whether a pass is large enough to compile routines that few others share."""
+    return group_bytes(pass_, pass_.span.line_count) >= _LARGE_BYTES
 
 
 def line_axis(pass_: Pass, dim: Dim) -> GridAxis:
