@@ -327,7 +327,7 @@ def test_work_on_a_transposed_spectrum_is_saved_and_summed_in_the_spectrums_orde
     def masked(x, mask):
         return np.fft.irfft((abs(np.fft.rfft(x).T) ** 2 * mask).T)
 
-    last = check(masked, random_array((3, 8), "f8", 0), random_array((5, 3), "f8", 1))
+    last = check(masked, random_array((3, 8), "f8", 0), random_array((5, 1), "f8", 1))
     computed = [x for x in in_order(last.outputs) if isinstance(x.operation, Elementwise)]
     assert {x.shape for x in computed} == {(3, 5)}
 

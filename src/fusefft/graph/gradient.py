@@ -38,7 +38,9 @@ from fusefft.graph.nodes import (
     with_elements,
 )
 from fusefft.graph.operations import add, cast, computed_as, elementwise, is_zero, literal, widened
+from fusefft.graph.origins import Origins
 from fusefft.graph.scatter import picked, scattered, scattered_by
+from fusefft.graph.transposes import in_transforms_order
 
 _LINEAR = ("where", "real", "imag", "complex", "conjugate", "negative")
 """The elementwise functions that are linear in all their floating-point operands together."""
@@ -185,7 +187,7 @@ def _dependents(roots: Sequence[Node], seeds: Collection[Node]) -> set[Node]:
 
 def _tangents(graph: Graph, wrt: Sequence[int]) -> tuple[list[Node], list[Node], dict[Node, Node]]:
     """Return the expanded outputs, the Inputs that are the tangents, and each node's tangent."""
-    outputs = rebuilt(expanded(graph), with_part_apart)
+    outputs = rebuilt(in_transforms_order(expanded(graph), Origins())[0], with_part_apart)
     seeds = [_input(len(graph.inputs) + n, "a tangent", graph.inputs[n]) for n in wrt]
     pairs = zip(wrt, seeds, strict=True)
     tangents = {graph.inputs[n]: widened(t) for n, t in pairs if not t.is_empty}

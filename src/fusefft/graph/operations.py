@@ -5,7 +5,6 @@ The types are the caller's to choose. Operands are broadcast here.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ import numpy as np
 
 from fusefft.graph.dtypes import BY_NAME, DType, numpy_dtype
 from fusefft.graph.geometry import Geometry, Shape, resized
-from fusefft.graph.indexing import base_of, broadcast, invert, positions, reshape, view
+from fusefft.graph.indexing import base_of, broadcast, positions, reshape, view
 from fusefft.graph.nodes import (
     Arange,
     Elementwise,
@@ -23,8 +22,6 @@ from fusefft.graph.nodes import (
     Reduce,
     Take,
     Transform,
-    View,
-    in_order,
     make_node,
 )
 from fusefft.ir.boolean import Bool
@@ -41,29 +38,8 @@ def literal(value: Any, dtype: DType, shape: Shape = ()) -> Node:
 
 
 def elementwise(name: str, args: Sequence[Node], dtype: DType) -> Node:
-    """Apply a function. Work on a transposed spectrum keeps the order in which that is made."""
     shape = np.broadcast_shapes(*(arg.shape for arg in args))
-    args = [broadcast(arg, shape) for arg in args]
-    turned = next((x for x in args if _is_transposed(x) and _follows_transform(x.args[0])), None)
-    if turned is None or any(map(_follows_transform, args)):
-        return make_node(Elementwise(name), args, shape, dtype)
-    index, own = turned.operation.index, turned.args[0].shape
-    back = invert(index, shape, own)[1]
-    inner = make_node(Elementwise(name), [view(arg, own, back) for arg in args], own, dtype)
-    return view(inner, shape, index)
-
-
-def _is_transposed(x: Node) -> bool:
-    if not isinstance(x.operation, View) or math.prod(x.shape) != math.prod(x.args[0].shape):
-        return False
-    old, new = ([at for at in each if at.terms] for each in (x.operation.index, positions(x.shape)))
-    return old != new and set(old) == set(new)
-
-
-def _follows_transform(x: Node) -> bool:
-    """Tell whether only elementwise work lies between some transform and `x`."""
-    nodes = in_order([x], None, lambda y: y.args * isinstance(y.operation, Elementwise))
-    return any(isinstance(node.operation, Transform) for node in nodes)
+    return make_node(Elementwise(name), [broadcast(arg, shape) for arg in args], shape, dtype)
 
 
 def part(name: str, x: Node) -> Node:

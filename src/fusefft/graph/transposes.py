@@ -32,11 +32,21 @@ def without_transposes(
     outputs: Sequence[Node], targets: Sequence[int], layouts: Mapping[int, Layout], origins: Origins
 ) -> tuple[list[Node], dict[int, Layout]]:
     """Return new outputs, and the layouts by position through which those are to be written."""
-    nodes, new, layouts = with_elements(outputs), dict[Node, Node](), dict(layouts)
-    computed: set[Node] = set()
-    if not any(_order_of(x) for x in nodes):
-        return list(outputs), layouts
-    for node in nodes:
+    (results, computed), layouts = in_transforms_order(outputs, origins), dict(layouts)
+    nodes = with_elements(outputs) if computed else ()
+    read = {x.operation.position for x in nodes if isinstance(x.operation, Input)}
+    for number, (x, target) in enumerate(zip(results, targets, strict=True)):
+        if (order := _order_of(x)) and x.args[0] in computed and target not in read:
+            found = strided(layouts[target], *_untransposed(x.shape, order))
+            assert found is not None
+            results[number], layouts[target] = x.args[0], found[0]
+    return results, layouts
+
+
+def in_transforms_order(outputs: Sequence[Node], origins: Origins) -> tuple[list[Node], set[Node]]:
+    """Move the transpositions. If there are any, also collect the nodes that follow a transform."""
+    nodes, new, computed = with_elements(outputs), dict[Node, Node](), set[Node]()
+    for node in nodes if any(map(_order_of, nodes)) else ():
         args = [new.get(arg, arg) for arg in node.args]
         if isinstance(node.operation, View):
             new[node] = view(args[0], node.shape, node.operation.index)
@@ -45,14 +55,7 @@ def without_transposes(
         result = origins.inherit(base_of(new[node]), [node])
         if isinstance(node.operation, Transform) or not computed.isdisjoint(map(base_of, args)):
             computed.add(result)
-    results = [new.get(node, node) for node in outputs]
-    read = {x.operation.position for x in nodes if isinstance(x.operation, Input)}
-    for number, (x, target) in enumerate(zip(results, targets, strict=True)):
-        if (order := _order_of(x)) and x.args[0] in computed and target not in read:
-            found = strided(layouts[target], *_untransposed(x.shape, order))
-            assert found is not None
-            results[number], layouts[target] = x.args[0], found[0]
-    return results, layouts
+    return [new.get(node, node) for node in outputs], computed
 
 
 def _before_transposing(node: Node, args: Sequence[Node], computed: Container[Node]) -> Node | None:

@@ -13,7 +13,6 @@ import numpy as np
 from fusefft.arrays import host_copies
 from fusefft.arrays.operands import operand_of
 from fusefft.graph.dtypes import dtype_of, numpy_dtype
-from fusefft.graph.indexing import base_of
 from fusefft.graph.nodes import Constant, Node, make_node
 from fusefft.graph.operations import literal
 from fusefft.jit.bindings import LIBRARIES
@@ -99,9 +98,8 @@ class FunctionTrace:
             )
 
     def note_line(self, node: Node) -> None:
-        for each in (node, base_of(node)):
-            if each.args and each not in self.lines:
-                self.lines[each] = user_line()
+        if node.args and node not in self.lines:
+            self.lines[node] = user_line()
 
     def constant(self, array: np.ndarray[Any, Any]) -> Node:
         """Make a node of an array's present values. Equal arrays get the same one."""
