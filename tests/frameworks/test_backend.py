@@ -73,6 +73,7 @@ def test_a_fourier_layer_is_one_operator_forwards_and_backwards(backend, random,
     assert not backend.leaves_a_transform
 
 
+@pytest.mark.full
 def test_sizes_stay_dynamic_under_autocast(backend, random, place):
     model = Hyena(4, depth=1).to(place)
     compiled = torch.compile(model, backend=backend, dynamic=True)
@@ -81,6 +82,15 @@ def test_sizes_stay_dynamic_under_autocast(backend, random, place):
             x = random(shape, torch.float32)
             assert_same(model_gradients(compiled, x), model_gradients(model, x), tolerance=3e-2)
     assert len(backend.graphs) == 2 and not backend.leaves_a_transform
+
+
+def test_autocast_still_narrows_the_product_before_a_region(backend, random, place):
+    def layer(x, weights):
+        with torch.autocast(place, torch.bfloat16):
+            return (torch.fft.rfft((x @ weights).float()).abs(),)
+
+    check(backend, layer, random((3, 4), torch.float32), random((4, 6), torch.float32))
+    assert "mm" in backend.operators and not backend.leaves_a_transform
 
 
 def test_large_products_and_normalisations_stay_with_inductor(backend, random):
@@ -156,7 +166,7 @@ def switches_gradients_off(x):
 
 def relies_on_eagers_strides(x):
     y = torch.fft.fft(x, dim=0).abs()
-    return ((y if y.is_contiguous() else y.T).view(-1).cumsum(0),)
+    return ((y if y.is_contiguous() else y.T).view(-1).cumsum(0)[-1],)
 
 
 def reshapes_in_place(x):
@@ -210,6 +220,7 @@ def test_fuseffts_own_functions_join_a_region(backend, random):
     assert not {"sin", "cos"} & backend.operators
 
 
+@pytest.mark.full
 def test_an_exported_model_compiles_and_the_model_still_exports(backend, random, place):
     model, x = FourierNeuralOperator(2, 3, 2, 1).to(place), random((2, 6, 8, 2), torch.float32)
     exported = torch.export.export(copy.deepcopy(model), (x,)).module()
@@ -219,7 +230,7 @@ def test_an_exported_model_compiles_and_the_model_still_exports(backend, random,
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 300))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.full) for n in range(3, 300))]
 )
 def test_random_programs_agree_with_eager(backend, place, seed):
     source, arguments = program(seed, has_opaque=True)

@@ -22,7 +22,9 @@ assert not {"fusefft.frameworks.torch.operator", "torch._dynamo"} & sys.modules.
 
 
 @pytest.mark.parametrize(
-    "imports", [FUSEFFT_FIRST, "import torch, fusefft"], ids=["after", "before"]
+    "imports",
+    [FUSEFFT_FIRST, pytest.param("import torch, fusefft", marks=pytest.mark.full)],
+    ids=["after", "before"],
 )
 def test_the_first_use_may_be_inside_torch_compile(python, imports):
     python("-c", imports + COMPILED_FIRST)

@@ -143,7 +143,7 @@ def random_program(seed, xp):
     return program
 
 
-@pytest.mark.parametrize("seed", quick_or_full(range(60), range(3)))
+@pytest.mark.parametrize("seed", quick_or_full(range(60), range(2)))
 def test_a_random_program_agrees_with_jax(seed, x64):
     ours, theirs = fusefft.fuse(random_program(seed, np)), random_program(seed, jnp)
     x, y = random_array((3, 2, 5), "c16", seed), random_array((4, 6), "f8", seed)
@@ -258,7 +258,8 @@ def test_types_are_those_of_a_call_outside_jit():
     ):
         found, wanted = jax.jit(call)(samples), call(samples)
         assert found.dtype == wanted.dtype
-        limit = jnp.finfo(found.dtype).eps if found.itemsize == 2 else 8 * np.finfo("f4").eps
+        is_narrow = found.dtype in (jnp.float16, jnp.bfloat16)
+        limit = jnp.finfo(found.dtype).eps if is_narrow else 8 * np.finfo("f4").eps
         assert_within(np.asarray(found, complex), np.asarray(wanted, complex), float(limit))
 
 
@@ -360,6 +361,7 @@ assert np.allclose(found, [5, 0, 1, 0, 1, 0, 1, 0], atol=1e-6)
 """
 
 
+@pytest.mark.full
 def test_executables_hold_no_address(python, tmp_path):
     for _ in range(2):
         python("-c", ACROSS_PROCESSES, tmp_path, JAX_PLATFORMS="cpu")
