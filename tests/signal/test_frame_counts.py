@@ -65,3 +65,11 @@ def test_a_long_recording_is_read_once_by_one_kernel(name):
         return planned.sources()
 
     assert plan(2**24 + 56) == plan(2**24 + 5**6 * 8)
+
+
+def test_measuring_an_average_of_many_frames(monkeypatch, tmp_path):
+    monkeypatch.setenv("FUSEFFT_TUNING_DIR", str(tmp_path))
+    x = random_array(600, "f4")
+    planned = fusefft.plan(signal.welch, x, nperseg=32, detrend=False, effort="measure")
+    expected = scipy.signal.welch(x.astype("f8"), nperseg=32, detrend=False)[1]
+    assert_within(planned(x, nperseg=32, detrend=False)[1], expected, 2e-6)

@@ -126,4 +126,5 @@ def _noise_block(scalar: Scalar) -> np.ndarray[Any, Any]:
     numbers = np.random.default_rng(0).random(_NOISE_ELEMENTS, np.float32) - np.float32(0.5)
     if scalar is Scalar.BFLOAT16:
         return (numbers.view(np.uint32) >> 16).astype(np.uint16).view(np.uint8)
-    return (numbers if scalar.is_float else numbers * 4 + 2).astype(scalar.value).view(np.uint8)
+    # An integer may stand for the last position of a sum's terms, of which there are at least two.
+    return (numbers if scalar.is_float else numbers > 0).astype(scalar.value).view(np.uint8)
