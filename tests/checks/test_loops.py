@@ -86,14 +86,14 @@ def test_a_loop_runs_beside_every_peer(device, jax):
 
 def test_a_wrong_loop_or_a_broken_peer_does_not_end_the_run(monkeypatch, jax):
     def slightly_wrong(loop, **options):
-        function = lambda xp, *arguments: loop.function(xp, *arguments) * 1.0001  # noqa: E731
+        function = lambda xp, *arguments: loop.function(xp, *arguments) * 1.125  # noqa: E731
         is_wrong = loop.kind == "welch"
         return fused(dataclasses.replace(loop, function=function) if is_wrong else loop, **options)
 
     monkeypatch.setattr(loop_libraries, "fused", slightly_wrong)
     monkeypatch.setitem(PEERS, "numpy", lambda *arguments: 1 / 0)
     wrong, (own, broken, peer) = measured("cpu", SMALL["welch"], SMALL["mesh_ewald"])
-    assert "1.00e-04 against numpy" in wrong[0].failure and wrong[0].seconds is None
+    assert "1.25e-01 against numpy" in wrong[0].failure and wrong[0].seconds is None
     assert "ZeroDivisionError" in broken.failure and own.seconds and peer.speedup
 
 

@@ -51,7 +51,7 @@ BAD_CALLS = [
     ("dct", LINE, {"type": 5}, "invalid DCT type"),
     ("idst", LINE, {"type": 0}, "invalid DST type"),
     ("dct", LINE, {"type": 2.0}, None),
-    ("dct", [1.0], {"type": 1}, "zero-length FFT requested"),
+    ("dct", [1.0], {"type": 1}, "zero-(length|sized) FFT"),
 ]
 
 

@@ -193,7 +193,10 @@ def test_a_callback_without_casts_keeps_its_name_in_tuning_records():
         z = np.exp(1j * index[0] * gain) * w / (v + 1j)
         return np.nan_to_num(z).conj() + np.clip(v, 0, 1).astype(int) + np.zeros_like(v)
 
-    assert _digest(traced(store, SINGLE, w=ARRAY, gain=SCALAR)[0].parts)[:16] == "fddef04cfd2ad8d0"
+    assert (
+        _digest(tuple(traced(store, SINGLE, w=ARRAY, gain=SCALAR)[0].parts))[:16]
+        == "fddef04cfd2ad8d0"
+    )
 
 
 @pytest.mark.parametrize(

@@ -30,8 +30,8 @@ from fusefft.codegen.gpu.stores import (
     store_aside,
     store_elements,
     with_peak,
-    with_sum_loops,
 )
+from fusefft.codegen.gpu.sum_loops import with_sum_loops
 from fusefft.codegen.gpu.threads import (
     Point,
     ThreadMapping,
@@ -118,6 +118,7 @@ class Body:
         hooks: Hooks,
     ) -> None:
         self.pass_, self.schedule, self.tile, self.hooks = pass_, schedule, tile, hooks
+        self.limits = limits
         self.thread = int_variable(THREAD, 0, schedule.threads - 1)
         self.steps = steps_of(pass_, schedule.staging)
         self.cluster: ClusterSplit | None = None
@@ -397,7 +398,7 @@ class Body:
         early = _needed(loaded, elements + others)
         early += [] if phase.target else _updated(elements, pass_)
         if has_sum_loops(pass_.operations) and not phase.target:
-            loops, elements = with_sum_loops(elements, f"sum{next(self._sums)}")
+            loops, elements = with_sum_loops(elements, f"sum{next(self._sums)}", self.limits)
             stores = loops + store_elements(pass_, tile, elements)
             return _RoundCode(points[0].is_active, early, stores)
         stores = [each for port, own in side_stores.items() for each in store_aside(port, own)]

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from itertools import groupby, zip_longest
+from itertools import groupby
 
 from fusefft.codegen import memory
-from fusefft.codegen.chain import without_sums
 from fusefft.codegen.gpu.reduction import SubgroupReducer
 from fusefft.codegen.gpu.tiling import Tile
 from fusefft.ir.boolean import FALSE, TRUE
-from fusefft.ir.integer import Int, as_int
+from fusefft.ir.integer import Int
 from fusefft.ir.memory import Buffer, Write
 from fusefft.ir.real import ZERO, as_real, call, real_variable, select_real
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import (
     Accumulate,
-    AddTo,
     AtomicMax,
     Declare,
     Evaluate,
-    Loop,
     Statement,
     Store,
     flattened,
@@ -67,19 +64,6 @@ def store_aside(port: Port, elements: Sequence[Element]) -> list[Statement]:
         writes = [write for at, value, _ in run for write in memory.write(port, at, value)]
         statements += guarded(guard, [Store(distinct(writes))])
     return statements
-
-
-def with_sum_loops(elements: Sequence[Element], name: str) -> tuple[list[Statement], list[Element]]:
-    """Return the loops that compute the elements' sums, and the elements in terms of those."""
-    loops, elements = without_sums(elements, name)
-    statements: list[Statement] = []
-    for counter, terms in loops:
-        # Side by side, so that a read which several sums share is soon done with.
-        turn = zip_longest(*([AddTo(total, each) for each in own] for total, own in terms.items()))
-        body = [addition for additions in turn for addition in additions if addition]
-        statements += [Declare(total, ZERO) for total in terms]
-        statements.append(Loop(counter, as_int(0), as_int(counter.high + 1), as_int(1), body))
-    return statements, elements
 
 
 def _checked_stores(writes: list[Write], overflow: Overflow) -> list[Statement]:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
-from fusefft.algorithms.elementwise import Combine, line_sums_of
+from fusefft.algorithms.elementwise import Combine, Unroll, has_sum_loops, line_sums_of
 from fusefft.algorithms.fourstep import Digits
 from fusefft.algorithms.line_groups import Group
 from fusefft.algorithms.rader import keeps_rader_whole
-from fusefft.algorithms.real import Untangle
+from fusefft.algorithms.real import Tangle, Untangle
 from fusefft.algorithms.stages import distinct_dfts, packed_dfts, steps_of
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Shape
+from fusefft.model.operations import Shape, is_anchor
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import CACHE_LINE, LineGroup, Schedule, Staging
 from fusefft.planning.gpu.cost import estimate
@@ -30,6 +30,9 @@ _LARGEST_RADIX = {Scalar.FLOAT32: 36, Scalar.FLOAT64: 25}
 _MOST_STAGINGS = 6
 _SMALLEST_TILE_BYTES = 2048
 _WIDTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, *(2**k for k in range(5, 13)))
+
+_PRODUCT_THREADS = 64
+"""A matrix product's threads take so many registers that only small blocks fill a core evenly."""
 
 
 def stagings(pass_: Pass, is_quick: bool = False) -> Iterator[tuple[Staging, Workload]]:
@@ -44,8 +47,11 @@ def stagings(pass_: Pass, is_quick: bool = False) -> Iterator[tuple[Staging, Wor
         return  # the tile has only a part of each line
     largest = _LARGEST_RADIX[pass_.precision]
     dfts, mirrorable = distinct_dfts(span.core), [*packed_dfts(span.core).values()]
-    if {Untangle, Combine} <= set(map(type, span.core)):
-        mirrorable = []  # their odd count of points leaves many threads idle in such a tile
+    anchors = [operation for operation in span.core if is_anchor(operation)]
+    is_filter = any((type(a), type(b)) == (Untangle, Tangle) for a, b in pairwise(anchors))
+    combined = {dim for op in anchors if isinstance(op, Combine) for dim in op.dims}
+    if combined - {dft.dim for dft in dfts} and not is_filter:
+        mirrorable = []  # a few lines of an odd count of points would leave many threads idle
     options = [list(enumerate(factorings(dft.length, largest))) for dft in dfts]
     if len(options) > 3:
         options = [each[:1] for each in options]
@@ -206,12 +212,15 @@ def ranked(
     if not keeps_rader_whole(pass_.operations):
         return []
     found = []
+    is_product = has_sum_loops(pass_.operations) and isinstance(pass_.span.core[0], Unroll)
     for staging, work in stagings(pass_, is_quick):
         for grid in grids(work, work.lines, thread_counts(limits), limits, True):
             result = estimate(grid, limits, rates)
             # A subgroup that is idle in every step would only take registers from the others.
             busiest = max(step.points for step in work.steps) * grid.share
             is_useful = grid.threads < busiest + limits.subgroup
+            if is_product:
+                is_useful = is_useful & (grid.threads <= _PRODUCT_THREADS) & (grid.rounds[0] == 1)
             costs = np.where(result.fits & is_useful, result.demand.time(rates), np.inf)
             columns = costs.argmin(axis=1)
             for row in np.argsort(costs.min(axis=1), kind="stable")[:each]:

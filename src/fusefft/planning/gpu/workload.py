@@ -168,13 +168,13 @@ def _shared_table_bytes(pass_: Pass) -> int:
 
 def _sharing_dims(pass_: Pass) -> Sequence[Dim]:
     """Return the dimensions along which the largest shared parameter is the same, or the batch."""
-    largest, dims = 0, pass_.batch
+    largest, dims = _reread_bytes(pass_), pass_.batch
     for invoke in (op for op in flattened(pass_.operations) if isinstance(op, Invoke)):
         for read in invoke.callback.reads:
             layout = pass_.parameters[read.data[0]]
             if layout and largest < layout.nbytes <= pass_.source.layout.nbytes / 2:
                 used = {invoke.axes[AXIS_OF[node]] for node in walk(read.args) if node in AXIS_OF}
-                largest, dims = layout.nbytes, tuple(d for d in pass_.source.dims if d not in used)
+                largest, dims = layout.nbytes, tuple(d for d in invoke.axes if d not in used)
     return dims
 
 
