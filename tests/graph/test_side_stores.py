@@ -68,6 +68,7 @@ def normalised(z):
         (with_two_sums, 1),
         (centred, 1),
         (normalised, 2),
+        (lambda z: (f := fft.fftshift(fft.fft(z), 2), fft.ifft(fft.ifftshift(f * z, 2))), 1),
         (lambda z: ((f := fft.fft(z)).real, f.imag, abs(f)), 1),
         (lambda z: (y := fft.irfft(z), y * 2), 1),
         (lambda z: (z * 2, z + 1, abs(z)), 1),

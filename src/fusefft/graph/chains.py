@@ -281,9 +281,10 @@ def _roll(chain: list[Transform], axis: int, shift: int) -> bool:
             chain[number] = rewritten(transform, rule)
             continue
         starts, place = list(geometry.starts or [0] * len(geometry.axes)), geometry.axes.index(axis)
-        if starts[place] or extent != geometry.lengths[place]:
+        if extent != geometry.lengths[place]:
             return False
-        starts[place], store = shift, transform.store and transform.store.rewritten(rule)
+        starts[place] = (starts[place] + shift) % extent
+        store = transform.store and transform.store.rewritten(rule)
         geometry = geometry._replace(starts=tuple(starts))
         chain[number] = replace(transform, geometry=geometry, store=store)
         return True

@@ -72,7 +72,7 @@ def _boxes_read(nodes: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, Bo
 def _range_of(at: Int, extent: int) -> range:
     if at.op == "mod" and at.data == extent:
         low, high = at.args[0].low, at.args[0].high
-        if high - low < extent - 1:
+        if high - low < extent:
             return range(low % extent - extent, high % extent + 1)
     return range(max(at.low, 0), min(at.high + 1, extent))
 
@@ -84,28 +84,24 @@ def _unwrapped(part: range, extent: int) -> range:
 def _cropped(node: Node, box: Box) -> Node:
     """Stand in for a transform with one that computes only `box`. The rest repeats its edge."""
     transform: Transform = node.operation
-    geometry = transform.geometry
-    kept = [
-        box[axis] if len(box[axis]) < node.shape[axis] else range(node.shape[axis])
-        for axis in geometry.axes
-    ]
-    if geometry.starts or geometry.kind in (Kind.FILTER, Kind.REAL_FILTER):  # it is cropped already
-        kept = [
-            _unwrapped(part, node.shape[a]) for a, part in zip(geometry.axes, kept, strict=True)
-        ]
-    shape = resized(node.shape, geometry.axes, list(map(len, kept)))
-    if shape == node.shape or transform.store or transform.overflow is not Overflow.IGNORE:
+    geometry, whole = transform.geometry, [range(extent) for extent in node.shape]
+    is_cropped = bool(geometry.starts) or geometry.kind in (Kind.FILTER, Kind.REAL_FILTER)
+    kept = {}
+    for axis, length in zip(geometry.axes, geometry.lengths, strict=True):
+        part, extent = box[axis], node.shape[axis]
+        part = _unwrapped(part, extent) if is_cropped else part
+        # A whole axis that every reader shifts alike is shifted here. A chain can undo that.
+        kept[axis] = part if len(part) < extent + (extent == length) else whole[axis]
+    is_plain = transform.store is None and transform.overflow is Overflow.IGNORE
+    if not is_plain or all(part == whole[axis] for axis, part in kept.items()):
         return node
-    starts = geometry.starts or (0,) * len(kept)
-    parts = list(zip(geometry.axes, kept, strict=True))
-    starts = tuple(
-        start + part.start % node.shape[a] for start, (a, part) in zip(starts, parts, strict=True)
-    )
-    transform = replace(transform, geometry=geometry._replace(shape=shape, starts=starts))
-    index = positions(node.shape)
-    for axis, part in parts:
+    shape = resized(node.shape, geometry.axes, list(map(len, kept.values())))
+    starts, index = [*geometry.starts] or [0] * len(kept), positions(node.shape)
+    for number, (axis, part) in enumerate(kept.items()):
+        starts[number] += part.start % node.shape[axis]
         at = index[axis] - part.start
         index[axis] = (at % node.shape[axis] if part.start < 0 else at).clamp(len(part))
+    transform = replace(transform, geometry=geometry._replace(shape=shape, starts=tuple(starts)))
     return view(make_node(transform, node.args, shape, node.dtype), node.shape, index)
 
 
