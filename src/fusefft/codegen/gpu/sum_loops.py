@@ -1,4 +1,4 @@
-"""Generates the loops of a matrix product, whose many sums leave a core few threads to switch to."""
+"""Generates the loops of a matrix product, whose threads are too few to hide their waits."""
 
 from __future__ import annotations
 
