@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import cmath
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,7 +19,7 @@ from fusefft.graph.nodes import (
     with_elements,
 )
 from fusefft.graph.origins import Origins
-from fusefft.ir.integer import Int, as_int, int_variable
+from fusefft.ir.integer import Int, int_variable
 from fusefft.model.problem import Kind, Overflow
 
 Box = tuple[range, ...]
@@ -32,14 +31,11 @@ def pruned(outputs: Sequence[Node], origins: Origins) -> list[Node]:
     nodes = with_elements(outputs)
     boxes, new = _boxes_read(nodes, outputs), dict[Node, Node]()
     ends: dict[Node, tuple[int, ...]] = {}
-    uses = Counter([*outputs, *(arg for node in nodes for arg in node.args)])
     for node in nodes:
         operation, args = node.operation, [new.get(arg, arg) for arg in node.args]
         ends[node] = _nonzero_ends(node, ends)
         if isinstance(operation, View):
             new[node] = view(args[0], node.shape, operation.index)
-            if uses[node] > 1 == uses[node.args[0]] and (rolled := _rolled(new[node])):
-                new[node] = origins.inherit(rolled, [node, args[0]])
         elif isinstance(operation, Transform) and operation.geometry.axes and not args[0].is_empty:
             args[0] = _without_zeros(args[0], ends[node.args[0]], operation)
             new[node] = _cropped(make_node(operation, args, node.shape, node.dtype), boxes[node])
@@ -103,23 +99,6 @@ def _cropped(node: Node, box: Box) -> Node:
         index[axis] = (at % node.shape[axis] if part.start < 0 else at).clamp(len(part))
     transform = replace(transform, geometry=geometry._replace(shape=shape, starts=tuple(starts)))
     return view(make_node(transform, node.args, shape, node.dtype), node.shape, index)
-
-
-def _rolled(node: Node) -> Node | None:
-    """Have a transform store its result rolled, so that several readers can all share its pass."""
-    x = base_of(node)
-    if x is node or x.shape != node.shape or not isinstance(transform := x.operation, Transform):
-        return None
-    geometry, index = transform.geometry, positions(x.shape)
-    first = substitute(node.operation.index, x.shape, [as_int(0)] * len(index))
-    starts = tuple(first[axis].offset for axis in geometry.axes)
-    for axis, start, length in zip(geometry.axes, starts, geometry.lengths, strict=True):
-        index[axis] = (index[axis] + start) % length
-    is_plain = geometry.kind is Kind.COMPLEX and not (geometry.starts or transform.store)
-    if not is_plain or tuple(index) != node.operation.index:
-        return None
-    transform = replace(transform, geometry=geometry._replace(starts=starts))
-    return make_node(transform, x.args, x.shape, x.dtype)
 
 
 def _nonzero_ends(node: Node, ends: dict[Node, tuple[int, ...]]) -> tuple[int, ...]:
