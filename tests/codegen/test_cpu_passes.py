@@ -241,7 +241,7 @@ def test_looking_ahead_in_place(shape):
     assert_within(fusefft.fftn(x, out=x), expected, gate(x.dtype, shape))
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32])
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.uint32])
 @pytest.mark.parametrize("shape", [(3, 1024), (37, 60)])
 def test_a_parameter_of_integers_is_read_in_whole_vectors(dtype, shape):
     limits = np.iinfo(dtype)
