@@ -21,7 +21,6 @@ from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, Ro
 from fusefft.codegen.cpu.lines import distance
 from fusefft.codegen.cpu.piecewise import by_cases
 from fusefft.codegen.cpu.prefetch import (
-    CACHE_LINE,
     ROWS_AHEAD,
     is_fetched_by_rows,
     prefetch_boxes,
@@ -30,7 +29,7 @@ from fusefft.codegen.cpu.prefetch import (
 )
 from fusefft.codegen.cpu.radices import WORK_BYTES, Slots, Stages, is_wide, radices_of
 from fusefft.codegen.cpu.roots import VectorEnvironment
-from fusefft.codegen.cpu.stages import SLOTS, prefetch_count, prefetching
+from fusefft.codegen.cpu.stages import CACHE_LINE, SLOTS, prefetch_count, prefetching
 from fusefft.codegen.cpu.tiling import LineTiling, repays_own_routines
 from fusefft.codegen.cpu.transfers import (
     OuterStage,

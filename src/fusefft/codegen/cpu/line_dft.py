@@ -156,7 +156,9 @@ class LineDft:
             "strip_count": self.strips,
         }
         if self.is_fused:
-            stage = LoadStage(precision, lanes, self.rows, form, pairs)
+            is_short = 2 * self.rows * self.columns * precision.size <= NEAR_BYTES // 2
+            looks_ahead = is_short and form.has_pairs and not is_wide(lanes, precision)
+            stage = LoadStage(precision, lanes, self.rows, form, pairs, looks_ahead)
             return [RoutineCall(stage, bindings, lines * self.strips)]
         calls = []
         for first in range(0, self.strips, self.strips_at_once):

@@ -21,7 +21,7 @@ import numpy as np
 from fusefft.algorithms.roots import Array
 from fusefft.codegen import memory
 from fusefft.codegen.cpu.kernel import NEXT_SOURCE, NEXT_TARGET, Binding, Relative, RoutineCall
-from fusefft.codegen.cpu.stages import Butterflies
+from fusefft.codegen.cpu.stages import CACHE_LINE, Butterflies
 from fusefft.codegen.cpu.transfers import Transfer
 from fusefft.ir.loops import Prefetch, Statement
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
@@ -29,7 +29,7 @@ from fusefft.ir.scalar import Scalar
 from fusefft.model.operations import Dim, Environment, Index, Shape, Strides
 from fusefft.model.passes import Pass
 
-ROWS_AHEAD, CACHE_LINE = 8, 64
+ROWS_AHEAD = 8
 
 _LARGEST_FETCHED_COLUMNS = 160 << 10
 _CACHED_BYTES = 1 << 20  # a pass this small finds its data near anyway

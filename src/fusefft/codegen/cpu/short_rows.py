@@ -16,7 +16,6 @@ from fusefft.algorithms.butterflies import butterfly, rotate
 from fusefft.algorithms.factors import divisors
 from fusefft.algorithms.roots import Array, unit_roots
 from fusefft.codegen.cpu.kernel import SCRATCH, Binding, CpuKernel, Relative, RoutineCall
-from fusefft.codegen.cpu.prefetch import CACHE_LINE
 from fusefft.codegen.cpu.radices import is_wide, is_written_out, lane_waste, radices_of, stage_cost
 from fusefft.codegen.cpu.stages import (
     GAIN,
@@ -32,13 +31,13 @@ from fusefft.codegen.cpu.stages import (
 from fusefft.codegen.cpu.transfers import Sweep
 from fusefft.codegen.cpu.whole_lines import WholeLines, line_bytes
 from fusefft.ir.integer import Int, as_int
-from fusefft.ir.loops import CountedLoop, Prefetch, Routine, Statement, lane
+from fusefft.ir.loops import CountedLoop, Routine, Statement, lane
 from fusefft.ir.memory import Write, load_real
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import ZERO, Real, select_real
 from fusefft.ir.scalar import Scalar
 
-_AHEAD = 2048  # bytes
+_AHEAD = 2048  # bytes, to the line that is brought into the first cache
 _HELD_VECTORS = 16  # a line of no more stays in registers between the stages
 _LARGEST_RADIX = 20, 32  # for 16 registers, and for the 32 of AVX-512
 _LONGEST_BYTES = 10 << 10  # a longer line and its twiddles overflow the first cache
@@ -145,7 +144,13 @@ class TwoStages(StageTemplate):
         def loop(sweep: Sweep, first_round: int, writes: Sequence[Sequence[Write]]) -> Statement:
             round_ = first_round + sweep.counter
             fetching = prefetching(LINE * rounds + round_, self.turns)
-            return sweep.loop([*(fetching or self._nearing(round_, rounds)), stores(writes)])
+            scalars = self.rows * columns * (1 + self.forms[0].has_pairs)
+            later, share = (
+                LINE - (-_AHEAD // (scalars * self.precision.size)),
+                -(-scalars // rounds),
+            )
+            fetching = fetching or self.nearing(later * LINE_PITCH + round_ * share, share)
+            return sweep.loop([*fetching, stores(writes)])
 
         entering = [
             [Write(tile, place(group, strips.start + n), each) for group, each in enumerate(column)]
@@ -155,13 +160,6 @@ class TwoStages(StageTemplate):
         leaving = [self._second(groups.start, vectors)]
         body = [loop(strips, 0, entering), loop(groups, len(strips.starts), leaving)]
         return self.finish(CountedLoop(LINE, LINES, body))
-
-    def _nearing(self, round_: Int, rounds: int) -> list[Statement]:
-        """Bring a part of a later line into the first cache, whose own guess the strips mislead."""
-        scalars, step = 2 * self.rows * self.columns, CACHE_LINE // self.precision.size
-        count, ahead = -(-scalars // (step * rounds)), -(-_AHEAD // (scalars * self.precision.size))
-        start = (LINE + ahead) * LINE_PITCH + round_ * (count * step)
-        return [Prefetch(self.buffer("data"), start + n * step, True) for n in range(count)]
 
     def _first(self, strip: Int, column: Int) -> list[Sequence[Real]]:
         """Return, for each column of a strip, its transformed and twiddled groups of rows."""

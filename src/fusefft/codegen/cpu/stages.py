@@ -42,6 +42,8 @@ from fusefft.ir.pair import Complex
 from fusefft.ir.real import real_variable
 from fusefft.ir.scalar import Scalar
 
+CACHE_LINE = 64
+
 
 class LineFormat(StrEnum):
     """Says how a line lies in memory."""
@@ -155,6 +157,11 @@ class StageTemplate:
         """Return the first of a vector's rows or columns. The last vector steps back to fit."""
         return Int.make("min", (count * self.lanes, extent - self.lanes))
 
+    def nearing(self, start: Int, scalars: int) -> list[Statement]:
+        """Bring part of a later line into the first cache, which cannot foresee short strips."""
+        places = range(0, scalars, CACHE_LINE // self.precision.size)
+        return [Prefetch(self.buffer("data"), start + at, is_near=True) for at in places]
+
     def finish(self, loop: CountedLoop) -> Routine:
         return Routine(self.precision, self.lanes, [loop], fuses=True)
 
@@ -234,6 +241,7 @@ class LoadStage(Butterflies):
 
     form: LineFormat
     pairs: tuple[bool, bool]
+    looks_ahead: bool
 
     def routine(self) -> Routine:
         sharing = max(1, self.lanes // self.radix)
@@ -243,6 +251,9 @@ class LoadStage(Butterflies):
             rows[row] *= self.vector("twiddles", _STRIP * (self.radix - 1) + row - 1)
         first_column = Let(_COLUMN, self.first_of(_STRIP, COLUMNS))
         body = [first_column, *self.prefetch(LINE * STRIPS + _STRIP)]
+        if self.looks_ahead and not self.prefetches:
+            scalars = self.radix * 2 * self.lanes
+            body += self.nearing((LINE + 1) * LINE_PITCH + _STRIP * scalars, scalars)
         for group, start in enumerate(range(0, self.radix, self.lanes)):
             some, first = rows[start : start + self.lanes], LINE % sharing * self.radix
             body.append(self.transposed(LINE // sharing * GROUPS + group, some, self.pairs, first))
