@@ -138,18 +138,16 @@ class TwoStages(StageTemplate):
             body = [*prefetching(LINE, rounds * self.turns), stores(writes)]
             return self.finish(CountedLoop(LINE, LINES, body))
 
+        scalars = self.rows * columns * (1 + self.forms[0].has_pairs)
+        ahead, share = -(-_AHEAD // (scalars * self.precision.size)), -(-scalars // rounds)
+
         def place(group: Int | int, column: Int | int) -> Int:
             return lane(self.lanes) + (group * columns + column) * self.lanes
 
         def loop(sweep: Sweep, first_round: int, writes: Sequence[Sequence[Write]]) -> Statement:
             round_ = first_round + sweep.counter
             fetching = prefetching(LINE * rounds + round_, self.turns)
-            scalars = self.rows * columns * (1 + self.forms[0].has_pairs)
-            later, share = (
-                LINE - (-_AHEAD // (scalars * self.precision.size)),
-                -(-scalars // rounds),
-            )
-            fetching = fetching or self.nearing(later * LINE_PITCH + round_ * share, share)
+            fetching = fetching or self.nearing((LINE + ahead) * LINE_PITCH + round_ * share, share)
             return sweep.loop([*fetching, stores(writes)])
 
         entering = [
