@@ -157,6 +157,18 @@ def writes_to_what_is_not_its_own(x):
     return (view * 2,)
 
 
+def adds_to_what_a_region_would_save(x):
+    y = x.cumsum(0)
+    y += torch.fft.irfft(torch.fft.rfft(2 * y) ** 2).cumsum(1)
+    return (y,)
+
+
+def assigns_to_what_a_region_would_save(x):
+    y = x.cumsum(0)
+    y[0] = torch.fft.irfft(torch.fft.rfft(2 * y) ** 2).cumsum(0)[-1]
+    return (y,)
+
+
 def switches_gradients_off(x):
     z = torch.fft.rfft(x)
     with torch.no_grad():
@@ -196,6 +208,8 @@ def has_its_own_backward(x):
         writes_its_input_in_between,
         writes_a_result_that_has_a_view,
         writes_to_what_is_not_its_own,
+        adds_to_what_a_region_would_save,
+        assigns_to_what_a_region_would_save,
         switches_gradients_off,
         relies_on_eagers_strides,
         reshapes_in_place,
@@ -234,6 +248,10 @@ def test_an_exported_model_compiles_and_the_model_still_exports(backend, random,
 )
 def test_random_programs_agree_with_eager(backend, place, seed):
     source, arguments = program(seed, has_opaque=True)
+    try:
+        with_gradients(function_of(source), arguments)
+    except RuntimeError as error:
+        pytest.skip(f"PyTorch cannot differentiate it: {error}")
     options = {"dynamic": seed % 4 == 3, "fullgraph": False}  # a mask breaks the graph
     with torch.device(place):
         check(backend, function_of(source), *(x.to(place) for x in arguments), **options)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -14,7 +14,13 @@ from torch import fx
 from fusefft.arrays.gpus import gpu
 from fusefft.frameworks.torch import subgraphs
 from fusefft.frameworks.torch.calls import call_fused
-from fusefft.frameworks.torch.regions import Region, is_spectral, outputs_of, regions_of
+from fusefft.frameworks.torch.regions import (
+    Region,
+    changed_in_place,
+    is_spectral,
+    outputs_of,
+    regions_of,
+)
 from fusefft.jit.fuse import Definition, Fused
 from fusefft.jit.traced.torch_internals import inductor, size_from
 
@@ -83,6 +89,14 @@ def _detach_sizes(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
+def _copied(values: Sequence[Any], numbers: Container[int]) -> list[Any]:
+    """Copy what the model overwrites, since a region may save what eager PyTorch would not.
+
+    Inductor's graph has no writes, so it drops the copies again.
+    """
+    return [x.clone() if n in numbers else x for n, x in enumerate(values)]
+
+
 def _replace(region: Region, graph: fx.Graph) -> None:
     """Fuse a region. Whatever may fail comes before the graph is changed."""
     outputs = outputs_of(region)
@@ -94,6 +108,7 @@ def _replace(region: Region, graph: fx.Graph) -> None:
     shapes: list[list[Any]] = [
         [x.shape[a] for a in own] for x, own in zip(examples, subgraph.orders, strict=True)
     ]
+    changing = [changed_in_place(graph, nodes) for nodes in (subgraph.tensors, outputs)]
     symbols = _symbols(graph)
     knows_shapes = all(_follows_from(symbols, n) for shape in shapes for n in shape)
 
@@ -101,7 +116,8 @@ def _replace(region: Region, graph: fx.Graph) -> None:
         # The tracer that runs this knows only those sizes that it sees computed.
         values = dict(zip(symbols, sizes, strict=True))
         known = [[size_from(values, n) for n in each] for each in shapes] if knows_shapes else None
-        results = call_fused(fused, arguments, {}, known)
+        results = call_fused(fused, _copied(arguments, changing[0]), {}, known)
+        results = _copied(results, changing[1])
         return list(
             map(subgraphs.laid_out, map(subgraphs.unpermuted, results, subgraph.orders), orders)
         )

@@ -17,7 +17,7 @@ from torch import fx
 
 from fusefft.frameworks.torch.subgraphs import example, hinted, tensors_of, traced
 from fusefft.graph.nodes import Reduce, Take, Transform, in_order
-from fusefft.jit.traced.torch_internals import HigherOrderOperator, has_storage
+from fusefft.jit.traced.torch_internals import HigherOrderOperator, has_storage, was_written
 
 MOST_TERMS = 64
 """A complex matrix product is fused if it has at most so many terms for each element of its result
@@ -65,6 +65,17 @@ def regions_of(graph: fx.Graph) -> list[Region]:
 def outputs_of(region: Region) -> list[fx.Node]:
     inside = set(region)
     return [node for node in region if not inside.issuperset(node.users)]
+
+
+def changed_in_place(graph: fx.Graph, nodes: Sequence[fx.Node]) -> set[int]:
+    """Give the numbers of those tensors to whose memory the graph writes."""
+    assignments = graph.find_nodes(op="call_function", target=operator.setitem)
+    assigned = _storages(*(node.all_input_nodes[0] for node in assignments))
+    return {
+        number
+        for number, x in enumerate(map(example, nodes))
+        if was_written(x) or x.untyped_storage() in assigned
+    }
 
 
 def _storages(*nodes: fx.Node) -> set[Any]:

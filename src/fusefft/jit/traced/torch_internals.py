@@ -34,6 +34,10 @@ _C: Any = torch._C
 has_storage = _C._has_storage
 
 
+def was_written(x: torch.Tensor) -> bool:
+    return not x.is_inference() and x._version > 0
+
+
 def inductor(mode: str | None, options: Any) -> Any:
     """Make the compiler that `torch.compile` would use by default."""
     return torch._TorchCompileInductorWrapper(mode, options, None)  # type: ignore[no-untyped-call]
