@@ -168,3 +168,29 @@ def test_no_grad_stops_a_gradient(random):
 
     x = [random((3, 2))]
     assert_same(*(programs.with_gradients(f, x) for f in (fusefft.fuse(scaled), scaled)))
+
+
+@pytest.mark.parametrize(
+    "seed", [600, *(pytest.param(n, marks=pytest.mark.full) for n in range(601, 700))]
+)
+def test_random_programs_have_eagers_second_derivatives_in_a_batch(place, seed):
+    source, arguments = program(seed, steps=4)
+    arguments = [x.to(place) for x in arguments]
+
+    def gradients_of(function):
+        def gradients(a, b):
+            results = function(torch.stack([a, a.flip(0)]), b)
+            loss = sum(y.real.sin().sum() for y in results)
+            return torch.autograd.grad(loss, (a, b), create_graph=True, materialize_grads=True)
+
+        return gradients
+
+    def looped(batch, b):
+        return map(torch.stack, zip(*(function_of(source)(a, b) for a in batch), strict=True))
+
+    batched = torch.vmap(fusefft.fuse(function_of(source)), (0, None))
+    try:
+        expected = programs.with_gradients(gradients_of(looped), arguments)
+    except RuntimeError as error:
+        pytest.skip(f"PyTorch cannot differentiate it: {error}")
+    assert_same(programs.with_gradients(gradients_of(batched), arguments), expected, 1e-3)

@@ -266,6 +266,7 @@ def check_training(place, length, narrow, **options):
     assert ours[-1] < ours[0] / 2
 
 
+@pytest.mark.full
 def test_a_compiled_training_step_under_autocast():
     check_training("cpu", 10, True, backend="aot_eager")
 
