@@ -173,6 +173,17 @@ def test_a_short_filter_runs_in_blocks(shapes, dtypes, mode, axes, device):
     out.assert_only_elements_changed()
 
 
+@pytest.mark.parametrize(("rows", "length", "count"), [(1, 8191, 4096), (3, 5000, 33)])
+def test_blocks_in_place_write_only_their_signal(rows, length, count, device):
+    values, taps = random_array((4, rows, length), "c8"), random_array((1, count), "c8", 1)
+    memory = to_device(values, device)
+    x = memory[0]
+    fusefft.fftconvolve(x, taps, "same", 1, out=x)
+    found = to_host(memory)
+    assert_close(found[0], reference_convolution(values[0], taps, "same", 1))
+    assert np.array_equal(found[1:], values[1:])
+
+
 def test_blocks_take_every_option_and_may_overwrite_their_signal(device):
     values, taps = random_array((2, 3001), "f4"), random_array((1, 17), "f4", 1)
     bias, x = random_array(3001, "f4", 2), to_device(values, device)

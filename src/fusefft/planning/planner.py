@@ -193,7 +193,15 @@ def whole_pass(problem_axes: ProblemAxes, builder: ChainBuilder) -> Pass:
         del extents[group.dim]
         extents[group.high] = group.true_count
     moved = {dim for each in chain if not isinstance(each, Flatten) for dim in each.dims}
-    if closed := [a.axis for a in problem.open_axes if f"x{a.axis}" in moved & extents.keys()]:
+    closed = [a.axis for a in problem.open_axes if f"x{a.axis}" in moved & extents.keys()]
+    if problem.aliasing is not Aliasing.NONE:  # a final copy would run over the source's extents
+        before, after = problem.source.shape, problem.target.shape
+        closed += [
+            a.axis
+            for a in problem.open_axes
+            if a.extent is not None and before[a.axis] != after[a.axis]
+        ]
+    if closed:
         raise ClosedAxesError(*closed)
     whole = Pass(*ends, problem.precision, problem.parameters, batch=batch)
     return replace(whole, open_extents=tuple(extents.items()))
