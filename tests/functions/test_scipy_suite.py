@@ -48,7 +48,7 @@ def test_scipy_signal_suite(module, least, functions, tmp_path):
     assert passed > least and calls.keys() >= set(functions.split())
 
 
-@pytest.mark.parametrize("every", [13, pytest.param(1, marks=pytest.mark.full)])
+@pytest.mark.parametrize("every", [41, pytest.param(1, marks=pytest.mark.full)])
 def test_scipy_suite(every, tmp_path):
     passed, calls = run_suite("scipy_plugin", ["scipy.fft"], every, tmp_path)
     assert passed > 4000 // every

@@ -24,7 +24,9 @@ def passes(mpiexec):
     return check
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize(
+    "ranks", [4, *(pytest.param(n, marks=pytest.mark.full) for n in (1, 2, 3, 6))]
+)
 def test_results(passes, ranks):
     passes(ranks, "cpu", *RESULTS)
 
@@ -34,10 +36,12 @@ def test_errors_and_communicators(passes):
     passes(3, "cpu", *FAILURES, *own, "small_in_rounds")
 
 
+@pytest.mark.full
 def test_large_messages_overlap_with_transforms(passes):
     passes(2, "cpu", "large_in_rounds")
 
 
+@pytest.mark.full
 def test_3000_plans_exhaust_nothing(passes):
     passes(1, "cpu", "plans_exhaust_nothing")
 
