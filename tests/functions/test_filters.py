@@ -184,6 +184,15 @@ def test_blocks_in_place_write_only_their_signal(rows, length, count, device):
     assert np.array_equal(found[1:], values[1:])
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2"])
+def test_blocks_take_pairs_of_integers(dtype, device):
+    pairs, taps = random_array((2, 5000, 2), dtype), random_array((1, 31), "f4", 1)
+    expected = reference_convolution(pairs.astype("f8").view("c16")[..., 0], taps, "same", 1)
+    assert_close(
+        fusefft.fftconvolve(fusefft.Pairs(pairs), taps, "same", 1, device=device), expected
+    )
+
+
 def test_blocks_take_every_option_and_may_overwrite_their_signal(device):
     values, taps = random_array((2, 3001), "f4"), random_array((1, 17), "f4", 1)
     bias, x = random_array(3001, "f4", 2), to_device(values, device)

@@ -86,6 +86,8 @@ class Convolution(NamedTuple):
     def operands(self, inputs: Sequence[Node], precision: Scalar) -> tuple[Node, Node]:
         """Make the filter's source and the spectrum."""
         x, taps, geometry = inputs[self.signal], inputs[1 - self.signal], self._spectrum
+        if self.is_blocked and x.dtype.is_complex and not x.dtype.scalar.is_float:
+            x = operations.cast(x, DType(precision, True))  # pairs of integers cannot be padded
         for axis in reversed(self.axes):
             if axis.hop:
                 x = _in_blocks(x, axis)
