@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from fusefft.graph.dtypes import DType, numpy_dtype
+from fusefft.graph.dtypes import DType, numpy_dtype, precision_of
 from fusefft.graph.geometry import Shape
 from fusefft.graph.indexing import substitute
 from fusefft.graph.operations import computed_as
@@ -77,6 +77,8 @@ def either(condition: Bool, then: Value, otherwise: Value) -> Value:
 
 def read(slot: int, index: Sequence[Int], dtype: DType) -> Value:
     """Read an element of the parameter in a slot."""
+    if dtype.is_complex and not dtype.scalar.is_float:
+        dtype = DType(precision_of(dtype), True)  # pairs of integers are read as floats
     if not dtype.scalar.is_float:
         integer = parameter_int(slot, index)
         return ~integer.equals(0) if dtype.scalar is Scalar.BOOL else integer
