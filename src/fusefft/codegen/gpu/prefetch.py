@@ -2,6 +2,7 @@
 
 Main memory then stays busy while a core computes, and that block's loads wait only for the cache.
 It takes neither registers nor on-chip memory, so it serves the tiles that fill a core too.
+Persistent blocks that stage their next tile with `cp.async` take 8 to 48% longer on an H100.
 """
 
 from __future__ import annotations
