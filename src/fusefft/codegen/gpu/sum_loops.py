@@ -9,13 +9,10 @@ from fusefft.codegen.chain import without_sums
 from fusefft.ir.integer import Int, as_int
 from fusefft.ir.node import Expr, rewrite, walk
 from fusefft.ir.real import ZERO
-from fusefft.ir.statements import AddTo, Declare, Evaluate, Loop, Prefetch, Statement, guarded
+from fusefft.ir.statements import AddTo, Declare, Loop, Prefetch, Statement, guarded
 from fusefft.model.limits import Limits
 from fusefft.model.operations import Element
-from fusefft.model.schedule import CACHE_LINE, EARLY_LOAD_BYTES
-
-LINES_AHEAD = 1
-IS_EARLY = True
+from fusefft.model.schedule import CACHE_LINE
 
 
 def with_sum_loops(
@@ -30,9 +27,7 @@ def with_sum_loops(
         body: list[Statement] = [each for additions in turn for each in additions if each]
         nodes = walk(term for own in terms.values() for term in own)
         loads = [node for node in nodes if node.op == "load"]
-        if IS_EARLY and sum(load.data[0].scalar.size for load in loads) <= 2 * EARLY_LOAD_BYTES:
-            body.insert(0, Evaluate(loads))  # so that a turn waits for memory only once
-        if limits.prefetches and LINES_AHEAD:
+        if limits.prefetches:
             body[:0] = _prefetches(loads, counter)
         statements += [Declare(total, ZERO) for total in terms]
         statements.append(Loop(counter, as_int(0), as_int(counter.high + 1), as_int(1), body))
@@ -46,7 +41,7 @@ def _prefetches(loads: Sequence[Expr], counter: Int) -> list[Statement]:
         buffer, position = load.data[0], load.args[0]
         step = dict(position.terms).get(counter, 0) * buffer.scalar.size
         if 0 < step <= CACHE_LINE // 2 and (turns := CACHE_LINE // step) < counter.high:
-            later = (counter + LINES_AHEAD * turns).at_most(counter.high)
+            later = (counter + turns).at_most(counter.high)
             line = buffer, position.base, position.offset * buffer.scalar.size // step
             by_turns.setdefault(turns, {}).setdefault(
                 line, Prefetch(buffer, _at(position, counter, later))
