@@ -113,10 +113,15 @@ class Step:
         return anchor.length if anchor else 1
 
 
+def is_round_trip(core: Chain) -> bool:
+    """Return whether a step untangles a pair of bins, and tangles them again."""
+    return [type(op) for op in core if is_anchor(op)] == [Untangle, Tangle]
+
+
 def stays_in_place(previous: Step, step: Step, following: Step) -> bool:
     """Return whether a step between two others writes back to the positions that it read."""
     return (
-        isinstance(step.anchor, Dft)
+        (isinstance(step.anchor, Dft) or is_round_trip(step.core))
         and isinstance(following.anchor, Dft | UntanglingButterflies)
         and previous.result.is_complex == step.result.is_complex
         and all(isinstance(op, Map | Split | Merge) for op in step.loading + step.storing)

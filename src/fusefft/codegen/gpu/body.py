@@ -15,6 +15,7 @@ from fusefft.algorithms.stages import (
     Step,
     follow_cluster_digit,
     is_remote,
+    is_round_trip,
     stays_in_place,
     steps_of,
 )
@@ -265,7 +266,8 @@ class Body:
         found = []
         while reader in self.in_place:
             step, reader = self.steps[reader], reader + 1
-            for operation in step.core + step.storing + self.steps[reader].loading:
+            core = () if is_round_trip(step.core) else step.core
+            for operation in core + step.storing + self.steps[reader].loading:
                 if isinstance(operation, Split) and operation.dim in dims:
                     found.append(operation)
                     dims = dims | {operation.high, operation.low}
