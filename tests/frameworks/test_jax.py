@@ -252,7 +252,7 @@ def test_types_are_those_of_a_call_outside_jit():
         lambda x: fusefft.fft(fusefft.Planar(x[..., 0], x[..., 1]), center=True),
         lambda x: fusefft.dct(x.astype("bfloat16"), out_dtype="bfloat16", on_overflow="ignore"),
         lambda x: fusefft.dst(
-            X, load=lambda v, t: t[3] * v, params={"t": fusefft.Table(x[0, :, 0])}
+            jnp.asarray(X), load=lambda v, t: t[3] * v, params={"t": fusefft.Table(x[0, :, 0])}
         ),
         fusefft.fftshift,
     ):
