@@ -70,6 +70,11 @@ def test_trips_through_memory_on_an_h100(lengths, kind, passes):
     assert len(plan_problem(batch_of(lengths, kind), H100).scheduled) == passes
 
 
+@pytest.mark.parametrize(("lengths", "passes"), [((256, 256), 2), ((16384,), 1), ((32768,), 2)])
+def test_one_small_array_fills_the_card_unless_it_is_a_short_line(lengths, passes):
+    assert len(plan_problem(batch_of(lengths, elements=1), H100).passes) == passes
+
+
 @pytest.mark.parametrize("lengths", [(2**24,), (3**15,), (2048, 2048), (200, 200, 200)])
 def test_the_target_serves_as_scratch(lengths):
     assert not plan_problem(batch_of(lengths), H100).scratch

@@ -104,7 +104,8 @@ def policy_for(problem: Problem, limits: Limits, is_quick: bool = False) -> Poli
         return CpuPolicy(limits, problem.precision)
     from fusefft.planning.gpu.policy import GpuPolicy  # a first CPU call need not wait for it
 
-    return GpuPolicy(limits, problem.precision, is_quick=is_quick)
+    has_one_line = sum(extent > 1 for extent in problem.target.shape) == 1
+    return GpuPolicy(limits, problem.precision, is_quick=is_quick, has_one_line=has_one_line)
 
 
 def plan_problem(problem: Problem, limits: Limits) -> PlannedProblem:

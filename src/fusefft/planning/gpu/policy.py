@@ -30,6 +30,9 @@ LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
 _SMALLEST_RADER = 41
 """From here the convolution takes several steps, with barriers for the saved values."""
 
+_LONE_LINE_BYTES = 128 << 10
+"""One block does a power of two up to here while the host would launch a second pass."""
+
 _DOUBT = 1.15
 """A kind of schedule that a quick search finds this many times slower is not searched further."""
 
@@ -43,6 +46,7 @@ class GpuPolicy:
     Attributes:
         breadth: How many tiles of each grid `candidates` offers. More than one is for measuring.
         is_quick: Whether it weighs only the likeliest stagings, until a plan is `refined`.
+        has_one_line: Whether the problem is a single one-dimensional transform.
     """
 
     limits: Limits
@@ -50,6 +54,7 @@ class GpuPolicy:
     rates: Rates = field(default_factory=fitted_rates)
     breadth: int = 1
     is_quick: bool = False
+    has_one_line: bool = False
     _singles: dict[Pass, list[tuple[float, Schedule]]] = field(default_factory=dict)
     _queues: dict[Pass, list[tuple[float, Queue]]] = field(default_factory=dict)
     _parts: dict[Pass, list[Pass]] = field(default_factory=dict)
@@ -74,6 +79,9 @@ class GpuPolicy:
     def _complex_methods(self, subproblem: Subproblem) -> list[Method]:
         length, prime = subproblem.length, largest_prime_factor(subproblem.length)
         comfortable, methods = self._comfortable(subproblem), []
+        longest_whole = min(comfortable, _LONE_LINE_BYTES // (2 * self.precision.size))
+        if self.has_one_line and prime == 2 and length <= longest_whole and not subproblem.strided:
+            return [DIRECT]
         if prime <= min(LARGEST_PRIME[self.precision], self.capacity):
             splits = self._splits(length) if length > comfortable // 3 else []
             if length <= comfortable or not splits:
