@@ -281,7 +281,7 @@ def test_the_orthonormal_factor_is_rounded_once():
 
 def test_workers(monkeypatch):
     counts, share = [], cpu.share
-    monkeypatch.setattr(cpu, "share", lambda *a: counts.append(a[2]) or share(*a))
+    monkeypatch.setattr(cpu, "share", lambda *a: counts.append(a[3]) or share(*a))
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     x, cores = random_array((2**14, 256), "c8"), default_workers()
     assert cores == len(os.sched_getaffinity(0))

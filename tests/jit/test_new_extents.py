@@ -57,7 +57,7 @@ def frames_through_scratch(n, device):
 
 
 def short_filter(n, device):
-    x, taps = random_array((2, 228 * n + 4), "f4", n), random_array((1, 17), "f4")
+    x, taps = random_array((2, 240 * n + 4), "f4", n), random_array((1, 17), "f4")
     return fusefft.fftconvolve(x, taps, axes=1, device=device), reference_convolution(
         x, taps, axes=1
     )
