@@ -23,6 +23,7 @@ from fusefft.graph.nodes import (
     View,
     in_order,
     make_node,
+    with_args,
     with_elements,
 )
 from fusefft.graph.operations import concatenate
@@ -86,8 +87,7 @@ def with_stacked_siblings(outputs: Sequence[Node], room: int, origins: Origins) 
             elif isinstance(node.operation, View):
                 new[node] = view(args[0], node.shape, node.operation.index)
             else:
-                copy = make_node(node.operation, args, node.shape, node.dtype)
-                new[node] = origins.inherit(copy, [node])
+                new[node] = origins.inherit(with_args(node, args), [node])
         return new[root]
 
     return list(map(rebuilt, outputs) if family_of else outputs)

@@ -16,6 +16,7 @@ from fusefft.graph.nodes import (
     Transform,
     View,
     make_node,
+    with_args,
     with_elements,
 )
 from fusefft.graph.origins import Origins
@@ -38,10 +39,10 @@ def pruned(outputs: Sequence[Node], origins: Origins) -> list[Node]:
             new[node] = view(args[0], node.shape, operation.index)
         elif isinstance(operation, Transform) and operation.geometry.axes and not args[0].is_empty:
             args[0] = _without_zeros(args[0], ends[node.args[0]], operation)
-            new[node] = _cropped(make_node(operation, args, node.shape, node.dtype), boxes[node])
+            new[node] = _cropped(with_args(node, args), boxes[node])
             origins.inherit(base_of(new[node]), [node])
         else:
-            new[node] = origins.inherit(make_node(operation, args, node.shape, node.dtype), [node])
+            new[node] = origins.inherit(with_args(node, args), [node])
     return [new.get(node, node) for node in outputs]
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, count, groupby, zip_longest
+from functools import partial
+from itertools import chain, count
 from typing import NamedTuple
 
-from fusefft.algorithms.elementwise import Unroll, has_sum_loops, line_sums_of
+from fusefft.algorithms.elementwise import has_sum_loops, line_sums_of
 from fusefft.algorithms.fourstep import Merge, Split, natural_order
 from fusefft.algorithms.rader import RaderIn
 from fusefft.algorithms.stages import (
@@ -22,13 +23,13 @@ from fusefft.algorithms.stages import (
 from fusefft.codegen import memory
 from fusefft.codegen.chain import pull, push
 from fusefft.codegen.gpu.banks import BANK_ROW_BYTES, GOOD_COST
+from fusefft.codegen.gpu.early_loads import early_values, needed_loads, updated_loads
 from fusefft.codegen.gpu.interior import with_interior
 from fusefft.codegen.gpu.line_sums import LineSums
 from fusefft.codegen.gpu.saved_values import SavedValues, saved_storages
 from fusefft.codegen.gpu.storage import ClusterSplit, TileStorage, TileView
 from fusefft.codegen.gpu.stores import (
-    distinct,
-    store_aside,
+    guarded_stores,
     store_elements,
     with_peak,
 )
@@ -45,11 +46,8 @@ from fusefft.codegen.gpu.twiddles import PowerEnvironment
 from fusefft.ir.boolean import TRUE, Bool
 from fusefft.ir.integer import int_variable
 from fusefft.ir.memory import Write
-from fusefft.ir.names import parameter_name
-from fusefft.ir.node import Expr, walk
+from fusefft.ir.node import Expr
 from fusefft.ir.pair import COMPLEX_ZERO, Complex
-from fusefft.ir.real import Real
-from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import RANK, THREAD, Barrier, Evaluate, Statement, Store, guarded
 from fusefft.model.limits import Limits
 from fusefft.model.operations import (
@@ -397,13 +395,16 @@ class Body:
                 e if phase.target else e._replace(guard=point.exists & e.guard) for e in own
             ]
         others = [*chain.from_iterable(side_stores.values()), *(saved.kept if saved else ())]
-        early = _needed(loaded, elements + others)
-        early += [] if phase.target else _updated(elements, pass_)
+        early = needed_loads(loaded, elements + others)
+        early += [] if phase.target else updated_loads(elements, pass_)
         if has_sum_loops(pass_.operations) and not phase.target:
             loops, elements = with_sum_loops(elements, f"sum{next(self._sums)}", self.limits)
-            stores = loops + store_elements(pass_, tile, elements)
-            return _RoundCode(points[0].is_active, early, stores)
-        stores = [each for port, own in side_stores.items() for each in store_aside(port, own)]
+            return _RoundCode(
+                points[0].is_active, early, loops + store_elements(pass_, tile, elements)
+            )
+        stores: list[Statement] = []
+        for port, own in side_stores.items():
+            stores += guarded_stores(own, partial(memory.write, port))
         if view := phase.target:
             stores += _store_on_chip(view, elements)
         else:
@@ -411,7 +412,7 @@ class Body:
         if saved:
             stores += _store_on_chip(TileView(saved.storage), saved.kept)
         if any(pass_.parameters) and not partial_sums:  # an index may wait for the sums
-            early += _early_values(phase.step, elements + others, pass_.precision)
+            early += early_values(phase.step, elements + others, pass_.precision)
         early += [write.value for write in partial_sums]
         return _RoundCode(points[0].is_active, early, stores, partial_sums)
 
@@ -424,40 +425,4 @@ def _shared_partial_sums(rounds: Sequence[_RoundCode]) -> list[Statement]:
 
 
 def _store_on_chip(view: TileView, elements: Sequence[Element]) -> list[Statement]:
-    stores: list[Statement] = []
-    for guard, run in groupby(elements, lambda element: element.guard):
-        writes = [w for e in run for w in view.storage.write(view.stored(e.at), e.value)]
-        stores += guarded(guard, [Store(distinct(writes))])
-    return stores
-
-
-def _needed(loaded: Sequence[Expr], elements: Sequence[Element]) -> list[Expr]:
-    """Return the loads that the elements depend on. Padding is asked for, but not used."""
-    used = set(walk(part for e in elements for part in (e.value.real, e.value.imag)))
-    return [node for node in walk(loaded) if node.op == "load" and node in used]
-
-
-def _updated(elements: Sequence[Element], pass_: Pass) -> list[Expr]:
-    """Return the loads of what the stores overwrite. A thread may store an element twice."""
-    slots = enumerate(pass_.parameters)
-    names = {parameter_name(slot) for slot, layout in slots if layout and layout.is_updated}
-    nodes = walk(part for e in elements for part in (e.value.real, e.value.imag)) if names else ()
-    return [node for node in nodes if node.op == "load" and node.data[0].name in names]
-
-
-def _early_values(step: Step, elements: Sequence[Element], precision: Scalar) -> list[Expr]:
-    """List what to compute before the first store, in an order that the compiler would miss."""
-    parts = [part for element in elements for part in (element.value.real, element.value.imag)]
-    if isinstance(step.anchor, Unroll):  # side by side, so that a shared read is soon done with
-        trees = [walk([part]) for part in parts]
-        return [node for nodes in zip_longest(*trees) for node in nodes if node is not None]
-    nodes = list(walk(parts))
-    reads = [node for node in nodes if node.op == "load" and node.data[0].is_read_only]
-    # No load is moved ahead of the branches in double precision's division and functions.
-    has_branches = any(
-        isinstance(node, Real)
-        and (node.data in ("sin", "cos") or (node.precision or precision) is Scalar.FLOAT64)
-        for node in nodes
-        if node.op in ("div", "call")
-    )
-    return reads if has_branches and len(reads) * precision.size <= EARLY_LOAD_BYTES else []
+    return guarded_stores(elements, lambda at, value: view.storage.write(view.stored(at), value))

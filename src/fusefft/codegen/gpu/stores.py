@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from fusefft.codegen import memory
@@ -12,6 +12,7 @@ from fusefft.codegen.gpu.tiling import Tile
 from fusefft.ir.boolean import FALSE, TRUE
 from fusefft.ir.integer import Int
 from fusefft.ir.memory import Buffer, Write
+from fusefft.ir.pair import Complex
 from fusefft.ir.real import ZERO, as_real, call, real_variable, select_real
 from fusefft.ir.scalar import Scalar
 from fusefft.ir.statements import (
@@ -26,8 +27,8 @@ from fusefft.ir.statements import (
 )
 from fusefft.model import peak
 from fusefft.model.limits import Limits
-from fusefft.model.operations import Element
-from fusefft.model.passes import Pass, Port
+from fusefft.model.operations import Element, Index
+from fusefft.model.passes import Pass
 from fusefft.model.problem import Overflow
 
 _LARGEST = "largest"
@@ -41,29 +42,30 @@ def distinct(writes: Sequence[Write]) -> list[Write]:
     return list({(write.buffer, write.position): write for write in writes}.values())
 
 
+def guarded_stores(
+    elements: Sequence[Element],
+    write: Callable[[Index, Complex], list[Write]],
+    overflow: Overflow = Overflow.IGNORE,
+) -> list[Statement]:
+    """Store elements where their guards hold, with one statement for each run of equal guards."""
+    statements: list[Statement] = []
+    for guard, run in groupby(elements, lambda element: element.guard):
+        writes = [each for at, value, _ in run for each in write(at, value)]
+        statements += guarded(guard, _checked_stores(distinct(writes), overflow))
+    return statements
+
+
 def store_elements(pass_: Pass, tile: Tile, elements: Sequence[Element]) -> list[Statement]:
     """Return the statements that store elements to the pass's target."""
     port, statements = pass_.target, list[Statement]()
     if len({element.guard for element in elements}) > _FEW_GUARDS:
         kept = (element.value for element in elements if element.guard is not FALSE)
         statements.append(Evaluate([part for z in kept for part in (z.real, z.imag)]))
-    for guard, run in groupby(elements, lambda element: element.guard):
-        writes = [
-            write
-            for at, value, _ in run
-            for write in memory.write(port, tile.within(port, at), value, tile.store_cache)
-        ]
-        statements += guarded(guard, _checked_stores(distinct(writes), pass_.overflow))
-    return statements
 
+    def write(at: Index, value: Complex) -> list[Write]:
+        return memory.write(port, tile.within(port, at), value, tile.store_cache)
 
-def store_aside(port: Port, elements: Sequence[Element]) -> list[Statement]:
-    """Return the statements of a callback's side stores to one array."""
-    statements: list[Statement] = []
-    for guard, run in groupby(elements, lambda element: element.guard):
-        writes = [write for at, value, _ in run for write in memory.write(port, at, value)]
-        statements += guarded(guard, [Store(distinct(writes))])
-    return statements
+    return statements + guarded_stores(elements, write, pass_.overflow)
 
 
 def _checked_stores(writes: list[Write], overflow: Overflow) -> list[Statement]:

@@ -154,7 +154,10 @@ def _native() -> dict[str, Any]:
 _PLACES = "\n  ".join(
     f"%{name}.at = getelementptr i64, ptr %board, i64 {word}" for name, word in _WORDS.items()
 )
-_YIELD = "%yield = load ptr, ptr %yield.at\n  call i32 %yield()"
+_SPIN = f"""%yield = load ptr, ptr %yield.at
+  call i32 %yield()
+  %more_spins = add i64 %spins, 1
+  %is_patient = icmp ult i64 %more_spins, {_SPINS}"""
 
 _SOURCE = f"""\
 define i32 @fusefft_post(
@@ -182,9 +185,7 @@ look:
   %is_empty = icmp eq i64 %state, 0
   br i1 %is_empty, label %empty, label %wait
 wait:
-  {_YIELD}
-  %more_spins = add i64 %spins, 1
-  %is_patient = icmp ult i64 %more_spins, {_SPINS}
+  {_SPIN}
   br i1 %is_patient, label %look, label %busy
 empty:
   ret i32 0
@@ -204,9 +205,7 @@ look:
   %is_full = icmp eq i64 %seats, 0
   br i1 %is_full, label %wait, label %measure
 wait:
-  {_YIELD}
-  %more_spins = add i64 %spins, 1
-  %is_patient = icmp ult i64 %more_spins, {_SPINS}
+  {_SPIN}
   br i1 %is_patient, label %look, label %done
 measure:
   %wanted = load atomic i64, ptr %needed.at monotonic, align 8
