@@ -285,6 +285,10 @@ def test_random_programs(seed):
     check_program(seed)
 
 
+def test_a_reversed_axis_may_be_reshaped_in_a_backward_pass():
+    check_program(962)  # its index has huge terms that cancel
+
+
 @pytest.mark.full
 @pytest.mark.parametrize("seed", range(60, 1500))
 def test_many_random_programs(seed):

@@ -369,3 +369,15 @@ def test_long_chains_need_no_recursion():
 
     assert_agrees(evaluated, chains, X, N)
     assert_agrees(on("cpu"), chains, X, N)
+
+
+def test_integers_wrap_as_in_numpy(device):
+    def hashes(i):
+        small = i % 5
+        product, shifted = small * 6364136223846793005 * 6364136223846793005, small << (i % 3 + 61)
+        square = (abs(i) + 1) * (small + 2**62)
+        return product >> 33 < 5, shifted < 0, square >> 62, (small + (2**63 - 3) < 0).astype(int)
+
+    i = np.arange(-30, 90)
+    for found, expected in zip(fusefft.fuse(hashes, device=device)(i), hashes(i), strict=True):
+        np.testing.assert_array_equal(found, expected)

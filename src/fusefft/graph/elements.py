@@ -18,7 +18,7 @@ from fusefft.graph.operations import computed_as
 from fusefft.ir import trace_values
 from fusefft.ir.boolean import Bool
 from fusefft.ir.callback import parameter_int, parameter_real
-from fusefft.ir.integer import LOWEST, Int, as_int, select_int, weighted
+from fusefft.ir.integer import LOWEST, Int, as_int, select_int, weighted, wrapped
 from fusefft.ir.node import walk
 from fusefft.ir.pair import Complex
 from fusefft.ir.real import Real
@@ -90,7 +90,7 @@ def constant(number: Any, dtype: DType) -> Value:
     """Write a number that the type holds exactly."""
     if dtype.scalar.is_float or dtype.scalar is Scalar.BOOL:
         return convert(trace_values.constant(number), dtype)
-    return as_int(_signed(number))
+    return as_int(wrapped(number))
 
 
 def convert(value: Value, dtype: DType) -> Value:
@@ -147,8 +147,4 @@ def _power(base: Int, exponent: Int, bits: int) -> Int:
 
 def _wrapped(value: Int) -> Int:
     """Bring the constants in a sum back to 64 bits."""
-    return weighted([(atom, _signed(n)) for atom, n in value.terms], _signed(value.offset))
-
-
-def _signed(number: int) -> int:
-    return (number - LOWEST) % 2**64 + LOWEST
+    return weighted([(atom, wrapped(n)) for atom, n in value.terms], wrapped(value.offset))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fusefft.ir.integer import wrapped
 from fusefft.ir.node import Expr, walk
 from fusefft.ir.real import Real, Single
 
@@ -52,7 +53,8 @@ def evaluate_node(node: Expr, args: list[Any], leaf: Callable[[Expr, list[Any]],
     if node.op == "const":
         return node.value if isinstance(node, Real) else np.asarray(node.data)
     if node.op == "sum":
-        return sum((a * c for a, c in zip(args, node.data[0], strict=True)), node.data[1])
+        terms = (a * wrapped(c) for a, c in zip(args, node.data[0], strict=True))
+        return sum(terms, wrapped(node.data[1]))  # huge terms may cancel
     if node.op == "div":
         return args[0] / args[1] if isinstance(node, Real) else args[0] // node.data
     if node.op == "cast":

@@ -220,6 +220,11 @@ def linear(terms: Terms, constant: int = 0) -> Int:
     return Int.make("sum", atoms, (coefficients, constant))
 
 
+def wrapped(number: int) -> int:
+    """Reduce a number modulo 2**64, to the range of a signed integer."""
+    return (number - LOWEST) % 2**64 + LOWEST
+
+
 def digits(value: Int, extents: Iterable[Int | int]) -> list[Int]:
     """Split `value` in mixed radix, fastest digit first. The last digit takes all that remains."""
     result = []

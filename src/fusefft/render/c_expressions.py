@@ -11,7 +11,7 @@ from typing import SupportsFloat
 import numpy as np
 
 from fusefft.ir.boolean import Bool
-from fusefft.ir.integer import LOWEST, Int
+from fusefft.ir.integer import HIGHEST, LOWEST, Int
 from fusefft.ir.memory import Buffer, Space, Write
 from fusefft.ir.node import Expr
 from fusefft.ir.real import Double, Real, Single
@@ -229,6 +229,8 @@ class ExpressionPrinter:
             return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'div' else '%'} {node.data}"
         if node.op in ("floordiv", "floormod") and node.args[0].low >= 0 < node.args[1].low:
             return f"(unsigned {ctype}){args[0]} {'/' if node.op == 'floordiv' else '%'} {args[1]}"
+        if node.op in ("mul", "shl") and (node.low, node.high) == (LOWEST, HIGHEST):
+            return _wrapping(_INT[node.op].format(f"(unsigned {ctype}){args[0]}", args[1]))
         if ctype != "int":
             args = [f"(wide){arg}" for arg in args]
         if node.op in _INT_HELPERS:
@@ -239,6 +241,9 @@ class ExpressionPrinter:
         """Add the small terms in 32 bits, while no partial sum can overflow, and the rest in 64."""
         terms = [(max(-a.low, a.high) * abs(c), self._names[a], c) for a, c in node.terms]
         terms += [(abs(node.offset), "", node.offset)] if node.offset else []
+        if sum(size for size, _, _ in terms) > HIGHEST:
+            cast = f"(unsigned {self.dialect.long})"
+            return _wrapping(" + ".join(_term(name and cast + name, c) for _, name, c in terms))
         small, large, reach = [], [], 0
         for size, name, weight in sorted(terms, key=lambda term: term[0]):
             reach += size
@@ -327,6 +332,11 @@ class ExpressionPrinter:
 
 def _term(name: str, weight: int) -> str:
     return name if weight == 1 and name else f"{name} * {weight}" if name else str(weight)
+
+
+def _wrapping(unsigned: str) -> str:
+    """Take a result as signed. NumPy's integers wrap, but signed overflow is undefined in C."""
+    return f"(wide)({unsigned})"
 
 
 def _signed(literal: str, number: SupportsFloat) -> str:

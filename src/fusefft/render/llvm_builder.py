@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from fusefft.ir.integer import wrapped
 from fusefft.ir.loops import Routine
 from fusefft.ir.memory import ConstantTable
 from fusefft.ir.scalar import Scalar
@@ -142,7 +143,7 @@ class Builder:
 
     def number(self, value: int) -> str:
         """Give an integer constant. Unless it shapes the code, it may become an argument."""
-        value = (value + 2**63) % 2**64 - 2**63  # a callback's sums wrap, as NumPy's do
+        value = wrapped(value)  # a callback's sums wrap, as NumPy's do
         if value in self._structural or not self._lifts:
             return str(value)
         self.arguments.append(value)
