@@ -69,15 +69,20 @@ def _checksum(op: str, data: Any) -> int:
 def walk(roots: Iterable[Expr], known: Callable[[Expr], bool] | None = None) -> Iterator[Expr]:
     """Yield each node under `roots` once, arguments first, leaving out what is `known` already."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
+    stack: list[tuple[Expr, Iterator[Expr]]] = []
+    pending = iter(list(roots))
+    while True:
+        for node in pending:
+            if node not in seen and not (known and known(node)):
+                seen.add(node)
+                stack.append((node, pending))
+                pending = iter(node.args)
+                break
+        else:
+            if not stack:
+                return
+            node, pending = stack.pop()
             yield node
-        elif node not in seen and not (known and known(node)):
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend([(arg, False) for arg in reversed(node.args)])
 
 
 def rewrite(
@@ -87,7 +92,7 @@ def rewrite(
     roots = list(roots)
     rebuilt: dict[Expr, Expr] = {}
     for node in walk(roots):
-        args = tuple(rebuilt[arg] for arg in node.args)
+        args = tuple(map(rebuilt.__getitem__, node.args))
         substitute = replace(node, args)
         if substitute is None:
             substitute = node if args == node.args else node.with_args(args)
