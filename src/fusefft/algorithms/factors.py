@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from functools import lru_cache
 
+GOOD_PRIME = 31
+"""Up to here a butterfly always beats a convolution, which pads a line to twice its length."""
+
 
 @lru_cache(maxsize=1024)
 def prime_factors(number: int) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from fusefft.algorithms.factors import largest_prime_factor
+from fusefft.algorithms.factors import GOOD_PRIME, largest_prime_factor
 from fusefft.graph.callbacks import with_unit_axes
 from fusefft.graph.indexing import positions, reshape, view
 from fusefft.graph.nodes import (
@@ -30,9 +30,6 @@ from fusefft.graph.operations import concatenate
 from fusefft.graph.origins import Origins
 from fusefft.ir.integer import as_int
 from fusefft.model.problem import Kind
-
-_GOOD_PRIME = 31
-"""A length with a larger factor may be padded for a convolution, and then takes far more room."""
 
 _MOST_SIBLINGS = 4
 
@@ -109,7 +106,7 @@ def _line_bytes(node: Node) -> int:
     is_bare = len(node.args) == 1 and transform == Transform(
         transform.geometry, transform.precision
     )
-    if not is_bare or length == 1 or largest_prime_factor(length) > _GOOD_PRIME:
+    if not is_bare or length == 1 or largest_prime_factor(length) > GOOD_PRIME:
         return 0
     return length * transform.precision.size * (1 if is_real and length % 2 == 0 else 2)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from fusefft.algorithms.bluestein import shortest_convolution
-from fusefft.algorithms.factors import divisors, largest_prime_factor
+from fusefft.algorithms.factors import GOOD_PRIME, divisors, largest_prime_factor
 from fusefft.algorithms.lengths import padded_lengths
 from fusefft.ir.scalar import Scalar
 from fusefft.model.limits import Limits
@@ -20,9 +20,6 @@ from fusefft.planning.gpu import queues, schedules
 from fusefft.planning.gpu.cost import least_time
 from fusefft.planning.gpu.rates import Rates, fitted_rates
 from fusefft.planning.methods import DIRECT, Method, Subproblem
-
-GOOD_PRIME = 31
-"""Up to here a butterfly always beats a convolution."""
 
 LARGEST_PRIME = {Scalar.FLOAT32: 61, Scalar.FLOAT64: 43}
 """Beyond this a butterfly's values outgrow a thread's registers."""
