@@ -119,6 +119,23 @@ def test_the_middle_of_a_shifted_spectrum_is_cropped_to(crop, device):
     assert_agrees(on(device), function, random_array((12, 13), "c8"))
 
 
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda z: fft.ifft(fft.fft(z) ** 2)[:, ::4], (9, 64)),
+        (lambda z: fft.irfft(z)[:, -2:3:-3] * 2, (9, 31)),
+        (lambda z: fft.fft(abs(fft.ifft(z))[:, 1::2]), (9, 67)),
+        (lambda z: abs(fft.fft2(z))[:, ::2, 2::3], (5, 12, 20)),
+        (lambda z: fft.fft(z, axis=0)[::5], (48, 7)),
+    ],
+)
+def test_a_result_is_decimated_on_chip(function, shape, device):
+    z = random_array(shape, "c8")
+    assert len(passes(function, shape)) == 1
+    assert_agrees(on(device), function, z)
+    assert_agrees(partitioned, function, z)
+
+
 def test_lines_of_zeros_are_not_transformed():
     def padded(z):
         whole = np.zeros((1000, 1200), z.dtype, like=z)

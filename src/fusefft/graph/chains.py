@@ -9,6 +9,7 @@ On a GPU, a transform with several readers serves all but one of them by side st
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -143,11 +144,11 @@ class _Chains:
         args = [*self._with_new_args(reader).args]
         args[reader.args.index(x)] = chain
         second = with_args(reader, args)
-        if not _may_chain(chain, second):
-            return "the type changes, or the chain is at its longest"
+        if obstacle := _obstacle(chain, second):
+            return obstacle
         if self.writers.is_needed(chain, [arg for arg in args if arg is not chain]):
             return "its reader waits for another of its results"
-        found = _after(chain, second, is_computed)
+        found = _after(chain, second, is_computed, self._limits.tile_bytes)
         may_group = may_group_lines(x.layout.nbytes, self._limits) and not side_arrays(chain)
         if found and _groups_lines(found) and not may_group:
             return "its lines are combined, which a pass of its own does better"
@@ -165,7 +166,7 @@ class _Chains:
                 if isinstance(found, Node) and (chain := as_side_store(self.new[x], found)):
                     self.new[x] = self._with_side_result(reader, x, chain)
                     readers.remove(reader)
-        if len(set(readers)) == 1 or not _may_chain(self.new[x], copy := copy_of(self.new[x])):
+        if len(set(readers)) == 1 or _obstacle(self.new[x], copy := copy_of(self.new[x])):
             return
         if not (chain := as_side_store(self.new[x], _after(self.new[x], copy, False) or copy)):
             return
@@ -183,29 +184,34 @@ class _Chains:
         return chain
 
 
-def _may_chain(first: Node, second: Node) -> bool:
-    """Tell whether the first's result can stay on chip as it is, within the limits of a chain."""
+def _obstacle(first: Node, second: Node) -> str:
+    """Say why the first's result cannot stay on chip as it is, or nothing if it can."""
     if first.args[0].is_empty:
-        return False
-    transforms = [*first.operation.earlier, first.operation]
+        return "it is the transform of an empty array"
+    before, after = first.operation, second.operation
+    transforms = [*before.earlier, before]
     count = sum(bool(each.geometry.axes) for each in transforms)
-    is_pass, result = not second.operation.geometry.axes, second.dtype.scalar
+    is_pass, result = not after.geometry.axes, second.dtype.scalar
     is_free = is_pass and base_of(second.args[0]) is UNREAD  # its precision makes no difference
-    return (
-        not any(
-            each and (each.has_loop or each.line_sums)
-            for each in (second.operation.load, second.operation.store)
-        )
-        and 0 < count <= MOST_TRANSFORMS - (not is_pass)
-        and len(transforms) < 3 * MOST_TRANSFORMS
-        and len({*first.args, *second.args}) <= MOST_PARAMETERS
-        and (first.operation.overflow, first.operation.has_scale) == (Overflow.IGNORE, False)
-        and first.dtype.scalar is first.operation.precision
-        and (is_free or first.operation.precision is second.operation.precision)
+    if count == 0:
+        return "it has no transform for its reader to follow"
+    if any(each and (each.has_loop or each.line_sums) for each in (after.load, after.store)):
+        return "its reader takes sums over it"
+    if count > MOST_TRANSFORMS - (not is_pass) or len(transforms) >= 3 * MOST_TRANSFORMS:
+        return f"a chain has at most {MOST_TRANSFORMS} transforms"
+    if len({*first.args, *second.args}) > MOST_PARAMETERS:
+        return f"a chain reads at most {MOST_PARAMETERS} arrays and numbers"
+    if (before.overflow, before.has_scale) != (Overflow.IGNORE, False):
+        return "it is scaled, or checked for overflow, as it is stored"
+    if not (
+        first.dtype.scalar is before.precision
+        and (is_free or before.precision is after.precision)
         and (result.size <= first.dtype.scalar.size if result.is_float else is_free)
-        # A length of 1 has no DFT for the crops and pads to ride on.
-        and 1 not in (*first.operation.geometry.lengths, *second.operation.geometry.lengths)
-    )
+    ):
+        return "the precision changes"
+    # Such a length has no DFT for the crops and pads to ride on.
+    has_unit_length = 1 in (*before.geometry.lengths, *after.geometry.lengths)
+    return "a transform has the length 1" if has_unit_length else ""
 
 
 def may_group_lines(nbytes: int, limits: Limits) -> bool:
@@ -223,7 +229,14 @@ def _groups_lines(node: Node) -> bool:
     return False
 
 
-def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
+def _axes_on_chip(chain: Sequence[Transform], tile_bytes: int) -> Shape:
+    """Return the axes of a chain's last transform, if a tile holds it whole with room to spare."""
+    last = next(each for each in reversed(chain) if each.geometry.axes)
+    nbytes = 2 * last.precision.size * math.prod(last.geometry.lengths)
+    return last.geometry.axes if 3 * nbytes <= 2 * tile_bytes else ()
+
+
+def _after(first: Node, second: Node, is_computed: bool, tile_bytes: int = 0) -> Node | None:
     """Join two transforms, or return None if the second reads the first in some other way."""
     slots = {x: slot for slot, x in first.parameters.items()} if first.operation.earlier else {}
     before = with_slots(first.operation, first.parameters, slots)
@@ -250,7 +263,9 @@ def _after(first: Node, second: Node, is_computed: bool) -> Node | None:
             if is_pass and len(indices) == 1
             else ()
         )
-        found = Match() if flat else match(indices, shape, first.shape)
+        held = _axes_on_chip(chain, tile_bytes)
+        on_chip = [axis for axis, place in enumerate(places) if place in held]
+        found = Match() if flat else match(indices, shape, first.shape, on_chip)
         if found is None or (is_flattened and found != Match()):
             return None
         if not all(_roll(chain, places[axis], shift) for axis, shift in found.shifts):

@@ -27,7 +27,7 @@ _COMPONENTS = 4
 class Match(NamedTuple):
     """Holds the axes along which an element reads several others, and its shift along the rest.
 
-    The result lacks the axes `dropped`.
+    A decimated axis counts as `combined` too. The result lacks the axes `dropped`.
     """
 
     combined: Shape = ()
@@ -35,10 +35,16 @@ class Match(NamedTuple):
     dropped: Shape = ()
 
 
-def match(indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape) -> Match | None:
-    """Describe the reads of `source` that an element of `shape` makes, if a chain can do them."""
+def match(
+    indices: Sequence[tuple[Int, ...]], shape: Shape, source: Shape, on_chip: Sequence[int]
+) -> Match | None:
+    """Describe the reads of `source` that an element of `shape` makes, if a chain can do them.
+
+    Only the axes `on_chip` may be decimated.
+    """
     columns = [set(column) for column in zip(*indices, strict=True)]
-    combined = tuple(axis for axis, column in enumerate(columns) if len(column) > 1)
+    decimated = [a for a in on_chip if len(shape) == len(source) and shape[a] < source[a]]
+    combined = tuple(a for a, column in enumerate(columns) if len(column) > 1 or a in decimated)
     if not indices or len(combined) > 2 or len(indices) > MOST_COMBINED:
         return None
     here, extents = positions(shape), list(shape)
