@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from fusefft.codegen.cpu import kernel as names
 from fusefft.codegen.cpu.generate import generate
 from fusefft.codegen.cpu.kernel import CpuKernel, Relative, RoutineCall, Template
+from fusefft.engine.explanation import explain_operations
 from fusefft.engine.fingerprint import generator_digest
 from fusefft.engine.tables import PackedTables, Tables, fetch_with_tables
 from fusefft.ir.integer import Int
@@ -93,8 +94,7 @@ def _generate(pass_: Pass, limits: Limits, tables: Tables) -> tuple[Any, list[Pa
 
 
 def _explanation(pass_: Pass, kernel: CpuKernel) -> str:
-    operations = ", ".join(operation.describe() for operation in pass_.operations)
-    return f"{operations}; {kernel.explanation}"
+    return f"{explain_operations(pass_)}; {kernel.explanation}"
 
 
 def _rendered(routine: Routine | Template) -> Rendered:

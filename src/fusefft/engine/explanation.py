@@ -8,6 +8,13 @@ from fusefft.algorithms.elementwise import Swap
 from fusefft.algorithms.stages import distinct_dfts
 from fusefft.model.passes import Pass
 from fusefft.model.schedule import Queue, Schedule
+from fusefft.planning.chain import COPY
+
+
+def explain_operations(pass_: Pass) -> str:
+    """List the operations, but for those that cost no instruction."""
+    shown = (op for op in pass_.operations if op != COPY and not isinstance(op, Swap))
+    return ", ".join(op.describe() for op in shown) or "copy"
 
 
 def explain_schedule(pass_: Pass, schedule: Schedule | Queue, shared_bytes: int) -> str:
@@ -24,10 +31,10 @@ def explain_schedule(pass_: Pass, schedule: Schedule | Queue, shared_bytes: int)
 
 def _explain(pass_: Pass, schedule: Schedule) -> str:
     staging = schedule.staging
-    operations = ", ".join(op.describe() for op in pass_.operations if not isinstance(op, Swap))
     facts = [
         f"{dft.length} = radices {' x '.join(map(str, radices))}"
         for dft, radices in zip(distinct_dfts(pass_.span.core), staging.radices, strict=True)
+        if dft.length > 1
     ]
     facts += ["copied in"] * staging.copy_in + ["copied out"] * staging.copy_out
     facts += ["mirrored butterflies"] * staging.is_mirrored
@@ -35,4 +42,5 @@ def _explain(pass_: Pass, schedule: Schedule) -> str:
     facts += [f"cluster of {schedule.cluster} blocks"] * (schedule.cluster > 1)
     facts += [f"{schedule.width} neighbours a thread"] * (schedule.width > 1)
     facts.append(f"{schedule.threads} threads, {schedule.blocks} blocks a core")
-    return f"{pass_.source.name} -> {pass_.target.name}: {operations}\n    {', '.join(facts)}"
+    ports = f"{pass_.source.name} -> {pass_.target.name}"
+    return f"{ports}: {explain_operations(pass_)}\n    {', '.join(facts)}"
