@@ -186,7 +186,8 @@ def queue_time(
     )
     heavy = max(sum(operation_count(each.roots) for each in callbacks) - _LIGHT_CALLBACKS, 0)
     time = time * (1 + min(heavy / _HEAVY_CALLBACKS, 1) * _CROWDED_CODE)
-    return time * (1 + filling + rates.queue_part * (len(parts) - 2) + rates.ring * rings)
+    further_parts = rates.queue_part * (len(parts) - 2) * (1 + rings)
+    return time * (1 + filling + further_parts + rates.ring * rings)
 
 
 def ranked(
