@@ -29,7 +29,6 @@ class Case:
 
     family: str
     work: TransformSpec | Job | loops.InnerLoop | SingleArray | ChangingShapes
-    vkfft_h100_copies: float | None = None
 
     @property
     def lengths(self) -> str:
@@ -91,7 +90,7 @@ def _case(row: dict[str, str]) -> Case:
     transform = TransformSpec(
         TransformKind(row["kind"]), lengths, Precision(row["precision"]), int(row["batch"])
     )
-    return Case(row["family"], transform, float(row.get("vkfft_h100_copies") or 0) or None)
+    return Case(row["family"], transform)
 
 
 def _filling(case: Case, nbytes: int) -> Case:

@@ -19,12 +19,11 @@ def _panels(rows: Sequence[Measurement]) -> dict[str, Ratios]:
     """Group the ratios by title, a panel for each setting. Of two efforts, show "measure"."""
     panels: dict[str, Ratios] = {}
     for setting, own_rows in report.by_setting(rows).items():
-        pairs = report.copies_in_pairs(own_rows)
-        if keys := [key for key in pairs if key[2] != report.VKFFT]:
-            shown = max(effort for effort, _, _ in keys)
+        if pairs := report.copies_in_pairs(own_rows):
+            shown = max(effort for effort, _, _ in pairs)
             panels[f'{setting}, effort="{shown}"'] = {
                 (family, peer): [theirs / ours for ours, theirs in pairs[effort, family, peer]]
-                for effort, family, peer in keys
+                for effort, family, peer in pairs
                 if effort == shown
             }
     return panels

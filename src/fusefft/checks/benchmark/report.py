@@ -17,7 +17,6 @@ _NOT_PLAIN = (
     *("filter", "dct", "axis", "job", "loop", "training", "model", "call"),
     *("unbatched", "single", "captured", "changing", "signal"),
 )
-VKFFT = "vkfft (separate run)"
 BEST = "the best peer"
 
 Table = list[list[str]]
@@ -72,7 +71,7 @@ def copies_in_pairs(
         theirs = {name: row.copies for name, row in case.items() if not row.failure}
         if ours.family in ("loop", "training", "single", "signal"):
             theirs[BEST] = min(filter(None, theirs.values()), default=None)
-        for peer, copies in (theirs | {VKFFT: ours.vkfft_h100_copies}).items():
+        for peer, copies in theirs.items():
             if ours.copies and copies and not ours.failure:
                 pairs[ours.effort, ours.family, peer].append((ours.copies, copies))
     return pairs
@@ -81,7 +80,7 @@ def copies_in_pairs(
 def summarise(rows: Sequence[Measurement]) -> list[Summary]:
     """Return a summary for each effort, family and peer."""
     pairs = copies_in_pairs(rows)
-    plain = [key for key in pairs if key[1] not in _NOT_PLAIN and key[2] != VKFFT]
+    plain = [key for key in pairs if key[1] not in _NOT_PLAIN]
     if len({family for _, family, _ in plain}) > 1:
         for effort, family, peer in plain:
             pairs[effort, PLAIN, peer] += pairs[effort, family, peer]

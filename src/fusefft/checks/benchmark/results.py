@@ -24,6 +24,7 @@ class Measurement:
         error: Relative L2, over a few rows of the batch, against a reference one precision up.
         peak_bytes: The memory taken beyond the operands: plan, tables and scratch.
         first_plan_seconds: In a worker that planned ahead; `plan_seconds` found its kernels cached.
+        vkfft_h100_copies: Filled only in the files of release 0.1.0, which must still open.
     """
 
     family: str

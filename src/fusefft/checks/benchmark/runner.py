@@ -188,5 +188,4 @@ def _run(
             first = ahead.get(case)
             for own, *peers in result:
                 seconds = first[own.effort] if isinstance(first, dict) else None
-                stored = case.vkfft_h100_copies if "H100" in device.model else None
-                yield [replace(own, first_plan_seconds=seconds, vkfft_h100_copies=stored), *peers]
+                yield [replace(own, first_plan_seconds=seconds), *peers]
