@@ -23,7 +23,7 @@ from fusefft.frameworks.torch.backend import compile_model
 from fusefft.runtime.device import Device
 
 CURVE_STEPS, CURVE_GATE = 20, 1e-3
-"""How many of a model's losses are compared with Inductor's, and by how much they may differ."""
+"""How many of a model's losses are compared with each peer's, and by how much they may differ."""
 
 Tensors = Sequence[torch.Tensor]
 
@@ -132,11 +132,13 @@ def _model(step: Step, device: Device, settings: TimingSettings) -> list[Impleme
         curves[name] = torch.stack([run() for _ in range(CURVE_STEPS)])
         return implementation
 
-    own, inductor = start(OURS, compile_model), start("torch.compile", "inductor")
-    own.error = float((curves[OURS] / curves[inductor.library] - 1).abs().max())
+    own, eager = start(OURS, compile_model), start("torch", None)
+    inductor = {"torch.compile": partial(start, "torch.compile", "inductor")}
+    peers = [eager, *started(inductor)] if settings.compare else []
+    own.error = float((curves.pop(OURS) / torch.stack([*curves.values()]) - 1).abs().max())
     if not own.error <= CURVE_GATE:
-        own.failure = f"a loss differs from Inductor's by {own.error:.2e} of itself"
-    return [own, start("torch", None), inductor] if settings.compare else [own]
+        own.failure = f"a loss differs from a peer's by {own.error:.2e} of itself"
+    return [own, *peers]
 
 
 def comparison(step: Step, device: Device, settings: TimingSettings) -> Comparison:
