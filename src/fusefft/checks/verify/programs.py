@@ -55,11 +55,19 @@ class ProgramSpec:
 
 
 class _Step(random.Random):
-    """Makes one step's choices, and hands it the loop's further arguments."""
+    """Makes one step's choices, and hands it the loop's further arguments.
 
-    def __init__(self, seed: float, operand: Callable[[tuple[int, ...], bool], Any]) -> None:
+    A step passes through `disturb` what it broadcasts, as all elements share that rounding error.
+    """
+
+    def __init__(
+        self,
+        seed: float,
+        operand: Callable[[tuple[int, ...], bool], Any],
+        disturb: Callable[[Any], Any] = lambda x: x,
+    ) -> None:
         super().__init__(seed)
-        self.operand = operand
+        self.operand, self.disturb = operand, disturb
 
     def axis(self, x: Any) -> int:
         return self.choice([x.ndim - 1, self.randrange(x.ndim)])
@@ -161,8 +169,8 @@ _STEPS: list[Callable[[_Step, Any, Any], Any]] = [
     lambda r, x, y: r.choice([np.sum, np.mean, np.var])(x, r.axes(x)),
     lambda r, x, y: (x.real**2 + x.imag**2).sum(r.axes(x)),
     lambda r, x, y: r.choice([np.max, np.min])(x.real, r.axes(x)),
-    lambda r, x, y: x - x.mean(r.axes(x), keepdims=True),
-    lambda r, x, y: x / (1 + np.linalg.norm(x, axis=r.axis(x), keepdims=True)),
+    lambda r, x, y: x - r.disturb(x.mean(r.axes(x), keepdims=True)),
+    lambda r, x, y: x / (1 + r.disturb(np.linalg.norm(x, axis=r.axis(x), keepdims=True))),
     *(_sliced, _sliced, _padded, _framed, _gathered, _peaks, _projected, _assigned),
 ]
 """Each takes the last value and an earlier one. None jumps, or magnifies errors without limit."""
@@ -217,7 +225,7 @@ class Loop:
         """Compute in the type `real`, passing every value through `disturb`."""
         values, operands = [self._first(arguments[0], real)], iter(arguments[1:])
         for step, choices, earlier in self._steps:
-            r = _Step(choices, lambda shape, is_complex: next(operands))
+            r = _Step(choices, lambda shape, is_complex: next(operands), disturb)
             values.append(disturb(step(r, values[-1], values[earlier])))
         return [values[number] for number in self._returned]
 
