@@ -39,11 +39,14 @@ test-scipy-signal: $(VENV)/.dev
 	$(PYTEST) -m full -k scipy_signal_suite
 
 # The CPU back end on other systems. These need micromamba, and Debian's wine or qemu-user.
+smoke-windows: export WINEPREFIX = $(abspath $(VENV))/wine
+smoke-windows: export WINEDEBUG = -all
 smoke-windows: $(VENV)/win-64/.ready
+	@# Wine needs its own C library to set itself up, so that comes first.
+	wineboot --init
 	@# The C library is Microsoft's own, which comes with that Python. Wine's WMI would crash it.
 	@# Under Wine, Python starts only if its standard streams are pipes or a console.
-	true | WINEPREFIX=$(abspath $(VENV))/wine WINEDEBUG=-all \
-		WINEDLLOVERRIDES='ucrtbase=n;wbemprox=d' \
+	true | WINEDLLOVERRIDES='ucrtbase=n;wbemprox=d' \
 		PYTHONPATH='src;$(VENV)/win-64/wheels' bash -o pipefail -c \
 		'wine $(VENV)/win-64/python.exe tests/runtime/smoke.py 2>&1 | cat'
 
