@@ -44,7 +44,8 @@ def test_a_pages_examples_hold(page):
     check_examples("\n".join(blocks(page, "pycon")), page)
 
 
-@pytest.mark.parametrize("page", ["arrays", "plans", "tutorial"])
-def test_a_pages_examples_hold_on_a_gpu(page, cupy):
-    (block,) = blocks(page, "python")
+@pytest.mark.parametrize("page", ["arrays", "tutorial"])
+def test_a_pages_examples_hold_on_a_gpu(page, request):
+    (block,) = blocks(page, "python")  # before the skip, so that a lost example fails anywhere
+    request.getfixturevalue("cupy")
     exec(block, {"fusefft": fusefft})

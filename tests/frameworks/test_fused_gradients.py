@@ -240,7 +240,7 @@ def check_against_numpy(function, arguments, place):
 
     def loss(distance):
         moved = [
-            x.copy() if t is None else x + distance * t
+            x.copy() if t is None else np.asarray(x + distance * t)
             for x, t in zip(arrays, tangents, strict=True)
         ]
         pairs = zip(weights, listed(function(*moved)), strict=True)
@@ -250,7 +250,8 @@ def check_against_numpy(function, arguments, place):
     tangents, weights = list(map(like, arrays)), list(map(like, plain))
     results = listed(fusefft.fuse(function)(*(x.clone() for x in tensors)))
     pairs = [(y, w) for y, w in zip(results, weights, strict=True) if y.requires_grad]
-    sum((y * torch.tensor(w, device=place).conj()).real.sum() for y, w in pairs).backward()
+    terms = [(y * torch.tensor(w, device=place).conj()).real.sum() for y, w in pairs]
+    torch.autograd.backward(terms)
     pairs = [(x.grad, t) for x, t in zip(tensors, tangents, strict=True) if x.grad is not None]
     found = sum(np.vdot(gradient.cpu().numpy(), t).real for gradient, t in pairs)
     ahead, behind = (loss(1e-6) - loss(0)) / 1e-6, (loss(0) - loss(-1e-6)) / 1e-6

@@ -23,6 +23,13 @@ def assert_graph_agrees(source, arguments):
     assert_same([torch.from_numpy(np.array(x)) for x in found], function(*arguments))
 
 
+def eagers_gradients(function, arguments):
+    try:
+        return programs.with_gradients(function, arguments)
+    except RuntimeError as error:
+        pytest.skip(f"PyTorch cannot differentiate it: {error}")
+
+
 def test_every_kind_of_step_agrees_with_eager():
     for step in dict.fromkeys(filter(None, STEPS.splitlines())):
         made = (program(seed, 1, templates=step) for seed in range(20))
@@ -142,8 +149,9 @@ def test_bad_arguments_get_pytorchs_own_error():
 def test_random_programs_have_eagers_gradients(place, seed):
     source, arguments = program(seed)
     function = function_of(source)
+    expected = eagers_gradients(function, arguments)
     found = programs.with_gradients(fusefft.fuse(function), [x.to(place) for x in arguments])
-    assert_same(found, programs.with_gradients(function, arguments))
+    assert_same(found, expected)
 
 
 def test_derivatives_at_kinks_are_pytorchs(place):
@@ -189,8 +197,5 @@ def test_random_programs_have_eagers_second_derivatives_in_a_batch(place, seed):
         return map(torch.stack, zip(*(function_of(source)(a, b) for a in batch), strict=True))
 
     batched = torch.vmap(fusefft.fuse(function_of(source)), (0, None))
-    try:
-        expected = programs.with_gradients(gradients_of(looped), arguments)
-    except RuntimeError as error:
-        pytest.skip(f"PyTorch cannot differentiate it: {error}")
+    expected = eagers_gradients(gradients_of(looped), arguments)
     assert_same(programs.with_gradients(gradients_of(batched), arguments), expected, 1e-3)

@@ -53,5 +53,6 @@ def test_the_device_protocol(back_end, mock_driver, python):
         **mock_driver(back_end),
         FUSEFFT_TEST_DEVICES=f"{back_end}:1",
         FUSEFFT_TEST_REQUIRE="",
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD=1,  # a warning from someone's plugin would be an error too
     )
     assert " passed" in done.stdout and not done.stderr

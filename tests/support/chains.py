@@ -130,6 +130,12 @@ class Loop:
         return x
 
 
+def _stacked_spectra(r, x):
+    # A loop's tolerance comes from the size of its own values, which a transform must keep.
+    spectra = [np.fft.fft(_weighted(r, x), norm="ortho") for _ in range(r.randint(2, 4))]
+    return [np.stack(spectra, -2)]
+
+
 BRANCHES = (
     lambda r, x: [x],
     lambda r, x: [abs(x)],
@@ -140,7 +146,7 @@ BRANCHES = (
     lambda r, x: [_cropped(r, x) * 2, abs(x).max()],
     lambda r, x: [_filter(r, x)],
     lambda r, x: [_cropped(r, np.fft.fftshift(_transform(r, x)))],
-    lambda r, x: [np.stack([np.fft.fft(_weighted(r, x)) for _ in range(r.randint(2, 4))], -2)],
+    _stacked_spectra,
 )
 
 

@@ -20,7 +20,7 @@ class Guarded:
         for axis in reversed(range(values.ndim) if order is None else order):
             strides[axis] = span * steps[axis]
             span *= abs(steps[axis]) * max(1, values.shape[axis])
-            start += max(0, -strides[axis] * (values.shape[axis] - 1))
+            start += max(0, -strides[axis] * max(0, values.shape[axis] - 1))
         self.block = np.full(span + 3 * GUARD_BYTES, FILL, np.uint8)
         self.start = start
         self.array = self.view_of(self.block, values.shape, values.dtype, strides)

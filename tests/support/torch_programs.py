@@ -61,7 +61,7 @@ x.conj()
 x[..., [0, -1, 0]]
 x[torch.arange(len(x)) != 1]
 x.index_select({d}, torch.tensor([1, 0], device=x.device))
-x.gather({d}, x.real.argmax({d}, keepdim=True))
+x.real.gather({d}, x.real.argmax({d}, keepdim=True))
 x.tril()
 """
 COMPUTING = """
