@@ -168,7 +168,7 @@ class _Chains:
                     readers.remove(reader)
         if len(set(readers)) == 1 or _obstacle(self.new[x], copy := copy_of(self.new[x])):
             return
-        if not (chain := as_side_store(self.new[x], _after(self.new[x], copy, False) or copy)):
+        if not (chain := as_side_store(self.new[x], _after(self.new[x], copy, False, 0) or copy)):
             return
         for reader in filter(readers.__contains__, everyone):
             needed = in_order(reader.args, lambda node: node in self.new and node not in everyone)
@@ -236,8 +236,11 @@ def _axes_on_chip(chain: Sequence[Transform], tile_bytes: int) -> Shape:
     return last.geometry.axes if 3 * nbytes <= 2 * tile_bytes else ()
 
 
-def _after(first: Node, second: Node, is_computed: bool, tile_bytes: int = 0) -> Node | None:
-    """Join two transforms, or return None if the second reads the first in some other way."""
+def _after(first: Node, second: Node, is_computed: bool, tile_bytes: int) -> Node | None:
+    """Join two transforms, or return None if the second reads the first in some other way.
+
+    The second may decimate a transform that fits in `tile_bytes`, so 0 rules that out.
+    """
     slots = {x: slot for slot, x in first.parameters.items()} if first.operation.earlier else {}
     before = with_slots(first.operation, first.parameters, slots)
     chain = [*before.earlier, replace(before, earlier=(), unit_axes=())]
@@ -254,10 +257,10 @@ def _after(first: Node, second: Node, is_computed: bool, tile_bytes: int = 0) ->
         may_be_rows = is_pass and len(indices) > 1 and len(shape) < len(first.shape)
         may_be_rows &= not side_arrays(second)
         if divided := may_be_rows and in_rows(second, indices):
-            rows = _after(first, divided[0], True)
+            rows = _after(first, divided[0], True, 0)
             joining = replace(second.operation, store=divided[1], slots=(0,))
             args = [second.args[0], rows] if rows else []
-            return rows and _after(rows, make_node(joining, args, shape, second.dtype), True)
+            return rows and _after(rows, make_node(joining, args, shape, second.dtype), True, 0)
         flat = (
             flattenings(indices[0], shape, first.shape, places)
             if is_pass and len(indices) == 1
