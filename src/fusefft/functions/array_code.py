@@ -96,7 +96,8 @@ def as_float(number: Any) -> Any:
     """Convert a number, so that a new value of it compiles nothing. It may be a traced one."""
     if TRACE.get() is None:
         return float(number)
-    from fusefft.jit.traced.array import TracedArray, TracedScalar, on_host
+    from fusefft.jit.traced.array import TracedArray
+    from fusefft.jit.traced.host_scalars import TracedScalar, on_host
 
     if isinstance(number, TracedScalar):
         return on_host(float, number)

@@ -22,14 +22,10 @@ from fusefft.graph.geometry import Shape
 from fusefft.graph.indexing import broadcast, reshape
 from fusefft.graph.nodes import Node
 from fusefft.ir.scalar import Scalar
-from fusefft.jit.arguments import as_number
 from fusefft.jit.traced import views
 from fusefft.jit.traced.storage import Storage
 from fusefft.jit.traced.trace import (
-    Formula,
     PyTorchCalledError,
-    ScalarAt,
-    conjugate,
     current_trace,
     refuse,
     refuse_leak,
@@ -37,12 +33,16 @@ from fusefft.jit.traced.trace import (
     user_line,
 )
 from fusefft.jit.traced.views import Paired, Part, Step, Strided, Strides
-from fusefft.jit.tracing import input_node
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """By NumPy's function, ours. `np.ufunc` stands for all ufuncs that have no entry of their own."""
 
 PYTHON_NUMBERS = (bool, int, float, complex)
+
+BINARY_OPERATORS = (
+    *("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
 
 _AS_FUNCTIONS = (
     *("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all"),
@@ -286,74 +286,14 @@ class TracedArray(NDArrayOperatorsMixin):
         self.assign(value)
 
 
-class TracedScalar(TracedArray):
-    """A scalar argument, or a function of such arguments alone, which the host computes.
-
-    So Python's numbers keep their own rules and all their digits, and no kernel needs double
-    precision for them.
-
-    Attributes:
-        example: Its value in the call that is traced, which settles its type.
-    """
-
-    def __init__(self, position: int, label: str, example: Any) -> None:
-        self.position, self.example = position, example
-        dtype, argument = np.asarray(example).dtype, as_number(example)
-        self.number = input_node(position, label, argument and argument.spec)
-        current_trace().inputs.append(self.number)
-        super().__init__(Storage(operations.cast(self.number, dtype_of(dtype))), (), is_scalar=True)
-
-    def _part(self, name: str) -> TracedArray:
-        return on_host(getattr(np, name), self)
-
-    def astype(self, dtype: Any, *, copy: bool = True) -> TracedArray:
-        return on_host(np.dtype(dtype).type, self)
-
-    def conjugate(self) -> Any:
-        return on_host(conjugate, self)
-
-    conj = conjugate
+def _in_place(name: str) -> Callable[..., Any]:
+    numpys = getattr(NDArrayOperatorsMixin, name)
+    return lambda self, other: NotImplemented if self.is_scalar else numpys(self, other)
 
 
-def is_on_host(item: Any) -> bool:
-    is_scalar_array = type(item) is np.ndarray and not item.ndim
-    return is_scalar_array or isinstance(item, (TracedScalar, np.generic, *PYTHON_NUMBERS))
+for _name in BINARY_OPERATORS:
+    setattr(TracedArray, f"__i{_name}__", _in_place(f"__i{_name}__"))
 
-
-def on_host(function: Callable[..., Any], *items: Any) -> TracedScalar:
-    """Have the host apply a function to scalars, in every call."""
-    trace, items = current_trace(), tuple(x[()] if type(x) is np.ndarray else x for x in items)
-    operands = [ScalarAt(traced(x).position) if contains_traced(x) else x for x in items]
-    example = function(*(x.example if contains_traced(x) else x for x in items))
-    trace.formulas.append(Formula(function, operands, type(example)))
-    return TracedScalar(
-        trace.count + len(trace.formulas) - 1, f"a scalar at {user_line()}", example
-    )
-
-
-def _define_operators() -> None:
-    def in_place(name: str) -> Callable[..., Any]:
-        numpys = getattr(NDArrayOperatorsMixin, name)
-        return lambda self, other: NotImplemented if self.is_scalar else numpys(self, other)
-
-    def among_scalars(name: str, function: Any, order: int = 1) -> Callable[..., Any]:
-        numpys = getattr(NDArrayOperatorsMixin, name)
-        return lambda *items: (
-            on_host(function, *items[::order]) if all(map(is_on_host, items)) else numpys(*items)
-        )
-
-    binary = "add sub mul truediv floordiv mod pow lshift rshift and or xor"
-    for op in binary.split():
-        setattr(TracedArray, f"__i{op}__", in_place(f"__i{op}__"))
-        reflected = among_scalars(f"__r{op}__", getattr(operator, f"__{op}__"), order=-1)
-        setattr(TracedScalar, f"__r{op}__", reflected)
-    for op in f"{binary} lt le gt ge eq ne neg pos abs invert".split():
-        setattr(
-            TracedScalar, f"__{op}__", among_scalars(f"__{op}__", getattr(operator, f"__{op}__"))
-        )
-
-
-_define_operators()
 _signature = cache(inspect.signature)
 
 
@@ -405,12 +345,6 @@ def traced(item: Any) -> Any:
 
 def weak_or_traced(item: Any) -> Any:
     return item if type(item) in PYTHON_NUMBERS else traced(item)
-
-
-def example_of(item: Any) -> Any:
-    """Give what `np.result_type` must see of it: a number of Python's, or else a dtype."""
-    item = item.example if isinstance(item, TracedScalar) else item
-    return item if type(item) in PYTHON_NUMBERS else item.dtype
 
 
 def node_as(item: Any, dtype: np.dtype[Any]) -> Node:

@@ -19,17 +19,15 @@ from fusefft.jit.traced.array import (
     FUNCTIONS,
     TracedArray,
     contains_traced,
-    example_of,
     fitted,
     implements,
-    is_on_host,
     new_array,
     node_as,
-    on_host,
     store,
     traced,
     weak_or_traced,
 )
+from fusefft.jit.traced.host_scalars import example_of, is_on_host, on_host
 from fusefft.jit.traced.trace import refuse, to_host
 
 _REDUCTIONS: dict[Any, Any] = {

@@ -15,7 +15,8 @@ from fusefft.ir.scalar import Scalar
 from fusefft.jit import trees
 from fusefft.jit.handlers import HANDLERS, TRACE
 from fusefft.jit.traced import elementwise, index_maps, reductions, transforms  # noqa: F401
-from fusefft.jit.traced.array import TracedArray, TracedScalar, traced
+from fusefft.jit.traced.array import TracedArray, traced
+from fusefft.jit.traced.host_scalars import TracedScalar
 from fusefft.jit.traced.spelling import call_as_spelled
 from fusefft.jit.traced.storage import Storage
 from fusefft.jit.traced.trace import Formula, FunctionTrace, refuse

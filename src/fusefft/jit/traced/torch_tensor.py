@@ -17,7 +17,8 @@ from fusefft.jit.handlers import HANDLERS
 from fusefft.jit.traced import torch_internals as internals
 from fusefft.jit.traced import torch_operators as rules
 from fusefft.jit.traced import transforms
-from fusefft.jit.traced.array import FUNCTIONS, TracedArray, TracedScalar, new_array, traced
+from fusefft.jit.traced.array import FUNCTIONS, TracedArray, new_array, traced
+from fusefft.jit.traced.host_scalars import TracedScalar
 from fusefft.jit.traced.torch_internals import tree_leaves, tree_map_only
 from fusefft.jit.traced.trace import current_trace, refuse, to_host
 from fusefft.jit.traced.views import Mapped

@@ -18,16 +18,8 @@ from fusefft.graph.nodes import Node
 from fusefft.graph.transforms import Parameter, transform_node
 from fusefft.ir.scalar import Scalar
 from fusefft.jit.options import check_params
-from fusefft.jit.traced.array import (
-    FUNCTIONS,
-    TracedArray,
-    TracedScalar,
-    as_target,
-    is_on_host,
-    new_array,
-    on_host,
-    traced,
-)
+from fusefft.jit.traced.array import FUNCTIONS, TracedArray, as_target, new_array, traced
+from fusefft.jit.traced.host_scalars import TracedScalar, is_on_host, on_host
 from fusefft.jit.traced.trace import current_trace, identity, refuse, user_line
 
 
